@@ -1,0 +1,1 @@
+"""Leave-one-out for about the price of one fit."""

@@ -1,0 +1,1 @@
+"""One module for each public function, with its result type."""

@@ -1,0 +1,1 @@
+"""Rows of data: validation, blocks and folds."""

@@ -1,0 +1,1 @@
+"""Engines: the model without a set of rows."""

@@ -1,0 +1,1 @@
+"""Statistics on held-out values: arrays in, numbers out."""
