@@ -1,0 +1,55 @@
+"""The few operations that differ between NumPy, SciPy sparse and device arrays."""
+
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device, is_array_api_obj, is_cupy_array, to_device
+from scipy.sparse import issparse
+
+from leaveout._types import Array
+
+
+def on_device(array: Array) -> bool:
+    """Whether `array` belongs to an array API library other than NumPy."""
+    return not isinstance(array, np.ndarray | np.generic) and is_array_api_obj(array)
+
+
+def namespace(array: Array) -> Any:
+    """The module that computes with `array`, or with its dense form."""
+    return array_namespace(array) if on_device(array) else np
+
+
+def to_host(array: Array) -> Any:
+    """`array` as a dense NumPy array."""
+    if issparse(array):
+        return array.toarray()
+    if is_cupy_array(array):
+        return to_device(array, "cpu")
+    if on_device(array) and hasattr(array, "__dlpack__"):
+        return np.from_dlpack(array.cpu() if hasattr(array, "cpu") else array)
+    return np.asarray(array)
+
+
+def beside(values: Array, array: Array) -> Array:
+    """Host `values`, moved to wherever `array` lives."""
+    if not on_device(array):
+        return values
+    return namespace(array).asarray(np.array(values, order="C"), device=device(array))
+
+
+def as_float64(array: Array) -> Array:
+    """A dense float64 form of `array` on its own device, without a copy where it has that form."""
+    array = array.toarray() if issparse(array) else array
+    xp = namespace(array)
+    return xp.astype(array, xp.float64, copy=False)
+
+
+def take_rows(table: Any, rows: Any) -> Any:
+    """Rows of an array, sparse matrix or data frame, by slice or by positions."""
+    if hasattr(table, "iloc"):
+        return table.iloc[rows]
+    if not on_device(table):
+        return table[rows]
+    if isinstance(rows, slice):
+        return table[rows, ...]
+    return namespace(table).take(table, beside(rows, table), axis=0)

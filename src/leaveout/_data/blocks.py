@@ -1,0 +1,169 @@
+"""Rows in blocks, wherever they live. Engines see data only through this interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+from leaveout._data.arrays import beside, on_device, take_rows, to_host
+from leaveout._progress import progress
+from leaveout._threads import spread
+from leaveout._types import Array, Ints
+
+Result = TypeVar("Result")
+
+# A block's working arrays should stay in cache, yet be long enough to hide the cost of Python.
+_CACHE_FLOATS = 2**17
+_DEVICE_FLOATS = 2**26
+_LEAST_ROWS = 512
+_MOST_FLOATS = 2**23
+
+
+def batch_size(width: int, *, least: int = _LEAST_ROWS) -> int:
+    """How many rows, or sets of rows, to handle at once when each takes `width` numbers."""
+    width = max(width, 1)
+    return max(1, _CACHE_FLOATS // width, min(least, _MOST_FLOATS // width))
+
+
+def slices(length: int, size: int) -> list[slice]:
+    """Cut `range(length)` into near-equal slices of at most `size`."""
+    count = -(-length // size)
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows of the data.
+
+    Attributes
+    ----------
+    rows : slice or (rows,) integers
+        Their positions in the whole data.
+    X : (rows, columns)
+    y : (rows, targets) float64 for regression, or (rows,) class codes from 0
+    weight : (rows,) or None
+    """
+
+    rows: slice | Ints
+    X: Array
+    y: Array
+    weight: Array | None
+
+    def __len__(self) -> int:
+        return int(self.y.shape[0])
+
+    @property
+    def positions(self) -> Ints:
+        rows = self.rows
+        return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
+    def part(self, which: slice | Ints) -> "Block":
+        """The rows at positions `which` within this block."""
+        rows: slice | Ints
+        if not isinstance(self.rows, slice):
+            rows = self.rows[which]
+        elif isinstance(which, slice):
+            rows = slice(self.rows.start + which.start, self.rows.start + which.stop)
+        else:
+            rows = self.rows.start + which
+        weight = None if self.weight is None else take_rows(self.weight, which)
+        return Block(rows, take_rows(self.X, which), take_rows(self.y, which), weight)
+
+    def split(self, width: int) -> Iterator["Block"]:
+        """Cut into blocks of the right size for work that takes `width` numbers a row."""
+        size = max(1, _DEVICE_FLOATS // width) if on_device(self.X) else batch_size(width)
+        return map(self.part, slices(len(self), size))
+
+    def mapped(self, encode: Callable[[Any], Array]) -> "Block":
+        return replace(self, X=encode(self.X))
+
+    def to_host(self) -> "Block":
+        if not on_device(self.X):
+            return self
+        weight = None if self.weight is None else to_host(self.weight)
+        return Block(self.rows, to_host(self.X), to_host(self.y), weight)
+
+
+class Blocks(ABC):
+    """All rows, to be visited block by block.
+
+    `work` may run in threads or on other machines, so it must not change shared state, and should
+    capture only small things. `width` is how many numbers a row takes in its largest array.
+
+    Attributes
+    ----------
+    n_rows : int
+    threads : int
+        How many threads an engine may use.
+    resident : bool
+        Whether all rows may be held in this process at once.
+    """
+
+    n_rows: int
+    threads: int
+    resident: bool
+
+    @abstractmethod
+    def map(self, work: Callable[[Block], Result], width: int) -> Iterator[Result]:
+        """The small result of `work` for each block, in order."""
+
+    @abstractmethod
+    def take(self, rows: Ints) -> Block:
+        """Some rows, in the order given, on the host."""
+
+    @abstractmethod
+    def through(self, encode: Callable[[Any], Array]) -> "Blocks":
+        """The same rows, with X passed through a row-wise function."""
+
+    def reduce(
+        self, work: Callable[[Block], Result], merge: Callable[[Result, Result], Result], width: int
+    ) -> Result:
+        """The results of `work`, merged in order."""
+        return reduce(merge, self.map(work, width))
+
+    def gather(self, work: Callable[[Block], dict[str, Array]], width: int) -> dict[str, Array]:
+        """Join the named host arrays, each with one entry a row, that `work` gives for a block."""
+        whole: dict[str, Array] = {}
+        for rows, parts in self.map(lambda block: (block.rows, work(block)), width):
+            for name, part in parts.items():
+                if name not in whole:
+                    whole[name] = np.empty((self.n_rows, *part.shape[1:]), part.dtype)
+                whole[name][rows] = part
+        return whole
+
+
+class ArrayBlocks(Blocks):
+    """Rows in one array, sparse matrix or data frame: in memory, mapped, or on a device."""
+
+    resident = True
+
+    def __init__(self, whole: Block, threads: int) -> None:
+        if on_device(whole.X) and not on_device(whole.y):
+            weight = None if whole.weight is None else beside(whole.weight, whole.X)
+            whole = replace(whole, y=beside(whole.y, whole.X), weight=weight)
+        self.whole = whole
+        self.n_rows = len(whole)
+        self.threads = threads
+
+    def map(self, work: Callable[[Block], Result], width: int) -> Iterator[Result]:
+        threads = 1 if on_device(self.whole.X) else self.threads
+        return visit(work, self.whole.split(width), self.n_rows, threads)
+
+    def take(self, rows: Ints) -> Block:
+        return self.whole.part(rows).to_host()
+
+    def through(self, encode: Callable[[Any], Array]) -> Blocks:
+        return ArrayBlocks(self.whole.mapped(encode), self.threads)
+
+
+def visit(
+    work: Callable[[Block], Result], blocks: Iterator[Block], n_rows: int, threads: int
+) -> Iterator[Result]:
+    """Run `work` on `blocks` in threads, with a progress bar if it takes long."""
+    with progress("Passing over the rows", n_rows) as advance:
+        for size, result in spread(lambda block: (len(block), work(block)), blocks, threads):
+            advance(size)
+            yield result

@@ -1,0 +1,49 @@
+"""Errors that point at a value which no model can use."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import issparse
+
+from leaveout._data.arrays import namespace, to_host
+from leaveout._data.blocks import Block
+from leaveout._types import Array, Ints, Mask
+
+# Sums of squares of anything larger can overflow float64.
+LARGEST = 1e150
+
+
+def check_finite(names: Sequence[str], imputed: Mask, block: Block) -> None:
+    """Raise at the first infinite or huge value, or NaN outside the `imputed` columns."""
+    values = block.X.data if issparse(block.X) else block.X
+    if 0 in values.shape:
+        return
+    xp = namespace(values)
+    if not (float(xp.min(values)) > -LARGEST and float(xp.max(values)) < LARGEST):
+        reject_unusable("X", to_host(block.X), block.positions, names, imputed)
+
+
+def reject_unusable(
+    what: str,
+    values: Array,
+    rows: Ints | range,
+    names: Sequence[str] | None = None,
+    imputed: Mask | None = None,
+) -> None:
+    """Raise for the first bad entry of (rows, columns) host `values`, if there is one."""
+    bad = ~(np.abs(values) < np.float64(LARGEST))
+    if imputed is not None:
+        bad &= ~(np.isnan(values) & imputed)
+    if not bad.any():
+        return
+    row, column = np.argwhere(bad)[0]
+    value = values[row, column]
+    place = f"row {rows[row]}" + ("" if names is None else f", column {names[column]}")
+    if np.isnan(value):
+        advice = ", or put a SimpleImputer in the pipeline" if what == "X" else ""
+        raise ValueError(f"{what} has a missing value (NaN) at {place}. Drop that row{advice}.")
+    if np.isinf(value):
+        raise ValueError(f"{what} has an infinite value at {place}. Correct or drop that row.")
+    raise ValueError(
+        f"{what} has the value {value:g} at {place}, past the limit of {LARGEST:g}. Rescale it."
+    )

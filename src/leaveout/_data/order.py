@@ -1,0 +1,60 @@
+"""Medians and extremes of columns without a set of rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import issparse
+
+from leaveout._types import Array, Floats, Ints, Mask
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnOrder:
+    """For some columns, the sorted values that are neither NaN nor zero, and the count of zeros.
+
+    Counting the zeros keeps a sparse matrix sparse.
+    """
+
+    values: dict[int, Floats]
+    zeros: dict[int, int]
+
+    @classmethod
+    def of(cls, X: Array, columns: Ints) -> "ColumnOrder":
+        X = X.tocsc() if issparse(X) else X
+        values, zeros = {}, {}
+        for j in map(int, columns):
+            stored = X.data[X.indptr[j] : X.indptr[j + 1]] if issparse(X) else X[:, j]
+            nonzero = stored[stored != 0].astype(float)
+            values[j] = np.sort(nonzero[~np.isnan(nonzero)])
+            zeros[j] = X.shape[0] - len(nonzero)
+        return cls(values, zeros)
+
+    def median(self, removed: Floats, columns: Mask) -> Floats:
+        """(sets, columns) medians without each set of (sets, size, columns) rows."""
+        medians = np.zeros((len(removed), len(columns)))
+        for j in np.flatnonzero(columns):
+            left = self._left(removed, j)
+            medians[:, j] = self._at(removed, j, np.stack([(left - 1) // 2, left // 2])).mean(0)
+        return medians
+
+    def extremes(self, removed: Floats, j: int) -> Floats:
+        """The (2, sets) least and greatest values of column j without each set."""
+        left = self._left(removed, j)
+        return self._at(removed, j, np.stack([np.zeros_like(left), left - 1]))
+
+    def _left(self, removed: Floats, j: int) -> Ints:
+        return len(self.values[j]) + self.zeros[j] - (~np.isnan(removed[:, :, j])).sum(axis=1)
+
+    def _at(self, removed: Floats, j: int, ranks: Ints) -> Floats:
+        values, zeros = self.values[j], self.zeros[j]
+        gone = np.sort(removed[:, :, j], axis=1)
+        smaller = np.searchsorted(values, gone) + zeros * ~(gone <= 0)
+        # How many remaining values precede each removed one; ties are removed from the left.
+        preceding = np.maximum.accumulate(smaller - np.arange(gone.shape[1]), axis=1)
+        ranks = ranks + ((preceding <= ranks[..., None]) & ~np.isnan(gone)).sum(axis=-1)
+        negatives = np.searchsorted(values, 0)
+        is_zero = (negatives <= ranks) & (ranks < negatives + zeros)
+        if not len(values):
+            return np.zeros(ranks.shape)
+        stored = values.take(np.where(ranks < negatives, ranks, ranks - zeros), mode="clip")
+        return np.where(is_zero, 0.0, stored)

@@ -1,0 +1,83 @@
+"""Sets of rows to leave out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from leaveout._types import Ints
+
+
+@dataclass(frozen=True, eq=False)
+class RowSets:
+    """Sets of distinct row positions: set i is `rows[bounds[i]:bounds[i + 1]]`.
+
+    Sets may overlap, differ in size, or be empty.
+    """
+
+    rows: Ints
+    bounds: Ints
+
+    @classmethod
+    def uniform(cls, table: Ints) -> "RowSets":
+        """One set for each row of a (sets, size) table."""
+        count, size = table.shape
+        return cls(table.ravel(), np.arange(count + 1) * size)
+
+    @classmethod
+    def singles(cls, rows: Ints) -> "RowSets":
+        return cls.uniform(rows[:, None])
+
+    @classmethod
+    def nothing(cls) -> "RowSets":
+        """One empty set, which asks for the model fitted on all rows."""
+        return cls.uniform(np.empty((1, 0), np.intp))
+
+    @classmethod
+    def of(cls, sets: Sequence[Ints]) -> "RowSets":
+        return cls(np.concatenate(sets), np.cumsum([0, *map(len, sets)]))
+
+    @classmethod
+    def partition(cls, codes: Ints) -> "RowSets":
+        """The rows that share each code 0, 1, ..."""
+        return cls(np.argsort(codes, kind="stable"), np.cumsum(np.r_[0, np.bincount(codes)]))
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, index: int) -> Ints:
+        return self.rows[self.bounds[index] : self.bounds[index + 1]]
+
+    def __iter__(self) -> Iterator[Ints]:
+        return (self[index] for index in range(len(self)))
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.diff(self.bounds)
+
+    @cached_property
+    def owners(self) -> Ints:
+        """The set that each entry of `rows` belongs to."""
+        return np.repeat(np.arange(len(self)), self.sizes)
+
+    def slots(self, sets: Ints) -> Ints:
+        """Where the rows of `sets`, one set after another, stand in `rows`."""
+        sizes = self.sizes[sets]
+        return np.repeat(self.bounds[sets] - np.cumsum(sizes) + sizes, sizes) + np.arange(
+            sizes.sum()
+        )
+
+    def select(self, sets: Ints) -> "RowSets":
+        return RowSets(self.rows[self.slots(sets)], np.cumsum(np.r_[0, self.sizes[sets]]))
+
+    def by_size(self) -> Iterator[tuple[Ints, Ints]]:
+        """For each size: which sets have it, and their (sets, size) slots in `rows`."""
+        for size in np.flatnonzero(np.bincount(self.sizes)):
+            sets = np.flatnonzero(self.sizes == size)
+            yield sets, self.bounds[sets, None] + np.arange(size)
+
+
+def complement(rows: Ints, n_rows: int) -> Ints:
+    """The rows that stay when `rows` are left out."""
+    return np.delete(np.arange(n_rows), rows)

@@ -1,0 +1,168 @@
+"""Imputers and scalers, refitted without any set of rows from column statistics alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from leaveout._data.arrays import as_float64, beside, namespace
+from leaveout._data.moments import ColumnMoments
+from leaveout._data.order import ColumnOrder
+from leaveout._types import Array, Floats, Ints, Mask
+
+_EPS = np.finfo(float).eps
+
+
+@dataclass(frozen=True)
+class Column:
+    """What each fold learns anew about one column of the design.
+
+    Attributes
+    ----------
+    name : str
+        For error messages.
+    impute : {None, "mean", "median"}
+    scale : {None, "standard", "range", "max_abs"}
+    center : bool
+        Whether the mean is subtracted.
+    span : (low, high)
+        What "range" maps the column to.
+    level : bool
+        Whether this is an indicator that a fold drops when all its ones are left out.
+    """
+
+    name: str
+    impute: Literal["mean", "median"] | None = None
+    scale: Literal["standard", "range", "max_abs"] | None = None
+    center: bool = False
+    span: tuple[float, float] = (0.0, 1.0)
+    level: bool = False
+
+    @property
+    def rescaled(self) -> bool:
+        return self.scale is not None or self.center
+
+    @property
+    def learns(self) -> bool:
+        return self.rescaled or self.impute is not None
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """Fitted steps: a feature is (x, or `fill` where x is NaN, minus `center`) over `scale`.
+
+    Each array is (sets, columns), or (columns,) for a single fit. A `lost` column is one that the
+    fold's encoder does not produce: it is zero for the held-out rows too.
+    """
+
+    fill: Floats
+    center: Floats
+    scale: Floats
+    lost: Mask
+
+    def __getitem__(self, sets: int | slice | Ints) -> "Affine":
+        return Affine(self.fill[sets], self.center[sets], self.scale[sets], self.lost[sets])
+
+    def apply(self, X: Array) -> Array:
+        """Dense float64 features.
+
+        A single fit maps (rows, columns) to the same shape. Several fits map (rows, columns) or
+        (sets, rows, columns) to (sets, rows, columns).
+        """
+        X = as_float64(X)
+        fill, center, scale = (
+            beside(part[..., None, :], X)
+            for part in (self.fill, self.center, np.where(self.lost, np.inf, self.scale))
+        )
+        xp = namespace(X)
+        return (xp.where(xp.isnan(X), fill, X) - center) / scale
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """The steps ahead of a model, with the statistics of all rows. Small enough to ship to workers.
+
+    `moments` is None when no column learns anything and none is a level.
+    """
+
+    columns: tuple[Column, ...]
+    moments: ColumnMoments | None
+    order: ColumnOrder | None
+
+    def where(self, test: Callable[[Column], bool]) -> Mask:
+        return np.array([test(column) for column in self.columns], dtype=bool)
+
+    @cached_property
+    def gaps(self) -> Ints:
+        """The columns that have missing values."""
+        if self.moments is None:
+            return np.empty(0, np.intp)
+        return np.flatnonzero(self.moments.count < self.moments.n_rows)
+
+    @cached_property
+    def refitted(self) -> bool:
+        """Whether folds differ in fill, centre or scale. Lost levels do not count."""
+        return len(self.gaps) > 0 or any(column.rescaled for column in self.columns)
+
+    @cached_property
+    def full(self) -> Affine:
+        """The steps fitted on all rows, as a single fit."""
+        return self.without(np.empty((1, 0, len(self.columns))))[0]
+
+    def without(self, removed: Floats, moments: ColumnMoments | None = None) -> Affine:
+        """The steps fitted without each set of rows, given as dense (sets, size, columns) values.
+
+        `scale` is NaN where subtracting the rows' share would leave too few digits; passing the
+        `moments` of the remaining rows avoids that. `Design.affine` does so by itself.
+        """
+        shape = (len(removed), len(self.columns))
+        if self.moments is None:
+            zeros = np.broadcast_to(0.0, shape)
+            return Affine(zeros, zeros, np.broadcast_to(1.0, shape), np.broadcast_to(False, shape))
+        rest = self.moments.minus(removed) if moments is None else moments
+        kinds = self._kinds
+        fill = mean = np.broadcast_to(rest.mean, shape)
+        squares = rest.squares
+        if kinds["median"].any() and self.order is not None:
+            fill = np.where(kinds["median"], self.order.median(removed, kinds["median"]), mean)
+            filled = np.where(kinds["median"], 1 - rest.count / rest.n_rows, 0.0)
+            squares = squares + rest.count * filled * (fill - mean) ** 2
+            mean = mean + filled * (fill - mean)
+        lost = np.broadcast_to(False, shape)
+        if kinds["level"].any():
+            lost = kinds["level"] & (mean * rest.n_rows < 0.5)
+        center = mean if kinds["center"].all() else mean * kinds["center"]
+        variance = squares / rest.n_rows
+        # scikit-learn's rule for a constant column, which keeps scale 1.
+        constant = variance <= (rest.n_rows * _EPS * mean) ** 2
+        scale = np.where(constant | lost | ~kinds["standard"], 1.0, np.sqrt(variance))
+        if self.order is not None:
+            center, scale = self._by_extremes(self.order, removed, center, scale)
+        return Affine(fill, center, scale, lost)
+
+    def _by_extremes(
+        self, order: ColumnOrder, removed: Floats, center: Floats, scale: Floats
+    ) -> tuple[Floats, Floats]:
+        center = center.copy()
+        for j in np.flatnonzero(self._kinds["range"] | self._kinds["max_abs"]):
+            column = self.columns[j]
+            low, high = order.extremes(removed, j)
+            width = high - low if column.scale == "range" else np.maximum(-low, high)
+            scale[:, j] = np.where(width < 10 * _EPS, 1.0, width)
+            if column.scale == "range":
+                scale[:, j] /= column.span[1] - column.span[0]
+                center[:, j] = low - column.span[0] * scale[:, j]
+        return center, scale
+
+    @cached_property
+    def _kinds(self) -> dict[str, Mask]:
+        scales = np.array([column.scale or "" for column in self.columns])
+        median = self.where(lambda column: column.impute == "median")
+        return {
+            "median": median & np.isin(np.arange(len(self.columns)), self.gaps),
+            "level": self.where(lambda column: column.level),
+            "center": self.where(lambda column: column.center),
+            **{kind: scales == kind for kind in ("standard", "range", "max_abs")},
+        }

@@ -1,0 +1,85 @@
+"""How one estimator type's parameters are read. Whatever is not understood falls back to refits."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from leaveout._engines.base import Method
+
+
+class Unsupported(Exception):
+    """No fast engine applies; the message says why."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a model's parameters mean.
+
+    Attributes
+    ----------
+    name : str
+        The engine's name in `plan`.
+    engine : callable
+        Builds the engine from (design, spec, values, seed).
+    spec : frozen dataclass
+        Candidates whose specs are equal share one engine.
+    value : object
+        This candidate's main setting.
+    method : {"exact", "approximate"}
+    counts_columns : bool
+        Whether a column of zeros changes the model, so that a fold which loses a level needs a refit.
+    takes_sparse : bool
+        Whether the engine takes a sparse design. If not, one-hot columns come dense, and sparse X
+        is refitted.
+    """
+
+    name: str
+    engine: Callable[..., Any]
+    spec: Any
+    value: Any
+    method: Method = "exact"
+    counts_columns: bool = False
+    takes_sparse: bool = False
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Classes every parameter of exactly one estimator type.
+
+    Attributes
+    ----------
+    estimator : type
+    read : callable
+        Takes the parameters. It may raise `Unsupported`, also for invalid values: the refit then
+        fails with scikit-learn's own message.
+    used, harmless : set of str
+    restricted : mapping from a name to the values that are allowed
+    """
+
+    estimator: type
+    read: Callable[..., Any]
+    used: set[str]
+    harmless: set[str] = field(default_factory=set)
+    restricted: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+
+    def params(self, model: Any) -> dict[str, Any]:
+        """The model's parameters, once each is known to be understood."""
+        params = model.get_params(deep=False)
+        for key, value in params.items():
+            if key in self.restricted:
+                if not (value is None or np.isscalar(value)) or value not in self.restricted[key]:
+                    raise Unsupported(f"{type(model).__name__} has {key}={value!r}")
+            elif key not in self.used and key not in self.harmless:
+                raise Unsupported(f"{type(model).__name__} has an unknown parameter, {key}")
+        return params
+
+
+def number(params: Mapping[str, Any], key: str, low: float = 0, high: float = np.inf) -> float:
+    """The parameter `key` as a finite number in [low, high]."""
+    value = params[key]
+    if not isinstance(value, Real) or not low <= float(value) <= high or np.isinf(float(value)):
+        raise Unsupported(f"{key}={value!r} is not a single finite number from {low} to {high}")
+    return float(value)

@@ -1,0 +1,161 @@
+"""The one engine interface: the model without a set of rows.
+
+Outputs are float64. For regression they have one column per target. For classification they have
+one per class code (probabilities, or scores where `Engine.probabilistic` is false), and the
+predicted class is the first largest; an engine whose class is decided otherwise appends its code
+as a last column. NaN means "I cannot vouch for this", and the driver then refits.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from leaveout._data.blocks import Block
+from leaveout._data.design import Design
+from leaveout._data.row_sets import RowSets
+from leaveout._notes import Note
+from leaveout._types import Array, Floats, Ints
+
+Method = Literal["exact", "approximate", "refit"]
+
+
+class Models(Protocol):
+    """One fitted model for each of several sets of left-out rows, steps refitted too."""
+
+    def held_out(self) -> Floats:
+        """Each model's (len(row_sets.rows), outputs) outputs at its own left-out rows."""
+
+    def predict(self, X: Array) -> Floats:
+        """The (sets, points, outputs) outputs at new rows, encoded like the design's."""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """What a pass gives for one block, on the block's device.
+
+    Attributes
+    ----------
+    outputs : (candidates, rows, outputs)
+        NaN rows are asked for again through `Engine.without`.
+    low, high : like `outputs`, or None where those are exact
+        Limits on the exact outputs. The driver refines the rows where they matter to the risk.
+    leverage : (rows,) or None
+    fitted : (rows, outputs) or None
+        The outputs of the model fitted on all rows. Both are read from one-candidate passes only.
+    """
+
+    outputs: Array
+    low: Array | None = None
+    high: Array | None = None
+    leverage: Array | None = None
+    fitted: Array | None = None
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Held-out outputs of some candidates, for any block of the design's rows.
+
+    `width` is how many numbers a row takes in the largest array that `on` makes.
+    """
+
+    candidates: Sequence[int]
+    on: Callable[[Block], HeldOut]
+    width: int
+
+
+class Engine(ABC):
+    """A family of models, factorised once for all candidate `values` of its main setting.
+
+    Parameters
+    ----------
+    design : Design
+    spec : frozen dataclass
+        The settings that the candidates share.
+    values : sequence
+        The main setting (alpha, k, C) of each candidate, in any order, perhaps with repeats.
+    seed : int
+
+    Attributes
+    ----------
+    method : {"exact", "approximate", "refit"}
+        What `held_out` delivers. `without` is always exact, or converged.
+    probabilistic : bool
+        Whether a classifier's outputs are probabilities.
+    notes : list of Note
+        Doubts about the answers given so far.
+    """
+
+    method: Method = "exact"
+    probabilistic: bool = True
+
+    def __init__(self, design: Design, spec: Any, values: Sequence[Any], seed: int) -> None:
+        self.design = design
+        self.spec = spec
+        self.values = list(values)
+        self.seed = seed
+        self.notes: list[Note] = []
+
+    @abstractmethod
+    def without(self, row_sets: RowSets, candidate: int) -> Models:
+        """The models fitted without each set. An empty set gives the model on all rows."""
+
+    def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+        """Passes that cover `candidates`, each row predicted without its fold (None: itself).
+
+        This default is the oracle for the faster passes that engines put in its place.
+        """
+        sets = RowSets.singles(np.arange(self.design.n_rows)) if folds is None else folds
+        for candidate in candidates:
+            outputs = self.without(sets, candidate).held_out()
+            outputs[sets.rows] = outputs.copy()
+            yield stored_pass(candidate, outputs)
+
+    def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
+        """A quick leave-two-out, or None if there is none.
+
+        The function gives (removed, rows, outputs): each row of a block, predicted without itself
+        and each of `removed`. Entries where the two rows are the same are ignored. It may keep the
+        steps as fitted on all rows, and in an approximate engine it may be approximate: it is
+        trusted as exact only when `pairs_are_exact`.
+        """
+        return None
+
+    def neighbour_pairs(self, candidate: int) -> Callable[[Block], tuple[Ints, Floats]] | None:
+        """Leave-two-out for a model whose prediction depends on a few rows only, or None.
+
+        The function gives those (rows, k) rows for each held-out row of a block, and the
+        (rows, k, outputs) outputs with each of them removed as well. Exact as for `pairs`.
+        """
+        return None
+
+    @property
+    def pairs_are_exact(self) -> bool:
+        return self.method == "exact" and not self.design.steps.refitted
+
+    def set_cost(self, size: int) -> float:
+        """About how many seconds `without(...).held_out()` takes for each set of `size` rows.
+
+        A formula, never a timing: it sets how many pairs are sampled, which must be repeatable.
+        """
+        return 1e-6 + 1e-10 * self.design.n_rows * self.design.n_columns
+
+    def note(self, code: str, message: str) -> None:
+        """Record a doubt, once for each code."""
+        if all(note.code != code for note in self.notes):
+            self.notes.append(Note(code, message))
+
+
+def stored_pass(candidate: int, outputs: Floats, **per_row: Floats | None) -> Pass:
+    """A pass over arrays that hold all rows; `per_row` are further fields of `HeldOut`."""
+    arrays = {name: array for name, array in per_row.items() if array is not None}
+    return Pass([candidate], partial(_stored, {"outputs": outputs, **arrays}), outputs.shape[1])
+
+
+def _stored(arrays: dict[str, Floats], block: Block) -> HeldOut:
+    parts = {name: array[block.rows] for name, array in arrays.items()}
+    by_candidate = {name: parts[name][None] for name in parts.keys() & {"outputs", "low", "high"}}
+    return HeldOut(**(parts | by_candidate))

@@ -1,0 +1,90 @@
+"""One thread per core, with BLAS held to one thread in each."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+import joblib
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller sees it)
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _BlasLimit:
+    """The limit is process-wide, so the first caller in sets it and the last one out lifts it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._limiter: Any = None
+        self._threads = 1
+
+    def threads(self) -> int:
+        """The thread count that the user or joblib gave BLAS."""
+        with self._lock:
+            return self._threads if self._holders else _blas_threads()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._threads = _blas_threads()
+                self._limiter = _blas().limit(limits=1)
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limiter.restore_original_limits()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _blas_threads() -> int:
+    counts = [library.num_threads for library in _blas().lib_controllers]
+    return max(counts, default=joblib.cpu_count())
+
+
+_LIMIT = _BlasLimit()
+serial_blas = _LIMIT.held
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Read `n_jobs` as joblib does, except that None means as many threads as BLAS may use."""
+    if n_jobs is None:
+        return _LIMIT.threads()
+    if n_jobs == 0 or int(n_jobs) != n_jobs:
+        raise ValueError(f"n_jobs must be None or a whole number other than 0, got {n_jobs!r}.")
+    return int(n_jobs) if n_jobs > 0 else max(1, joblib.cpu_count() + 1 + int(n_jobs))
+
+
+def spread(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """Map `work` over `items` in order, holding only a few of them at a time."""
+    items = iter(items)
+    head = list(islice(items, 2))
+    if threads == 1 or len(head) < 2:
+        yield from map(work, chain(head, items))
+        return
+    pending: deque[Future[Result]] = deque()
+    with serial_blas(), ThreadPoolExecutor(threads) as pool:
+        try:
+            for item in chain(head, items):
+                pending.append(pool.submit(work, item))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
