@@ -4,33 +4,143 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import pascal
 
-from leaveout._types import Floats
+from leaveout._types import Floats, Ints
+
+# Units kept at each end. Far more than the tail reads, because with weights a block can only
+# rank its units around its own mean.
+_KEPT = 256
 
 
 @dataclass(frozen=True, eq=False)
 class LossSummary:
-    """The values of the units with positive weight."""
+    """Moments and extremes of one value per independent unit.
 
+    A unit's *share* is its fraction of the total weight, its *deviation* is
+    ``(value - mean) / scale``, and its *contribution* is the product of the two.
+
+    Attributes
+    ----------
+    count
+        Units with positive weight.
+    weight
+        Their total weight.
+    mean
+        Their weighted mean.
+    scale
+        A bound on the distance from a value to the mean, which keeps powers in range.
+    moments
+        ``moments[k, j]`` is the sum of ``share**(k + 2) * deviation**j``; shape (2, 4).
+    values, shares
+        The units with the lowest and the highest contributions.
+    """
+
+    count: int
+    weight: float
     mean: float
+    scale: float
+    moments: Floats
     values: Floats
-    weights: Floats
+    shares: Floats
+
+    @property
+    def effective_count(self) -> float:
+        """Kish's effective sample size: the count, when the weights are equal."""
+        return float(1 / self.moments[0, 0])
+
+    @property
+    def contributions(self) -> Floats:
+        """The contributions of the extreme units, in ascending order."""
+        return np.sort(self.shares * (self.values - self.mean)) / (self.scale or 1.0)
 
 
 def summarise(
     values: Floats, weights: Floats | None = None, *, n_total: int | None = None
 ) -> LossSummary:
-    """Summarise one value per independent unit."""
+    """Summarise one value per independent unit; units of zero weight are left out."""
     values = np.asarray(values, dtype=float)
-    weights = np.ones(len(values)) if weights is None else np.asarray(weights, dtype=float)
-    values, weights = values[weights > 0], weights[weights > 0]
-    mean = float(values @ (weights / weights.sum())) if len(values) else np.nan
-    return LossSummary(mean, values, weights)
+    shares, weight = None, float(len(values))
+    if weights is not None:
+        weights = np.asarray(weights, dtype=float)
+        if not weights.all():
+            values, weights = values[weights > 0], weights[weights > 0]
+        weight = float(weights.sum())
+        shares = weights / weight
+    count = len(values)
+    if count == 0:
+        return _without_spread(0, 0.0, np.nan)
+    least, most = values.min(), values.max()
+    if not (np.isfinite(least) and np.isfinite(most)):
+        return _without_spread(count, weight, float(least) + float(most))
+
+    # Clipping makes the mean of equal values exact.
+    mean = float(np.clip(values.mean() if shares is None else shares @ values, least, most))
+    scale = float(max(most - mean, mean - least))
+    deviations = values - mean
+    deviations /= scale or 1.0
+    if shares is None:
+        cubes = np.einsum("i,i,i", deviations, deviations, deviations)
+        sums = [count, deviations.sum(), np.einsum("i,i", deviations, deviations), cubes]
+        moments = np.outer([count**-2.0, count**-3.0], sums)
+        kept = _extremes(deviations)
+        kept_shares = np.full(len(kept), 1 / count)
+    else:
+        moments, term = np.empty((2, 4)), shares * shares
+        for power in range(4):
+            moments[:, power] = term.sum(), term @ shares
+            term *= deviations
+        deviations *= shares
+        kept = _extremes(deviations)
+        kept_shares = shares[kept]
+    return LossSummary(count, weight, mean, scale, moments, values[kept], kept_shares)
 
 
 def merge(summaries: Iterable[LossSummary]) -> LossSummary:
     """The summary of all the blocks together."""
-    parts = list(summaries)
-    return summarise(
-        np.concatenate([p.values for p in parts]), np.concatenate([p.weights for p in parts])
-    )
+    parts = [part for part in summaries if part.count]
+    if not parts:
+        return _without_spread(0, 0.0, np.nan)
+    count, weight = sum(part.count for part in parts), sum(part.weight for part in parts)
+    means = np.array([part.mean for part in parts])
+    if not np.isfinite(means).all():
+        return _without_spread(count, weight, sum(part.mean for part in parts))
+    fractions = np.array([part.weight / weight for part in parts])
+    mean = float(np.clip(fractions @ means, means.min(), means.max()))
+    scale = max(part.scale + abs(part.mean - mean) for part in parts)
+
+    powers, binomials, unit = np.arange(4), pascal(4, kind="upper"), scale or 1.0
+    moments = np.zeros((2, 4))
+    for part, fraction in zip(parts, fractions, strict=True):
+        # The binomial theorem moves a block's moments from its own mean to the common one.
+        shift = binomials * ((part.mean - mean) / unit) ** abs(powers - powers[:, None])
+        rescaled = part.moments * np.outer(fraction ** powers[2:], (part.scale / unit) ** powers)
+        moments += rescaled @ shift
+
+    values = np.concatenate([part.values for part in parts])
+    shares = np.concatenate([part.shares * (part.weight / weight) for part in parts])
+    kept = _extremes(shares * (values - mean))
+    return LossSummary(count, weight, mean, scale, moments, values[kept], shares[kept])
+
+
+def _without_spread(count: int, weight: float, mean: float) -> LossSummary:
+    """The summary of no units, or of values that are not all finite."""
+    return LossSummary(count, weight, mean, 0.0, np.zeros((2, 4)), np.empty(0), np.empty(0))
+
+
+def _extremes(keys: Floats) -> Ints:
+    """Positions of the lowest and the highest keys."""
+    if len(keys) <= 2 * _KEPT:
+        return np.arange(len(keys))
+    # The extremes of a thinned copy give cuts that discard nearly every unit in one pass.
+    thinned = np.sort(keys[:: int(np.sqrt(len(keys) / _KEPT))])
+    low, high = thinned[_KEPT - 1], thinned[-_KEPT]
+    below, above = np.flatnonzero(keys < low), np.flatnonzero(keys > high)
+    # Keys equal to a cut fill a short end, from opposite sides so that no unit is taken twice.
+    if len(below) < _KEPT:
+        below = np.concatenate([below, np.flatnonzero(keys == low)[: _KEPT - len(below)]])
+    if len(above) < _KEPT:
+        above = np.concatenate([above, np.flatnonzero(keys == high)[len(above) - _KEPT :]])
+    lowest = below[np.argpartition(keys[below], _KEPT - 1)[:_KEPT]]
+    highest = above[np.argpartition(keys[above], -_KEPT)[-_KEPT:]]
+    return np.concatenate([lowest, highest])
