@@ -1,0 +1,5 @@
+"""Distances."""
+
+from typing import Literal
+
+Metric = Literal["euclidean", "manhattan", "cosine"]
