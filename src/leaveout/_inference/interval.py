@@ -61,11 +61,10 @@ def risk_interval(
         return Interval(lower, upper)
     if binary:
         return _error_rate_interval(summary, pairs, tail)
-    units = summary.effective_count
-    down, up = _sides(summary, pairs, lower, upper, caution=1 + _SMALL_SAMPLE / units)
+    down, up = _sides(summary, pairs, lower, upper, paired=False)
     if np.isfinite(upper - lower):
         # Losses that add up to less than one worst case say nothing of how often that happens.
-        missing = (upper - lower) / units - (summary.mean - lower)
+        missing = (upper - lower) / summary.effective_count - (summary.mean - lower)
         up = replace(up, unseen=max(up.unseen, missing / _unit(summary, lower, upper)))
     return _interval(summary, down, up, tail, lower, upper)
 
@@ -81,8 +80,7 @@ def difference_test(
     tail = _tail_probability(confidence_level)
     if _uninformative(summary):
         return Interval(-bound, bound), 1.0
-    # A row that is hard for one model is mostly hard for both, so small samples need no caution.
-    down, up = _sides(summary, pairs, -bound, bound, caution=1.0)
+    down, up = _sides(summary, pairs, -bound, bound, paired=True)
     unit = _unit(summary, -bound, bound)
     if binary and summary.scale == 0:
         # Two classifiers that agree on every row seen may yet disagree on the next.
@@ -96,13 +94,20 @@ def difference_test(
 
 
 def _sides(
-    summary: LossSummary, pairs: Pairs, lower: float, upper: float, caution: float
+    summary: LossSummary, pairs: Pairs, lower: float, upper: float, *, paired: bool
 ) -> tuple[Side, Side]:
     """The laws of the distance down and up to the true mean, the same at every level."""
     unit, count = _unit(summary, lower, upper), summary.count
     shrink = summary.scale / unit
     usual = _usual_variance(summary) * shrink**2
-    variance = usual + _covariance(pairs, unit)
+    covariance = _covariance(pairs, unit)
+    variance, caution = usual + covariance, 1 + _SMALL_SAMPLE / summary.effective_count
+    if paired:
+        # Two equally good methods give fitted models whose risks differ by the luck of the sample.
+        # In simulations of unstable methods, that adds about the covariance again.
+        variance += min(covariance, usual / 2)
+        # An unseen row that is hard for one model is mostly hard for both.
+        caution = 1.0
     # The covariance is taken to widen the law and leave its skewness as it is.
     third = (
         2 * summary.moments[1, 3] * (variance / _usual_variance(summary)) ** 1.5 if usual else 0.0

@@ -31,7 +31,7 @@ class LossSummary:
     scale
         A bound on the distance from a value to the mean, which keeps powers in range.
     moments
-        ``moments[k, j]`` is the sum of ``share**(k + 2) * deviation**j``; shape (2, 4).
+        ``moments[k, j]`` is the sum of ``share**(k + 2) * deviation**j``, for j up to k + 2.
     values, shares
         The units with the lowest and the highest contributions.
     """
@@ -86,11 +86,12 @@ def summarise(
         kept = _extremes(deviations)
         kept_shares = np.full(len(kept), 1 / count)
     else:
-        moments, term = np.empty((2, 4)), shares * shares
-        for power in range(4):
-            moments[:, power] = term.sum(), term @ shares
-            term *= deviations
         deviations *= shares
+        moments = np.zeros((2, 4))
+        for order in (2, 3):
+            for power in range(order + 1):
+                factors = [deviations] * power + [shares] * (order - power)
+                moments[order - 2, power] = np.einsum(",".join("i" * order), *factors)
         kept = _extremes(deviations)
         kept_shares = shares[kept]
     return LossSummary(count, weight, mean, scale, moments, values[kept], kept_shares)
@@ -133,14 +134,17 @@ def _extremes(keys: Floats) -> Ints:
     if len(keys) <= 2 * _KEPT:
         return np.arange(len(keys))
     # The extremes of a thinned copy give cuts that discard nearly every unit in one pass.
-    thinned = np.sort(keys[:: int(np.sqrt(len(keys) / _KEPT))])
-    low, high = thinned[_KEPT - 1], thinned[-_KEPT]
+    step = int(np.sqrt(len(keys) / _KEPT))
+    thinned = keys[::step]
+    low, high = np.sort(thinned)[[_KEPT - 1, -_KEPT]]
     below, above = np.flatnonzero(keys < low), np.flatnonzero(keys > high)
     # Keys equal to a cut fill a short end, from opposite sides so that no unit is taken twice.
     if len(below) < _KEPT:
-        below = np.concatenate([below, np.flatnonzero(keys == low)[: _KEPT - len(below)]])
+        below = np.concatenate([below, step * np.flatnonzero(thinned == low)[: _KEPT - len(below)]])
     if len(above) < _KEPT:
-        above = np.concatenate([above, np.flatnonzero(keys == high)[len(above) - _KEPT :]])
+        above = np.concatenate(
+            [above, step * np.flatnonzero(thinned == high)[len(above) - _KEPT :]]
+        )
     lowest = below[np.argpartition(keys[below], _KEPT - 1)[:_KEPT]]
     highest = above[np.argpartition(keys[above], -_KEPT)[-_KEPT:]]
     return np.concatenate([lowest, highest])
