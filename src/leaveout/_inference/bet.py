@@ -1,0 +1,42 @@
+"""An upper confidence bound on a mean loss, by betting against it.
+
+Losses here lie in [0, 1]. A bet is named by its pivot P > 1, fixed before the losses are seen:
+each loss multiplies the stake by (P − loss) / (P − mean), so a larger pivot is a more timid bet.
+The proof is under "The bet" in docs/theory.md.
+"""
+
+import math
+
+import numpy as np
+
+from leaveout._types import Array, Floats
+
+_PIVOTS = 1 + np.geomspace(0.005, 5000, 49)
+
+
+def charges(losses: Array, pivot: Array) -> Array:
+    """What each loss costs the bet. Sums over blocks of rows simply add."""
+    return -np.log1p(-losses / pivot)
+
+
+def upper_bound(total_charge: Array, count: int, pivot: Array, budget: Array) -> Array:
+    """The bound on the mean of `count` losses; it fails with probability exp(-budget) at most."""
+    return -pivot * np.expm1(-(total_charge + budget) / count)
+
+
+def choose_pivot(pilot_losses: Floats, count: int, budget: float, above: float = 1.0) -> float:
+    """The pivot over `above` that would be best if `count` later losses looked like the pilot's."""
+    pivots = _PIVOTS * above
+    # One imagined loss of 1 keeps a pilot that met no large loss from staking everything.
+    total = count * charges(pilot_losses, pivots[:, None]).mean(axis=1) + charges(1.0, pivots)
+    return float(pivots[np.argmin(upper_bound(total, count, pivots, budget))])
+
+
+def bet(losses: Floats, pilot_losses: Floats, delta: float) -> float:
+    """Bound the average of E[loss | earlier rows], except with probability `delta`.
+
+    The pilot's losses only size the bet. They must not depend on the rows behind `losses`.
+    """
+    count, budget = len(losses), -math.log(delta)
+    pivot = choose_pivot(pilot_losses, count, budget)
+    return min(1.0, float(upper_bound(charges(losses, pivot).sum(), count, pivot, budget)))

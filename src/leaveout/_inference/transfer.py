@@ -1,0 +1,173 @@
+"""A bound on the squared-error risk of every clipped affine predictor at once.
+
+A pilot sample fixes a reference model and a Gaussian prior around it. The other rows settle one
+bet on the user's model, blurred by the prior's noise, and the bet pays for the distance between
+the two models. The proof is under "Transfer" in docs/theory.md.
+
+The proof needs each `Wager` to be a function of the pilot and of its rung alone: not of the
+user's model, the other rows, or even the number of columns, since a one-hot column may owe its
+existence to a later row. Everything else in this file affects only how tight the bound is.
+
+The target and all predictions are in units in which the target's range is [0, 1].
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from leaveout._types import Floats
+
+from .bet import choose_pivot, upper_bound
+from .transfer_charge import LARGEST_STAND_IN, blurred_charges
+
+PILOT_SHARE = 0.2
+# The pilot rows that are kept whole, to rehearse the bet on.
+PROBE_ROWS = 2048
+# The share of delta kept for models that are far from the reference.
+_SPARE = 0.03
+_RUNG_RATIO = 4.0
+_PENALTIES = np.geomspace(1e-9, 1e3, 49)
+_BLURS = np.geomspace(1 / 16, 2, 11)
+
+
+@dataclass(frozen=True)
+class Wager:
+    """One bet, with its prior."""
+
+    precision: Floats  # of the prior, for the intercept and then along each of the pilot's axes
+    pivot: float
+    budget: float  # −ln of its share of delta
+
+    def cost(self, shift: Floats) -> float:
+        """The budget, plus the divergence from the prior of the prior moved by `shift`."""
+        return self.budget + float(self.precision @ shift**2) / 2
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """The bets on one model. It is sent to each block of rows, and is of size d²."""
+
+    origin: Floats
+    axes: Floats  # (columns, axes): takes a row, less the origin, to its coordinates
+    reference: Floats  # the reference model, on a 1 followed by the coordinates
+    shift: Floats  # the user's model less the reference
+    wagers: tuple[Wager, ...]
+
+    def charge(self, X: Floats, y: Floats) -> Floats:
+        """Each wager's total charge for a block of rows outside the pilot. Blocks add up."""
+        z = (X - self.origin) @ self.axes
+        reference = self.reference[0] + z @ self.reference[1:]
+        prediction = reference + self.shift[0] + z @ self.shift[1:]
+        np.square(z, out=z)
+        totals = []
+        for wager in self.wagers:
+            blur = np.sqrt(1 / wager.precision[0] + z @ (1 / wager.precision[1:]))
+            totals.append(blurred_charges(y, reference, prediction, blur, wager.pivot).sum())
+        return np.array(totals)
+
+    def settle(self, totals: Floats, count: int) -> float:
+        """The bound on the risk, from the charges summed over all `count` rows."""
+        highs = [
+            upper_bound(total, count, wager.pivot, wager.cost(self.shift))
+            for total, wager in zip(totals, self.wagers, strict=True)
+        ]
+        return float(np.clip(np.min(highs), 0, 1))
+
+
+class Pilot:
+    """The reference model and the ladder of wagers that a pilot sample fixes.
+
+    Parameters
+    ----------
+    size : int
+        Rows in the pilot, at least 3.
+    mean, scatter
+        The mean and the centred sum of products of the pilot's rows, the target last.
+    probe
+        Some of those rows, chosen without looking at them.
+    count : int
+        Rows outside the pilot.
+    delta : float
+        The probability of failure.
+    """
+
+    def __init__(
+        self, size: int, mean: Floats, scatter: Floats, probe: Floats, count: int, delta: float
+    ) -> None:
+        self._count, self._budget = count, -math.log(delta)
+        self._origin, covariance = mean[:-1], scatter / size
+        sd = np.sqrt(np.maximum(np.diag(covariance)[:-1], 0))
+        self._scale = np.where(sd > 1e-12 * np.abs(self._origin), sd, 1.0)
+        spectrum, self._rotation = np.linalg.eigh(
+            covariance[:-1, :-1] / self._scale / self._scale[:, None]
+        )
+        spectrum = np.where(spectrum > 1e-11, spectrum, 0)
+        self._axes = self._rotation / self._scale[:, None]
+        cross = np.where(spectrum > 0, covariance[:-1, -1] @ self._axes, 0)
+        damped = spectrum + _tune_penalty(size, spectrum, cross, covariance[-1, -1])
+        self._reference = np.r_[mean[-1], cross / damped]
+
+        z = np.c_[np.ones(len(probe)), (probe[:, :-1] - self._origin) @ self._axes]
+        self._y, squares = probe[:, -1], z**2
+        leverage = np.minimum(squares @ (1 / np.r_[1, damped]) / size, 1 - 1e-9)
+        self._held_out = self._y - (self._y - z @ self._reference) / (1 - leverage)
+        self._losses = (self._y - np.clip(self._held_out, 0, 1)) ** 2
+
+        # The sandwich forecast of the squared distance to a model fitted on all rows.
+        distance = np.mean(self._losses * leverage) * count / (count + size)
+        self._distance = max(float(distance), 1e-3 / count)
+        # Floors keep rows that are far out along a thin axis from being blurred beyond use. Along
+        # an axis with no spread at all, equally good models differ by about their own size.
+        length = max(float(self._reference[1:] @ self._reference[1:]), 1e-300)
+        floors = np.minimum(0.03, np.maximum(5 * spectrum, 0.1 * self._distance / length))
+        self._metrics = [np.r_[1, spectrum + floor] for floor in (floors, 1e-11)]
+        inner = [np.minimum(squares @ (1 / metric), size * (1 - 1e-9)) for metric in self._metrics]
+        self._lengths = [np.sqrt(each / (1 - each / size)) for each in inner]
+
+    def ledger(self, coef: Floats, intercept: float) -> Ledger:
+        """Pick the wagers worth settling for the model x·coef + intercept.
+
+        All wagers hold together, so the choice may look at the model.
+        """
+        model = np.r_[intercept + self._origin @ coef, (coef * self._scale) @ self._rotation]
+        shift = model - self._reference
+        rungs = [self._rung(metric @ shift**2) for metric in self._metrics]
+        wanted = {(0, 0), (0, rungs[0])}
+        if rungs[1] < rungs[0]:
+            wanted.add((1, rungs[1]))
+        wagers = tuple(self._wager(*key) for key in sorted(wanted))
+        return Ledger(self._origin, self._axes, self._reference, shift, wagers)
+
+    def _rung(self, distance: float) -> int:
+        return int(math.log(np.clip(distance / self._distance, 1, 1e30), _RUNG_RATIO))
+
+    def _wager(self, metric: int, rung: int) -> Wager:
+        """The best bet, by rehearsal, on a model as far from the reference as this rung expects."""
+        main = metric == rung == 0
+        share = 1 - _SPARE if main else _SPARE / (2 * (rung + 1) * (rung + 2))
+        budget, count = self._budget - math.log(share), self._count
+        distance = self._distance * _RUNG_RATIO**rung
+        lengths = self._lengths[metric]
+        typical = float(np.median(lengths))
+
+        pivot = choose_pivot(self._losses, count, budget + 1, above=LARGEST_STAND_IN)
+        spread = typical * math.sqrt(count * (self._losses.mean() + distance))
+        centre = min(math.sqrt(math.sqrt(distance) * pivot / (2 * spread)), 0.25 / typical)
+        blurs = centre * _BLURS
+        rehearsed = blurred_charges(
+            self._y, self._held_out, self._held_out, blurs[:, None] * lengths, pivot
+        )
+        divergences = distance / (2 * blurs**2)
+        best = np.argmin(count * rehearsed.mean(axis=1) + divergences)
+        pivot = choose_pivot(self._losses, count, budget + 2 * divergences[best], LARGEST_STAND_IN)
+        return Wager(self._metrics[metric] / blurs[best] ** 2, pivot, budget)
+
+
+def _tune_penalty(size: int, spectrum: Floats, cross: Floats, variance: float) -> float:
+    """The pilot's ridge penalty per row, by generalised cross-validation."""
+    damped = spectrum + _PENALTIES[:, None]
+    residual = variance - ((damped + _PENALTIES[:, None]) / damped**2) @ cross**2
+    # Counting each parameter 1.4 times stops a wide pilot from being interpolated.
+    left = size - 1 - 1.4 * (spectrum / damped).sum(axis=1)
+    return float(_PENALTIES[np.argmin(np.maximum(residual, 1e-15) / np.maximum(left, 1e-9) ** 2)])
