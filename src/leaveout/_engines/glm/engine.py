@@ -1,0 +1,173 @@
+"""The engine for logistic and Poisson regression."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from leaveout._data.blocks import Block, slices
+from leaveout._data.design import Design
+from leaveout._data.row_sets import RowSets
+from leaveout._engines.base import Engine, Models, Pass, stored_pass
+from leaveout._engines.frame import Frame, LinearModels
+from leaveout._engines.glm.converge import Solved, converge, doubts_about
+from leaveout._engines.glm.estimates import Estimator
+from leaveout._engines.glm.folds import Folds
+from leaveout._engines.glm.hessian import Basis
+from leaveout._engines.glm.newton import fit
+from leaveout._engines.glm.problem import Problem
+from leaveout._engines.glm.specs import LogisticSpec, PoissonSpec, Response
+from leaveout._progress import progress
+from leaveout._threads import serial_blas, spread
+from leaveout._types import Array, Floats, Ints
+
+_MESSAGES = {
+    "separable": (
+        "In all rows or in some fold, the features separate a class (or the zero counts) from "
+        "other rows, so without a penalty no best fit exists: coefficients grow without end. "
+        "Predictions that depend on them are extreme and differ between solvers, and the log loss "
+        "means little. Add a penalty."
+    ),
+    "not_converged": (
+        "Newton's method did not converge on all rows or in some fold, so some predictions may be "
+        "wrong. Scale the features or strengthen the penalty."
+    ),
+    "undetermined": (
+        "Without a penalty, some folds do not determine the prediction for their held-out rows, as "
+        "when a level occurs nowhere else. The shortest coefficients were used; solvers differ here."
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _HeldOutScores:
+    scores: Floats
+    radius: Floats
+
+
+class GlmEngine(Engine):
+    """Each candidate's value is the strength of its L2 penalty, as the spec defines it."""
+
+    method = "approximate"
+    spec: LogisticSpec | PoissonSpec
+
+    def __init__(
+        self, design: Design, spec: LogisticSpec | PoissonSpec, values: Sequence[float], seed: int
+    ) -> None:
+        super().__init__(design, spec, values, seed)
+        self._free_intercept = spec.intercept and spec.intercept_scaling is None
+        self._estimators: dict[float, Estimator] = {}
+        self._held_out: dict[float, _HeldOutScores] = {}
+        self._basis: Basis | None = None
+
+    @cached_property
+    def _response(self) -> Response:
+        return self.spec.response(self.design)
+
+    @cached_property
+    def _frame(self) -> Frame:
+        constant = (self.spec.intercept_scaling or 1.0) if self.spec.intercept else None
+        return Frame(self.design, self._free_intercept, constant)
+
+    def _estimator(self, candidate: int) -> Estimator:
+        value = self.values[candidate]
+        if value not in self._estimators:
+            response = self._response
+            problem = Problem(
+                response.family,
+                self._frame.features,
+                response.y,
+                response.weight,
+                value * response.unit,
+                self._free_intercept,
+                self.design.blocks.threads,
+            )
+            self._basis = self._basis or Basis.of(problem)
+            solved = fit(problem, self._basis, None if problem.damping else self._start(value))
+            self._report(doubts_about(solved))
+            self._estimators[value] = Estimator(solved, self._frame, response)
+        return self._estimators[value]
+
+    def _start(self, value: float) -> Floats | None:
+        """The coefficients of the nearest penalty so far."""
+        known = [v for v, other in self._estimators.items() if not other.problem.damping]
+        if not known:
+            return None
+        return self._estimators[min(known, key=lambda v: abs(np.log(v / value)))].fit.coef
+
+    def _report(self, doubts: set[str]) -> None:
+        for code in sorted(doubts):
+            self.note(code, _MESSAGES[code])
+
+    def without(self, row_sets: RowSets, candidate: int) -> Models:
+        return self._without(row_sets, candidate)
+
+    def _without(self, row_sets: RowSets, candidate: int) -> LinearModels:
+        with serial_blas():
+            estimator = self._estimator(candidate)
+            full, problem = estimator.fit, estimator.problem
+            folds = Folds.of(problem, self._frame, self._response, row_sets)
+            coef = np.repeat(full.coef[None], len(row_sets), axis=0)
+            if len(row_sets.rows):
+                first = estimator.first
+
+                def solve(part: slice) -> tuple[slice, Solved]:
+                    return part, converge(full, first, folds[np.arange(part.start, part.stop)])
+
+                batches = slices(len(row_sets), problem.sets_at_once)
+                with progress("Refining", len(row_sets)) as advance:
+                    for part, solved in spread(solve, batches, problem.threads):
+                        coef[part] = solved.coef
+                        self._report(solved.doubts)
+                        advance(len(solved.coef))
+        return LinearModels(self._frame, row_sets, folds.shifts, coef, self._outputs)
+
+    def _outputs(self, scores: Floats, margin: Floats | float = 0.0) -> Floats:
+        outputs = self._response.family.outputs(scores, margin)
+        outputs[np.isnan(scores[..., 0, :])] = np.nan
+        return outputs
+
+    def _held_out_scores(self, candidate: int) -> _HeldOutScores:
+        value = self.values[candidate]
+        if value not in self._held_out:
+            with serial_blas():
+                scores, radius = self._estimator(candidate).estimates()
+                rows = np.flatnonzero(np.isinf(radius))
+                if len(rows):
+                    scores[rows] = self._without(RowSets.singles(rows), candidate).own_scores()
+                    radius[rows] = 0
+            self._held_out[value] = _HeldOutScores(np.ascontiguousarray(scores.T), radius)
+        return self._held_out[value]
+
+    def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+        if folds is not None:
+            yield from super().held_out(folds, candidates)
+            return
+        for candidate in sorted(candidates, key=lambda index: -self.values[index]):
+            found, estimator = self._held_out_scores(candidate), self._estimator(candidate)
+            yield stored_pass(
+                candidate,
+                self._outputs(found.scores),
+                low=self._outputs(found.scores, -found.radius),
+                high=self._outputs(found.scores, found.radius),
+                leverage=estimator.first.mean_leverage,
+                fitted=self._outputs(estimator.fitted),
+            )
+
+    def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array]:
+        # Starting from the best leave-one-out scores keeps their error out of the difference.
+        scores, full = self._held_out_scores(candidate).scores, self._estimator(candidate).fit
+        others = full.influence(removed)
+
+        def without_both(block: Block) -> Floats:
+            moves = full.influence(block.rows).moves_without(others)
+            return self._outputs(scores[:, block.rows] + moves)
+
+        return without_both
+
+    def set_cost(self, size: int) -> float:
+        n_rows, width = self.design.n_rows, self.design.n_columns + 1
+        n_classes = self.design.n_classes or 2
+        n_scores = 1 if n_classes == 2 else n_classes
+        return 2e-5 + n_scores * (n_rows * (1.5e-7 + 1.2e-9 * width) + 1e-6 * width)

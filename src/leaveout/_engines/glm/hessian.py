@@ -1,0 +1,195 @@
+"""The inverse Hessian, in coordinates where it is small and well conditioned."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.linalg.lapack import dtrtri
+
+from leaveout._data.blocks import slices
+from leaveout._engines.glm.problem import Problem
+from leaveout._types import Array, Floats
+
+_EPS = np.finfo(float).eps
+_WORST_CONDITION = 1e9
+_RANK_CUT = 1e-11
+_PANEL = 96
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The directions in which the Hessian is formed.
+
+    Attributes
+    ----------
+    directions : (features, rank), or None for the features themselves
+    features : (rows, rank)
+    span : (features, rows) or None
+        With more features than rows: orthonormal directions outside which only the penalty acts.
+    whitened : bool
+    """
+
+    directions: Floats | None
+    features: Floats
+    span: Floats | None = None
+    whitened: bool = False
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Basis":
+        """The plainest basis. It does not depend on the strength of the penalty."""
+        features, penalised = problem.features, problem.n_penalised
+        if penalised <= len(features):
+            return cls(None, features)
+        span = np.linalg.qr(features[:, :penalised].T)[0]
+        span = block_diag(span, 1.0) if problem.free_intercept else span
+        return cls(span, features @ span, span)
+
+    def whiten(self, problem: Problem) -> "Basis":
+        """Uncorrelated directions, without those that no row and no penalty determines."""
+        penalised = self.features.shape[1] - problem.free_intercept
+        weight = problem.weight[problem.weight > 0]
+        columns = self.features[problem.weight > 0, :penalised]
+        if problem.free_intercept:
+            # Subtracting a row first makes a constant column exactly zero.
+            first = columns[0].copy()
+            columns -= first
+            mean = weight @ columns / weight.sum()
+            columns -= mean
+        ridge = np.sqrt(problem.strength) * np.eye(penalised)
+        root = np.linalg.qr(np.vstack([columns * np.sqrt(weight)[:, None], ridge]), mode="r")
+        sizes = np.linalg.norm(root, axis=0)
+        # Rotated features share their rounding error, which scaling up would turn into signal.
+        sizes[:] = np.where(sizes > 0, sizes, 1) if self.span is None else sizes.max() or 1
+        _, values, vectors = np.linalg.svd(root / sizes)
+        kept, vectors = values > _RANK_CUT, vectors.T / sizes[:, None]
+        change = vectors[:, kept] / values[kept]
+        # Of all equally good coefficients, take the shortest, as a vanishing penalty would.
+        free = np.linalg.qr(vectors[:, ~kept])[0]
+        change -= free @ (free.T @ change)
+        if problem.free_intercept:
+            change = block_diag(change, 1 / np.sqrt(weight.sum()))
+            change[-1, :-1] = -(first + mean) @ change[:-1, :-1]
+        directions = change if self.directions is None else self.directions @ change
+        span = None if problem.damping else self.span
+        return replace(
+            self, directions=directions, features=self.features @ change, span=span, whitened=True
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Inverse:
+    """H⁻¹ = root @ root.T within `basis`, with `root` upper triangular.
+
+    Attributes
+    ----------
+    rounding : float
+        About the relative error of that.
+    """
+
+    basis: Basis
+    root: Floats
+    strength: float
+    rounding: float
+
+    @classmethod
+    def at(cls, problem: Problem, basis: Basis, curvature: Floats) -> "Inverse":
+        if problem.damping and not basis.whitened:
+            basis = basis.whiten(problem)
+        hessian = _hessian(problem, basis, curvature)
+        sizes = np.sqrt(np.maximum(hessian.diagonal(), np.finfo(float).tiny))
+        hessian /= sizes
+        hessian /= sizes[:, None]
+        root = _inverse_root(hessian)
+        condition = float(np.einsum("ij,ij->i", root, root).max(initial=1.0))
+        if condition > _WORST_CONDITION and not basis.whitened:
+            return cls.at(problem, basis.whiten(problem), curvature)
+        return cls(basis, root / sizes[:, None], problem.strength, 100 * _EPS * condition)
+
+    def solve(self, vectors: Floats) -> Floats:
+        """H⁻¹ applied to (sets, scores, features) vectors."""
+        solved = self.whiten(vectors) @ self.root.T
+        if self.basis.directions is None:
+            return solved.reshape(vectors.shape)
+        rank = self.basis.directions.shape[1]
+        solved = solved.reshape(len(vectors) * vectors.shape[1], rank) @ self.basis.directions.T
+        return solved.reshape(vectors.shape) + self.beyond_span(vectors)
+
+    def beyond_span(self, vectors: Floats) -> Floats | float:
+        """The part of `solve` that changes no row's scores."""
+        span = self.basis.span
+        if span is None:
+            return 0.0
+        flat = vectors.reshape(-1, len(span))
+        return (flat - flat @ span @ span.T).reshape(vectors.shape) / self.strength
+
+    def whiten(self, vectors: Floats) -> Floats:
+        """(sets, scores, features) vectors in (sets, size) coordinates where H is the identity."""
+        flat = vectors.reshape(-1, vectors.shape[2])
+        if self.basis.directions is not None:
+            flat = flat @ self.basis.directions
+        return flat.reshape(len(vectors), len(self.root)) @ self.root
+
+    def rows(self, rows: Array, n_scores: int) -> Floats:
+        """The (rows, scores, size) whitened derivatives of some rows' scores."""
+        features = self.basis.features[rows]
+        rank = features.shape[1]
+        whitened = np.empty((len(features), n_scores, len(self.root)))
+        for score in range(n_scores):
+            first, out = score * rank, whitened[:, score]
+            root = self.root[first : first + rank, first:]
+            out[:, :first] = 0
+            # Panels skip most of the zeros below the diagonal.
+            for panel in slices(rank, _PANEL) if rank else []:
+                part = out[:, first + panel.start : first + panel.stop]
+                np.matmul(features[:, : panel.stop], root[: panel.stop, panel], out=part)
+            np.matmul(features, root[:, rank:], out=out[:, first + rank :])
+        return whitened
+
+    @cached_property
+    def variances(self) -> Floats:
+        """For each feature, the diagonal entries of H⁻¹, summed over the scores."""
+        directions = self.basis.directions
+        by_score = self.root.reshape(-1, self.basis.features.shape[1], len(self.root))
+        if directions is None:
+            return np.einsum("kpr,kpr->p", by_score, by_score)
+        within = np.einsum("pr,pr->p", directions @ (by_score @ by_score.mT).sum(0), directions)
+        if self.basis.span is None:
+            return within
+        outside = np.maximum(1 - (self.basis.span**2).sum(axis=1), 0)
+        return within + len(by_score) * outside / self.strength
+
+
+def _hessian(problem: Problem, basis: Basis, curvature: Floats) -> Floats:
+    n_scores, rank = len(curvature), basis.features.shape[1]
+
+    def part(rows: slice) -> Floats:
+        features = basis.features[rows]
+        blocks = np.empty((n_scores, rank, n_scores, rank))
+        for a in range(n_scores):
+            scaled = features * np.sqrt(curvature[a, a, rows, None])
+            blocks[a, :, a] = scaled.T @ scaled
+            for b in range(a):
+                blocks[a, :, b] = features.T @ (features * curvature[a, b, rows, None])
+                blocks[b, :, a] = blocks[a, :, b]
+        return blocks
+
+    blocks = problem.total(part, n_scores, n_scores**2 * rank)
+    if basis.directions is None:
+        penalty = np.diag(problem.penalty)
+    else:
+        penalty = (basis.directions.T * problem.penalty) @ basis.directions
+    for a in range(n_scores):
+        blocks[a, :, a] += penalty
+    return blocks.reshape(n_scores * rank, n_scores * rank)
+
+
+def _inverse_root(hessian: Floats) -> Floats:
+    """For a matrix with a unit diagonal. What rounding has made indefinite gets a small ridge."""
+    if not len(hessian):
+        return hessian
+    try:
+        lower = np.linalg.cholesky(hessian)
+    except np.linalg.LinAlgError:
+        lower = np.linalg.cholesky(hessian + 1e3 * _EPS * len(hessian) * np.eye(len(hessian)))
+    return dtrtri(lower.T, overwrite_c=True)[0]

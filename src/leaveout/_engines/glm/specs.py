@@ -1,0 +1,139 @@
+"""The models that the engine fits, and the loss and row weights that each makes of the data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from leaveout._data.design import Design
+from leaveout._data.row_sets import RowSets
+from leaveout._engines.glm.family import Binary, Family, Multinomial, Poisson
+from leaveout._types import Array, Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """The target as the solver sees it.
+
+    Attributes
+    ----------
+    family : Family
+    y, weight : (rows,)
+        The weights include those of the classes, and give a typical row a curvature near 1.
+    unit : float
+        What a candidate's value is multiplied by to give the penalty that goes with `weight`.
+    kind : (rows,)
+        Each row's class, or whether its count is positive.
+    needed : (kinds,)
+        The kinds without which a fold would have another model.
+    balanced : bool
+        Whether each fold gives all classes the same total weight.
+    per_weight : bool
+        Whether a fold's penalty is proportional to its total weight.
+    given_weight : (rows,)
+        The weights before those of the classes.
+    """
+
+    family: Family
+    y: Array
+    weight: Floats
+    unit: float
+    kind: Ints
+    needed: Ints
+    given_weight: Floats
+    balanced: bool = False
+    per_weight: bool = False
+
+    @cached_property
+    def totals(self) -> tuple[Floats, Floats]:
+        """For each kind, how many rows have some weight, and the sum of their given weights."""
+        used, size = self.weight > 0, self.needed.max() + 1
+        counts, totals = (np.bincount(self.kind, w, size) for w in (used, used * self.given_weight))
+        return counts.astype(float), totals.astype(float)
+
+    def is_last(self, rows: slice) -> Array:
+        """Whether each row is the only one of a needed kind."""
+        counts = self.totals[0]
+        lone = (counts == 1) & np.isin(np.arange(len(counts)), self.needed)
+        return lone[self.kind[rows]] & (self.weight[rows] > 0)
+
+    def left_without(self, sets: RowSets) -> tuple[Floats, Floats]:
+        """The (sets, kinds) `totals` of the rows outside each set."""
+        counts, totals = self.totals
+        cells, used = sets.owners * len(counts) + self.kind[sets.rows], self.weight[sets.rows] > 0
+
+        def removed(values: Array) -> Array:
+            return np.bincount(cells, values, len(sets) * len(counts)).reshape(-1, len(counts))
+
+        return counts - removed(used), totals - removed(used * self.given_weight[sets.rows])
+
+
+@dataclass(frozen=True)
+class LogisticSpec:
+    """Minimises Σ weight × log loss + value × |coefficients|² / 2.
+
+    Attributes
+    ----------
+    intercept : bool
+    intercept_scaling : float or None
+        If given, the intercept is the penalised coefficient of a column with this value.
+    balanced : bool
+    class_weight : tuple of float, one for each class code, or None
+    """
+
+    intercept: bool = True
+    intercept_scaling: float | None = None
+    balanced: bool = False
+    class_weight: tuple[float, ...] | None = None
+
+    def response(self, design: Design) -> Response:
+        codes, n_classes, given = design.whole.y, design.n_classes or 0, _given_weight(design)
+        weight = given if self.class_weight is None else given * np.take(self.class_weight, codes)
+        totals = np.bincount(codes, weight, n_classes)
+        present, listed = np.flatnonzero(totals > 0), np.count_nonzero(np.bincount(codes))
+        if len(present) < 2:
+            raise ValueError(
+                "Logistic regression needs two classes, but the rows that it is fitted on hold "
+                "only one (with a weight above zero). Each class needs rows in at least two "
+                "folds: add rows of the rare class, or choose other folds."
+            )
+        if self.balanced:
+            weight = given * totals.sum() / (listed * np.where(totals > 0, totals, 1))[codes]
+        y = np.minimum(np.searchsorted(present, codes), len(present) - 1)
+        family = (Binary if len(present) == 2 else Multinomial)(present, n_classes)
+        scale = 1 / weight[weight > 0].mean()
+        # A softmax over two classes splits the log odds between them, which halves the penalty.
+        unit = scale / 2 if len(present) == 2 < listed else scale
+        needed = np.arange(len(present))
+        return Response(family, y, weight * scale, unit, y, needed, given, balanced=self.balanced)
+
+
+@dataclass(frozen=True)
+class PoissonSpec:
+    """Minimises the weighted mean of half the deviance + value × |coefficients|² / 2."""
+
+    intercept: bool = True
+    intercept_scaling: None = None
+
+    def response(self, design: Design) -> Response:
+        counts, given = design.whole.y, _given_weight(design)
+        if counts.shape[1] != 1:
+            raise ValueError(f"Poisson regression takes one target, but y has {counts.shape[1]}.")
+        y = np.ascontiguousarray(counts[:, 0])
+        if (y < 0).any():
+            row = int(np.argmax(y < 0))
+            raise ValueError(
+                f"Poisson regression needs y ≥ 0, but y is {y[row]:g} at row {row}. "
+                "Correct that row, or use a model for values of any sign."
+            )
+        if not given.any():
+            raise ValueError("All rows that the model is fitted on have a weight of zero.")
+        mean = np.average(y, weights=given)
+        weight = given / (given[given > 0].mean() * (mean or 1.0))
+        kind, needed = (y > 0).astype(np.intp), np.array([int(mean > 0)])
+        return Response(Poisson(), y, weight, weight.sum(), kind, needed, given, per_weight=True)
+
+
+def _given_weight(design: Design) -> Floats:
+    weight = design.whole.weight
+    return np.ones(design.n_rows) if weight is None else weight

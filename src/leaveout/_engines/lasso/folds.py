@@ -1,0 +1,201 @@
+"""The objectives of several folds of one size, and their exact solutions."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from leaveout._data.blocks import batch_size, slices
+from leaveout._data.row_sets import complement
+from leaveout._engines.frame import Shifts
+from leaveout._engines.lasso.gram import Gram, centre, products
+from leaveout._types import Array, Floats, Ints, Mask
+
+# Subtracting a fold's rows from a column's sum of squares must leave this share of it.
+LEAST_SHARE_LEFT = 1e-5
+_ROUNDING = 1e-13
+_SPARE_COLUMNS = 32
+
+
+@dataclass(frozen=True)
+class LassoSpec:
+    """Minimises the weighted mean of half the squared error + value × the elastic-net penalty."""
+
+    l1_ratio: float = 1.0
+    intercept: bool = True
+    positive: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """½ Σ weight × error² + bound × Σ |coef| + ½ ridge × Σ coef², on all rows and for one target."""
+
+    gram: Gram
+    target: int
+    bound: float
+    ridge: float
+    positive: bool
+
+    @cached_property
+    def slack(self) -> Floats:
+        """The rounding error of each feature's correlation with the residuals."""
+        return self.slack_for(
+            self.gram.squares[: self.gram.n_features], self.gram.squares[self.target]
+        )
+
+    def slack_for(self, squares: Floats, target_squares: Array) -> Floats:
+        return _ROUNDING * (np.sqrt(np.abs(squares * target_squares)) + 100 * self.bound)
+
+    def excess(self, correlations: Floats, bounds: Array) -> Floats:
+        """How far correlations pass their bounds."""
+        return (correlations if self.positive else np.abs(correlations)) - bounds - self.slack
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """One objective without each of a (sets, size) table of rows. Coefficients are (sets, features)."""
+
+    objective: Objective
+    rows: Ints
+    shifts: Shifts
+
+    def __getitem__(self, which: slice | Ints) -> "Folds":
+        return replace(self, rows=self.rows[which], shifts=self.shifts[which])
+
+    @property
+    def gram(self) -> Gram:
+        return self.objective.gram
+
+    @cached_property
+    def weight(self) -> Floats:
+        return self.gram.weight[self.rows]
+
+    @cached_property
+    def share(self) -> Floats:
+        """The share of the weight that each fold keeps, to which its penalty is proportional."""
+        return 1 - self.weight.sum(axis=1) / self.gram.total_weight
+
+    @cached_property
+    def unsure(self) -> Mask:
+        return self.shifts.unsure | ~(self.share > LEAST_SHARE_LEFT)
+
+    @cached_property
+    def bounds(self) -> Floats:
+        stretch = self.shifts.stretch[:, : self.gram.n_features]
+        return self.objective.bound * self.share[:, None] * stretch
+
+    @cached_property
+    def ridges(self) -> Floats:
+        stretch = self.shifts.stretch[:, : self.gram.n_features]
+        return self.objective.ridge * self.share[:, None] * stretch**2
+
+    @cached_property
+    def removed(self) -> Floats:
+        """The (sets, size, columns) rows that are left out."""
+        return self.gram.columns[self.rows]
+
+    def offsets(self, coef: Floats) -> Floats:
+        """The (sets, masks) coefficients that the folds' fills and centres give the masks."""
+        return self.shifts.offsets(coef[:, None])[:, 0]
+
+    def residuals(self, coef: Floats) -> tuple[Floats, Floats]:
+        """The (sets, size) errors at the rows left out, and the change of each fold's intercept."""
+        gram, removed = self.gram, self.removed
+        errors = removed[:, :, self.objective.target] - np.einsum(
+            "sip,sp->si", removed[:, :, : gram.n_features], coef
+        )
+        if len(gram.masks):
+            errors -= np.einsum("sim,sm->si", removed[:, :, gram.masks], self.offsets(coef))
+        shift = -(self.weight * errors).sum(axis=1) * self._mean_factor
+        return errors - shift[:, None], shift
+
+    @cached_property
+    def _mean_factor(self) -> Floats:
+        kept = np.maximum(self.share, LEAST_SHARE_LEFT) * self.gram.total_weight
+        return self.gram.intercept / kept
+
+    def intercepts(self, coef: Floats) -> Floats:
+        gram = self.gram
+        explained = (
+            coef @ gram.means[: gram.n_features] + self.offsets(coef) @ gram.means[gram.masks]
+        )
+        return gram.means[self.objective.target] - explained + self.residuals(coef)[1]
+
+    def correlations(self, coef: Floats) -> Floats:
+        """Each feature's weighted product with each fold's residuals."""
+        gram, support = self.gram, np.flatnonzero(coef.any(axis=0))
+        combination = np.column_stack([-coef[:, support], -self.offsets(coef), np.ones(len(coef))])
+        total = gram.times(combination, np.r_[support, gram.masks, self.objective.target])
+        total -= np.einsum("si,sic->sc", self.weight * self.residuals(coef)[0], self.removed)
+        correlations = total[:, : gram.n_features]
+        self.shifts.add_transposed(total[:, None, gram.masks], correlations[:, None])
+        return correlations
+
+    def solve(self, start: Floats, working: Ints) -> tuple[Floats, Mask]:
+        """The solutions, and whether each was found. `working` must hold the support of `start`.
+
+        Each fold is solved on the working features, which grow until no other wants to enter.
+        """
+        coef = np.array(np.broadcast_to(start, (len(self.rows), self.gram.n_features)))
+        solved, pending = np.zeros(len(coef), bool), np.flatnonzero(~self.unsure)
+        while len(pending):
+            for part in slices(len(pending), batch_size(len(working) ** 2, least=1)):
+                which = pending[part]
+                cells = np.ix_(which, working)
+                coef[cells], solved[which] = self[which]._solve_on(working, coef[cells])
+            if len(working) == self.gram.n_features:
+                break
+            folds = self[pending]
+            excess = self.objective.excess(folds.correlations(coef[pending]), folds.bounds)
+            excess[:, working] = 0
+            pending, wanted = pending[(excess > 0).any(axis=1)], excess.max(axis=0)
+            most = min(np.count_nonzero(wanted > 0), len(working) + _SPARE_COLUMNS)
+            working = np.r_[working, np.argsort(-wanted)[:most]]
+        return coef, solved
+
+    def _solve_on(self, working: Ints, start: Floats) -> tuple[Floats, Mask]:
+        from leaveout._engines.lasso.active_set import solve_each
+
+        width, sums = len(working), self._products(working)
+        grams, targets = sums[:, :width, :width].copy(), sums[:, -1, :width].copy()
+        diagonal = np.einsum("skk->sk", grams)
+        slacks = self.objective.slack_for(diagonal, sums[:, -1:, -1])
+        bounds = self.bounds.take(working, axis=1)
+        diagonal += self.ridges[:, working]
+        solved = np.zeros(len(start), bool)
+        solve_each(grams, targets, bounds, slacks, self.objective.positive, start, solved)
+        return start, solved
+
+    def _products(self, working: Ints) -> Floats:
+        """Each fold's centred products among its own working features, the masks and the target."""
+        gram, width = self.gram, len(working)
+        which = np.r_[working, gram.masks, self.objective.target]
+        removed = gram.columns[self.rows[:, :, None], which]
+        mean_term = self.weight[:, None] @ removed * np.sqrt(self._mean_factor)[:, None, None]
+        removed = np.concatenate([removed * np.sqrt(self.weight)[:, :, None], mean_term], axis=1)
+        whole = gram.among(which)
+        sums = np.ascontiguousarray(-removed.mT) @ removed
+        sums += whole
+        cancelled = np.einsum("skk->sk", sums) < LEAST_SHARE_LEFT * whole.diagonal()
+        for index in np.flatnonzero(cancelled.any(axis=1)):
+            self._recompute(sums[index], index, which, cancelled[index])
+        if len(gram.masks):
+            moves = np.zeros((len(sums), len(gram.masks), gram.n_features))
+            self.shifts.add_transposed(np.eye(len(gram.masks))[None], moves)
+            moves = moves[:, :, working]
+            sums[:, :, :width] += sums[:, :, width:-1] @ moves
+            sums[:, :width] += moves.mT @ sums[:, width:-1]
+        return sums
+
+    def _recompute(self, sums: Floats, index: int, which: Ints, cancelled: Mask) -> None:
+        """Sum over the fold's own rows, for columns that lie almost wholly in the rows left out."""
+        gram = self.gram
+        kept = complement(self.rows[index], len(gram.weight))
+        weight, suspect = gram.weight[kept], gram.columns[np.ix_(kept, which[cancelled])]
+        if np.ptp(suspect, axis=0).max() == 0 and (gram.intercept or not suspect.any()):
+            sums[cancelled], sums[:, cancelled] = 0, 0
+            return
+        columns = gram.columns[np.ix_(kept, which)]
+        if gram.intercept:
+            centre(columns, weight)
+        sums[:] = products(columns, weight)
