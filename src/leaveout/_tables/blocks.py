@@ -1,0 +1,70 @@
+"""What every kind of file offers: its column names, and its rows in blocks of raw cells."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from .._types import Ints, Mask
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows: cells by column position, and each row's line in the file."""
+
+    cells: dict[int, pa.Array]
+    lines: Ints
+
+    @property
+    def nbytes(self) -> int:
+        return sum(max(column.nbytes, 8 * len(column)) for column in self.cells.values())
+
+    def filter(self, keep: Mask) -> "Block":
+        if keep.all():
+            return self
+        mask = pa.array(keep)
+        return Block({at: cells.filter(mask) for at, cells in self.cells.items()}, self.lines[keep])
+
+    @staticmethod
+    def join(blocks: Sequence["Block"]) -> "Block":
+        if len(blocks) == 1:
+            return blocks[0]
+        cells = {at: pa.concat_arrays([b.cells[at] for b in blocks]) for at in blocks[0].cells}
+        return Block(cells, np.concatenate([block.lines for block in blocks]))
+
+
+class Source(ABC):
+    """An open file.
+
+    Attributes
+    ----------
+    header : list of str
+        The column names as written; empty where a column has none.
+    remarks : list of str
+        What was skipped or assumed, in plain words.
+    place : str
+        What the user calls a row's position: "line" or "row".
+    hand_made : bool
+        Whether rows that are not data, such as totals, may lie among the data.
+    usual_decimal : str or None
+        The decimal mark that the format implies, when no cell settles it.
+    n_rows : int or None
+        The number of rows, where it is known without reading them.
+    """
+
+    header: list[str]
+    remarks: list[str]
+    place = "row"
+    hand_made = True
+    usual_decimal: str | None = None
+    n_rows: int | None = None
+
+    @abstractmethod
+    def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
+        """Yield every row below the header, with the cells of these columns, always alike."""
+
+    def ranges(self) -> dict[int, tuple[float, float]]:
+        """Return the least and greatest value of each number column that the file records."""
+        return {}

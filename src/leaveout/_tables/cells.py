@@ -1,0 +1,102 @@
+"""Text cells in a standard spelling, and the spellings of "missing"."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .._types import Mask
+from .options import Options
+
+TEXT = pa.large_string()
+
+_MISSING = (
+    *("", "na", "n/a", "n.a.", "n.a", "n\\a", "nan", "-nan", "nat", "null", "(null)", "<null>"),
+    *("<na>", "\\n", "?", ".", "..", "...", "--", "---", "missing", "(missing)", "(blank)"),
+    *("#n/a", "#n/a n/a", "#na", "#nv", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+)
+# Among numbers or dates these are gaps. Among labels they may well be an answer.
+_MISSING_AMONG_NUMBERS = (
+    *("-", "none", "nil", "unknown", "undefined", "blank", "empty", "tbd", "n.d.", "n/d", "k.a."),
+    *("not available", "not applicable", "no data", "$-", "$ -"),
+)
+_RESPELLINGS = (
+    (r"\x1b\[[0-9;]*m|[\x00\x{feff}\x{200b}\x{200e}\x{200f}]", ""),
+    (r"[\x{2010}-\x{2015}\x{2212}]", "-"),
+    (r"[\x{2018}\x{2019}]", "'"),
+    (r"[\x{201c}\x{201d}]", '"'),
+    (r"\s+", " "),
+)
+
+
+def is_text(cells: pa.Array) -> bool:
+    return bool(cells.type == TEXT)
+
+
+def as_mask(flags: pa.Array) -> Mask:
+    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False), dtype=bool)
+
+
+def matches(cells: pa.Array, pattern: str) -> Mask:
+    return as_mask(pc.match_substring_regex(cells, pattern))
+
+
+def distinct(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Return the different texts in order of first appearance, and each cell's place there."""
+    encoded = pc.dictionary_encode(cells.fill_null(""))
+    return encoded.dictionary, encoded.indices.to_numpy()
+
+
+def standard(cells: pa.Array, *, keep_case: bool = False) -> pa.Array:
+    """Undo differences that a reader does not see or mean: spaces, case, Unicode forms."""
+    if matches(cells, r"[^ -~]|  ").any():
+        # Normalising would turn 10² into 102.
+        cells = pc.replace_substring_regex(cells, r"(\d)([¹²³⁰-⁹])", r"\1^\2")
+        cells = pc.utf8_normalize(cells, "NFKC")
+        for pattern, replacement in _RESPELLINGS:
+            cells = pc.replace_substring_regex(cells, pattern, replacement)
+    cells = pc.utf8_trim_whitespace(cells)
+    return cells if keep_case else pc.utf8_lower(cells)
+
+
+def label_keys(cells: pa.Array, options: Options) -> pa.Array:
+    """Return what identifies each label: equal keys are one level."""
+    keys = standard(cells, keep_case=options.keep_case)
+    if as_mask(pc.ends_with(keys, ".")).any():
+        keys = pc.replace_substring_regex(keys, r"([^.])\.$", r"\1")
+    return pc.replace_substring_regex(keys, r"^(-?\d+)[.,]0{1,2}$", r"\1")
+
+
+class Gaps:
+    """The spellings of "missing" in force."""
+
+    def __init__(self, options: Options) -> None:
+        added, removed = (
+            set(standard(pa.array([str(word) for word in words], TEXT)).to_pylist())
+            for words in (options.missing, options.not_missing)
+        )
+        anywhere = (set(_MISSING) | added) - removed | {""}
+        self._anywhere = pa.array(sorted(anywhere), TEXT)
+        self._among_numbers = pa.array(
+            sorted(anywhere | set(_MISSING_AMONG_NUMBERS) - removed), TEXT
+        )
+        # The exact spellings that programs write, which need no tidying to be recognised.
+        usual = [word for word in ("NA", "N/A", "NaN", "NULL") if word.lower() in anywhere]
+        self.usual = pa.array([*usual, *anywhere], TEXT)
+        self.codes = [code for code in map(_as_number, added) if code is not None]
+
+    def anywhere(self, standard_cells: pa.Array) -> Mask:
+        return as_mask(pc.is_in(standard_cells, self._anywhere))
+
+    def among_numbers(self, standard_cells: pa.Array) -> Mask:
+        return as_mask(pc.is_in(standard_cells, self._among_numbers))
+
+    def without_codes(self, values: np.ndarray) -> np.ndarray:
+        """Return the values with NaN for the numbers that stand for a gap, such as -999."""
+        return np.where(np.isin(values, self.codes), np.nan, values) if self.codes else values
+
+
+def _as_number(word: str) -> float | None:
+    try:
+        return float(word.replace(",", "."))
+    except ValueError:
+        return None

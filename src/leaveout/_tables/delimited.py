@@ -1,0 +1,255 @@
+"""Delimited text, plain or compressed."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from . import limits
+from .blocks import Block, Source
+from .cells import TEXT
+from .layout import HEAD_ROWS, Row, find_layout
+from .names import counted, quote
+from .options import Options
+
+_BLOCK_CHARACTERS = 16 * 2**20
+_HEAD_CHARACTERS = 2**20
+_ENCODING_SAMPLE_BYTES = 32 * 2**20
+_DIALECT_SAMPLE_LINES = 60
+_DIALECT_SAMPLE_WIDTH = 1_000
+# What spreadsheets and editors save in. Offered every encoding that it knows, the detector
+# takes a few accents among many digits for something exotic.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp874", "cp932"),
+    *("cp949", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "gb18030"),
+    *("big5hkscs", "mac-roman", "ascii"),
+)
+_COMMENT = re.compile(r"\s*(#(?!\d|N/A)|```|\x1a)")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+class Delimited(Source):
+    """A text file. `opener` opens it for bytes, and unpacks it if it is compressed."""
+
+    place = "line"
+
+    def __init__(self, path: Path, opener: Callable[..., IO[bytes]], options: Options) -> None:
+        self._path, self._opener = path, opener
+        self._encoding = options.encoding or self._detect_encoding()
+        self._max_characters = max(
+            limits.UNPACKED_BYTES_ALWAYS_ALLOWED, limits.MAX_UNPACKED_RATIO * path.stat().st_size
+        )
+        n_head = HEAD_ROWS + (options.header_line or 0)
+        with self._text() as text:
+            lines = _first_lines(text, n_head)
+            self._dialect = _detect_dialect(lines[(options.header_line or 1) - 1 :], options)
+            head = list(self._rows(lines, _lines(text), first_line=1))
+        layout = find_layout(head, options, self.place)
+        self._first_line = layout.body[0].line
+        self.header = _fit_to_rows(layout.header.cells, layout.body)
+        self.remarks = layout.remarks
+        self.usual_decimal = "." if self._dialect["delimiter"] == "," else None
+        if not self._encoding.lower().startswith("utf") and options.encoding is None:
+            self.remarks.append(
+                f"The text was read as {self._encoding}. If letters look wrong, pass --encoding."
+            )
+
+    def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
+        line, n_characters = self._first_line, 0
+        with self._text() as text:
+            for _ in islice(_lines(text), line - 1):
+                pass
+            while chunk := text.read(_BLOCK_CHARACTERS) + next(_lines(text), ""):
+                n_characters += len(chunk)
+                limits.check(
+                    n_characters, self._max_characters, "Unpacked size", "Unpack the file first."
+                )
+                block = self._one_row_a_line(chunk, line, columns)
+                if block is None:
+                    block, line = self._row_by_row(chunk, text, line, columns)
+                else:
+                    line += len(block.lines)
+                yield block
+
+    def _detect_encoding(self) -> str:
+        import chardet
+
+        with self._opener(self._path, "rb") as file:
+            sample = file.read(_ENCODING_SAMPLE_BYTES)
+        encoding = chardet.detect(
+            sample, max_bytes=_ENCODING_SAMPLE_BYTES, include_encodings=_ENCODINGS
+        )["encoding"]
+        if encoding is None:
+            raise ValueError(
+                "This is not delimited text, a workbook or Parquet. If it is text, name its "
+                "encoding with --encoding."
+            )
+        return "utf-8" if encoding == "ascii" else encoding  # for what follows the sample
+
+    @contextmanager
+    def _text(self) -> Iterator[IO[str]]:
+        with self._opener(self._path, "rb") as file:
+            try:
+                # Bytes that do not decode are kept, so that the error can name their line.
+                text = io.TextIOWrapper(file, self._encoding, errors="surrogateescape")
+            except LookupError:
+                raise ValueError(f"--encoding: {quote(self._encoding)} is not known.") from None
+            try:
+                yield text
+            except UnicodeError as error:
+                raise self._not_in_encoding("The file") from error
+
+    def _not_in_encoding(self, what: str) -> ValueError:
+        return ValueError(
+            f"{what} is not valid {self._encoding} text. Name the file's encoding with "
+            "--encoding, for example --encoding cp1252."
+        )
+
+    def _one_row_a_line(self, chunk: str, line: int, columns: Sequence[int]) -> Block | None:
+        """Parse a chunk with Arrow; return None unless each of its lines is one full row."""
+        delimiter, mark = self._dialect["delimiter"], self._dialect["quotechar"]
+        if delimiter == " " or (mark in chunk and f"{delimiter} {mark}" in chunk):
+            return None
+        chunk = chunk if chunk.endswith("\n") else chunk + "\n"
+        names = [str(at) for at in range(len(self.header))]
+        try:
+            data = chunk.encode()
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(
+                    column_names=names, block_size=len(data) + 1, use_threads=False
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=delimiter,
+                    quote_char=mark,
+                    escape_char=self._dialect["escapechar"] or False,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, TEXT), check_utf8=False
+                ),
+            )
+        except (pa.ArrowInvalid, UnicodeEncodeError):
+            return None
+        quote_left_open = table.column(len(names) - 1)[-1].as_py().endswith("\n")
+        if table.num_rows != data.count(b"\n") or quote_left_open:
+            return None
+        cells = {at: table.column(at).combine_chunks() for at in columns}
+        return Block(cells, np.arange(line, line + table.num_rows))
+
+    def _row_by_row(
+        self, chunk: str, rest: IO[str], line: int, columns: Sequence[int]
+    ) -> tuple[Block, int]:
+        """Parse a chunk that has comments, notes, ragged rows or cells of several lines."""
+        width, kept = len(self.header), []
+        lines = io.StringIO(chunk).readlines()
+        below_gap = False
+        for row in self._rows(lines, _lines(rest), line):
+            if len(row.cells) == width:
+                kept.append(row)
+                below_gap = not any(row.cells)
+            elif not row.n_filled:
+                below_gap = True
+            elif _COMMENT.match(row.cells[0]) or (below_gap and len(row.cells) == 1):
+                self._remark_on_note(row)
+            else:
+                raise ValueError(
+                    f"Line {row.line} has {counted(len(row.cells), 'field')}, but the header has "
+                    f"{width}. Mend that line (a {self._dialect['delimiter']!r} inside a value "
+                    "needs quotes around the value), or pass --delimiter or --header-line."
+                )
+        grid = pa.array([row.cells for row in kept], pa.large_list(TEXT)).values
+        starts = np.arange(len(kept)) * width
+        cells = {at: grid.take(starts + at) for at in columns}
+        return Block(cells, np.array([row.line for row in kept], np.intp)), line + len(lines)
+
+    def _remark_on_note(self, row: Row) -> None:
+        opening = "Comments or notes among the rows were skipped"
+        if not any(remark.startswith(opening) for remark in self.remarks):
+            self.remarks.append(f"{opening}, the first on line {row.line}.")
+
+    def _rows(self, lines: list[str], rest: Iterable[str], first_line: int) -> Iterator[Row]:
+        """Yield the rows that start in `lines`, which grows from `rest` to finish the last."""
+
+        def more() -> Iterator[str]:
+            for line in rest:
+                lines.append(line)
+                yield line
+
+        n_lines, start = len(lines), 0
+        supply = chain(islice(lines, n_lines), more())
+        if self._dialect["delimiter"] == " ":
+            supply = chain(line.strip() + "\n" for line in supply)  # type: ignore[assignment]
+        reader = csv.reader(supply, **self._dialect)
+        try:
+            while start < n_lines:
+                cells = next(reader)
+                own_lines = lines[start : reader.line_num]
+                if not all(map(str.isascii, own_lines)) and any(map(_UNDECODED.search, own_lines)):
+                    raise self._not_in_encoding(f"Line {first_line + start}")
+                if len(own_lines) > 1 or (cells and cells[-1].endswith("\n")):
+                    # A quote left open swallows the rows that follow; strict parsing tells.
+                    list(csv.reader(own_lines, strict=True, **self._dialect))
+                yield Row(first_line + start, cells)
+                start = reader.line_num
+        except csv.Error as error:
+            cause = "opens a quote that is not closed"
+            if "field limit" in str(error):
+                cause = (
+                    f"has a cell past the limit of {limits.MAX_CELL_CHARACTERS:,} characters, "
+                    f"or {cause}"
+                )
+            raise ValueError(f"Line {first_line + start} {cause}.") from error
+
+
+def _lines(text: IO[str]) -> Iterator[str]:
+    while line := text.readline(limits.MAX_LINE_CHARACTERS + 1):
+        limits.check(len(line), limits.MAX_LINE_CHARACTERS, "Characters in one line")
+        yield line
+
+
+def _first_lines(text: IO[str], most: int) -> list[str]:
+    """Return up to `most` lines, and fewer when they are very long."""
+    lines, size = [], 0
+    for line in _lines(text):
+        lines.append(line)
+        size += len(line)
+        if len(lines) == most or (size > _HEAD_CHARACTERS and len(lines) > most - HEAD_ROWS + 10):
+            break
+    return lines
+
+
+def _detect_dialect(lines: list[str], options: Options) -> dict[str, Any]:
+    import clevercsv
+
+    sample = "\n".join(
+        line.rstrip("\n")[:_DIALECT_SAMPLE_WIDTH] for line in lines[:_DIALECT_SAMPLE_LINES]
+    )
+    found = clevercsv.Detector().detect(
+        _UNDECODED.sub("", sample).replace("\0", ""), delimiters=options.delimiter or ",;\t| "
+    )
+    return {
+        "delimiter": options.delimiter or (found and found.delimiter) or ",",
+        "quotechar": "'" if found and found.quotechar == "'" else '"',
+        "escapechar": "\\" if found and found.escapechar == "\\" else None,
+        "skipinitialspace": True,
+    }
+
+
+def _fit_to_rows(header: list[str], body: list[Row]) -> list[str]:
+    """Allow for a separator that ends only the header, or every line but the header."""
+    width = Counter(len(row.cells) for row in body).most_common(1)[0][0]
+    surplus = header[width:] + [cell for row in body for cell in row.cells[len(header) : width]]
+    if any(cell.strip() for cell in surplus):
+        return header
+    return (header + [""] * width)[:width]

@@ -1,0 +1,91 @@
+"""Find the header among the first rows of a hand-made table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median_high
+
+import pyarrow as pa
+
+from . import limits, names
+from .cells import TEXT, Gaps, matches, standard
+from .numbers import take_apart
+from .options import Options
+
+HEAD_ROWS = 200
+_ROWS_TO_COMPARE = 20
+
+
+@dataclass(frozen=True)
+class Row:
+    """One row of text, and the line on which it starts."""
+
+    line: int
+    cells: list[str]
+
+    @property
+    def n_filled(self) -> int:
+        return sum(1 for cell in self.cells if cell.strip())
+
+    def holds(self, name: str) -> bool:
+        wanted = names.key(name)
+        return any(names.key(cell) == wanted for cell in self.cells)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The header, and the rows of the head that lie below it and below any row of units."""
+
+    header: Row
+    body: list[Row]
+    remarks: list[str]
+
+
+def find_layout(head: Sequence[Row], options: Options, place: str) -> Layout:
+    """Tell the header from titles above it, and from a row of units below it."""
+    rows = [row for row in head if row.n_filled]
+    if not rows:
+        raise ValueError("The file is empty.")
+    limits.check(max(len(row.cells) for row in rows), limits.MAX_COLUMNS, "Number of columns")
+    at = _header_position(rows, options, place)
+    header, body = rows[at], rows[at + 1 :]
+    if not body:
+        raise ValueError(f"There are no rows below the header on {place} {header.line}.")
+    remarks = []
+    if at:
+        remarks.append(f"The header is on {place} {header.line}; what stands above it was skipped.")
+    if _holds_units(body[0], body[1:_ROWS_TO_COMPARE], options):
+        remarks.append(f"{place.capitalize()} {body[0].line} holds units, and was skipped.")
+        body = body[1:]
+    return Layout(header, body, remarks)
+
+
+def _header_position(rows: list[Row], options: Options, place: str) -> int:
+    if options.header_line is not None:
+        for at, row in enumerate(rows):
+            if row.line == options.header_line:
+                return at
+        raise ValueError(f"--header-line: {place} {options.header_line} is empty or past the end.")
+    filled = [row.n_filled for row in rows]
+    usual = median_high(filled)
+    wide = [at for at, count in enumerate(filled) if count > usual / 2] or [0]
+    # One name may be missing, above an index column.
+    full = [at for at in wide if filled[at] >= usual - 1] or wide
+    named = (at for group in (full, wide) for at in group if rows[at].holds(options.target))
+    return next(named, full[0])
+
+
+def _holds_units(row: Row, below: list[Row], options: Options) -> bool:
+    """Whether a row has words, and no number, above the columns of numbers."""
+    gaps = Gaps(options)
+    cells = standard(pa.array(row.cells, TEXT))
+    if take_apart(cells).valid.any() or matches(cells, r"^\d").any():
+        return False
+    below = [other for other in below if len(other.cells) == len(row.cells)]
+    if not below:
+        return False
+    under = standard(pa.array([cell for other in below for cell in other.cells], TEXT))
+    numbers = take_apart(under).valid.reshape(len(below), -1)
+    empty = gaps.among_numbers(under).reshape(len(below), -1)
+    words = ~gaps.among_numbers(cells)
+    above_numbers = int((words & numbers.any(axis=0) & (numbers | empty).all(axis=0)).sum())
+    return above_numbers >= 2 or above_numbers == int(words.sum()) == 1

@@ -1,0 +1,111 @@
+"""Numbers as people write them: either decimal mark, thousands marks, signs and units."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .._types import Floats, Mask
+from .cells import TEXT, Gaps, as_mask, matches
+
+_CURRENCY = r"(?:us|[acr]|hk|nz)?\p{Sc}|usd|eur|gbp|chf"
+_SHAPE = (
+    rf"^'?(?P<lead>[-+(]?) ?(?P<currency>{_CURRENCY})? ?(?P<sign>[-+(]?)"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<exponent>e[-+]?\d+)?(?P<close>[-)]?)"
+    r" ?(?P<unit>[%‰]|\p{Sc}|[\pL\pM°]{1,12}(?:/\pL{1,4})?[23]?)?(?P<tail>[-)]?)$"
+)
+_WITH_POINT = r"^(\d*|[1-9]\d{0,2}([,' ]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?$"
+_WITH_COMMA = r"^(\d*|[1-9]\d{0,2}([.' ]\d{3})+)(,\d+)?$"
+_NEGATIVE = pa.array(["-", "()"], TEXT)
+_SIGNS = pa.array(["", "+", "-", "()"], TEXT)
+_SAMPLE = 256
+
+INFINITE = r"^[-+]?(inf|infinity|∞)$"
+ZERO_PADDED = r"^0\d{3,}$"
+
+
+@dataclass(frozen=True)
+class Written:
+    """Cells taken apart as numbers; `by_point` and `by_comma` say which mark can read each."""
+
+    by_point: Mask
+    by_comma: Mask
+    digits: pa.Array
+    exponents: pa.Array
+    negative: Mask
+    units: pa.Array
+
+    @property
+    def valid(self) -> Mask:
+        return self.by_point | self.by_comma
+
+    @property
+    def ambiguous(self) -> Mask:
+        return self.by_point & self.by_comma & matches(self.digits, "[.,]")
+
+    def values(self, decimal: str) -> Floats:
+        """Return the numbers, with NaN for the cells that this decimal mark cannot read."""
+        digits = pc.replace_substring_regex(self.digits, rf"[^\d{decimal}]", "")
+        text = _joined(pc.replace_substring(digits, ",", "."), self.exponents)
+        readable = self.by_point if decimal == "." else self.by_comma
+        values = as_floats(pc.if_else(readable, text, None))
+        return np.where(self.negative, -values, values)
+
+
+def take_apart(standard_cells: pa.Array) -> Written:
+    """Split cells in standard spelling into sign, digits and unit."""
+    found = pc.extract_regex(standard_cells, _SHAPE)
+    part = {
+        field.name: cells.cast(TEXT).fill_null("")
+        for field, cells in zip(found.type, found.flatten(), strict=True)
+    }
+    signs = _joined(part["lead"], part["sign"], part["close"], part["tail"])
+    valid = as_mask(found.is_valid()) & as_mask(pc.is_in(signs, _SIGNS))
+    return Written(
+        by_point=valid & matches(part["digits"], _WITH_POINT),
+        by_comma=valid & matches(part["digits"], _WITH_COMMA),
+        digits=part["digits"],
+        exponents=part["exponent"],
+        negative=as_mask(pc.is_in(signs, _NEGATIVE)),
+        units=_joined(part["currency"], part["unit"]),
+    )
+
+
+def bare_values(cells: pa.Array, decimal: str, gaps: Gaps) -> Floats | None:
+    """Read cells that hold nothing but numbers and usual gaps; otherwise return None.
+
+    This is one cast where `take_apart` is several regular expressions, so it is tried first.
+    """
+    if len(cells) > _SAMPLE and bare_values(cells[:_SAMPLE], decimal, gaps) is None:
+        return None
+    if decimal == ",":
+        if as_mask(pc.match_substring(cells, ".")).any():
+            return None
+        cells = pc.replace_substring(cells, ",", ".")
+    empty = pc.is_in(cells, gaps.usual)
+    try:
+        return as_floats(pc.if_else(empty, None, cells) if empty.true_count else cells)
+    except pa.ArrowInvalid:
+        return None
+
+
+def proof_of(decimal: str, cells: pa.Array) -> int | None:
+    """Return the position of an early bare number in which `decimal` cannot mark thousands."""
+    mark = f"[{decimal}]"
+    pattern = rf"{mark}(\d{{1,2}}|\d{{4,}})($|[eE])|^-?(0|\d{{4,}}){mark}"
+    hits = np.flatnonzero(matches(cells[:_SAMPLE], pattern))
+    return int(hits[0]) if len(hits) else None
+
+
+def is_currency(unit: str) -> bool:
+    return bool(matches(pa.array([unit], TEXT), f"^({_CURRENCY})$")[0])
+
+
+def as_floats(cells: pa.Array) -> Floats:
+    """Return numbers as float64, with NaN for nulls."""
+    return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _joined(*parts: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, pa.scalar("", TEXT))

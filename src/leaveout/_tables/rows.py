@@ -1,0 +1,111 @@
+"""Tell rows of data from empty rows, totals, repeated headers and rows without a target."""
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .._types import Floats, Mask
+from . import numbers
+from .blocks import Block, Source
+from .cells import Gaps, as_mask, distinct, is_text, matches, standard
+
+NO_TARGET = "no target"
+TOTALS = "totals"
+REPEATED_HEADER = "repeated header"
+
+_SUMMARY_WORDS = (
+    r"(sub-?|grand )?totals?|totale|totaal|sum|summe|suma|gesamt|average|avg|mean|median"
+)
+_SUMMARY_LABEL = rf"(?i)^\s*({_SUMMARY_WORDS})\b|\s(total|average)\s*:?\s*$"
+_LABEL_COLUMNS = 3
+_FOOTER_ROWS = 5
+_ROUNDING = 2e-3
+
+
+def data_rows(block: Block, source: Source, target: int, gaps: Gaps) -> tuple[Mask, Counter[str]]:
+    """Return which rows of a block are data, and how many others there are of each sort."""
+    missing, values = _read_target(block.cells[target], gaps)
+    if not source.hand_made:
+        return ~missing, Counter({NO_TARGET: int(missing.sum())})
+    empty = _where_all(block, missing, dict.fromkeys(block.cells, ""))
+    header = _where_all(block, ~missing & np.isnan(values), dict(enumerate(source.header)), target)
+    totals = _totals(block, values, ~missing & ~header)
+    sorts = {NO_TARGET: missing & ~empty, REPEATED_HEADER: header, TOTALS: totals}
+    return ~(missing | header | totals), Counter({k: int(rows.sum()) for k, rows in sorts.items()})
+
+
+def _read_target(cells: pa.Array, gaps: Gaps) -> tuple[Mask, Floats]:
+    """Return where the target is missing, and a first reading of it as numbers."""
+    if not is_text(cells):
+        values = np.full(len(cells), np.nan)
+        if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+            values = gaps.without_codes(numbers.as_floats(cells))
+            return np.isnan(values), values
+        return as_mask(cells.is_null()), values
+    if (bare := numbers.bare_values(cells, ".", gaps)) is not None:
+        values = gaps.without_codes(bare)
+        return np.isnan(values), values
+    texts, which = distinct(cells)
+    clean = standard(texts)
+    written = numbers.take_apart(clean)
+    decimal = "," if written.by_comma.sum() > written.by_point.sum() else "."
+    return gaps.anywhere(clean)[which], written.values(decimal)[which]
+
+
+def _where_all(block: Block, rows: Mask, texts: dict[int, str], first: int | None = None) -> Mask:
+    """Return those of `rows` in which every column holds its text."""
+    at = np.flatnonzero(rows)
+    for column in sorted(block.cells, key=lambda column: column != first):
+        if not len(at):
+            break
+        at = at[_equal(block.cells[column].take(at), texts[column].strip())]
+    found = np.zeros(len(rows), dtype=bool)
+    found[at] = True
+    return found
+
+
+def _equal(cells: pa.Array, text: str) -> Mask:
+    if is_text(cells):
+        return as_mask(pc.equal(pc.utf8_trim_whitespace(cells), text))
+    return as_mask(cells.is_null()) & (text == "")
+
+
+def _totals(block: Block, values: Floats, candidates: Mask) -> Mask:
+    """Find totals and averages. A label alone is not enough: "Total" is also a firm's name."""
+    totals = np.zeros(len(values), dtype=bool)
+    if not candidates.any():
+        return totals
+    footer = np.flatnonzero(candidates)[-_FOOTER_ROWS:]
+    for cells in filter(is_text, list(block.cells.values())[:_LABEL_COLUMNS]):
+        labelled = candidates & matches(cells, _SUMMARY_LABEL)
+        rows = np.flatnonzero(labelled)
+        if not len(rows):
+            continue
+        adds_up = _adds_up(values, rows, candidates & ~labelled)
+        _, label = distinct(cells.take(rows))
+        totals[rows[np.bincount(label, ~adds_up)[label] == 0]] = True
+        largest = np.fmax.reduce(np.abs(values[candidates & ~labelled]), initial=0)
+        for row in np.intersect1d(rows[np.bincount(label)[label] == 1], footer):
+            closes_table = labelled[footer[footer >= row]].all() and not np.isnan(values[row])
+            has_blank = any(_equal(other[row : row + 1], "")[0] for other in block.cells.values())
+            totals[row] |= closes_table and (has_blank or abs(values[row]) > 2 * largest)
+    # With no label, or one in another language, only the arithmetic can tell.
+    last, above = footer[-1], values[: footer[-1]][~totals[: footer[-1]]]
+    above = above[np.isfinite(above)]
+    if np.count_nonzero(above) >= 8 and values[last] > 2 * np.abs(above).max():
+        totals[last] |= bool(np.isclose(values[last], above.sum(), rtol=1e-4, atol=0))
+    return totals
+
+
+def _adds_up(values: Floats, rows: np.ndarray, data: Mask) -> Mask:
+    """Whether each row is the sum or mean of the data above it: all, or since the previous row."""
+    data = data & np.isfinite(values)
+    sums, counts = np.cumsum(np.where(data, values, 0))[rows], np.cumsum(data)[rows]
+    found = np.zeros(len(rows), dtype=bool)
+    for total, count in ((sums, counts), (np.diff(sums, prepend=0), np.diff(counts, prepend=0))):
+        for expected in (total, total / np.maximum(count, 1)):
+            close = np.isclose(values[rows], expected, rtol=_ROUNDING, atol=0)
+            found |= close & (count >= 2) & (expected != 0)
+    return found

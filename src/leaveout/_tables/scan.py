@@ -1,0 +1,131 @@
+"""The one pass over a file that finds its rows of data and counts what its columns hold."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+
+from .._types import Mask
+from . import limits
+from .blocks import Block, Source
+from .cells import Gaps
+from .roles import counts_rows, is_id_name
+from .rows import data_rows
+from .selection import Selection
+from .tally import Tally
+
+
+class Scan:
+    """What one pass has learnt of a file, and the way to read its rows of data again.
+
+    Attributes
+    ----------
+    tallies : dict
+        By column position. A large file's columns that `settled` lists have none.
+    settled : set
+        Columns that the file's own statistics show to be plain numbers.
+    outcomes : Block
+        The cells of the target and the groups, and the line of each row of data.
+    dropped : Counter
+        Rows that are not data, by reason.
+    """
+
+    def __init__(self, source: Source, selection: Selection, gaps: Gaps) -> None:
+        self._source, self._selection, self._gaps = source, selection, gaps
+        self._whole: Block | None = None
+        self.settled = self._settled_by_statistics()
+        outcome_columns = [at for at in (selection.target, selection.groups) if at is not None]
+        self.tallies = {
+            at: self.new_tally(at, labels=at in selection.categories)
+            for at in selection.candidates
+            if at not in self.settled
+        }
+        # Empty rows and totals show only when every column is seen.
+        wanted = (
+            range(len(selection.names)) if source.hand_made else {*self.tallies, *outcome_columns}
+        )
+        self.dropped: Counter[str] = Counter()
+        kept, outcomes = [], []
+        for block, is_whole in self._blocks(sorted(wanted)):
+            keep, dropped = data_rows(block, source, selection.target, gaps)
+            block = block.filter(keep)
+            for at, tally in self.tallies.items():
+                tally.add(block.cells[at], block.lines)
+            self.dropped += dropped
+            kept.append(keep)
+            outcomes.append(Block({at: block.cells[at] for at in outcome_columns}, block.lines))
+            self._whole = block if is_whole else None
+        if not any(keep.any() for keep in kept):
+            name = selection.names[selection.target]
+            raise ValueError(f'No row has a value in the target column "{name}".')
+        self._keep = np.concatenate(kept)
+        self.outcomes = Block.join(outcomes)
+
+    @property
+    def is_small(self) -> bool:
+        return self._whole is not None
+
+    def new_tally(self, at: int, *, labels: bool) -> Tally:
+        return Tally(self._selection.names[at], self._source.place, self._gaps, labels)
+
+    def narrow(self, keep: Mask) -> None:
+        """Keep only some of the rows of data."""
+        self._keep[self._keep] = keep
+        self.outcomes = self.outcomes.filter(keep)
+        self._whole = self._whole and self._whole.filter(keep)
+
+    def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
+        """Yield the rows of data: from memory if the file is small, and else from the file."""
+        if self._whole is not None:
+            yield self._whole
+            return
+        start = 0
+        for block in self._source.blocks(columns):
+            keep = self._keep[start : start + len(block.lines)]
+            start += len(block.lines)
+            if start <= len(self._keep) and keep.any():
+                yield block.filter(keep)
+        if start != len(self._keep):
+            raise ValueError("The file changed while it was being read.")
+
+    def as_labels(self, at: int) -> Tally:
+        """Count a column again, keeping every spelling."""
+        tally = self.new_tally(at, labels=True)
+        for block in self.blocks([at]):
+            tally.add(block.cells[at], block.lines)
+        return tally
+
+    def _blocks(self, columns: list[int]) -> Iterator[tuple[Block, bool]]:
+        """Yield a small file as one block, marked as the whole, and a large one as it comes."""
+        blocks, first, size = self._source.blocks(columns), [], 0
+        if not self._is_known_large():
+            for block in blocks:
+                first.append(block)
+                if (size := size + block.nbytes) > limits.IN_MEMORY_BYTES:
+                    break
+            else:
+                if first:
+                    whole = Block.join(first)
+                    first.clear()
+                    yield whole, True
+                return
+        for block in chain((first.pop(0) for _ in range(len(first))), blocks):
+            yield block, False
+
+    def _is_known_large(self) -> bool:
+        n_cells = (self._source.n_rows or 0) * len(self._selection.candidates)
+        return 8 * n_cells > limits.IN_MEMORY_BYTES
+
+    def _settled_by_statistics(self) -> set[int]:
+        if not self._is_known_large():
+            return set()
+        n_rows, selection = self._source.n_rows or 0, self._selection
+        return {
+            at
+            for at, (low, high) in self._source.ranges().items()
+            if -np.inf < low < high < np.inf
+            and at not in selection.categories
+            and not is_id_name(selection.names[at])
+            and not (counts_rows(low, high, n_rows, 0) and high.is_integer() and high > n_rows / 2)
+        } & set(selection.candidates)

@@ -1,0 +1,249 @@
+"""`read_table`: a user's file as features, a target and an account of what was done."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._data.stream import Stream
+from .._types import Ints
+from . import limits
+from .cells import Gaps
+from .convert import as_frame
+from .features import read_features
+from .names import listing, quote
+from .options import Options
+from .outcome import read_groups, read_target
+from .roles import CATEGORY, DROPPED, Judge
+from .rows import NO_TARGET
+from .scan import Scan
+from .selection import select
+from .sources import open_source, read_errors_explained
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one column of a file was used.
+
+    Attributes
+    ----------
+    name : str
+    role : str
+        "target", "groups", "number", "category", "date" or "dropped".
+    detail : str
+        Its levels, gaps or unit, or why it was dropped. May be empty.
+    """
+
+    name: str
+    role: str
+    detail: str
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A file, ready for `loo`.
+
+    Attributes
+    ----------
+    X : DataFrame or Stream
+        Numbers and dates as float64 with NaN for gaps, then categories. The index is `lines`.
+    y : ndarray
+        The target: float64 for regression, labels for classification.
+    groups : ndarray or None
+        Each row's group, as a number.
+    lines : ndarray
+        Where each row stands in the file, counted from 1.
+    place : str
+        What `lines` counts: "line" in a text file, "row" in a workbook or Parquet.
+    target, task, unit : str
+        The target's name; "regression" or "classification"; any unit written in its cells.
+    numbers, categories : list of str
+        The names of the features of each sort. Dates are among the numbers.
+    has_gaps : bool
+        Whether `numbers` may hold NaN.
+    n_encoded : int
+        The number of features once categories are one-hot encoded.
+    columns : tuple of Column
+        What became of every column, in the file's order.
+    dropped_rows : dict
+        How many rows were dropped, by reason.
+    remarks : tuple of str
+        What else was skipped or assumed.
+    """
+
+    X: Any = field(repr=False)
+    y: np.ndarray = field(repr=False)
+    groups: Ints | None = field(repr=False)
+    lines: Ints = field(repr=False)
+    place: str
+    target: str
+    task: str
+    unit: str
+    numbers: list[str]
+    categories: list[str]
+    has_gaps: bool
+    n_encoded: int
+    columns: tuple[Column, ...] = field(repr=False)
+    dropped_rows: dict[str, int]
+    remarks: tuple[str, ...]
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether `X` is still on disk."""
+        return isinstance(self.X, Stream)
+
+    def loaded(self) -> "Table":
+        """Return the table with `X` in memory, or refuse if it would not fit."""
+        if not self.is_streamed:
+            return self
+        limits.check_memory(
+            2 * 8 * len(self.y) * (len(self.numbers) + len(self.categories)),
+            "Holding the table",
+            "Ridge and least squares can read it from disk instead (--model ridge).",
+        )
+        return replace(self, X=pd.concat(self.X.batches()))
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    target: str,
+    *,
+    features: Sequence[str] = (),
+    drop: Sequence[str] = (),
+    groups: str | None = None,
+    task: str | None = None,
+    category: Sequence[str] = (),
+    missing: Sequence[str] = (),
+    not_missing: Sequence[str] = (),
+    keep_case: bool = False,
+    sheet: str | None = None,
+    header_line: int | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    stream: bool = False,
+) -> Table:
+    """Read a file exactly as the `leaveout` command does.
+
+    Parameters
+    ----------
+    path : str or path
+        Delimited text (compressed or not), a workbook, a Parquet file or folder, or "-" for
+        standard input.
+    target : str
+        The column to predict. In any name, letter case, spaces and underscores need not match.
+    features, drop : sequence of str
+        The only columns to use, even if they look like IDs; columns to leave out.
+    groups : str, optional
+        The column that says which rows belong together.
+    task : {"regression", "classification"}, optional
+        By default labels, and numbers that take two values, are classes.
+    category : sequence of str
+        Columns to read as labels whatever they hold.
+    missing, not_missing : sequence of str
+        Spellings to add to, or take from, those that mean "missing".
+    keep_case : bool
+        Whether labels that differ only in letter case stay apart.
+    sheet : str, optional
+        A workbook's sheet, by name or by number from 1.
+    header_line, encoding, delimiter : optional
+        Found from the file unless given.
+    decimal : {"point", "comma"}, optional
+        The decimal mark, for a file in which nothing settles what 1.234 means.
+    date_order : {"dmy", "mdy", "ymd"}, optional
+        Likewise for 01/02/2024.
+    stream : bool
+        Whether a large file stays on disk, to be read again on each pass. Only ridge, least
+        squares and the baseline can be run on such a table.
+
+    Returns
+    -------
+    Table
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, ambiguous or past a limit. The message names the line and value.
+    """
+    options = Options(
+        target=target,
+        features=features,
+        drop=drop,
+        groups=groups,
+        task=task,
+        category=category,
+        missing=missing,
+        not_missing=not_missing,
+        keep_case=keep_case,
+        sheet=sheet,
+        header_line=header_line,
+        encoding=encoding,
+        delimiter=delimiter,
+        decimal=decimal,
+        date_order=date_order,
+    )
+    with read_errors_explained():
+        table = _read(path, options)
+    return table if stream else table.loaded()
+
+
+def _read(path: str | os.PathLike[str], options: Options) -> Table:
+    source, gaps = open_source(path, options), Gaps(options)
+    selection = select(source.header, options)
+    scan = Scan(source, selection, gaps)
+
+    cells = scan.outcomes.cells[selection.target]
+    tally = scan.new_tally(selection.target, labels=selection.target in selection.categories)
+    tally.add(cells, scan.outcomes.lines)
+    judge = Judge(source, options, [tally, *scan.tallies.values()])
+    target = read_target(cells, tally, judge, options)
+    if not target.present.all():
+        scan.narrow(target.present)
+        scan.dropped[NO_TARGET] += int((~target.present).sum())
+
+    readings = read_features(scan, selection, judge)
+    uses = {at: (DROPPED, why) for at, why in selection.left_out.items()}
+    uses |= {at: (reading.role, reading.detail) for at, reading in readings.items()}
+    uses[selection.target] = ("target", target.detail)
+    groups = None
+    if selection.groups is not None:
+        cells, name = scan.outcomes.cells[selection.groups], selection.names[selection.groups]
+        groups = read_groups(cells, scan.outcomes.lines, name, source.place, gaps, options)
+        also = "; also a feature" * (selection.groups in readings)
+        uses[selection.groups] = ("groups", f"{groups.max() + 1:,} groups{also}")
+    used = {at: (selection.names[at], r) for at, r in readings.items() if r.role != DROPPED}
+    if not used:
+        why = [f"{quote(selection.names[at])} ({d})" for at, (r, d) in uses.items() if r == DROPPED]
+        advice = f" Dropped: {listing(why, 5)}. Name one with --features to keep it." * bool(why)
+        raise ValueError(f"No column is left to predict {quote(tally.name)} from.{advice}")
+
+    def batches() -> Iterator[pd.DataFrame]:
+        with read_errors_explained():
+            for block in scan.blocks(list(used)):
+                frame = as_frame(block, used, options, gaps)
+                frame.index = pd.Index(block.lines, name=source.place)
+                yield frame
+
+    numeric = {name: reading for name, reading in used.values() if reading.role != CATEGORY}
+    return Table(
+        X=next(batches()) if scan.is_small else Stream(len(target.values), batches),
+        y=target.values,
+        groups=groups,
+        lines=scan.outcomes.lines,
+        place=source.place,
+        target=tally.name,
+        task=target.task,
+        unit=target.unit,
+        numbers=list(numeric),
+        categories=[name for name, _ in used.values() if name not in numeric],
+        has_gaps=any(reading.has_gaps for reading in numeric.values()),
+        n_encoded=len(numeric)
+        + sum(len(r.levels) + r.has_gaps for _, r in used.values() if r.role == CATEGORY),
+        columns=tuple(Column(selection.names[at], *uses[at]) for at in sorted(uses)),
+        dropped_rows=dict(+scan.dropped),
+        remarks=tuple(source.remarks),
+    )
