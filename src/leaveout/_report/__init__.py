@@ -1,0 +1,1 @@
+"""What an analysis says, and the HTML page and plots that show it."""

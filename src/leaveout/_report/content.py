@@ -1,0 +1,320 @@
+"""All that the command found, and the plain words in which the terminal and the page say it.
+
+Every string here may hold users' text (names, labels), unescaped: whoever shows it escapes it.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from .._notes import Note
+    from .._tables import Column
+    from .._types import Ints
+
+BASELINE = "baseline"
+CONFIDENCE_LEVEL = 0.95
+
+_MEASURES = {
+    "squared": "root mean squared error",
+    "absolute": "mean absolute error",
+    "zero_one": "error rate",
+    "log": "log loss",
+    "brier": "Brier score",
+    "poisson": "Poisson deviance",
+}
+_DROPPED_ROWS = {
+    "no target": "with no value for the target",
+    "totals": "of totals or averages",
+    "repeated header": "repeating the header",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class ModelRun:
+    """One model's held-out result.
+
+    Attributes
+    ----------
+    name : str
+        The command's name for the model, such as "ridge".
+    params : dict
+        The settings that were given or tuned, by their plain names ("alpha").
+    result : LooResult
+        For a tuned model, `tuning.nested()`: the cost of tuning is included.
+    tuning : TuneResult or None
+    tuned : tuple of str
+        The keys of `params` that were tuned.
+    notes : tuple of Note
+        The notes of `result` and of `tuning`.
+    """
+
+    name: str
+    params: dict[str, Any]
+    result: Any
+    tuning: Any = None
+    tuned: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
+
+    @cached_property
+    def interval(self) -> tuple[float, float]:
+        """The interval for the risk, in the loss's own scale."""
+        low, high = self.result.confidence_interval(CONFIDENCE_LEVEL)
+        return float(low), float(high)
+
+    @property
+    def settings(self) -> str:
+        """The settings in words, such as "alpha = 10 (tuned)"."""
+        return ", ".join(
+            f"{name} = {f'{value:g}' if isinstance(value, float) else value}"
+            + " (tuned)" * (name in self.tuned)
+            for name, value in self.params.items()
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """One run of the command.
+
+    Attributes
+    ----------
+    file_name, target : str
+        The file's name without its folder, and the column predicted.
+    task : str
+        "regression" or "classification".
+    unit : str
+        The unit written in the target's cells; usually empty.
+    y, lines : ndarray
+        Each row's observed value, and its place in the file, counted from 1.
+    place : str
+        What `lines` counts: "line" or "row".
+    columns : tuple of Column
+        Every column's `name`, `role` and `detail`.
+    dropped_rows : dict
+        The number of rows dropped, by reason.
+    remarks : tuple of str
+        What was skipped or assumed on the way.
+    loss : str
+    groups : str or None
+        The column whose groups were held out whole.
+    folds : int or None
+        None for leave-one-out.
+    runs : tuple of ModelRun
+        The models asked for, in that order.
+    baseline : ModelRun
+        Always there, and one of `runs` if it was asked for.
+    comparison : Comparison
+        Of all of `ranked`, by name; None when the baseline is alone.
+    stability : StabilityResult or None
+        Of the best model, where a report was asked for and it needs no refits.
+    certificate : Certificate or None
+        Of the best model, where it was asked for.
+    code : str
+        Python that reproduces the results.
+    """
+
+    file_name: str
+    target: str
+    task: str
+    unit: str
+    y: np.ndarray
+    lines: Ints
+    place: str
+    columns: tuple[Column, ...]
+    dropped_rows: dict[str, int]
+    remarks: tuple[str, ...]
+    loss: str
+    groups: str | None
+    folds: int | None
+    runs: tuple[ModelRun, ...]
+    baseline: ModelRun
+    comparison: Any = None
+    stability: Any = None
+    certificate: Any = None
+    code: str = ""
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.y)
+
+    @property
+    def ranked(self) -> list[ModelRun]:
+        """Every model, the baseline included, from the least risk to the greatest."""
+        runs = dict.fromkeys([self.baseline, *self.runs])
+        return sorted(runs, key=lambda run: run.result.risk)
+
+    @property
+    def best(self) -> ModelRun:
+        """The best of the models asked for."""
+        return next(run for run in self.ranked if run in self.runs)
+
+    @property
+    def runner_up(self) -> ModelRun | None:
+        """The next best, other than the baseline."""
+        others = (run for run in self.ranked if run not in (self.best, self.baseline))
+        return next(others, None)
+
+    @property
+    def measure(self) -> str:
+        """The name of what `on_scale` gives."""
+        return _MEASURES[self.loss]
+
+    def on_scale(self, risk: float) -> float:
+        """Return a risk as it is shown: in the target's units, where it has them."""
+        return math.sqrt(max(risk, 0.0)) if self.loss == "squared" else risk
+
+    def figure(self, risk: float) -> str:
+        """Return a risk as text, on the scale of `measure`."""
+        if self.loss == "zero_one":
+            return f"{risk:.1%}" if risk == 0 or risk >= 0.001 else f"{100 * risk:.2g}%"
+        return plain_number(self.on_scale(risk))
+
+    def interval_text(self, run: ModelRun) -> str:
+        return " to ".join(map(self.figure, run.interval))
+
+    @property
+    def method_sentence(self) -> str:
+        """How the rows were held out."""
+        rows = f"{self.n_rows:,} rows"
+        if self.folds is not None:
+            whole = f', each "{self.groups}" kept whole' if self.groups else ""
+            return (
+                f"The {rows} were split into {self.folds} folds{whole}, and each fold was "
+                "predicted from the others."
+            )
+        if self.groups:
+            each = f'Each "{self.groups}" among the {rows}'
+        else:
+            each = f"Each of the {rows}"
+        return f"{each} was held out in turn, and predicted from the others."
+
+    @property
+    def headline(self) -> list[str]:
+        """The answer: the best model, the baseline, the runner-up, and any guarantee."""
+        sentences = (
+            self.best_sentence,
+            self.baseline_sentence,
+            self.runner_up_sentence,
+            self.guarantee_sentence,
+        )
+        return [sentence for sentence in sentences if sentence]
+
+    @property
+    def best_sentence(self) -> str:
+        best = self.best
+        verb = f'predicts "{self.target}"'
+        if len(self.runs) > 1:
+            verb += " best"
+        return (
+            f"{best.name} {verb}: its {self.measure} on new {'groups' if self.groups else 'rows'} "
+            f"is about {self._with_unit(best.result.risk)} "
+            f"({CONFIDENCE_LEVEL:.0%} interval {self.interval_text(best)})."
+        )
+
+    @property
+    def baseline_sentence(self) -> str:
+        best, risk = self.best, self.baseline.result.risk
+        if best is self.baseline:
+            others = "No model does better than" if len(self.runs) > 1 else "The baseline is"
+            return f"{others} {self._baseline_rule}."
+        lead = f"The baseline, {self._baseline_rule}, has {self._with_unit(risk)}"
+        if self.loss == "zero_one":
+            # Holding a row out can tip a near tie against its own class, every time.
+            fair = 1 - np.unique(self.y, return_counts=True)[1].max() / self.n_rows
+            if risk > fair + 0.01:
+                lead = (
+                    f"The baseline, {self._baseline_rule}, has {self.figure(fair)} (held out, "
+                    f"{self.figure(risk)}, because the commonest classes are nearly tied)"
+                )
+                if best.interval[1] >= fair > best.result.risk:
+                    return f"{lead}. The data cannot tell {best.name} apart from it."
+                risk = fair
+        if best.result.risk >= risk:
+            return f"{lead}, so {best.name} does no better."
+        gain = 1 - self.on_scale(best.result.risk) / self.on_scale(risk)
+        share = "over 99%" if gain > 0.99 else "under 1%" if gain < 0.01 else f"{gain:.0%}"
+        if self._differ(best, self.baseline):
+            return f"{lead}, so {best.name} cuts the error by {share}."
+        return f"{lead}. {best.name} is {share} lower, but the data cannot tell the two apart."
+
+    @property
+    def runner_up_sentence(self) -> str:
+        other = self.runner_up
+        if other is None or self.best is self.baseline:
+            return ""
+        lead = f"The runner-up, {other.name}, has {self._with_unit(other.result.risk)}"
+        if self._differ(self.best, other):
+            return f"{lead}: worse by more than chance explains."
+        return f"{lead}: the data cannot tell it apart from {self.best.name}."
+
+    @property
+    def guarantee_sentence(self) -> str:
+        if self.certificate is None:
+            return ""
+        name = self.best.name
+        if self.certificate.method != "averaged":
+            subject = f"{name}, fitted on all rows,"
+        elif self.loss == "zero_one":
+            subject = f"a random draw among {name} models fitted on growing parts of the rows"
+        else:
+            subject = f"an average of {name} models fitted on growing parts of the rows"
+        clipped = " Predictions are clipped to the range given." * (self.task == "regression")
+        return (
+            f"Guarantee: with probability at least {CONFIDENCE_LEVEL:.0%}, the {self.measure} of "
+            f"{subject} is at most {self._with_unit(self.certificate.high)}, if the "
+            f"{'groups' if self.groups else 'rows'} are independent draws from one population."
+            f"{clipped}"
+        )
+
+    @property
+    def dropped_rows_sentence(self) -> str:
+        parts = [
+            f"{count:,} row{'s' * (count != 1)} {_DROPPED_ROWS[why]}"
+            for why, count in self.dropped_rows.items()
+        ]
+        return f"Dropped: {'; '.join(parts)}." if parts else "No rows were dropped."
+
+    @property
+    def notes(self) -> list[tuple[str, Note]]:
+        """Each doubt once, with the names of the models that it is about ("" for all)."""
+        about: dict[Note, list[str]] = {}
+        for run in self.runs:
+            if run is not self.baseline or run is self.best:
+                for note in run.notes:
+                    about.setdefault(note, []).append(run.name)
+        n_models = sum(run is not self.baseline for run in self.runs)
+        notes = [
+            ("" if len(names) >= n_models else ", ".join(names), note)
+            for note, names in about.items()
+        ]
+        return notes + [("guarantee", note) for note in getattr(self.certificate, "notes", ())]
+
+    @property
+    def _baseline_rule(self) -> str:
+        if self.task == "regression":
+            return f"always predicting the {'median' if self.loss == 'absolute' else 'mean'}"
+        if self.loss == "zero_one":
+            return "always predicting the commonest class"
+        return "always predicting each class's share"
+
+    def _with_unit(self, risk: float) -> str:
+        has_unit = self.unit and self.loss in ("squared", "absolute")
+        return f"{self.figure(risk)} {self.unit}" if has_unit else self.figure(risk)
+
+    def _differ(self, one: ModelRun, other: ModelRun) -> bool:
+        difference = self.comparison.difference(one.name, other.name)
+        return bool(difference.pvalue < 1 - CONFIDENCE_LEVEL)
+
+
+def plain_number(value: float) -> str:
+    """Return a number to four figures, without an exponent unless it is huge or tiny."""
+    if not math.isfinite(value):
+        return "unbounded"
+    if value == 0 or not 1e-4 <= abs(value) < 1e12:
+        return f"{value:.4g}"
+    return f"{value:,.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
