@@ -1,58 +1,185 @@
-"""The nearest-neighbour engine."""
+"""The nearest-neighbour engine: ranked neighbours, once for the largest k, and votes on them."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
+from leaveout._data.arrays import beside, on_device
+from leaveout._data.blocks import Block
 from leaveout._data.row_sets import RowSets
-from leaveout._engines.base import Engine
-from leaveout._engines.neighbors.geometry import Metric
-from leaveout._engines.neighbors.tags import draw_tags, row_hashes
+from leaveout._engines.base import Engine, HeldOut, Pass
+from leaveout._engines.neighbors.geometry import RIGHT_ANGLE, Geometry
+from leaveout._engines.neighbors.index import Index
+from leaveout._engines.neighbors.models import Finder, NeighborsModels
+from leaveout._engines.neighbors.ranking import Members, Neighbours, Ranking
+from leaveout._engines.neighbors.removal import Refits, Removal
+from leaveout._engines.neighbors.space import Metric, Space
+from leaveout._engines.neighbors.tags import Hashes, draw_tags, row_hashes
 from leaveout._engines.neighbors.votes import Ballot
 from leaveout._types import Array, Floats, Ints
 
 
 @dataclass(frozen=True)
 class NeighborsSpec:
+    """`by_distance` weights each vote by the inverse of its distance."""
+
     metric: Metric = "euclidean"
     by_distance: bool = False
 
 
-class NeighborsEngine(Engine):
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """What ranking and voting need of every row. `tags` draws them when first called."""
+
+    hashes: Hashes
+    y: Array
+    weight: Floats | None
+    seed: int
+
     @cached_property
-    def by_tag(self) -> Ints:
+    def _tags(self) -> Ints:
+        return draw_tags(self.hashes, self.y, self.weight, self.seed)
+
+    def tags(self) -> Ints:
+        return self._tags
+
+
+class NeighborsEngine(Engine):
+    """k nearest neighbours; each candidate's value is its k. Row weights play no part in a fit."""
+
+    spec: NeighborsSpec
+
+    def without(self, row_sets: RowSets, candidate: int) -> NeighborsModels:
+        k = self.values[candidate]
+        removal, refits = self._removal(row_sets, k)
+        threads = self.design.blocks.threads
+        return NeighborsModels(self._finder, self._space, self._ballot, k, removal, refits, threads)
+
+    def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+        ks = [self.values[candidate] for candidate in candidates]
+        rows = np.arange(self.design.n_rows)
+        removal, _ = self._removal(RowSets.singles(rows) if folds is None else folds, max(ks))
+        owners = rows if folds is None else removal.set_of
+        assert owners is not None
+        nearest = self._finder.of_rows(rows, owners, removal, max(ks))
+        fitted = None
+        if folds is None and len(ks) == 1:
+            kept = nearest if removal.fits is None else self._kept(rows, ks[0])
+            fitted = partial(_with_self, self._space, Members(self._rows.tags), kept)
+        width = max(max(ks), len(ks) * self._ballot.n_outputs)
+        yield Pass(candidates, partial(_voted, self._ballot, ks, nearest, fitted), width)
+
+    def neighbour_pairs(self, candidate: int) -> Callable[[Block], tuple[Ints, Floats]]:
+        k = self.values[candidate]
+        self._check_rows_left(k, 2)
+
+        def pairs(block: Block) -> tuple[Ints, Floats]:
+            nearest = self._kept(block.positions, k + 1)
+            outputs = self._ballot.outputs_without_each(nearest.rows, nearest.distances)
+            return nearest.rows[:, :k], outputs
+
+        return pairs
+
+    @property
+    def pairs_are_exact(self) -> bool:
+        return not self._steps_vary(2)
+
+    def set_cost(self, size: int) -> float:
+        k, n_columns = max(self.values), self.design.n_columns
+        if not self._steps_vary(size):
+            return size * (1e-7 + 5e-9 * k)
+        return 5e-8 * n_columns + size * (k + 8) * (3e-8 + 5e-10 * min(n_columns, 256))
+
+    @cached_property
+    def _space(self) -> Space:
+        return Space.of(self.spec.metric, self.design.steps)
+
+    @cached_property
+    def _rows(self) -> _Rows:
         whole = self.design.whole
-        return np.argsort(draw_tags(row_hashes(whole.X), whole.y, whole.weight, self.seed))
+        weight = None if whole.weight is None else whole.weight.copy()
+        hashes = row_hashes(whole.X, self.design.blocks.threads)
+        return _Rows(hashes, whole.y.copy(), weight, self.seed)
 
-    def without(self, row_sets: RowSets, candidate: int) -> "_Models":
-        k, left = self.values[candidate], self.design.n_rows - row_sets.sizes.max()
-        if k > left:
-            raise ValueError(f"n_neighbors={k} is more than the {left} rows left to fit on.")
-        return _Models(self, row_sets, k)
+    @cached_property
+    def _ballot(self) -> Ballot:
+        power = 2 if self.spec.metric == "cosine" else 1
+        return Ballot(self._rows.y, self.design.n_classes, -power * self.spec.by_distance)
+
+    @cached_property
+    def _finder(self) -> Finder:
+        design, X = self.design, self.design.resident.X
+        members = Members(self._rows.tags, self._rows.hashes)
+        like = X if on_device(X) else None
+        return Index(design.whole.X, members, self._space, like, design.blocks.threads)
+
+    def _kept(self, rows: Ints, k: int) -> Neighbours:
+        """Each row's neighbours among the others, with the steps kept as fitted on all rows."""
+        alone = Removal(RowSets.singles(rows), self.design.n_rows)
+        return self._finder.of_rows(rows, np.arange(len(rows)), alone, k)
+
+    def _removal(self, sets: RowSets, k: int) -> tuple[Removal, Refits | None]:
+        design, most = self.design, int(sets.sizes.max(initial=0))
+        self._check_rows_left(k, most)
+        if not design.needs_survey:
+            return Removal(sets, design.n_rows), None
+        refits = Refits(design, sets)
+        fits = partial(refits.of, self._space.base.filled) if self._steps_vary(most) else None
+        return Removal(sets, design.n_rows, fits), refits
+
+    def _steps_vary(self, size: int) -> bool:
+        """Whether leaving out `size` rows can change the steps in a way that the model feels."""
+        steps = self.design.steps
+        if not size or steps.moments is None:
+            return False
+        # A lost level adds the same to every distance, which plain votes on those do not notice.
+        if steps.refitted or not (self.spec.by_distance or self.spec.metric == "cosine"):
+            return steps.refitted
+        counts = steps.moments.mean[steps.where(lambda column: column.level)] * self.design.n_rows
+        return bool((counts < size + 0.5).any())
+
+    def _check_rows_left(self, k: int, size: int) -> None:
+        n_rows = self.design.n_rows
+        if k > n_rows - size:
+            raise ValueError(
+                f"n_neighbors={k} is more than the {n_rows - size} rows left to fit on when {size} "
+                f"of {n_rows} are left out. Choose a smaller n_neighbors."
+            )
 
 
-@dataclass
-class _Models:
-    engine: NeighborsEngine
-    sets: RowSets
-    k: int
+def _voted(
+    ballot: Ballot,
+    ks: Sequence[int],
+    nearest: Neighbours,
+    with_self: Callable[[Block], Neighbours] | None,
+    block: Block,
+) -> HeldOut:
+    some = nearest[block.rows]
+    outputs = beside(ballot.outputs(some.rows, some.distances, ks), block.X)
+    if with_self is None:
+        return HeldOut(outputs)
+    some = with_self(block)
+    return HeldOut(
+        outputs, fitted=beside(ballot.outputs(some.rows, some.distances, ks)[0], block.X)
+    )
 
-    def held_out(self) -> Floats:
-        X = self.engine.design.whole.X
-        return np.concatenate([self._one(rows, X[rows]) for rows in self.sets])
 
-    def predict(self, X: Array) -> Floats:
-        return np.stack([self._one(rows, X) for rows in self.sets])
-
-    def _one(self, rows: Ints, X: Array) -> Floats:
-        design, spec = self.engine.design, self.engine.spec
-        kept = self.engine.by_tag[~np.isin(self.engine.by_tag, rows)]
-        affine = design.affine(rows[None])[0]
-        metric = spec.metric.replace("manhattan", "cityblock")
-        distances = cdist(affine.apply(X), affine.apply(design.whole.X[kept]), metric)
-        distances = np.nan_to_num(distances, nan=1.0)
-        order = np.argsort(distances.astype(np.float32), axis=1, kind="stable")[:, : self.k]
-        ballot = Ballot(design.whole.y, design.n_classes, -int(spec.by_distance))
-        return ballot.outputs(kept[order], np.take_along_axis(distances, order, 1), [self.k])[0]
+def _with_self(space: Space, members: Members, others: Neighbours, block: Block) -> Neighbours:
+    """The neighbours of a block's rows in the full fit, from their neighbours among the others."""
+    others = others[block.rows]
+    own = Neighbours(block.positions[:, None], np.zeros((len(block), 1)))
+    # A row with no direction is at a right angle to all, itself included.
+    if space.metric == "cosine" and (others.distances[:, 0] > 1).any():
+        geometry, rows = Geometry.of(space, block.to_host().X)
+        own.distances[geometry.embed(rows).powers(2) == 0] = RIGHT_ANGLE
+    nearest = Neighbours(
+        np.hstack([own.rows, others.rows[:, :-1]]),
+        np.hstack([own.distances, others.distances[:, :-1]]),
+    )
+    tied = np.flatnonzero((others.distances[:, 0] == 0) | (own.distances[:, 0] > 0))
+    if len(tied):
+        ranking = Ranking(members, others.rows.shape[1], space.floor)
+        nearest[tied] = ranking.merge(own[tied], others[tied])
+    return nearest

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
-from leaveout._data.arrays import to_host
 from leaveout._data.blocks import batch_size, slices
+from leaveout._threads import spread
 from leaveout._types import Array, Floats, Ints
 
 Hashes: TypeAlias = NDArray[np.uint64]
@@ -15,16 +15,18 @@ Hashes: TypeAlias = NDArray[np.uint64]
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def row_hashes(X: Array) -> Hashes:
-    """64 bits for each row, the same whether it is stored dense or sparse, in any type."""
+def row_hashes(X: Array, threads: int = 1) -> Hashes:
+    """64 bits for each host row, the same whether it is stored dense or sparse, in any type."""
     salts = _scramble(np.arange(1, X.shape[1] + 1, dtype=np.uint64), _ODD) | np.uint64(1)
     if issparse(X):
+        X = X.astype(float)
+        X.sum_duplicates()
         running = np.zeros(len(X.data) + 1, np.uint64)
         np.cumsum(_scramble(_bits(X.data), salts[X.indices]), out=running[1:])
         return np.diff(running[X.indptr])
     parts = slices(X.shape[0], batch_size(4 * X.shape[1], least=1))
-    sums = [np.einsum("ij->i", _scramble(_bits(to_host(X[part, ...])), salts)) for part in parts]
-    return np.concatenate(sums)
+    sums = spread(lambda part: np.einsum("ij->i", _scramble(_bits(X[part]), salts)), parts, threads)
+    return np.concatenate([np.empty(0, np.uint64), *sums])
 
 
 def draw_tags(hashes: Hashes, y: Array, weight: Floats | None, seed: int) -> Ints:

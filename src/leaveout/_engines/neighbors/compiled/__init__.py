@@ -1,0 +1,1 @@
+"""The numba kernels. Only inputs large enough to repay it import them."""

@@ -1,0 +1,230 @@
+"""Compilation, and the vector operations that the compiler does not find by itself.
+
+They take flat arrays and offsets, check no bounds, and may read `LANES` entries past the last one
+that matters. numba's cache watches only a kernel's own file: clear it after changing this one.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+LANES = 32
+# A sorted list is stored in a multiple of this many bytes.
+REGISTER_BYTES = 32
+
+_INT = ir.IntType(32)
+_FLAGS = {"contract", "reassoc", "nsz"}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, to run without the GIL; cache on disk if any place is writable."""
+    options: dict[str, Any] = {"nogil": True, "fastmath": _FLAGS, "error_model": "numpy"}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:
+        return numba.njit(**options)(function)
+
+
+class _Vectors:
+    """Emits vector code on the array arguments of an intrinsic."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        self.builder = builder
+        self.arguments = [
+            context.make_array(kind)(context, builder, value).data
+            if isinstance(kind, types.Array)
+            else context.cast(builder, value, kind, types.intp)
+            if isinstance(kind, types.Integer)
+            else value
+            for kind, value in zip(signature.args, arguments, strict=True)
+        ]
+
+    def load(self, data: Any, offset: Any, lanes: int) -> Any:
+        return self.builder.load(self._address(data, offset, lanes), align=4)
+
+    def store(self, vector: Any, data: Any, offset: Any) -> None:
+        self.builder.store(vector, self._address(data, offset, vector.type.count), align=4)
+
+    def item(self, data: Any, offset: Any) -> Any:
+        return self.builder.load(self.builder.gep(data, [offset]))
+
+    def splat(self, value: Any, lanes: int) -> Any:
+        blank = ir.VectorType(value.type, lanes)(None)
+        return self.shuffle(self.builder.insert_element(blank, value, _INT(0)), blank, [0] * lanes)
+
+    def shuffle(self, first: Any, second: Any, order: list[int]) -> Any:
+        return self.builder.shuffle_vector(first, second, ir.VectorType(_INT, len(order))(order))
+
+    def below(self, values: Any, limits: Any) -> Any:
+        flags = self.builder.fcmp_ordered("<", values, limits)
+        return self.builder.zext(self.builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
+
+    def sum_of_powers(self, kind: Any, count: Any, absolute: Any, gap: Any) -> Any:
+        """The sum over j < count of |gap(j)| or its square, as vectors of type `kind`."""
+        builder = self.builder
+        total = cgutils.alloca_once_value(builder, kind(None))
+        name = f"llvm.fabs.v{kind.count}{kind.element.intrinsic_name}"
+        fabs = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name)
+        with builder.if_else(absolute) as branches:
+            for squared, branch in enumerate(branches):
+                with branch, cgutils.for_range(builder, count) as loop:
+                    term = gap(loop.index)
+                    if squared:
+                        term = builder.fmul(term, term, flags=["contract"])
+                    else:
+                        term = builder.call(fabs, [term])
+                    builder.store(
+                        builder.fadd(builder.load(total), term, flags=["contract"]), total
+                    )
+        return builder.load(total)
+
+    def _address(self, data: Any, offset: Any, lanes: int) -> Any:
+        kind = ir.VectorType(data.type.pointee, lanes)
+        return self.builder.bitcast(self.builder.gep(data, [offset]), kind.as_pointer())
+
+
+@intrinsic
+def difference(typing: Any, first: Any, second: Any) -> Any:
+    """first - second, which the compiler may not reorder with what follows: offsets must cancel."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # numba adds the kernel's own flags to every operation that has none.
+        return builder.fsub(*arguments, flags=["nsz"])
+
+    return types.float64(types.float64, types.float64), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def below(typing: Any, values: Any, start: Any, limit: Any) -> Any:
+    """One bit for each lane from `start` whose value is below `limit`."""
+
+    def emit(*emitting: Any) -> Any:
+        code = _Vectors(*emitting)
+        values, start, limit = code.arguments
+        return code.below(code.load(values, start, LANES), code.splat(limit, LANES))
+
+    return types.int64(values, start, values.dtype), emit
+
+
+@intrinsic
+def below_either(typing: Any, values: Any, start: Any, limit: Any, limits: Any, first: Any) -> Any:
+    """One bit for each lane whose value is below `limit` or its own entry of `limits[first:]`."""
+
+    def emit(*emitting: Any) -> Any:
+        code = _Vectors(*emitting)
+        values, start, limit, limits, first = code.arguments
+        shared, own = code.splat(limit, LANES), code.load(limits, first, LANES)
+        greater = code.builder.select(code.builder.fcmp_ordered(">", shared, own), shared, own)
+        return code.below(code.load(values, start, LANES), greater)
+
+    return types.int64(values, start, values.dtype, limits, first), emit
+
+
+@intrinsic
+def lane_distances(
+    typing: Any,
+    columns: Any,
+    start: Any,
+    stride: Any,
+    queries: Any,
+    query: Any,
+    n_columns: Any,
+    absolute: Any,
+    out: Any,
+    place: Any,
+) -> Any:
+    """Write the unrooted distances from `queries[query:]` to `LANES` points to `out[place:]`.
+
+    Coordinate j of the points stands at `columns[start + j * stride:]`.
+    """
+
+    def emit(*emitting: Any) -> Any:
+        code = _Vectors(*emitting)
+        builder = code.builder
+        columns, start, stride, queries, query, n_columns, absolute, out, place = code.arguments
+
+        def gap(j: Any) -> Any:
+            points = code.load(columns, builder.add(start, builder.mul(j, stride)), LANES)
+            return builder.fsub(
+                code.splat(code.item(queries, builder.add(query, j)), LANES), points
+            )
+
+        kind = ir.VectorType(columns.type.pointee, LANES)
+        code.store(code.sum_of_powers(kind, n_columns, absolute, gap), out, place)
+
+    return types.void(columns, start, stride, queries, query, n_columns, absolute, out, place), emit
+
+
+@intrinsic
+def box_distances(
+    typing: Any, boxes: Any, start: Any, queries: Any, query: Any, n_columns: Any, absolute: Any
+) -> Any:
+    """The unrooted distances from `queries[query:]` to two boxes.
+
+    For each column, `boxes[start:]` holds the two low edges and then the two high edges.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        code = _Vectors(context, builder, signature, arguments)
+        boxes, start, queries, query, n_columns, absolute = code.arguments
+        kind = ir.VectorType(ir.DoubleType(), 4)
+
+        def gap(j: Any) -> Any:
+            edges = code.load(boxes, builder.add(start, builder.mul(j, j.type(4))), 4)
+            offsets = builder.fsub(edges, code.splat(code.item(queries, builder.add(query, j)), 4))
+            outside = builder.fmul(offsets, kind([1.0, 1.0, -1.0, -1.0]))
+            return builder.select(
+                builder.fcmp_ordered(">", outside, kind(None)), outside, kind(None)
+            )
+
+        sums = code.sum_of_powers(kind, n_columns, absolute, gap)
+        sums = builder.fadd(sums, code.shuffle(sums, sums, [2, 3, 0, 1]))
+        both = [builder.extract_element(sums, _INT(box)) for box in range(2)]
+        return context.make_tuple(builder, signature.return_type, both)
+
+    result = types.UniTuple(types.float64, 2)
+    return result(boxes, start, queries, query, n_columns, absolute), emit
+
+
+@intrinsic
+def insert(
+    typing: Any, scores: Any, points: Any, start: Any, length: Any, score: Any, point: Any
+) -> Any:
+    """Put a scored point into the sorted list at `start`, dropping the last, with no branch."""
+    lanes = REGISTER_BYTES * 8 // scores.dtype.bitwidth
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        code = _Vectors(context, builder, signature, arguments)
+        scores, points, start, length, score, point = code.arguments
+        new = [code.splat(score, lanes), code.splat(builder.trunc(point, _INT), lanes)]
+        # What each place would receive if it moves: the new entry, or the one before if that moves.
+        carried = [cgutils.alloca_once_value(builder, vector) for vector in new]
+        with cgutils.for_range_slice(
+            builder, start, builder.add(start, length), start.type(lanes)
+        ) as (
+            place,
+            _,
+        ):
+            old = [code.load(data, place, lanes) for data in (scores, points)]
+            moves = builder.fcmp_ordered(">", old[0], new[0])
+            for data, held, entry, carry in zip((scores, points), old, new, carried, strict=True):
+                passed_on = builder.select(moves, held, entry)
+                order = list(range(lanes - 1, 2 * lanes - 1))
+                received = code.shuffle(builder.load(carry), passed_on, order)
+                builder.store(passed_on, carry)
+                code.store(builder.select(moves, received, held), data, place)
+
+    return types.void(scores, points, start, length, scores.dtype, point), emit

@@ -1,0 +1,188 @@
+"""The tie rule: the k nearest rows among some candidates, by distance and then by tag."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from leaveout._engines.neighbors.tags import Hashes
+from leaveout._types import Floats, Ints, Mask
+
+# Distances this close, relative to their size, differ by rounding alone.
+TIE = 1e-12
+
+
+def reach(distances: Floats, floor: float) -> Floats:
+    """The greatest distances that are tied with `distances`."""
+    stretched = distances * (1 + TIE)
+    return stretched + floor if floor else stretched
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    """(queries, k) rows and distances, nearest first. Missing ones are -1, infinitely far."""
+
+    rows: Ints
+    distances: Floats
+
+    def __getitem__(self, which: slice | Ints | Mask) -> "Neighbours":
+        return Neighbours(self.rows[which], self.distances[which])
+
+    def __setitem__(self, which: slice | Ints, other: "Neighbours") -> None:
+        self.rows[which] = other.rows
+        self.distances[which] = other.distances
+
+    @classmethod
+    def blank(cls, n_queries: int, k: int) -> "Neighbours":
+        return cls(np.empty((n_queries, k), np.intp), np.empty((n_queries, k)))
+
+
+class Members:
+    """The rows at each distinct point, in order of their tags.
+
+    Where no two rows are the same, point i is row i, and `point_of` is None. Tags are drawn only
+    when a tie needs them.
+    """
+
+    def __init__(self, tags: Callable[[], Ints], hashes: Hashes | None = None) -> None:
+        self._draw = tags
+        self.point_of: Ints | None = None
+        if hashes is None or np.diff(np.sort(hashes)).all():
+            return
+        # Equal hashes stand for equal rows: a million rows collide with probability 3e-8.
+        self.point_of = np.unique(hashes, return_inverse=True)[1]
+        self.rows = self.by_tag[np.argsort(self.point_of[self.by_tag], kind="stable")]
+        self.counts = np.bincount(self.point_of)
+        self.starts = np.cumsum(self.counts) - self.counts
+        self.first = self.rows[self.starts]
+
+    @cached_property
+    def tags(self) -> Ints:
+        """A permutation of the rows' positions."""
+        return self._draw()
+
+    @cached_property
+    def by_tag(self) -> Ints:
+        rows = np.empty_like(self.tags)
+        rows[self.tags] = np.arange(len(rows))
+        return rows
+
+
+@dataclass(frozen=True, eq=False)
+class Absent:
+    """At most `most` rows are left out for a query; `holds(queries, rows)` tells which."""
+
+    most: int
+    holds: Callable[[Ints, Ints], Mask]
+    # Whether the candidates hold no such row, except at points that several rows share.
+    screened: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """Picks the `k` nearest rows. `floor` is the absolute rounding error of a distance."""
+
+    members: Members
+    k: int
+    floor: float
+    absent: Absent | None = None
+
+    def of(self, distances: Floats, points: Ints) -> Neighbours:
+        """From each query's candidate points, in any order. Padding is infinitely far."""
+        spare = self.k + (self.absent.most if self.absent else 0)
+        if distances.shape[1] > 4 * spare + 256:
+            distances, points = self._shortlist(distances, points, spare)
+        return self.of_sorted(*_picked(np.argsort(distances, axis=1), distances, points))
+
+    def of_sorted(self, distances: Floats, points: Ints) -> Neighbours:
+        k, members = self.k, self.members
+        queries = np.arange(len(points))
+        apart = distances[:, 1:] > reach(distances[:, :-1], self.floor)
+        most = min(self.absent.most, k) if self.absent else 0
+        if points.shape[1] <= k:
+            return self._expand(distances, points, apart, queries, most)
+        rows = points[:, :k]
+        plain = apart[:, :k]
+        if members.point_of is not None:
+            plain = plain & (members.counts.take(rows) == 1)
+            rows = members.first.take(rows)
+        if self.absent and not self.absent.screened:
+            plain = plain & ~self.absent.holds(queries[:, None], rows)
+        if plain.all():
+            return Neighbours(rows, distances[:, :k])
+        nearest = Neighbours(rows.copy(), distances[:, :k].copy())
+        rest = np.flatnonzero(~plain.all(axis=1))
+        nearest[rest] = self._expand(distances[rest], points[rest], apart[rest], rest, most)
+        return nearest
+
+    def merge(self, first: Neighbours, second: Neighbours) -> Neighbours:
+        """The nearest of two lists with no row in common, where each row is its own point."""
+        distances = np.hstack([first.distances, second.distances])
+        return self.of(distances, np.hstack([first.rows, second.rows]))
+
+    def _expand(
+        self, distances: Floats, points: Ints, apart: Mask, queries: Ints, allowance: int
+    ) -> Neighbours:
+        """List the points' rows, as many as suffice if `allowance` of them are absent, and sort."""
+        k, members = self.k, self.members
+        n_queries, width = points.shape
+        enough = k + allowance
+        opens_level = np.ones(points.shape, bool)
+        opens_level[:, 1:] = apart
+        levels = np.cumsum(opens_level.ravel()).reshape(points.shape) - 1
+        counts = np.isfinite(distances)
+        if members.point_of is None:
+            last = np.full(n_queries, min(enough, width) - 1)
+        else:
+            counts = counts * np.minimum(members.counts.take(points), enough)
+            last = np.minimum((np.cumsum(counts, axis=1) < enough).sum(axis=1), width - 1)
+        counts = (counts * (levels <= levels[np.arange(n_queries), last][:, None])).ravel()
+        entries = np.flatnonzero(counts) if members.point_of is None else _repeated(counts)
+        rows = points.take(entries)
+        if members.point_of is not None:
+            before = np.cumsum(counts) - counts
+            ranks = np.arange(len(entries)) - before.take(entries)
+            rows = members.rows.take(members.starts.take(rows) + ranks)
+        gone = np.zeros(n_queries, np.intp)
+        if self.absent:
+            askers = entries // width
+            absent = self.absent.holds(queries.take(askers), rows)
+            gone = np.bincount(askers[absent], minlength=n_queries)
+            entries, rows = entries[~absent], rows[~absent]
+
+        # Levels count on from query to query, so one flat sort orders every query's rows.
+        codes = np.append(levels.take(entries) << 32 | members.tags.take(rows), 0)
+        codes[:-1].sort()
+        bounds = np.searchsorted(entries, np.arange(n_queries + 1) * width)
+        places = bounds[:-1, None] + np.arange(k)
+        codes = codes.take(places, mode="clip")
+        nearest = Neighbours(
+            members.by_tag.take(codes & 0xFFFFFFFF), distances[opens_level].take(codes >> 32)
+        )
+        if (np.diff(bounds) < k).any():
+            missing = places >= bounds[1:, None]
+            nearest.rows[missing], nearest.distances[missing] = -1, np.inf
+        short = np.flatnonzero(gone > allowance)
+        if len(short):
+            again = distances[short], points[short], apart[short], queries[short]
+            nearest[short] = self._expand(*again, 4 * int(gone[short].max()))
+        return nearest
+
+    def _shortlist(self, distances: Floats, points: Ints, count: int) -> tuple[Floats, Ints]:
+        """The points nearer than the `count`-th, and the lowest tags among those tied with it."""
+        members = self.members
+        last = np.partition(distances, count - 1, axis=1)[:, count - 1, None]
+        tags = members.tags.take(points if members.point_of is None else members.first.take(points))
+        keys = np.where(distances <= reach(last, self.floor), tags, tags + len(members.tags))
+        keys[reach(distances, self.floor) < last] = -1
+        return _picked(np.argpartition(keys, 2 * count, axis=1)[:, : 2 * count], distances, points)
+
+
+def _picked(columns: Ints, distances: Floats, points: Ints) -> tuple[Floats, Ints]:
+    places = columns + np.arange(len(columns))[:, None] * distances.shape[1]
+    return distances.take(places), points.take(places)
+
+
+def _repeated(counts: Ints) -> Ints:
+    return np.repeat(np.arange(len(counts)), counts)

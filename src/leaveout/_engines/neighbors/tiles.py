@@ -1,0 +1,232 @@
+"""Brute-force search in tiles, through the array API: on the host, or on the data's own device.
+
+A score is a lower bound on a distance (squared, unless it is Manhattan) whatever the rounding,
+because each point's norm is taken a little short. A far outlier so spoils only its own scores.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_torch_array
+from scipy.spatial.distance import cdist
+
+from leaveout._data.arrays import beside, namespace, on_device, to_host
+from leaveout._data.blocks import batch_size, slices
+from leaveout._engines.neighbors.coordinates import Coordinates
+from leaveout._threads import spread
+from leaveout._types import Array, Floats, Ints
+
+# Points are padded to a multiple of this, which suits both vector lanes and `_least`.
+PADDING = 64
+_HOST_SCORES = 2**18
+_DEVICE_SCORES = 2**28
+_SAMPLE_ROWS = 127
+_MOST_DROPPED = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """Each query's (queries, width) nearest points, with rising lower `bounds` on their distances.
+
+    A bound also holds for every point that comes later or is not listed. Padding is -1.
+    """
+
+    points: Array
+    bounds: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A query skips the points that bear its own label, unless that is -1."""
+
+    queries: Ints
+    points: Ints
+
+
+class Tiles:
+    """The `points`, centred and rounded to `dtype`, wherever the array `like` lives."""
+
+    def __init__(
+        self, points: Coordinates, power: int, dtype: type, like: Array, threads: int
+    ) -> None:
+        self.points, self.power, self.dtype, self.like = points, power, dtype, like
+        self.threads = threads
+        sample = points.dense[:: max(1, len(points) // _SAMPLE_ROWS)]
+        self.center = np.sort(sample, axis=0)[len(sample) // 2]
+        self.unit = 1.0
+        if points.sparse is None:
+            extent = np.sort(np.abs(sample - self.center).max(axis=1))[len(sample) // 2]
+            self.unit = float(np.ldexp(1.0, np.frexp(extent)[1]))
+        terms = points.dense.shape[1] + 8
+        if points.sparse is not None:
+            terms += points.sparse.shape[1]
+        limits = np.finfo(dtype)
+        self.error = terms * float(limits.eps)
+        self.underflow = 8 * terms * float(limits.tiny)
+        self.far = float(limits.max) / 8
+        # Clipping brings no two points further apart, so scores stay lower bounds.
+        self.largest = float(np.sqrt(self.far / (16 * terms)))
+
+    @cached_property
+    def references(self) -> Array:
+        """The padded points: x for Manhattan, else (x, |x|², 1). Padding scores as `far`."""
+        n_points, n_dense = self.points.dense.shape
+        padded = -(-n_points // PADDING) * PADDING
+        rows = np.zeros((padded, n_dense + 2 * (self.power == 2)), self.dtype)
+        rows[n_points:, -self.power :][:, :1] = self.far
+
+        def fill(part: slice) -> None:
+            rows[part] = self._rounded(self.points[part])
+
+        list(spread(fill, slices(n_points, batch_size(n_dense)), self.threads))
+        return rows
+
+    def as_queries(self, rows: Array) -> Array:
+        """From (x, |x|², 1) to (-2x, 1, |x|²), so that one product gives the scores."""
+        if self.power == 1:
+            return rows
+        queries = rows * self.dtype(-2)
+        queries[:, -2:] = rows[:, :-3:-1]
+        return queries
+
+    def bounds(self, scores: Array, queries: Coordinates) -> Floats:
+        """The distances that the (queries, width) host `scores` prove."""
+        bounds = np.subtract(scores, self.underflow, dtype=float)
+        if self.power == 1:
+            lengths = np.abs(self._centred(queries)).sum(axis=1)
+            bounds -= self.error * (bounds + 2 * lengths[:, None])
+        np.maximum(bounds, 0, out=bounds)
+        bounds **= 1 / self.power
+        bounds[scores >= self.far / 2] = np.inf
+        bounds *= self.unit
+        return bounds
+
+    def nearest(self, queries: Coordinates, width: int, labels: Labels | None) -> Candidates:
+        references = self._resident
+        n_points = references.shape[0]
+        # Dropping a few skipped points afterwards costs less than masking every tile.
+        skipped = 0 if labels is None else int(np.bincount(labels.points + 1)[1:].max(initial=0))
+        masked = None
+        if labels is not None and skipped > _MOST_DROPPED:
+            masked = beside(np.r_[labels.points, [-1] * (n_points - len(self.points))], self.like)
+        width = min(width + skipped * (masked is None), n_points)
+        found = Candidates(
+            np.empty((len(queries), width), np.intp), np.empty((len(queries), width))
+        )
+
+        def search(part: slice) -> None:
+            scores = self._scores(queries[part], references)
+            if labels is not None:
+                own = np.where(labels.queries[part] < 0, -2, labels.queries[part])[:, None]
+            if masked is not None:
+                xp = namespace(scores)
+                far = beside(np.array(self.far, self.dtype), scores)
+                scores = xp.where(beside(own, scores) == masked, far, scores)
+            scores, points = map(to_host, _least(scores, width))
+            found.bounds[part] = self.bounds(scores, queries[part])
+            dropped = scores >= self.far / 2
+            if labels is not None:
+                dropped |= labels.points.take(points, mode="clip") == own
+            found.points[part] = np.where(dropped, -1, points)
+
+        if on_device(self.like):
+            size, threads = max(1, _DEVICE_SCORES // n_points), 1
+        else:
+            size = max(_HOST_SCORES // n_points, batch_size(n_points, least=128))
+            threads = self.threads
+        list(spread(search, slices(len(queries), size), threads))
+        return found
+
+    def is_accurate(self) -> bool:
+        """Whether products keep all the digits of `dtype`; a GPU can be set to drop some."""
+        rows = np.full((PADDING * 4, PADDING), 1 + 2.0**-13, self.dtype)
+        product = to_host(beside(rows, self.like) @ beside(rows.T, self.like))
+        return bool(np.abs(product / PADDING - (1 + 2.0**-13) ** 2).max() < 2.0**-16)
+
+    @cached_property
+    def _resident(self) -> Array:
+        return beside(self.references, self.like)
+
+    @cached_property
+    def _by_column(self) -> tuple[Any, Floats]:
+        return self.points.sparse.tocsc(), self._sparse_lengths(self.points)
+
+    def _centred(self, rows: Coordinates) -> Floats:
+        centred = rows.dense - self.center
+        with np.errstate(over="ignore"):
+            centred /= self.unit
+        return np.clip(centred, -self.largest, self.largest, out=centred)
+
+    def _rounded(self, rows: Coordinates) -> Array:
+        centred = self._centred(rows)
+        if self.power == 1:
+            return centred.astype(self.dtype, copy=False)
+        rounded = np.ones((len(rows), centred.shape[1] + 2), self.dtype)
+        rounded[:, :-2] = centred
+        rounded[:, -2] = Coordinates(centred, rows.sparse).powers(2) * (1 - 2 * self.error)
+        return rounded
+
+    def _sparse_lengths(self, rows: Coordinates) -> Floats:
+        return Coordinates(rows.dense[:, :0], rows.sparse).powers(1) * (1 - 2 * self.error)
+
+    def _scores(self, queries: Coordinates, references: Array) -> Array:
+        rows = beside(self.as_queries(self._rounded(queries)), references)
+        if self.power == 2:
+            scores = rows @ references.T
+        elif not on_device(references):
+            scores = cdist(rows, references, "cityblock")
+        else:
+            xp = namespace(references)
+            scores = xp.abs(rows[:, :1] - references[:, 0])
+            for j in range(1, rows.shape[1]):
+                scores += xp.abs(rows[:, j : j + 1] - references[:, j])
+        if queries.sparse is not None:
+            from leaveout._engines.neighbors.compiled import gaps
+
+            columns, lengths = self._by_column
+            if self.power == 1:
+                scores[:, : len(lengths)] += lengths
+                scores[:, : len(lengths)] += self._sparse_lengths(queries)[:, None]
+                scores[:, len(lengths) :] = self.far
+            gaps.add_overlaps(scores, queries.sparse, columns, self.power)
+        return scores
+
+
+def _least(scores: Array, count: int) -> tuple[Array, Array]:
+    """The `count` least scores of each row, in order, and their columns.
+
+    They lie in the `count` groups of columns whose minima are least, so one quick pass over the
+    tile leaves little to select from.
+    """
+    xp = namespace(scores)
+    n_rows, n_columns = scores.shape
+    size = min(PADDING, 2 ** int(np.log2(n_columns / count) / 2))
+    if size < 4:
+        return _select(scores, count)
+    n_groups = n_columns // size
+    _, groups = _select(xp.min(xp.reshape(scores, (n_rows, size, n_groups)), axis=1), count)
+    steps = beside(np.arange(size)[:, None] * n_groups, scores)
+    columns = xp.reshape(groups[:, None, :] + steps, (n_rows, -1))
+    least, places = _select(_along(scores, columns), count)
+    return least, _along(columns, places)
+
+
+def _select(scores: Array, count: int) -> tuple[Array, Array]:
+    """The array API has no partial sort, so this uses the library's own where it knows one."""
+    if is_torch_array(scores):
+        return tuple(scores.topk(count, dim=1, largest=False))
+    xp = namespace(scores)
+    if hasattr(scores, "argpartition") and scores.shape[1] > 2 * count:
+        columns = scores.argpartition(count - 1, axis=1)[:, :count]
+        least, places = _select(_along(scores, columns), count)
+        return least, _along(columns, places)
+    columns = xp.argsort(scores, axis=1, stable=False)[:, :count]
+    return _along(scores, columns), columns
+
+
+def _along(values: Array, columns: Array) -> Array:
+    if on_device(values):
+        return namespace(values).take_along_axis(values, columns, axis=1)
+    return values.take(columns + np.arange(len(values))[:, None] * values.shape[1])

@@ -1,0 +1,405 @@
+"""The neighbour engine against literal refits."""
+
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array, issparse
+from scipy.spatial.distance import cdist
+from sklearn.base import clone
+from sklearn.impute import SimpleImputer
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
+
+from leaveout._data.arrays import to_host
+from leaveout._data.blocks import ArrayBlocks, Block
+from leaveout._data.design import Design
+from leaveout._data.row_sets import RowSets, complement
+from leaveout._data.steps import Column
+from leaveout._dispatch.neighbors import READERS
+from leaveout._dispatch.reader import Unsupported
+from leaveout._engines.neighbors import NeighborsEngine, NeighborsSpec, coordinates, search
+from leaveout._engines.neighbors.index import Index
+from leaveout._engines.neighbors.models import NeighborsModels
+from leaveout._engines.neighbors.tags import draw_tags, row_hashes
+
+METRICS = ["euclidean", "manhattan", "cosine"]
+SCALERS = {"standard": StandardScaler, "range": MinMaxScaler, "max_abs": MaxAbsScaler}
+
+
+def engine_for(X, y, ks, metric="euclidean", by_distance=False, columns=None, **options):
+    n_classes = None if y.ndim == 2 else int(y.max()) + 1
+    whole = Block(slice(0, len(y)), X, y, options.get("weight"))
+    columns = columns or [Column(str(j)) for j in range(X.shape[1])]
+    blocks = ArrayBlocks(whole, options.get("threads", 1))
+    design = Design(blocks, columns, n_classes, whole.to_host())
+    return NeighborsEngine(design, NeighborsSpec(metric, by_distance), ks, options.get("seed", 0))
+
+
+def held_out(engine, folds=None):
+    (only,) = engine.held_out(folds, range(len(engine.values)))
+    return to_host(only.on(engine.design.resident).outputs)
+
+
+def refit(engine, left_out, X_new):
+    """(candidates, points, outputs) by scikit-learn's steps, plain distances and the tie rule."""
+    design, spec = engine.design, engine.spec
+    X, y = to_host(design.whole.X).astype(float), design.whole.y
+    kept = complement(left_out, len(y))
+    tags = draw_tags(row_hashes(X), y, design.whole.weight, engine.seed)[kept]
+    train, test = refit_steps(design.columns, X[kept], to_host(X_new).astype(float))
+    if spec.metric == "cosine":
+        lengths = [np.linalg.norm(part, axis=1, keepdims=True) for part in (test, train)]
+        units = [
+            part / np.maximum(n, 1e-300) for part, n in zip((test, train), lengths, strict=True)
+        ]
+        distances = cdist(*units, "sqeuclidean") / 2
+        distances[distances < 1e-28] = 0
+        distances[(lengths[0] < 1e-15) | (lengths[1].T < 1e-15)] = 1
+    else:
+        distances = cdist(test, train, spec.metric.replace("manhattan", "cityblock"))
+    order = np.argsort(distances, axis=1)
+    distances = np.take_along_axis(distances, order, axis=1)
+    levels = np.cumsum(np.diff(distances, prepend=0) > 1e-12 * distances, axis=1)
+    ranked = np.argsort(levels * len(y) + tags[order], axis=1)
+    rows = kept[np.take_along_axis(order, ranked, axis=1)]
+    votes = y if y.ndim == 2 else np.eye(design.n_classes)[y]
+    outputs = []
+    for k in engine.values:
+        near, weights = distances[:, :k], np.ones((len(test), k))
+        if spec.by_distance:
+            weights = np.where(near[:, :1] == 0, near == 0, 1 / np.maximum(near, 1e-300))
+        weights /= weights.sum(axis=1, keepdims=True)
+        outputs.append(np.einsum("qk,qko->qo", weights, votes[rows[:, :k]]))
+    return np.array(outputs)
+
+
+def refit_steps(columns, train, test):
+    """The columns that are not levels all have the steps of the first."""
+    first, level = columns[0], np.array([column.level for column in columns])
+    steps = [SimpleImputer(strategy=first.impute)] if first.impute else []
+    steps += [SCALERS[first.scale]()] if first.scale else []
+    numbers = train[:, ~level], test[:, ~level]
+    for step in steps:
+        numbers = step.fit_transform(numbers[0]), step.transform(numbers[1])
+    seen = level & train.any(axis=0)
+    return np.hstack([numbers[0], train[:, seen]]), np.hstack([numbers[1], test[:, seen]])
+
+
+def assert_matches_refits(engine, folds=None, most=40):
+    outputs, X = held_out(engine, folds), engine.design.whole.X
+    sets = folds or RowSets.singles(np.arange(engine.design.n_rows))
+    # The first sets hold the rows that a test has made awkward.
+    for index in np.unique(np.r_[: min(4, len(sets)), : len(sets) : -(-len(sets) // most)]):
+        rows = sets[index][:60]
+        expected = refit(engine, sets[index], X[rows])
+        assert_allclose(outputs[:, rows], expected, rtol=1e-9, atol=1e-10)
+
+
+@pytest.fixture(params=["numpy", "tree", "join"])
+def method(request, monkeypatch):
+    """Each way of searching, whatever the size of the data."""
+    monkeypatch.setattr(search, "_SMALL", np.inf if request.param == "numpy" else 0)
+    monkeypatch.setattr(search.Search, "by_tree", request.param == "tree")
+
+
+def awkward(kind, rng, n=300, d=5):
+    X = rng.normal(size=(n, d))
+    if kind == "offset":
+        X += 1e8
+    elif kind == "outliers":
+        X[:2] *= 1e7
+    elif kind == "clusters":
+        X[::3] = X[::3] * 1e-6 + 1e3
+        X[1::3] *= 1e-30
+    elif kind == "huge":
+        X[::2] *= 1e100
+    elif kind == "grid":
+        X = rng.integers(0, 3, (n, d))
+    elif kind == "few points":
+        X = rng.integers(0, 2, (n, 2))
+    elif kind == "decimals":
+        X = np.round(X * 0.3 + 5, 1)
+    elif kind == "all tied":
+        X = np.eye(n)
+    elif kind == "constant":
+        X = np.ones((n, d))
+    elif kind == "float32":
+        X = np.asfortranarray(X + 1e4, np.float32)
+    return X
+
+
+KINDS = ["plain", "offset", "outliers", "clusters", "huge", "grid", "few points", "decimals"]
+KINDS += ["all tied", "constant", "float32"]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize("estimator", [KNeighborsClassifier, KNeighborsRegressor])
+def test_equals_scikit_learn(estimator, weights, metric):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 4))
+    classes = estimator is KNeighborsClassifier
+    y = np.arange(40) % 5 if classes else rng.normal(size=(40, 2))
+    model = estimator(4, weights=weights, metric=metric)
+    reader = next(reader for reader in READERS if reader.estimator is estimator)
+    reading = reader.read(reader.params(model))
+    engine = engine_for(X, y, [reading.value], reading.spec.metric, reading.spec.by_distance)
+
+    def outputs(kept, rows):
+        fit = clone(model).fit(X[kept], y[kept])
+        return fit.predict_proba(X[rows]) if classes else fit.predict(X[rows])
+
+    (only,) = engine.held_out(None, [0])
+    result = only.on(engine.design.whole)
+    expected = np.vstack([outputs(complement([i], 40), [i]) for i in range(40)])
+    assert_allclose(result.outputs[0], expected, atol=1e-11)
+    assert_allclose(result.fitted, outputs(slice(None), slice(None)), atol=1e-9)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_awkward_data(kind, metric, method):
+    if metric == "cosine" and kind in ("offset", "clusters", "float32"):
+        kind = "plain"  # Their angles are too small for float64 to tell apart.
+    rng = np.random.default_rng(1)
+    X = awkward(kind, rng)
+    y = rng.normal(size=(len(X), 1))
+    engine = engine_for(X, y, [7, 1, 20, 7], metric, by_distance=metric != "manhattan")
+    assert_matches_refits(engine, most=12)
+    assert_matches_refits(engine, RowSets.partition(rng.integers(0, 3, len(X))))
+    assert_matches_refits(engine, RowSets.partition(np.arange(len(X)) // 2), most=5)
+
+
+def table(rng, n, impute, scale, n_levels=12):
+    """Skewed numbers with an outlier and repeats, and levels of which some are rare."""
+    numbers = np.exp(rng.normal(size=(n, 3))) * [1, 50, 1e-3]
+    numbers[0, 0] = 500
+    numbers[-20:] = numbers[-40:-20]
+    if impute:
+        numbers[rng.random(numbers.shape) < 0.1] = np.nan
+    codes = rng.integers(3, n_levels, n)
+    codes[1:4] = 0, 1, 1
+    codes[-20:] = codes[-40:-20]
+    columns = [Column(str(j), impute, scale, center=scale == "standard") for j in range(3)]
+    columns += [Column(str(j), level=True) for j in range(n_levels)]
+    return np.hstack([numbers, np.eye(n_levels)[codes]]), columns
+
+
+STEPS = [(None, None), ("mean", None), (None, "standard"), ("median", "standard")]
+STEPS += [("mean", "range"), (None, "max_abs")]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("impute", "scale"), STEPS)
+def test_steps_are_refitted(impute, scale, metric, method):
+    rng = np.random.default_rng(2)
+    X, columns = table(rng, 240, impute, scale)
+    engine = engine_for(X, rng.normal(size=(240, 1)), [1, 6], metric, True, columns)
+    assert_matches_refits(engine, most=10)
+    assert_matches_refits(engine, RowSets.partition(np.arange(240) // 120))
+    assert_matches_refits(engine, RowSets.partition(X[:, 3:].argmax(axis=1) // 2 * 2 // 2), most=2)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("impute", "scale"), STEPS[::2] + STEPS[3:4])
+@pytest.mark.parametrize("by_distance", [False, True])
+def test_any_sets_of_rows(by_distance, impute, scale, metric):
+    rng = np.random.default_rng(3)
+    X, columns = table(rng, 90, impute, scale)
+    X_new = table(rng, 45, impute, scale)[0]
+    engine = engine_for(X, np.arange(90) % 4, [3], metric, by_distance, columns)
+    pairs = np.column_stack(np.triu_indices(90, 1))
+    mixed = [rng.choice(90, size, replace=False) for size in (0, 1, 2, 5, 5, 30, 60)]
+    for sets in RowSets.uniform(pairs), RowSets.singles(np.arange(90)), RowSets.of(mixed):
+        models = engine.without(sets, 0)
+        outputs, predictions = models.held_out(), models.predict(X_new[:9])
+        for index in np.unique(np.r_[:3, : len(sets) : -(-len(sets) // 8)]):
+            rows = sets[index]
+            expected = refit(engine, rows, np.vstack([X[rows], X_new[:9]]))[0]
+            found = np.vstack([outputs[sets.owners == index], predictions[index]])
+            assert_allclose(found, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("impute", "scale"), STEPS)
+def test_margins_hold_for_every_row(impute, scale, metric, monkeypatch):
+    """Where few rows decide the steps, the candidates give what a search of all points gives."""
+    rng = np.random.default_rng(4)
+    X, columns = table(rng, 100, impute, scale, n_levels=5)
+    y, sets = rng.normal(size=(100, 1)), RowSets.uniform(np.column_stack(np.triu_indices(40, 1)))
+
+    def outputs():
+        models = engine_for(X, y, [3], metric, False, columns).without(sets, 0)
+        return models.held_out(), models.predict(X[:20] * 1.1)
+
+    quick = outputs()
+    monkeypatch.setattr(Index, "_first_search", lambda self, *_: (len(self.points), 0, None))
+    monkeypatch.setattr(NeighborsModels, "_often_unchanged", lambda *_: False)
+    for found, expected in zip(quick, outputs(), strict=True):
+        assert_allclose(found, expected, atol=1e-12)
+
+
+def test_new_rows_may_have_gaps_where_the_data_have_none():
+    rng = np.random.default_rng(5)
+    X, X_new = rng.normal(size=(30, 3)), rng.normal(size=(20, 3))
+    X_new[::2, 1] = np.nan
+    columns = [Column(str(j), "mean") for j in range(3)]
+    engine = engine_for(X, rng.normal(size=(30, 1)), [3], by_distance=True, columns=columns)
+    predictions = engine.without(RowSets.singles(np.arange(30)), 0).predict(X_new)
+    for row in range(5):
+        assert_allclose(predictions[row], refit(engine, [row], X_new)[0])
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("impute", "scale"), [(None, None), ("mean", "standard")])
+def test_sparse_levels(impute, scale, metric, monkeypatch):
+    monkeypatch.setattr(coordinates, "_FEW_ENTRIES", 0)
+    rng = np.random.default_rng(6)
+    X, columns = table(rng, 200, impute, scale, n_levels=150)
+    engine = engine_for(csr_array(X), rng.normal(size=(200, 1)), [5], metric, True, columns)
+    assert_matches_refits(engine, most=10)
+    assert_matches_refits(engine, RowSets.partition(np.arange(200) % 3))
+    assert issparse(engine._finder.points.sparse)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("scale", [None, "max_abs"])
+def test_sparse_counts_with_empty_rows(scale, metric):
+    rng = np.random.default_rng(7)
+    X = rng.poisson(0.008, (400, 700)) * rng.integers(1, 4, (400, 700))
+    X[:2] = 0
+    columns = [Column(str(j), scale=scale) for j in range(700)]
+    engine = engine_for(csr_array(X), np.arange(400) % 7, [1, 9], metric, True, columns)
+    assert_matches_refits(engine, most=8)
+    assert engine._finder.points.dense.size == 0
+    predictions = engine.without(RowSets.nothing(), 1).predict(csr_array(X[:30] * 2))
+    assert_allclose(predictions[0], refit(engine, [], X[:30] * 2)[1])
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("by_distance", [False, True])
+@pytest.mark.parametrize("kind", ["plain", "grid"])
+def test_fitted_and_neighbour_pairs(kind, by_distance, metric):
+    rng = np.random.default_rng(8)
+    X = awkward(kind, rng, 80, 3)
+    engine = engine_for(X, rng.normal(size=(80, 2)), [4], metric, by_distance)
+    (only,) = engine.held_out(None, [0])
+    assert_allclose(only.on(engine.design.whole).fitted, refit(engine, [], X)[0], atol=1e-12)
+    rows = np.array([5, 0, 33])
+    others, outputs = engine.neighbour_pairs(0)(engine.design.whole.part(rows))
+    for row, neighbours, without in zip(rows, others, outputs, strict=True):
+        expected = [refit(engine, [row, other], X[[row]])[0, 0] for other in neighbours]
+        assert_allclose(without, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("scale", [None, "standard"])
+@pytest.mark.parametrize("kind", ["grid", "few points", "decimals"])
+def test_row_order_does_not_matter(kind, scale, method):
+    rng = np.random.default_rng(9)
+    X = awkward(kind, rng)
+    y, weight = rng.integers(0, 3, (300, 1)).astype(float), rng.random(300)
+    columns = [Column(str(j), scale=scale) for j in range(X.shape[1])]
+
+    def outputs(order, seed=0):
+        rows = {"weight": weight[order], "seed": seed}
+        engine = engine_for(X[order], y[order], [1, 5], columns=columns, **rows)
+        return held_out(engine)[:, np.argsort(order)]
+
+    assert_array_equal(outputs(np.argsort(y[:, 0])), outputs(np.arange(300)))
+    assert not np.array_equal(outputs(np.arange(300), seed=1), outputs(np.arange(300)))
+
+
+def test_identical_rows_get_independent_tags():
+    """With constant X and fair labels, the nearest five agree about one time in sixteen."""
+    X, y = np.zeros((400, 1)), np.arange(400) % 2
+    shares = [held_out(engine_for(X, y, [5], seed=seed))[0, 0, 0] for seed in range(100)]
+    assert np.isin(shares, [0, 1]).mean() < 0.2
+
+
+def test_tied_weighted_votes_are_exactly_equal():
+    X = np.array([[0.2], [0.1], [0.3], [5.0]])
+    for y in np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1]):
+        assert_array_equal(held_out(engine_for(X, y, [2], by_distance=True))[0, 0], [0.5, 0.5])
+
+
+@pytest.mark.parametrize("kind", ["plain", "clusters", "grid"])
+@pytest.mark.parametrize(("d", "metric"), [(3, "euclidean"), (40, "euclidean"), (20, "manhattan")])
+def test_large_inputs_in_any_number_of_threads(d, metric, kind):
+    rng = np.random.default_rng(10)
+    X, y = awkward(kind, rng, 2500, d), rng.normal(size=(2500, 1))
+    engine = engine_for(X, y, [3, 10], metric, True)
+    assert_matches_refits(engine, most=10)
+    with ThreadPoolExecutor(2) as pool:
+        engines = [engine_for(X, y, [3, 10], metric, True, threads=count) for count in (2, 3)]
+        for outputs in pool.map(held_out, engines):
+            assert_array_equal(outputs, held_out(engine))
+
+
+@pytest.mark.parametrize("library", ["array_api_strict", "torch"])
+@pytest.mark.parametrize("metric", METRICS)
+def test_device_arrays(library, metric):
+    xp = pytest.importorskip(library)
+    rng = np.random.default_rng(11)
+    for kind in ["plain", "grid"] + ["offset", "clusters"] * (metric != "cosine"):
+        X, y = awkward(kind, rng, 600).astype(float), rng.normal(size=(600, 1))
+        there, here = (engine_for(rows, y, [2, 5], metric, True) for rows in (xp.asarray(X), X))
+        for folds in None, RowSets.partition(np.arange(600) % 4):
+            assert_allclose(held_out(there, folds), held_out(here, folds), atol=1e-12)
+
+
+def test_full_fit_pickles_and_outlives_the_data():
+    rng = np.random.default_rng(12)
+    X, columns = table(rng, 100, "median", "standard")
+    X_new = X[:30].copy()
+    engine = engine_for(X, rng.normal(size=(100, 1)), [4], columns=columns)
+    expected = refit(engine, [], X_new)
+    models = engine.without(RowSets.nothing(), 0)
+    X[:] = 0
+    assert_allclose(pickle.loads(pickle.dumps(models)).predict(X_new), expected)
+    assert models.predict(X_new[:0]).shape == (1, 0, 1)
+
+
+def test_k_may_take_all_rows_left_and_no_more():
+    X, y = np.arange(6.0)[:, None], np.arange(6.0)[:, None] ** 2
+    engine = engine_for(X, y, [5])
+    assert_allclose(held_out(engine)[0], (y.sum() - y) / 5)
+    with pytest.raises(ValueError, match="n_neighbors=5 is more than the 4 rows left"):
+        engine.neighbour_pairs(0)
+    with pytest.raises(ValueError, match="n_neighbors=5 is more than the 3 rows left"):
+        held_out(engine, RowSets.partition(np.arange(6) % 2))
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_every_parameter_is_classed(reader):
+    assert set(reader.estimator().get_params()) == {
+        *reader.used,
+        *reader.harmless,
+        *reader.restricted,
+    }
+    assert reader.read(reader.params(reader.estimator(p=1))).spec.metric == "manhattan"
+    for params in (
+        {"p": 3},
+        {"metric": "chebyshev"},
+        {"weights": np.exp},
+        {"n_neighbors": 2.5},
+        {"metric_params": {"w": [1, 2]}},
+        {"metric": "cosine", "algorithm": "kd_tree"},
+    ):
+        with pytest.raises(Unsupported):
+            reader.read(reader.params(reader.estimator(**params)))
+
+
+def test_small_inputs_do_not_import_numba():
+    script = (
+        "import sys, numpy as np, leaveout as lo;"
+        "from sklearn.neighbors import KNeighborsRegressor as Model;"
+        "X = np.random.default_rng(0).normal(size=(600, 20));"
+        "lo.loo(Model(), X, X[:, 0]);"
+        "assert 'numba' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
