@@ -141,7 +141,9 @@ def test_a_doubtful_date_is_settled_by_the_file_or_an_option(read):
     [
         ("x", [f"P-{i}" for i in range(40)], "dropped: ID-like"),
         ("x", [f"{i:05}" for i in range(900, 940)], "dropped: ID-like"),
-        ("x", list(range(1, 41)), "dropped: ID-like: it numbers the rows"),
+        ("obs", list(range(1, 41)), "dropped: ID-like: it numbers the rows"),
+        ("day", list(range(1, 41)), "number"),
+        ("x", ["α1", "α2", "α3", "α1"] * 10, "category: 3 levels"),
         ("CustomerID", [7919 * i % 1000 for i in range(40)], "dropped: ID-like"),
         (
             "x",
@@ -171,7 +173,7 @@ def test_roles(read, name, cells, expected):
 
 
 def test_features_keeps_a_column_that_looks_like_an_id(read):
-    assert read({"x": list(range(1, 41))}, features=["x"]).numbers == ["x"]
+    assert read({"obs": list(range(1, 41))}, features=["obs"]).numbers == ["obs"]
 
 
 def test_spellings_of_a_label_are_merged_and_reported(read):

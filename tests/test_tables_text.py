@@ -93,6 +93,7 @@ FORMS = {
         [*LINES[:4], "A total,,,17481.5\n", *LINES[4:], "B total,,,7371.25\n", "Total,,,24852.75\n"]
     ),
     "footnote": CLEAN + "\nSource: our survey\n",
+    "footnote without a gap": CLEAN + "Source: our survey, 2024\n",
     "header repeated": "".join([*LINES[:4], LINES[0], *LINES[4:]]),
     "names in capitals with spaces": CLEAN.replace("town,size", " TOWN , Size").replace(
         "price", "PRICE "
@@ -116,6 +117,14 @@ def test_forms_read_block_by_block_give_the_same(read, form, monkeypatch):
     streamed = read(FORMS[form])
     pd.testing.assert_frame_equal(streamed.X, whole.X)
     np.testing.assert_array_equal(streamed.lines, whole.lines)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("form", ["£{}", "{} €", "{} °C", "{} µm"])
+def test_signs_beside_numbers_survive_the_encoding(read, encoding, form):
+    values = [7 * i % 13 + 0.5 for i in range(30)]
+    text = "x,price\n" + "".join(f"{form.format(x)},{i % 7}\n" for i, x in enumerate(values))
+    assert read(text.encode(encoding)).X["x"].tolist() == values
 
 
 def test_standard_input(monkeypatch):

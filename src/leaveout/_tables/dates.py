@@ -29,10 +29,10 @@ def readings(standard_cells: pa.Array) -> dict[str, Floats]:
     A date that can be read only one way, such as 2024-01-31, has that value under every order.
     A time without a date falls on day 0.
     """
+    if not matches(standard_cells, r"\d[-/.:, a-z]+\d").any():
+        return dict.fromkeys(DATE_ORDERS, np.full(len(standard_cells), np.nan))
     cells = pc.replace_substring_regex(standard_cells, r"^(\d\d?:\d\d)", r"1970-01-01 \1")
     found = pc.extract_regex(cells, _SHAPE)
-    if found.null_count == len(found):
-        return dict.fromkeys(DATE_ORDERS, np.full(len(cells), np.nan))
     part = {
         field.name: values.cast(TEXT).fill_null("")
         for field, values in zip(found.type, found.flatten(), strict=True)

@@ -29,11 +29,11 @@ _DIALECT_SAMPLE_WIDTH = 1_000
 # What spreadsheets and editors save in. Offered every encoding that it knows, the detector
 # takes a few accents among many digits for something exotic.
 _ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp874", "cp932"),
-    *("cp949", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "gb18030"),
-    *("big5hkscs", "mac-roman", "ascii"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1251", "cp932", "cp949", "gb18030"),
 )
-_COMMENT = re.compile(r"\s*(#(?!\d|N/A)|```|\x1a)")
+_COMMENT = re.compile(r"\s*(#+(\s|$)|(source|notes?):)", re.IGNORECASE)
+_LONE_NOTE = re.compile(r"\s*([#*(]|```|\x1a)")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -160,7 +160,7 @@ class Delimited(Source):
                 below_gap = not any(row.cells)
             elif not row.n_filled:
                 below_gap = True
-            elif _COMMENT.match(row.cells[0]) or (below_gap and len(row.cells) == 1):
+            elif _is_note(row, below_gap):
                 self._remark_on_note(row)
             else:
                 raise ValueError(
@@ -212,6 +212,12 @@ class Delimited(Source):
             raise ValueError(f"Line {first_line + start} {cause}.") from error
 
 
+def _is_note(row: Row, below_gap: bool) -> bool:
+    """Whether a line of the wrong width is a comment or a footnote, and not a broken row."""
+    lone = len(row.cells) == 1 and (below_gap or _LONE_NOTE.match(row.cells[0]))
+    return bool(lone or _COMMENT.match(row.cells[0]))
+
+
 def _lines(text: IO[str]) -> Iterator[str]:
     while line := text.readline(limits.MAX_LINE_CHARACTERS + 1):
         limits.check(len(line), limits.MAX_LINE_CHARACTERS, "Characters in one line")
@@ -249,6 +255,8 @@ def _detect_dialect(lines: list[str], options: Options) -> dict[str, Any]:
 def _fit_to_rows(header: list[str], body: list[Row]) -> list[str]:
     """Allow for a separator that ends only the header, or every line but the header."""
     width = Counter(len(row.cells) for row in body).most_common(1)[0][0]
+    if header[0] == "#" and len(header) == width + 1:  # NumPy writes the header as a comment.
+        header = header[1:]
     surplus = header[width:] + [cell for row in body for cell in row.cells[len(header) : width]]
     if any(cell.strip() for cell in surplus):
         return header

@@ -1,11 +1,17 @@
 """Decide which columns become features, and how."""
 
+import re
+
 from .roles import CATEGORY, DROPPED, NUMBER, Judge, Reading, counts_rows, is_id_name
 from .scan import Scan
 from .selection import Selection
 from .tally import Kind
 
 _ROW_NUMBERS = Reading(DROPPED, "ID-like: it numbers the rows")
+# Under these names, 1, 2, 3, ... measures something.
+_MEASURE_NAME = re.compile(
+    r"[tx]\d*|(time|hour|day|week|month|year|period|age|dose)s?", re.IGNORECASE
+)
 
 
 def read_features(scan: Scan, selection: Selection, judge: Judge) -> dict[int, Reading]:
@@ -15,7 +21,7 @@ def read_features(scan: Scan, selection: Selection, judge: Judge) -> dict[int, R
         for at in selection.candidates
     }
     if all(reading.role == DROPPED for reading in readings.values()):
-        # With nothing else to predict from, 1, 2, 3, ... is a dose or a day.
+        # With nothing else to predict from, 1, 2, 3, ... must be meant as a feature.
         for at, reading in readings.items():
             if reading is _ROW_NUMBERS and not is_id_name(selection.names[at]):
                 readings[at] = judge.by_content(scan.tallies[at])
@@ -26,7 +32,8 @@ def _read(at: int, scan: Scan, selection: Selection, judge: Judge) -> Reading:
     tally, insist = scan.tallies[at], at in selection.insisted
     all_whole = tally.whole and tally.count(Kind.NUMBER) == tally.n_rows
     in_range = counts_rows(tally.low, tally.high, tally.n_rows, scan.dropped.total())
-    if all_whole and tally.rising and in_range and not insist:
+    measures = insist or _MEASURE_NAME.fullmatch(tally.name)
+    if all_whole and tally.rising and in_range and not measures:
         return _ROW_NUMBERS
     is_label = is_id_name(tally.name) and tally.whole and tally.n_filled > 0 and not insist
     reading = Reading(CATEGORY) if is_label else judge.by_content(tally)

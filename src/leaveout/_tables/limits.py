@@ -20,12 +20,15 @@ def check(found: int, limit: int, what: str, advice: str = "") -> None:
         raise ValueError(f"{what}: {found:,} is past the limit of {limit:,}. {advice}".rstrip())
 
 
-def check_memory(needed: float, what: str, advice: str) -> None:
-    """Refuse work that needs more bytes than the machine has free."""
+def free_memory() -> int:
     import psutil
 
-    free = psutil.virtual_memory().available
-    if needed > free:
+    return int(psutil.virtual_memory().available)
+
+
+def check_memory(needed: float, what: str, advice: str) -> None:
+    """Refuse work that needs more bytes than the machine has free."""
+    if needed > (free := free_memory()):
         raise ValueError(
             f"{what} needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB "
             f"is free. {advice}"

@@ -11,9 +11,9 @@ from .cells import TEXT, Gaps, as_mask, matches
 
 _CURRENCY = r"(?:us|[acr]|hk|nz)?\p{Sc}|usd|eur|gbp|chf"
 _SHAPE = (
-    rf"^'?(?P<lead>[-+(]?) ?(?P<currency>{_CURRENCY})? ?(?P<sign>[-+(]?)"
+    rf"^'?(?P<lead>[-+(]?) ?(?P<currency>{_CURRENCY}|[^\x00-\x7f])? ?(?P<sign>[-+(]?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<exponent>e[-+]?\d+)?(?P<close>[-)]?)"
-    r" ?(?P<unit>[%‰]|\p{Sc}|[\pL\pM°]{1,12}(?:/\pL{1,4})?[23]?)?(?P<tail>[-)]?)$"
+    r" ?(?P<unit>[%‰]|\p{Sc}|[\pL\pM°]+(?:/[a-zμ]+)?[23]?)?(?P<tail>[-)]?)$"
 )
 _WITH_POINT = r"^(\d*|[1-9]\d{0,2}([,' ]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?$"
 _WITH_COMMA = r"^(\d*|[1-9]\d{0,2}([.' ]\d{3})+)(,\d+)?$"
@@ -55,6 +55,12 @@ class Written:
 
 def take_apart(standard_cells: pa.Array) -> Written:
     """Split cells in standard spelling into sign, digits and unit."""
+    if not matches(standard_cells, r"\d").any():  # Spares compiling the large pattern.
+        no, empty = (
+            np.zeros(len(standard_cells), bool),
+            pa.repeat(pa.scalar("", TEXT), len(standard_cells)),
+        )
+        return Written(no, no, empty, empty, no, empty)
     found = pc.extract_regex(standard_cells, _SHAPE)
     part = {
         field.name: cells.cast(TEXT).fill_null("")
@@ -62,6 +68,8 @@ def take_apart(standard_cells: pa.Array) -> Written:
     }
     signs = _joined(part["lead"], part["sign"], part["close"], part["tail"])
     valid = as_mask(found.is_valid()) & as_mask(pc.is_in(signs, _SIGNS))
+    # Another letter in front is a sign of money in "đ7.50", but part of a label in "α1".
+    valid &= matches(part["currency"], f"^({_CURRENCY})?$") | matches(part["digits"], "[.,]")
     return Written(
         by_point=valid & matches(part["digits"], _WITH_POINT),
         by_comma=valid & matches(part["digits"], _WITH_COMMA),

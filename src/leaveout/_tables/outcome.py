@@ -46,7 +46,7 @@ def read_target(cells: pa.Array, tally: Tally, judge: Judge, options: Options) -
             f"Regression needs numbers, but the target {name} holds labels, such as "
             f"{quote(seen.text)} on {tally.place} {seen.line}."
         )
-    _check_classes(tally.n_distinct, tally.n_rows, name)
+    _check_classes(tally.n_distinct, tally.n_rows, name, rows_each=2)
     reading = judge.category(tally, insist=True)
     labels = as_category(cells, reading, options)
     present = labels.codes < len(reading.levels)
@@ -66,7 +66,7 @@ def _from_numbers(values: Floats, present: Mask, name: str, unit: str, task: str
         if task is None and levels is not None and 2 < len(levels) <= _FEW_VALUES:
             detail += f"; if its {len(levels)} values are classes, pass --task classification"
         return Target(values, present, "regression", detail, unit)
-    _check_classes(len(levels), len(values), name)
+    _check_classes(len(levels), len(values), name, rows_each=4)
     classes = [np.format_float_positional(level, trim="-") for level in levels]
     detail = _describe(classes, name) + "; pass --task regression for a number" * (task is None)
     whole = (levels == np.round(levels)).all() and np.abs(levels).max() < 2**53
@@ -76,8 +76,8 @@ def _from_numbers(values: Floats, present: Mask, name: str, unit: str, task: str
     return Target(labels, present, "classification", detail)
 
 
-def _check_classes(n_classes: int, n_rows: int, name: str) -> None:
-    if n_classes > max(n_rows / 2, _FEW_VALUES):
+def _check_classes(n_classes: int, n_rows: int, name: str, rows_each: int) -> None:
+    if n_classes > max(n_rows / rows_each, _FEW_VALUES):
         raise ValueError(
             f"The target {name} has {n_classes:,} different values in {counted(n_rows, 'row')}: "
             "too many to be classes."

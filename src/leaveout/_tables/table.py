@@ -193,7 +193,10 @@ def read_table(
 
 def _read(path: str | os.PathLike[str], options: Options) -> Table:
     source, gaps = open_source(path, options), Gaps(options)
-    selection = select(source.header, options)
+    try:
+        selection = select(source.header, options)
+    except ValueError as error:  # The cause may be the sheet, header or encoding that was taken.
+        raise ValueError(" ".join([str(error), *source.remarks])) from None
     scan = Scan(source, selection, gaps)
 
     cells = scan.outcomes.cells[selection.target]
