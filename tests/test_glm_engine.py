@@ -68,7 +68,7 @@ def test_equals_refits_and_limits_hold(name, steps):
 @pytest.mark.parametrize("steps", [None, ("mean", "standard")])
 @pytest.mark.parametrize("kind", [2, 3, "counts"])
 def test_more_features_than_rows(kind, steps):
-    X, y = sample(kind, n=30, d=50, gaps=steps is not None)
+    X, y = sample(kind, n=30, d=70, gaps=steps is not None)
     case = Case(poisson() if kind == "counts" else logistic(C=0.1), X, y, steps=steps)
     check_sets(case)
     check_limits(case)
@@ -142,11 +142,20 @@ def test_a_wild_outlier_is_solved_or_handed_back(steps):
         assert np.isnan(found).all()
 
 
-def test_sparse_equals_dense():
-    X, y = sample(3)
+@pytest.mark.parametrize("d", [4, 200])
+def test_sparse_equals_dense(d):
+    X, y = sample(3, d=d)
     X[X < 1] = 0
     dense, sparse = (check_limits(Case(logistic(), form, y)) for form in (X, csr_array(X)))
     np.testing.assert_allclose(sparse, dense, atol=1e-8)
+
+
+def test_wide_features_of_very_different_sizes():
+    X, y = sample(2, n=30, d=70)
+    X[:, 0] *= 1e6
+    case = Case(logistic(), X, y)
+    assert not case.engine.works_in_row_span
+    check_sets(case)
 
 
 def separable(how):

@@ -17,6 +17,7 @@ from leaveout._engines.lasso import LassoEngine, LassoSpec
 
 MOST_HESSIAN_ROWS = 10_000
 MOST_DENSE_ENTRIES = 2**27
+_LEAST_RATIO_IF_WIDE = 0.01
 
 _SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 _STOPPING = {"max_iter", "tol", "warm_start"}
@@ -74,18 +75,26 @@ def _logistic(design: Design, logistic: _Logistic, values: Sequence[float], seed
             raise Unsupported("class_weight is a dict")
         weights = compute_class_weight(dict(logistic.weight_by_label), classes=labels, y=labels)
         spec = replace(spec, class_weight=tuple(weights))
-    _check_size(design, max(n_classes - 1, 1))
-    return GlmEngine(design, spec, values, seed)
+    return _glm(design, spec, values, seed)
 
 
 def _read_poisson(params: Mapping[str, Any]) -> Reading:
     spec, alpha = PoissonSpec(_flag(params, "fit_intercept")), number(params, "alpha")
-    return Reading("poisson", _poisson, spec, alpha, "approximate", takes_sparse=True)
+    return Reading("poisson", _glm, spec, alpha, "approximate", takes_sparse=True)
 
 
-def _poisson(design: Design, spec: PoissonSpec, values: Sequence[float], seed: int) -> GlmEngine:
-    _check_size(design, 1)
-    return GlmEngine(design, spec, values, seed)
+def _glm(
+    design: Design, spec: LogisticSpec | PoissonSpec, values: Sequence[float], seed: int
+) -> GlmEngine:
+    size = max((design.n_classes or 0) - 1, 1) * min(design.n_rows, design.n_columns)
+    if size > MOST_HESSIAN_ROWS:
+        raise Unsupported(
+            f"the Hessian would have {size:,} rows, past the limit of {MOST_HESSIAN_ROWS:,}"
+        )
+    engine = GlmEngine(design, spec, values, seed)
+    if (reason := _too_large_when_dense(design)) and not engine.works_in_row_span:
+        raise Unsupported(reason)
+    return engine
 
 
 def _read_lasso(params: Mapping[str, Any]) -> Reading:
@@ -96,21 +105,20 @@ def _read_lasso(params: Mapping[str, Any]) -> Reading:
 
 
 def _lasso(design: Design, spec: LassoSpec, values: Sequence[float], seed: int) -> LassoEngine:
-    _check_size(design, 0)
+    if reason := _too_large_when_dense(design):
+        raise Unsupported(reason)
+    if spec.l1_ratio < _LEAST_RATIO_IF_WIDE and design.n_columns > MOST_HESSIAN_ROWS:
+        raise Unsupported(f"with l1_ratio={spec.l1_ratio}, too many features would be active")
     return LassoEngine(design, spec, values, seed)
 
 
-def _check_size(design: Design, n_scores: int) -> None:
-    if issparse(design.probe.X) and design.n_rows * design.n_columns > MOST_DENSE_ENTRIES:
-        raise Unsupported(
-            f"the sparse features would have {design.n_rows * design.n_columns:,} entries when "
-            f"dense, past the limit of {MOST_DENSE_ENTRIES:,}"
-        )
-    size = n_scores * min(design.n_rows, design.n_columns)
-    if size > MOST_HESSIAN_ROWS:
-        raise Unsupported(
-            f"the Hessian would have {size:,} rows, past the limit of {MOST_HESSIAN_ROWS:,}"
-        )
+def _too_large_when_dense(design: Design) -> str | None:
+    entries = design.n_rows * design.n_columns
+    if not issparse(design.probe.X) or entries <= MOST_DENSE_ENTRIES:
+        return None
+    return (
+        f"sparse X would have {entries:,} dense entries, past the limit of {MOST_DENSE_ENTRIES:,}"
+    )
 
 
 def _flag(params: Mapping[str, Any], key: str) -> bool:

@@ -10,12 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from leaveout._data.arrays import to_host
+from leaveout._data.blocks import batch_size, slices
 from leaveout._data.design import Design, typical
 from leaveout._data.row_sets import RowSets
 from leaveout._types import Array, Floats, Ints, Mask
 
 # A column that shrinks more than this in a fold has too few digits left in the shared features.
 _LEAST_STRETCH = 1e-4
+_TYPICAL_ROWS = 65
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +61,13 @@ class Shifts:
         if self.level is not None:
             total += by_mask[:, :, -1:] * self.level[:, None]
 
+    def sizes(self, units: Floats) -> Floats:
+        """For each set and mask, the sum of the features' absolute shifts times their `units`."""
+        sizes = np.abs(self.fill) * units[self.gaps]
+        return sizes if self.level is None else np.column_stack([sizes, np.abs(self.level) @ units])
+
     def applied(self, index: int, features: Floats, masks: Floats) -> Floats:
-        """One fold's own (rows, features) features, but for a constant that the intercept absorbs."""
+        """One fold's own features, but for a constant that the intercept absorbs."""
         shifted = features.copy() if self.level is None else features + self.level[index]
         shifted[:, self.gaps] += masks[:, : len(self.gaps)] * self.fill[index]
         return shifted / self.stretch[index]
@@ -87,29 +94,30 @@ class Frame:
     def __init__(self, design: Design, free_intercept: bool, constant: float | None) -> None:
         self.design = design
         self.constant = constant
-        self.width = design.n_columns + (constant is not None)
-        whole, steps = design.whole, design.steps
-        self.refitted = steps.refitted
-        moved = steps.where(lambda column: column.center or column.scale == "range")
+        self.refitted = design.steps.refitted
+        moved = design.steps.where(lambda column: column.center or column.scale == "range")
         self._levelled = bool(moved.any()) and not free_intercept
-        self._origin = np.zeros(design.n_columns)
-        if free_intercept:
-            self._origin = typical(steps.full.apply(design.probe.part(self._head).X))
-        self.features, self.masks = self.place(whole.X)
+        self.features, self.masks = self._place_all(free_intercept)
+        self.width = self.features.shape[1]
 
-    @property
-    def _head(self) -> slice:
-        return slice(0, min(len(self.design.probe), 65))
+    def _place_all(self, free_intercept: bool) -> tuple[Floats, Floats]:
+        X = self.design.whole.X
+        self._origin = np.zeros(X.shape[1])
+        if free_intercept:
+            self._origin = typical(
+                self.design.steps.full.apply(self.design.probe.X[:_TYPICAL_ROWS])
+            )
+        return self.place(X)
 
     def place(self, X: Array) -> tuple[Floats, Floats]:
         """The features and masks of any rows that are encoded like the design's."""
         X, steps = to_host(X), self.design.steps
-        features = np.empty((len(X), self.width))
+        features = np.empty((len(X), X.shape[1] + (self.constant is not None)))
         columns = features[:, : X.shape[1]]
-        if self.refitted or steps.where(lambda column: column.learns).any():
-            np.subtract(steps.full.apply(X), self._origin, out=columns)
-        else:
-            np.subtract(X, self._origin, out=columns)
+        learns = steps.where(lambda column: column.learns).any()
+        for rows in slices(len(X), batch_size(X.shape[1])) if len(X) else []:
+            part = steps.full.apply(X[rows]) if learns else X[rows]
+            np.subtract(part, self._origin, out=columns[rows])
         if self.constant is not None:
             features[:, -1] = self.constant
         masks = np.ones((len(X), len(steps.gaps) + self._levelled))

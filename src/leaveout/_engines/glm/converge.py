@@ -18,14 +18,14 @@ _SUSPECT_MOVE = 5.0
 
 @dataclass(frozen=True, eq=False)
 class Solved:
-    """(sets, scores, features) coefficients, NaN for folds of another model, and what went wrong."""
+    """(sets, scores, features) coefficients, NaN for folds of another model, and note codes."""
 
     coef: Floats
     doubts: set[str]
 
 
 def converge(fit: Fit, first: FirstStep, folds: Folds) -> Solved:
-    """Solve the folds side by side with the Hessian on all rows, and one by one where that fails."""
+    """Solve the folds together with the Hessian on all rows, and one by one where that fails."""
     problem, count = fit.problem, len(folds.sets)
     coef = np.repeat(fit.coef[None], count, axis=0)
     settled = folds.other_model | (folds.sets.sizes == 0)

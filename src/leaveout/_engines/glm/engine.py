@@ -17,6 +17,7 @@ from leaveout._engines.glm.folds import Folds
 from leaveout._engines.glm.hessian import Basis
 from leaveout._engines.glm.newton import fit
 from leaveout._engines.glm.problem import Problem
+from leaveout._engines.glm.row_span import RowSpanFrame
 from leaveout._engines.glm.specs import LogisticSpec, PoissonSpec, Response
 from leaveout._progress import progress
 from leaveout._threads import serial_blas, spread
@@ -35,7 +36,7 @@ _MESSAGES = {
     ),
     "undetermined": (
         "Without a penalty, some folds do not determine the prediction for their held-out rows, as "
-        "when a level occurs nowhere else. The shortest coefficients were used; solvers differ here."
+        "for a level seen nowhere else. The shortest coefficients were used, but solvers differ."
     ),
 }
 
@@ -68,7 +69,14 @@ class GlmEngine(Engine):
     @cached_property
     def _frame(self) -> Frame:
         constant = (self.spec.intercept_scaling or 1.0) if self.spec.intercept else None
-        return Frame(self.design, self._free_intercept, constant)
+        kind = RowSpanFrame if self.works_in_row_span else Frame
+        return kind(self.design, self._free_intercept, constant)
+
+    @cached_property
+    def works_in_row_span(self) -> bool:
+        """Whether the features are replaced by one column a row, and never made dense."""
+        least_penalty = min(self.values) * self._response.unit / self._response.weight.max()
+        return RowSpanFrame.suits(self.design, self._free_intercept, least_penalty)
 
     def _estimator(self, candidate: int) -> Estimator:
         value = self.values[candidate]
@@ -132,11 +140,12 @@ class GlmEngine(Engine):
         value = self.values[candidate]
         if value not in self._held_out:
             with serial_blas():
-                scores, radius = self._estimator(candidate).estimates()
+                estimator = self._estimator(candidate)
+                scores, radius = estimator.estimates()
                 rows = np.flatnonzero(np.isinf(radius))
-                if len(rows):
+                while len(rows) or len(rows := estimator.doubtful(scores, radius)):
                     scores[rows] = self._without(RowSets.singles(rows), candidate).own_scores()
-                    radius[rows] = 0
+                    radius[rows], rows = 0, rows[:0]
             self._held_out[value] = _HeldOutScores(np.ascontiguousarray(scores.T), radius)
         return self._held_out[value]
 
@@ -167,7 +176,7 @@ class GlmEngine(Engine):
         return without_both
 
     def set_cost(self, size: int) -> float:
-        n_rows, width = self.design.n_rows, self.design.n_columns + 1
+        n_rows, width = self._frame.features.shape
         n_classes = self.design.n_classes or 2
         n_scores = 1 if n_classes == 2 else n_classes
-        return 2e-5 + n_scores * (n_rows * (1.5e-7 + 1.2e-9 * width) + 1e-6 * width)
+        return n_scores * (5e-5 + n_rows * (4e-8 + 1e-9 * width) + 1e-6 * width)

@@ -20,8 +20,8 @@ from leaveout._engines.influence import HIGHEST_LEVERAGE
 from leaveout._threads import spread
 from leaveout._types import Array, Floats, Ints
 
-# The worst-case radii are kept if they put the deviance within this share.
-_TIGHT_ENOUGH = 3e-4
+# Whatever loss is asked for, the radii must put the held-out deviance within this share.
+_TIGHT_ENOUGH = 9e-4
 _SAMPLED_RANKS = 24
 _SAFETY = 3.0
 # Past this relative change of the Hessian, or of one step to the next, no radius is given.
@@ -89,24 +89,37 @@ class Estimator:
 
     def estimates(self) -> tuple[Floats, Floats]:
         """The (rows, scores) held-out scores and their (rows,) radii, infinite where unknown."""
-        first, n_rows = self.first, len(self.problem.y)
+        first = self.first
         scores, radius = first.scores.copy(), self._worst_case()
-        hopeful = np.isfinite(first.drift)
-        if not self._is_tight(scores, radius) and n_rows > 8 * _SAMPLED_RANKS:
+        rows = self.doubtful(scores, radius)
+        hopeful = first.drift < _MOST_CHANGE
+        if len(rows) > 2 * _SAMPLED_RANKS:
             hopeful[self._calibrate(scores, radius)] = False
-        rows = np.flatnonzero(np.isinf(radius) & hopeful)
-        scores[rows], radius[rows] = self._second_steps(rows)
-        return scores, radius + TOLERANCE
+            rows = self.doubtful(scores, radius)
+        self._improve(rows[hopeful[rows]], scores, radius)
+        return scores, radius
 
-    def _is_tight(self, scores: Floats, radius: Floats) -> bool:
-        family, y, weight = self.problem.family, self.problem.y, self.problem.weight
-        known = np.isfinite(radius)
-        if np.count_nonzero(~known) > _SAMPLED_RANKS:
-            return False
+    def doubtful(self, scores: Floats, radius: Floats) -> Ints:
+        """The rows with no radius, and the fewest others without which the deviance is tight."""
+        family, y, weight = self.problem.family, self.problem.y, self.response.given_weight
+        unknown = np.isinf(radius) | np.isnan(scores[:, 0])
         with np.errstate(over="ignore", invalid="ignore"):
-            doubt = weight * np.abs(family.slope(scores.T, y)).sum(axis=0) * radius
-            total = (weight * family.loss(scores.T, y))[known].sum()
-        return bool(doubt[known].sum() <= _TIGHT_ENOUGH * total)
+            slope = np.linalg.norm(family.slope(scores.T, y), axis=0)
+            doubt = weight * slope * np.expm1(family.bend * radius) / family.bend
+            loss = weight * family.loss(scores.T, y)
+        unknown |= ~np.isfinite(doubt + loss)
+        doubt[unknown] = loss[unknown] = 0
+        if doubt.sum() > _TIGHT_ENOUGH * loss.sum():
+            order = np.argsort(doubt)
+            unknown[order[np.cumsum(doubt[order]) > _TIGHT_ENOUGH * loss.sum()]] = True
+        return np.flatnonzero(unknown & (radius > 0))
+
+    def _improve(self, rows: Ints, scores: Floats, radius: Floats) -> tuple[Floats, Floats]:
+        """Take a second step for some rows, and keep it where it is surer. Returns that step."""
+        better, better_radius = self._second_steps(rows)
+        surer = better_radius < radius[rows]
+        scores[rows[surer]], radius[rows[surer]] = better[surer], better_radius[surer]
+        return better, better_radius
 
     def _first(self, rows: slice) -> FirstStep:
         influence = self.fit.influence(rows)
@@ -158,12 +171,10 @@ class Estimator:
 
     def _drift(self, folds: Folds, offsets: Floats, deviation: Floats) -> Floats:
         change = np.abs(folds.penalty_factor - 1)
-        variances, shifts = self.fit.inverse.variances, folds.shifts
+        variances = self.fit.inverse.variances
         drift = np.minimum(change.max(axis=1), change @ (self.problem.penalty * variances))
         if offsets.size:
-            moved = np.abs(shifts.fill) * np.sqrt(variances[shifts.gaps])
-            if shifts.level is not None:
-                moved = np.column_stack([moved, np.abs(shifts.level) @ np.sqrt(variances)])
+            moved = folds.shifts.sizes(np.sqrt(variances))
             drift += 2 * moved @ self._mask_sizes + np.abs(offsets).sum(axis=(1, 2))
             # The row's own features shift too.
             drift += moved.sum(axis=1) / np.maximum(deviation, 1e-30)
@@ -216,32 +227,28 @@ class Estimator:
     def _calibrate(self, scores: Floats, radius: Floats) -> Ints:
         """Narrow the radii to what a second step shows on a sample of the rows, and return those.
 
-        In many dimensions the worst case is far off, since few rows point the same way. Rows that do
-        share a rare direction have a large deviation, so the sample is denser among those, and each
-        row answers to all sampled rows from a quarter of its own rank on.
+        In many dimensions the worst case is far off, since few rows point the same way. Rows that
+        do share a rare direction have a large deviation, so the sample is denser among those, and
+        each row answers to all sampled rows from a quarter of its own rank on.
         """
         first = self.first
-        order = self._by_deviation[np.isfinite(first.drift[self._by_deviation])]
+        order = self._by_deviation[first.drift[self._by_deviation] < _MOST_CHANGE]
         if len(order) <= 4 * _SAMPLED_RANKS:
             return order[:0]
         spaced = [space(1, len(order), _SAMPLED_RANKS) for space in (np.geomspace, np.linspace)]
         ranks = np.unique(np.rint(spaced).astype(np.intp) - 1)
         sample = order[ranks]
-        better, better_radius = self._second_steps(sample)
+        better, better_radius = self._improve(sample, scores, radius)
         scale = first.deviation * first.length + first.drift
-        missed = np.linalg.norm(better - scores[sample], axis=1) + better_radius
+        missed = np.linalg.norm(better - first.scores[sample], axis=1) + better_radius
         # A row that the second step fails on says that rows like it are as bad as can be.
         ratios = np.minimum(missed / ((first.reach * scale)[sample] + TOLERANCE), 1)
         worst = np.maximum.accumulate(ratios[::-1])[::-1]
         ratio = worst[np.searchsorted(ranks, np.arange(len(order)) // 4)]
         change = _SAFETY * ratio * scale[order] + first.drift[order]
         narrowed = _radius(first.reach[order], change, change / first.room[order])
+        narrowed[ranks] = np.inf
         radius[order] = np.minimum(radius[order], narrowed)
-        improved = better_radius < radius[sample]
-        scores[sample[improved]], radius[sample[improved]] = (
-            better[improved],
-            better_radius[improved],
-        )
         return sample
 
     def _second_steps(self, rows: Ints) -> tuple[Floats, Floats]:
@@ -253,7 +260,7 @@ class Estimator:
         return np.concatenate(scores), np.concatenate(radii)
 
     def _second(self, rows: Ints) -> tuple[Floats, Floats]:
-        """A second step, on the fold's true gradient. The next would be shorter by as much again."""
+        """A second step, on the fold's true gradient. A third would shrink by as much again."""
         first, inverse = self.first, self.fit.inverse
         influence, folds = self.fit.influence(rows), self._folds(rows)
         features = self.problem.features[rows, None]
@@ -275,6 +282,7 @@ class Estimator:
 
 
 def _radius(reach: Floats, change: Floats, contraction: Floats) -> Floats:
-    """The sum of all later steps, if the next is reach × change and each shrinks by `contraction`."""
+    """The sum of all later steps: reach × change, then each `contraction` times the last."""
     with np.errstate(invalid="ignore", divide="ignore"):
-        return np.where(contraction < _MOST_CHANGE, reach * change / (1 - contraction), np.inf)
+        radius = reach * change / (1 - contraction) + TOLERANCE
+        return np.where(contraction < _MOST_CHANGE, radius, np.inf)

@@ -174,7 +174,7 @@ def _hessian(problem: Problem, basis: Basis, curvature: Floats) -> Floats:
                 blocks[b, :, a] = blocks[a, :, b]
         return blocks
 
-    blocks = problem.total(part, n_scores, n_scores**2 * rank)
+    blocks = problem.total(part, n_scores, n_scores**2 * rank, least=3 * n_scores * rank)
     if basis.directions is None:
         penalty = np.diag(problem.penalty)
     else:

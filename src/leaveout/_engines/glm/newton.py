@@ -103,7 +103,7 @@ def _polished(problem: Problem, inverse: Inverse, coef: Floats) -> Floats:
         inverse,
         coef[None],
         TOLERANCE / 10,
-        4 + min(len(inverse.root) // 8, 30),
+        12 + min(len(inverse.root) // 8, 30),
     )
     return found[0] if converged[0] or _value(problem, found[0]) < _value(problem, coef) else coef
 
@@ -124,7 +124,7 @@ def quasi_newton(
     """Minimise several convex functions whose Hessians are near that of `inverse`, by L-BFGS.
 
     `gradient` takes (sets, scores, features) coefficients and says which functions they belong to.
-    Returns the coefficients, and whether each last step was within `tolerance` in the Hessian's norm.
+    Returns the coefficients, and whether each last step was within `tolerance` in the norm of H.
     """
     found, converged = start.copy(), np.zeros(len(start), bool)
     active, coef, length = np.arange(len(start)), start, np.ones(len(start))

@@ -21,7 +21,7 @@ _TILE_FEATURES = 2**18
 _LEAST_TILE = 256
 _LEAST_SETS = 32
 # Less work than this, in multiplications, is over before threads have started.
-_WORTH_THREADS = 2**23
+_WORTH_THREADS = 2**26
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,11 +104,11 @@ class Problem:
 
         return self.total(part, len(coef)) + self.penalty * coef
 
-    def tiles(self, height: int) -> list[slice]:
+    def _tiles(self, height: int, least: int) -> list[slice]:
         """Runs of rows whose features stay in cache along with `height` numbers for each."""
         n_rows, width = self.features.shape
         size = min(_TILE_SCORES // height, _TILE_FEATURES // width)
-        return slices(n_rows, max(size, _LEAST_TILE))
+        return slices(n_rows, max(size, least, _LEAST_TILE))
 
     @property
     def sets_at_once(self) -> int:
@@ -119,8 +119,13 @@ class Problem:
         """How many threads to use for so many products with the features."""
         return self.threads if products * self.features.size > _WORTH_THREADS else 1
 
-    def total(self, part: Callable[[slice], Floats], height: int, products: int = 0) -> Floats:
-        """The sum of `part` over the tiles, the same for any number of threads."""
+    def total(
+        self, part: Callable[[slice], Floats], height: int, products: int = 0, least: int = 0
+    ) -> Floats:
+        """The sum of `part` over runs of at least `least` rows, the same for any number of threads.
+
+        `part` holds `height` numbers for each row, and makes `products` passes over the features.
+        """
 
         def quietly(rows: slice) -> Floats:
             with np.errstate(over="ignore", invalid="ignore"):
@@ -128,4 +133,4 @@ class Problem:
 
         threads = self.threads_for(products or 2 * height)
         with np.errstate(over="ignore", invalid="ignore"):
-            return reduce(add, spread(quietly, self.tiles(height), threads))
+            return reduce(add, spread(quietly, self._tiles(height, least), threads))

@@ -4,6 +4,8 @@ It keeps the Cholesky factor of G on the active set, whose columns stay linearly
 also copes with duplicate columns and with an active set as large as the rank.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -12,7 +14,10 @@ from leaveout._types import Floats, Ints, Mask
 # A column is dependent if less than this share of its squared length is its own.
 _DEPENDENT = 1e-12
 
-compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+_ARITHMETIC: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+compiled = njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_ARITHMETIC)
+# Functions that only compiled code calls build sooner without a way in from Python.
+internal = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_ARITHMETIC)
 
 
 @compiled
@@ -35,7 +40,7 @@ def solve_each(
         solved[i] = _solve(grams[i], targets[i], bounds[i], slacks[i], positive, coefs[i], lower)
 
 
-@compiled
+@internal
 def _solve(
     gram: Floats,
     target: Floats,
@@ -46,7 +51,7 @@ def _solve(
     lower: Floats,
 ) -> bool:
     width = len(coef)
-    active, size = np.empty(width, np.intp), 0
+    active, size = np.empty(width, np.intp), np.intp(0)
     sign, work = np.empty(width), np.empty(width)
     for k in range(width):
         if coef[k] != 0 and _append(gram, lower, active, size, k):
@@ -55,7 +60,7 @@ def _solve(
             coef[k] = 0
         sign[k] = (coef[k] > 0) - (coef[k] < 0)
 
-    entering = -1
+    entering = np.intp(-1)
     for _ in range(1000 + 50 * width):
         if entering >= 0 and _append(gram, lower, active, size, entering):
             size, entering = size + 1, -1
@@ -74,7 +79,7 @@ def _solve(
                 work[j] -= coef[active[j]]
             length = 1.0
 
-        leaving = -1
+        leaving = np.intp(-1)
         for j in range(size):
             if work[j] * sign[active[j]] < 0 and -coef[active[j]] / work[j] < length:
                 leaving, length = j, -coef[active[j]] / work[j]
@@ -107,7 +112,7 @@ def _solve(
     return False
 
 
-@compiled
+@internal
 def _append(gram: Floats, lower: Floats, active: Ints, size: int, k: int) -> bool:
     """Extend the factor by column k, unless it is dependent. Either way, write its row."""
     row = lower[size]
@@ -123,7 +128,7 @@ def _append(gram: Floats, lower: Floats, active: Ints, size: int, k: int) -> boo
     return True
 
 
-@compiled
+@internal
 def _remove(lower: Floats, active: Ints, size: int, leaving: int) -> None:
     """Delete a row of the factor, and rotate the rest back into a triangle."""
     for i in range(leaving, size - 1):
@@ -138,7 +143,7 @@ def _remove(lower: Floats, active: Ints, size: int, leaving: int) -> None:
             lower[i, j], lower[i, j + 1] = cos * left + sin * right, cos * right - sin * left
 
 
-@compiled
+@internal
 def _forward(lower: Floats, size: int, vector: Floats) -> None:
     for i in range(size):
         row, value = lower[i], vector[i]
@@ -147,7 +152,7 @@ def _forward(lower: Floats, size: int, vector: Floats) -> None:
         vector[i] = value / row[i]
 
 
-@compiled
+@internal
 def _backward(lower: Floats, size: int, vector: Floats) -> None:
     for i in range(size - 1, -1, -1):
         row = lower[i]

@@ -15,6 +15,7 @@ from leaveout._types import Array, Floats, Ints, Mask
 LEAST_SHARE_LEFT = 1e-5
 _ROUNDING = 1e-13
 _SPARE_COLUMNS = 32
+_MOST_WORKING = 10_000
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class LassoSpec:
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """½ Σ weight × error² + bound × Σ |coef| + ½ ridge × Σ coef², on all rows and for one target."""
+    """½ Σ weight × error² + bound × Σ |coef| + ½ ridge × Σ coef², on all rows, for one target."""
 
     gram: Gram
     target: int
@@ -53,7 +54,7 @@ class Objective:
 
 @dataclass(frozen=True, eq=False)
 class Folds:
-    """One objective without each of a (sets, size) table of rows. Coefficients are (sets, features)."""
+    """An objective without each of a (sets, size) table of rows; `coef` is (sets, features)."""
 
     objective: Objective
     rows: Ints
@@ -151,6 +152,11 @@ class Folds:
             pending, wanted = pending[(excess > 0).any(axis=1)], excess.max(axis=0)
             most = min(np.count_nonzero(wanted > 0), len(working) + _SPARE_COLUMNS)
             working = np.r_[working, np.argsort(-wanted)[:most]]
+            if len(working) > _MOST_WORKING:
+                raise ValueError(
+                    f"More than {_MOST_WORKING:,} features would enter the model, which is past the "
+                    'limit of the fast method. Raise alpha or l1_ratio, or pass method="refit".'
+                )
         return coef, solved
 
     def _solve_on(self, working: Ints, start: Floats) -> tuple[Floats, Mask]:

@@ -75,7 +75,7 @@ class Gram:
 
 
 def centre(columns: Floats, weight: Floats) -> Floats:
-    """Subtract the weighted means in place, and return them. Constant columns become exactly zero."""
+    """Subtract the weighted means in place and return them. Constants become exactly zero."""
     first = columns[np.argmax(weight > 0)].copy()
     columns -= first
     means = weight @ columns / weight.sum()

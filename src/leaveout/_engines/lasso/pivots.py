@@ -8,7 +8,7 @@ by a term of rank one. So flipping k coordinates costs one k × k solve and k co
 
 import numpy as np
 
-from leaveout._engines.lasso.active_set import compiled
+from leaveout._engines.lasso.active_set import compiled, internal
 from leaveout._types import Floats, Ints, Mask
 
 _MOST_FLIPS = 64
@@ -54,7 +54,7 @@ def pivot_rows(
             out[k] = start[k] + pushing * pushed[k] + force * own[k]
             limit[k] = scale * bounded[k]
             failing += (sign[k] * out[k] < 0) | ((sign[k] == 0) & (abs(out[k]) > limit[k]))
-        count, solved[i] = 0, failing == 0
+        count, solved[i] = np.intp(0), failing == 0
         if failing:
             for k in range(width):
                 base[k], state[k], inputs[k] = out[k], sign[k], 0
@@ -63,7 +63,7 @@ def pivot_rows(
                 if not _flip(sign, state, out, inputs, limit, slack, positive, most):
                     solved[i] = True
                     break
-                count = 0
+                count = np.intp(0)
                 for k in range(width):
                     out[k], inputs[k], flips[count] = base[k], 0, k
                     count += state[k] != sign[k]
@@ -80,7 +80,7 @@ def pivot_rows(
                 out[k] = inputs[k] * (k >= n_active)
 
 
-@compiled
+@internal
 def _flip(
     sign: Floats,
     state: Floats,
@@ -109,7 +109,7 @@ def _flip(
     return flipped
 
 
-@compiled
+@internal
 def _adjust(
     columns: Floats,
     least_pivot: Floats,

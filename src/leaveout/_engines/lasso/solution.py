@@ -13,13 +13,13 @@ from leaveout._types import Array, Floats, Ints
 _ALWAYS_WORKING = 256
 _LEAST_PIVOT = 1e-7
 _SAFETY = 3.0
-# The drift's second-order term must stay below this share of the first-order move.
+# The largest relative change of the Hessian that the drift may make.
 _MOST_DRIFT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """The (features,) coefficients on all rows, and the features' correlations with the residuals."""
+    """The coefficients on all rows, and the features' correlations with the residuals."""
 
     objective: Objective
     coef: Floats
@@ -132,21 +132,20 @@ class Tableau:
             excess[:, working] = 0
             solved &= ~(excess > 0).any(axis=1)
         if before is not None:
-            own = np.maximum(self.columns.diagonal()[size:], self.least_pivot[size:] + 1e-300)
+            change = self._drift_size(folds) / room
             sensitivity = np.abs(response)
-            sensitivity[:, size:] *= (coef[:, size:] != 0) / own
-            after = self._drift(folds, whole)
-            first, second = (
-                np.einsum("ik,ik->i", sensitivity, np.abs(force)) * inflation / room
-                for force in (before, after - before)
-            )
-            radius = _SAFETY * second
-            solved &= second <= _MOST_DRIFT * (first + np.abs(errors - fitted))
+            sensitivity[:, size:] *= self._variances[size:]
+            neglected = np.abs(self._drift(folds, whole) - before)
+            radius = np.einsum("ik,ik->i", sensitivity, neglected) * inflation / room
+            # Flips change the sensitivity, so then only the size of the whole move is a guide.
+            flipped = (np.sign(coef) != self.sign).any(axis=1)
+            radius = _SAFETY * (radius + flipped * change * np.abs(errors - fitted))
+            solved &= change < _MOST_DRIFT
         leverage = weight * (variance + self.gram.intercept / self.gram.total_weight)
         return errors, np.where(solved, radius, np.inf), leverage
 
     def _push(self, folds: Folds, drift: Floats | None) -> tuple[Floats, Floats, Floats]:
-        """The outputs' change from the folds' penalties and drift, and the bounds, as pivoting takes them."""
+        """`push`, `amount` and `bound` for `pivot_rows`, from the folds' penalties and drift."""
         bound, working = self.objective.bound, self.working
         if not self.refitted:
             bounds = np.full((1, len(working)), bound)
@@ -162,6 +161,26 @@ class Tableau:
         """The gradient of the penalty, on the working features."""
         coef = self.solution.coef[self.working]
         return self.objective.bound * self.sign + self.objective.ridge * coef
+
+    @cached_property
+    def _variances(self) -> Floats:
+        """The diagonal of the inverse Hessian, for an inactive feature as if it alone entered."""
+        variances = self.columns.diagonal().copy()
+        own = np.maximum(variances, self.least_pivot)[self.size :]
+        variances[self.size :] = 1 / np.where(own > 0, own, np.inf)
+        return variances
+
+    def _drift_size(self, folds: Folds) -> Floats:
+        """About the largest relative change of the Hessian that each fold's drift makes."""
+        gram, ridge, size = self.gram, self.objective.ridge, np.zeros(len(folds.rows))
+        if ridge:
+            change = np.abs(folds.ridges.take(self.working, axis=1) - ridge)
+            size += np.minimum(change.max(axis=1) / ridge, change @ self._variances)
+        if len(gram.masks):
+            deviations = np.zeros(gram.n_features)
+            deviations[self.working] = np.sqrt(self._variances)
+            size += 2 * folds.shifts.sizes(deviations) @ np.sqrt(gram.squares[gram.masks])
+        return size
 
     def _drift(self, folds: Folds, coef: Floats) -> Floats:
         """What the drift adds to the (rows, working) correlations at `coef`."""
