@@ -5,6 +5,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
+import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -17,14 +19,16 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import ArrayBlocks, Block
+from leaveout._data.cluster import DaskBlocks, parts_of
 from leaveout._data.design import Design
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._data.steps import Column
+from leaveout._data.stream import Stream, StreamBlocks
 from leaveout._dispatch.neighbors import READERS
 from leaveout._dispatch.reader import Unsupported
 from leaveout._engines.neighbors import NeighborsEngine, NeighborsSpec, coordinates, search
 from leaveout._engines.neighbors.index import Index
-from leaveout._engines.neighbors.models import NeighborsModels
+from leaveout._engines.neighbors.models import GridModels
 from leaveout._engines.neighbors.tags import draw_tags, row_hashes
 
 METRICS = ["euclidean", "manhattan", "cosine"]
@@ -234,12 +238,13 @@ def test_margins_hold_for_every_row(impute, scale, metric, monkeypatch):
     y, sets = rng.normal(size=(100, 1)), RowSets.uniform(np.column_stack(np.triu_indices(40, 1)))
 
     def outputs():
-        models = engine_for(X, y, [3], metric, False, columns).without(sets, 0)
-        return models.held_out(), models.predict(X[:20] * 1.1)
+        engine = engine_for(X, y, [3, 8, 1, 5], metric, False, columns)
+        grid = [engine.without(sets, candidate).held_out() for candidate in range(4)]
+        return *grid, engine.without(sets, 0).predict(X[:10] * 1.1)
 
     quick = outputs()
     monkeypatch.setattr(Index, "_first_search", lambda self, *_: (len(self.points), 0, None))
-    monkeypatch.setattr(NeighborsModels, "_often_unchanged", lambda *_: False)
+    monkeypatch.setattr(GridModels, "_often_unchanged", lambda *_: False)
     for found, expected in zip(quick, outputs(), strict=True):
         assert_allclose(found, expected, atol=1e-12)
 
@@ -350,6 +355,36 @@ def test_device_arrays(library, metric):
         there, here = (engine_for(rows, y, [2, 5], metric, True) for rows in (xp.asarray(X), X))
         for folds in None, RowSets.partition(np.arange(600) % 4):
             assert_allclose(held_out(there, folds), held_out(here, folds), atol=1e-12)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("impute", "scale"), [(None, None), ("mean", "standard")])
+@pytest.mark.parametrize("place", ["dask", "stream"])
+def test_rows_that_stay_in_blocks(place, impute, scale, metric):
+    rng = np.random.default_rng(13)
+    X, columns = table(rng, 150, impute, scale)
+    X[0, 0] = 1e9
+    y, sizes = rng.normal(size=(150, 1)), (70, 3, 77)
+    here = engine_for(X, y, [5], metric, True, columns)
+    if place == "dask":
+        parts, _ = parts_of(da.from_array(X, (sizes, -1)))
+        blocks = DaskBlocks.of(parts, sizes, da.from_array(y, (sizes, -1)), None)
+    else:
+        blocks = StreamBlocks(Stream(150, lambda: iter(np.split(X, [70, 73]))), y, None, 1)
+    there = NeighborsEngine(Design(blocks, columns, None, here.design.probe), here.spec, [5], 0)
+    whole, pairs = here.design.whole, RowSets.uniform(np.array([[0, 149], [71, 72], [5, 0]]))
+
+    def answers(engine):
+        for folds in None, RowSets.partition(np.arange(150) // 50):
+            (only,) = engine.held_out(folds, [0])
+            yield only.on(whole).outputs
+        yield engine.without(pairs, 0).held_out()
+        yield engine.without(pairs, 0).predict(X[-5:])
+        yield engine.neighbour_pairs(0)(whole.part(np.arange(65, 80)))[1]
+
+    with dask.config.set(scheduler="synchronous"):
+        for found, expected in zip(answers(there), answers(here), strict=True):
+            assert_allclose(found, expected, atol=1e-9)
 
 
 def test_full_fit_pickles_and_outlives_the_data():

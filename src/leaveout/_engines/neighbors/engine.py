@@ -12,9 +12,10 @@ from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine, HeldOut, Pass
 from leaveout._engines.neighbors.geometry import RIGHT_ANGLE, Geometry
 from leaveout._engines.neighbors.index import Index
-from leaveout._engines.neighbors.models import Finder, NeighborsModels
+from leaveout._engines.neighbors.models import Finder, GridModels, NeighborsModels
 from leaveout._engines.neighbors.ranking import Members, Neighbours, Ranking
 from leaveout._engines.neighbors.removal import Refits, Removal
+from leaveout._engines.neighbors.scattered import Scattered
 from leaveout._engines.neighbors.space import Metric, Space
 from leaveout._engines.neighbors.tags import Hashes, draw_tags, row_hashes
 from leaveout._engines.neighbors.votes import Ballot
@@ -50,12 +51,18 @@ class NeighborsEngine(Engine):
     """k nearest neighbours; each candidate's value is its k. Row weights play no part in a fit."""
 
     spec: NeighborsSpec
+    # Candidates that are asked for in turn without the same sets share their work.
+    _latest: GridModels | None = None
 
     def without(self, row_sets: RowSets, candidate: int) -> NeighborsModels:
-        k = self.values[candidate]
-        removal, refits = self._removal(row_sets, k)
-        threads = self.design.blocks.threads
-        return NeighborsModels(self._finder, self._space, self._ballot, k, removal, refits, threads)
+        k, grid, design = self.values[candidate], self._latest, self.design
+        if grid is None or grid.removal.sets is not row_sets:
+            removal, refits = self._removal(row_sets, k)
+            ks = sorted({other for other in self.values if other + removal.most <= design.n_rows})
+            parts = self._finder, self._space, self._ballot
+            grid = self._latest = GridModels(*parts, ks, removal, refits, design.blocks.threads)
+        self._check_rows_left(k, grid.removal.most)
+        return NeighborsModels(grid, k)
 
     def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         ks = [self.values[candidate] for candidate in candidates]
@@ -98,10 +105,14 @@ class NeighborsEngine(Engine):
 
     @cached_property
     def _rows(self) -> _Rows:
-        whole = self.design.whole
-        weight = None if whole.weight is None else whole.weight.copy()
-        hashes = row_hashes(whole.X, self.design.blocks.threads)
-        return _Rows(hashes, whole.y.copy(), weight, self.seed)
+        blocks = self.design.blocks
+        if blocks.resident:
+            parts = _describe(self.design.whole, blocks.threads)
+        else:
+            self.design.check_finite()
+            parts = blocks.gather(_describe, self.design.n_columns)
+        own = {name: np.array(part) for name, part in parts.items()}
+        return _Rows(own["hashes"], own["y"], own.get("weight"), self.seed)
 
     @cached_property
     def _ballot(self) -> Ballot:
@@ -110,7 +121,10 @@ class NeighborsEngine(Engine):
 
     @cached_property
     def _finder(self) -> Finder:
-        design, X = self.design, self.design.resident.X
+        design = self.design
+        if not design.blocks.resident:
+            return Scattered(design, Members(self._rows.tags), self._space)
+        X = design.resident.X
         members = Members(self._rows.tags, self._rows.hashes)
         like = X if on_device(X) else None
         return Index(design.whole.X, members, self._space, like, design.blocks.threads)
@@ -147,6 +161,11 @@ class NeighborsEngine(Engine):
                 f"n_neighbors={k} is more than the {n_rows - size} rows left to fit on when {size} "
                 f"of {n_rows} are left out. Choose a smaller n_neighbors."
             )
+
+
+def _describe(block: Block, threads: int = 1) -> dict[str, Array]:
+    parts = {"hashes": row_hashes(block.X, threads), "y": block.y}
+    return parts if block.weight is None else parts | {"weight": block.weight}
 
 
 def _voted(

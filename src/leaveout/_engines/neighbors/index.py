@@ -17,10 +17,10 @@ from leaveout._data.arrays import on_device
 from leaveout._data.blocks import batch_size, slices
 from leaveout._engines.neighbors.coordinates import Coordinates
 from leaveout._engines.neighbors.geometry import Geometry
-from leaveout._engines.neighbors.space import Space
 from leaveout._engines.neighbors.ranking import Absent, Members, Neighbours, Ranking, reach
 from leaveout._engines.neighbors.removal import Removal
 from leaveout._engines.neighbors.search import MOST_CARE, Search
+from leaveout._engines.neighbors.space import Space
 from leaveout._engines.neighbors.tiles import Candidates, Labels
 from leaveout._threads import spread
 from leaveout._types import Array, Floats, Ints, Mask
@@ -39,7 +39,7 @@ Proposal = Callable[[Ints], tuple[Ints, Floats]]
 class Queries:
     """Query i stands at `source[which[i]]`, and must do without the set `owners[i]`.
 
-    With no source, `which` counts the index's own points, and each query is a row that its set holds.
+    With no source, `which` counts the index's own points, and each query is a row of its set.
     """
 
     source: Coordinates | None
@@ -112,7 +112,7 @@ class Index:
         nearest = Neighbours.blank(len(queries), k)
         width, care, proposal = self._first_search(queries, k)
         pending = self._settle(queries, nearest, width, care, proposal)
-        if queries.removal.fits is not None and queries.removal.most > 1:
+        if queries.removal.fits is not None:
             pending = self._settle_by_set(queries, nearest, pending)
         while len(pending):
             # Queries at the same point then share a search.
@@ -159,9 +159,9 @@ class Index:
         if on_device(self.like):
             spare += depth + 8
         usual = depth + spare
-        if not search.large or len(queries) < 8 * _PILOT_QUERIES:
-            return min(usual + 2 + depth // 8, n_points), 0
-        sample = queries[:: len(queries) // _PILOT_QUERIES]
+        if not search.large or len(queries) < 24 * _PILOT_QUERIES:
+            return min(usual + (2 + depth // 8) * (queries.removal.fits is not None), n_points), 0
+        sample = queries[np.random.default_rng(0).integers(len(queries), size=_PILOT_QUERIES)]
         scratch = Neighbours.blank(len(sample), k)
         for care in range(1 if search.by_tree else MOST_CARE + 1):
             width = depth * n_points // self.n_rows + spare

@@ -1,7 +1,7 @@
 """The neighbour model without each of several sets of rows."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
@@ -16,12 +16,10 @@ from leaveout._engines.neighbors.removal import Refits, Removal
 from leaveout._engines.neighbors.space import Space
 from leaveout._engines.neighbors.votes import Ballot
 from leaveout._threads import spread
-from leaveout._types import Array, Floats, Ints, Mask
+from leaveout._types import Array, Floats, Ints
 
 _MOST_NEIGHBOURS = 2**22
-
-# From (which, owners, removal, k), as the methods of a `Finder` take them.
-Ask = Callable[[Ints, Ints, Removal, int], Neighbours]
+_MOST_OUTPUTS = 2**25
 
 
 class Finder(Protocol):
@@ -35,83 +33,130 @@ class Finder(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class _Request:
+    """Queries, and the method of a `Finder` that answers them."""
+
+    ask: Callable[[Ints, Ints, Removal, int], Neighbours]
+    which: Ints
+    owners: Ints
+    removal: Removal
+
+
+@dataclass(frozen=True, eq=False)
 class NeighborsModels:
-    """Pickles whole if the data are in memory. `refits` is None where no step learns anything."""
+    """The models for one k. They pickle whole if the data are in memory."""
+
+    grid: "GridModels"
+    k: int
+
+    def held_out(self) -> Floats:
+        return self.grid.held_out(self.k)
+
+    def predict(self, X: Array) -> Floats:
+        return self.grid.predict(X, self.k)
+
+
+@dataclass(eq=False)
+class GridModels:
+    """The models without some sets of rows, for each of the rising `ks`.
+
+    `refits` is None where no step learns anything.
+    """
 
     finder: Finder
     space: Space
     ballot: Ballot
-    k: int
+    ks: Sequence[int]
     removal: Removal
     refits: Refits | None
     threads: int
+    _asked: set[int] = field(default_factory=set)
+    _outputs: dict[int, Floats] = field(default_factory=dict)
 
-    def held_out(self) -> Floats:
-        removal, sets = self.removal, self.removal.sets
-        rows = np.flatnonzero(np.bincount(sets.rows))
-        if len(sets.rows) < 2 * len(rows) or not self._often_unchanged(removal):
-            return self._exact(self.finder.of_rows, sets.rows, sets.owners, removal)
-        alone = Removal(RowSets.singles(rows), removal.n_rows)
-        usual = self.finder.of_rows(rows, np.arange(len(rows)), alone, self.k + 1)
-        places = np.empty(removal.n_rows, np.intp)
-        places[rows] = np.arange(len(rows))
-        places = places.take(sets.rows)
-        return self._from_usual(self.finder.of_rows, usual, places, sets.rows, sets.owners, removal)
+    def held_out(self, k: int) -> Floats:
+        """Asked for a second k, it ranks once for all that remain."""
+        if k not in self._outputs:
+            ks = [other for other in self.ks if other == k or other not in self._asked]
+            size = len(ks) * len(self.removal.sets.rows) * self.ballot.n_outputs
+            ks = ks if self._asked and size <= _MOST_OUTPUTS else [k]
+            self._outputs = dict(zip(ks, self._held_out(ks), strict=True))
+        self._asked.add(k)
+        return self._outputs.pop(k)
 
-    def predict(self, X: Array) -> Floats:
-        X = X if issparse(X) else to_host(X)
+    def predict(self, X: Array, k: int) -> Floats:
+        X = X.tocsr() if issparse(X) else to_host(X)
         removal, n_sets, n_points = self.removal, len(self.removal.sets), X.shape[0]
         gaps = np.zeros(X.shape[1], bool)
         gaps[X.indices[np.isnan(X.data)] if issparse(X) else np.isnan(X).any(axis=0)] = True
         if self.refits is not None and gaps.any():
             removal = replace(removal, fits=partial(self.refits.of, gaps | self.space.base.filled))
-        ask = partial(self.finder.of_new, X)
         owners, which = np.divmod(np.arange(n_sets * n_points), max(n_points, 1))
-        if n_sets > 1 and n_points and self._often_unchanged(removal):
+        request = _Request(partial(self.finder.of_new, X), which, owners, removal)
+        if n_sets > 1 and n_points and self._often_unchanged(removal, k):
             nothing = Removal(RowSets.nothing(), removal.n_rows)
-            usual = ask(which[:n_points], owners[:n_points], nothing, self.k + 1)
-            outputs = self._from_usual(ask, usual, which, which, owners, removal)
+            usual = request.ask(which[:n_points], owners[:n_points], nothing, k + 1)
+            outputs = self._from_usual(request, usual, which, [k])
         else:
-            outputs = self._exact(ask, which, owners, removal)
+            outputs = self._ranked(request, [k])
         return outputs.reshape(n_sets, n_points, self.ballot.n_outputs)
 
-    def _exact(self, ask: Ask, which: Ints, owners: Ints, removal: Removal) -> Floats:
-        outputs = np.empty((len(which), self.ballot.n_outputs))
-        for part in slices(len(which), max(removal.n_rows, _MOST_NEIGHBOURS // self.k)):
-            nearest = ask(which[part], owners[part], removal, self.k)
-            outputs[part] = self.ballot.outputs(nearest.rows, nearest.distances, [self.k])[0]
+    def _held_out(self, ks: Sequence[int]) -> Floats:
+        removal, sets = self.removal, self.removal.sets
+        request = _Request(self.finder.of_rows, sets.rows, sets.owners, removal)
+        asked = np.bincount(sets.rows) > 0
+        rows = np.flatnonzero(asked)
+        if len(sets.rows) <= 1.5 * len(rows) or not self._often_unchanged(removal, ks[0]):
+            return self._ranked(request, ks)
+        alone = Removal(RowSets.singles(rows), removal.n_rows)
+        usual = request.ask(rows, np.arange(len(rows)), alone, ks[-1] + 1)
+        return self._from_usual(request, usual, (np.cumsum(asked) - 1).take(sets.rows), ks)
+
+    def _ranked(self, request: _Request, ks: Sequence[int]) -> Floats:
+        """The (ks, queries, outputs) outputs, with every query's candidates ranked afresh."""
+        removal, n_queries = request.removal, len(request.which)
+        outputs = np.empty((len(ks), n_queries, self.ballot.n_outputs))
+        for part in slices(n_queries, max(removal.n_rows, _MOST_NEIGHBOURS // ks[-1])):
+            nearest = request.ask(request.which[part], request.owners[part], removal, ks[-1])
+            outputs[:, part] = self.ballot.outputs(nearest.rows, nearest.distances, ks)
         return outputs
 
-    def _often_unchanged(self, removal: Removal) -> bool:
+    def _often_unchanged(self, removal: Removal, k: int) -> bool:
         """Whether most sets leave most outputs as they are under the steps of the full fit."""
-        if removal.most * self.k > removal.n_rows:
+        if removal.most * k > removal.n_rows:
             return False
         return removal.fits is None or (not self.ballot.power and self.space.metric != "cosine")
 
     def _from_usual(
-        self, ask: Ask, usual: Neighbours, places: Ints, which: Ints, owners: Ints, removal: Removal
+        self, request: _Request, usual: Neighbours, places: Ints, ks: Sequence[int]
     ) -> Floats:
         """Query i has the `usual[places[i]]` neighbours unless its set removes or reorders them."""
-        k = self.k
-        outputs = self.ballot.outputs(usual.rows, usual.distances, [k])[0].take(places, axis=0)
-        rows, edge = np.ascontiguousarray(usual.rows[:, :k]), usual.distances[:, k - 1 :].T.copy()
+        removal, sizes = request.removal, np.array(ks)
+        outputs = self.ballot.outputs(usual.rows, usual.distances, ks).take(places, axis=1)
+        last, following = usual.distances[:, sizes - 1], usual.distances[:, sizes]
         margins = None if removal.fits is None else self._margins(removal)
 
-        def changed(part: slice) -> Mask:
-            sets, some = owners[part], places[part]
-            changes = removal.holds(sets[:, None], rows.take(some, axis=0)).any(axis=1)
-            if margins is not None:
-                (stretch, shift), (last, following) = margins.take(sets, 1), edge.take(some, 1)
-                changes |= ~(stretch * (last + shift) < following - shift)
-            return changes
+        def depths(part: slice) -> Ints:
+            """How many of the ks each query must be ranked afresh for."""
+            sets, some = request.owners[part, None], places[part]
+            removed = removal.holds(sets, usual.rows.take(some, axis=0)[:, :-1]).any(axis=1)
+            if margins is None:
+                return removed * len(ks)
+            stretch, shift = margins.take(sets, axis=1)
+            steady = stretch * (last[some] + shift) < following[some] - shift
+            doubted = (~steady * np.arange(1, len(ks) + 1)).max(axis=1)
+            return np.where(removed, len(ks), doubted)
 
-        parts = slices(len(which), batch_size(k))
-        redo = np.flatnonzero(np.concatenate(list(spread(changed, parts, self.threads))))
-        outputs[redo] = self._exact(ask, which[redo], owners[redo], removal)
+        parts = slices(len(places), batch_size(ks[-1]))
+        depth = np.concatenate(list(spread(depths, parts, self.threads)))
+        # The deepest first: its search then serves the others.
+        for count in np.flatnonzero(np.bincount(depth)[1:])[::-1] + 1:
+            redo = np.flatnonzero(depth == count)
+            again = replace(request, which=request.which[redo], owners=request.owners[redo])
+            outputs[:count, redo] = self._ranked(again, ks[:count])
         return outputs
 
     def _margins(self, removal: Removal) -> Floats:
-        """For each set, how far its steps can stretch one distance against another, and shift it."""
+        """How far each set's steps can stretch one distance against another, and shift it."""
 
         def some(part: slice) -> Floats:
             assert removal.fits is not None

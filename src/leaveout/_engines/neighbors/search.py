@@ -39,13 +39,15 @@ class Search:
         from leaveout._engines.neighbors.compiled.tree import Tree
 
         n_points, n_columns = self.points.dense.shape
-        if n_columns > _FEW_COLUMNS and n_points > 2 * _SAMPLE_POINTS:
+        if n_columns > _FEW_COLUMNS:
+            if n_points < 2 * _SAMPLE_POINTS:
+                return False
             sample = self.points.dense[:: n_points // _SAMPLE_POINTS].copy()
             if Tree(sample, self.power, 1).leaves_visited() > 0.02 * len(sample):
                 return False
         # Nanoseconds for each query.
         join = n_points / 2 * (0.15 + n_columns * (0.04 if self.power == 1 else 0.024))
-        return self._tree.leaves_visited() * (20 + 5 * n_columns) < join + 1000
+        return self._tree.leaves_visited() * (10 + 3 * n_columns) < join + 500
 
     def nearest(
         self, queries: Coordinates, width: int, labels: Labels | None, care: int

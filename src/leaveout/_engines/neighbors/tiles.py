@@ -9,17 +9,17 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_torch_array
 from scipy.spatial.distance import cdist
 
 from leaveout._data.arrays import beside, namespace, on_device, to_host
 from leaveout._data.blocks import batch_size, slices
 from leaveout._engines.neighbors.coordinates import Coordinates
+from leaveout._engines.neighbors.selection import LARGEST_GROUP, least
 from leaveout._threads import spread
 from leaveout._types import Array, Floats, Ints
 
-# Points are padded to a multiple of this, which suits both vector lanes and `_least`.
-PADDING = 64
+# Points are padded to a multiple of this, which suits the vector lanes too.
+_PADDING = LARGEST_GROUP
 _HOST_SCORES = 2**18
 _DEVICE_SCORES = 2**28
 _SAMPLE_ROWS = 127
@@ -73,7 +73,7 @@ class Tiles:
     def references(self) -> Array:
         """The padded points: x for Manhattan, else (x, |x|², 1). Padding scores as `far`."""
         n_points, n_dense = self.points.dense.shape
-        padded = -(-n_points // PADDING) * PADDING
+        padded = -(-n_points // _PADDING) * _PADDING
         rows = np.zeros((padded, n_dense + 2 * (self.power == 2)), self.dtype)
         rows[n_points:, -self.power :][:, :1] = self.far
 
@@ -124,7 +124,7 @@ class Tiles:
                 xp = namespace(scores)
                 far = beside(np.array(self.far, self.dtype), scores)
                 scores = xp.where(beside(own, scores) == masked, far, scores)
-            scores, points = map(to_host, _least(scores, width))
+            scores, points = map(to_host, least(scores, width))
             found.bounds[part] = self.bounds(scores, queries[part])
             dropped = scores >= self.far / 2
             if labels is not None:
@@ -141,9 +141,9 @@ class Tiles:
 
     def is_accurate(self) -> bool:
         """Whether products keep all the digits of `dtype`; a GPU can be set to drop some."""
-        rows = np.full((PADDING * 4, PADDING), 1 + 2.0**-13, self.dtype)
+        rows = np.full((_PADDING * 4, _PADDING), 1 + 2.0**-13, self.dtype)
         product = to_host(beside(rows, self.like) @ beside(rows.T, self.like))
-        return bool(np.abs(product / PADDING - (1 + 2.0**-13) ** 2).max() < 2.0**-16)
+        return bool(np.abs(product / _PADDING - (1 + 2.0**-13) ** 2).max() < 2.0**-16)
 
     @cached_property
     def _resident(self) -> Array:
@@ -192,41 +192,3 @@ class Tiles:
                 scores[:, len(lengths) :] = self.far
             gaps.add_overlaps(scores, queries.sparse, columns, self.power)
         return scores
-
-
-def _least(scores: Array, count: int) -> tuple[Array, Array]:
-    """The `count` least scores of each row, in order, and their columns.
-
-    They lie in the `count` groups of columns whose minima are least, so one quick pass over the
-    tile leaves little to select from.
-    """
-    xp = namespace(scores)
-    n_rows, n_columns = scores.shape
-    size = min(PADDING, 2 ** int(np.log2(n_columns / count) / 2))
-    if size < 4:
-        return _select(scores, count)
-    n_groups = n_columns // size
-    _, groups = _select(xp.min(xp.reshape(scores, (n_rows, size, n_groups)), axis=1), count)
-    steps = beside(np.arange(size)[:, None] * n_groups, scores)
-    columns = xp.reshape(groups[:, None, :] + steps, (n_rows, -1))
-    least, places = _select(_along(scores, columns), count)
-    return least, _along(columns, places)
-
-
-def _select(scores: Array, count: int) -> tuple[Array, Array]:
-    """The array API has no partial sort, so this uses the library's own where it knows one."""
-    if is_torch_array(scores):
-        return tuple(scores.topk(count, dim=1, largest=False))
-    xp = namespace(scores)
-    if hasattr(scores, "argpartition") and scores.shape[1] > 2 * count:
-        columns = scores.argpartition(count - 1, axis=1)[:, :count]
-        least, places = _select(_along(scores, columns), count)
-        return least, _along(columns, places)
-    columns = xp.argsort(scores, axis=1, stable=False)[:, :count]
-    return _along(scores, columns), columns
-
-
-def _along(values: Array, columns: Array) -> Array:
-    if on_device(values):
-        return namespace(values).take_along_axis(values, columns, axis=1)
-    return values.take(columns + np.arange(len(values))[:, None] * values.shape[1])

@@ -169,34 +169,31 @@ def lane_distances(
 
 
 @intrinsic
-def box_distances(
-    typing: Any, boxes: Any, start: Any, queries: Any, query: Any, n_columns: Any, absolute: Any
+def near_box(
+    typing: Any, boxes: Any, start: Any, columns: Any, n_columns: Any, absolute: Any, limits: Any
 ) -> Any:
-    """The unrooted distances from `queries[query:]` to two boxes.
+    """One bit for each of `LANES` queries whose unrooted distance to a box is below its limit.
 
-    For each column, `boxes[start:]` holds the two low edges and then the two high edges.
+    `boxes[start:]` holds a low and a high edge for each column; `columns`, the queries by column.
     """
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        code = _Vectors(context, builder, signature, arguments)
-        boxes, start, queries, query, n_columns, absolute = code.arguments
-        kind = ir.VectorType(ir.DoubleType(), 4)
+    def emit(*emitting: Any) -> Any:
+        code = _Vectors(*emitting)
+        builder = code.builder
+        boxes, start, columns, n_columns, absolute, limits = code.arguments
 
         def gap(j: Any) -> Any:
-            edges = code.load(boxes, builder.add(start, builder.mul(j, j.type(4))), 4)
-            offsets = builder.fsub(edges, code.splat(code.item(queries, builder.add(query, j)), 4))
-            outside = builder.fmul(offsets, kind([1.0, 1.0, -1.0, -1.0]))
-            return builder.select(
-                builder.fcmp_ordered(">", outside, kind(None)), outside, kind(None)
-            )
+            inside = queries = code.load(columns, builder.mul(j, j.type(LANES)), LANES)
+            for side, test in enumerate("><"):
+                place = builder.add(builder.add(start, j.type(side)), builder.add(j, j))
+                edge = code.splat(code.item(boxes, place), LANES)
+                inside = builder.select(builder.fcmp_ordered(test, inside, edge), inside, edge)
+            return builder.fsub(queries, inside)
 
-        sums = code.sum_of_powers(kind, n_columns, absolute, gap)
-        sums = builder.fadd(sums, code.shuffle(sums, sums, [2, 3, 0, 1]))
-        both = [builder.extract_element(sums, _INT(box)) for box in range(2)]
-        return context.make_tuple(builder, signature.return_type, both)
+        sums = code.sum_of_powers(ir.VectorType(ir.DoubleType(), LANES), n_columns, absolute, gap)
+        return code.below(sums, code.load(limits, start.type(0), LANES))
 
-    result = types.UniTuple(types.float64, 2)
-    return result(boxes, start, queries, query, n_columns, absolute), emit
+    return types.int64(boxes, start, columns, n_columns, absolute, limits), emit
 
 
 @intrinsic
@@ -212,12 +209,12 @@ def insert(
         new = [code.splat(score, lanes), code.splat(builder.trunc(point, _INT), lanes)]
         # What each place would receive if it moves: the new entry, or the one before if that moves.
         carried = [cgutils.alloca_once_value(builder, vector) for vector in new]
-        with cgutils.for_range_slice(
-            builder, start, builder.add(start, length), start.type(lanes)
-        ) as (
-            place,
-            _,
-        ):
+        stop, step = builder.add(start, length), start.type(lanes)
+        with cgutils.for_range_slice(builder, start, stop, step) as (place, _):
+            # Seeing a store to where it loaded from, LLVM would mask it, which is slow on AMD.
+            same = builder.asm(
+                ir.FunctionType(place.type, [place.type]), "", "=r,0", [place], False
+            )
             old = [code.load(data, place, lanes) for data in (scores, points)]
             moves = builder.fcmp_ordered(">", old[0], new[0])
             for data, held, entry, carry in zip((scores, points), old, new, carried, strict=True):
@@ -225,6 +222,6 @@ def insert(
                 order = list(range(lanes - 1, 2 * lanes - 1))
                 received = code.shuffle(builder.load(carry), passed_on, order)
                 builder.store(passed_on, carry)
-                code.store(builder.select(moves, received, held), data, place)
+                code.store(builder.select(moves, received, held), data, same)
 
     return types.void(scores, points, start, length, scores.dtype, point), emit

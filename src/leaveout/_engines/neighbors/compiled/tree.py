@@ -1,4 +1,4 @@
-"""A k-d tree in float64, with tight boxes and leaves that are measured in one vector pass."""
+"""A k-d tree in float64, walked by the queries of one leaf together, a vector lane each."""
 
 import numpy as np
 
@@ -6,19 +6,19 @@ from leaveout._data.blocks import slices
 from leaveout._engines.neighbors.compiled.simd import (
     LANES,
     below,
-    box_distances,
     insert,
     kernel,
     lane_distances,
     lowest_bit,
+    near_box,
 )
 from leaveout._engines.neighbors.tiles import Candidates, Labels
 from leaveout._threads import spread
 from leaveout._types import Array, Floats, Ints
 
 _SAMPLE = 15
-_BATCH = 2048
-_PROBE_QUERIES = 32
+_GROUPS_A_TASK = 128
+_PROBE_QUERIES = 16
 _PROBE_WIDTH = 16
 
 
@@ -28,54 +28,71 @@ class Tree:
     def __init__(self, points: Floats, power: int, threads: int) -> None:
         self.points, self.absolute, self.threads = points, power == 1, threads
         self.order = np.arange(len(points))
-        # For each node: its first child (-1 for a leaf), its range in `order`, and its depth.
-        nodes = np.empty((2 * len(points), 4), np.intp)
+        # For each node: its first child (-1 for a leaf), its range in `order`, its cut's column.
+        nodes, cuts = np.empty((2 * len(points), 4), np.intp), np.empty(2 * len(points))
         stack = np.empty(len(points) + 1, np.intp)
-        self.nodes = nodes[: _grow(points, self.order, nodes, stack, np.empty(_SAMPLE))].copy()
-        self.depth = int(self.nodes[:, 3].max())
+        count = _grow(points, self.order, nodes, cuts, stack, np.empty(_SAMPLE))
+        self.nodes, self.cuts = nodes[:count].copy(), cuts[:count].copy()
         self.leaves = np.zeros(points.size + LANES)
-        # Nodes 2i + 1 and 2i + 2 are siblings, and share box i + 1.
-        self.boxes = np.empty((len(self.nodes) // 2 + 1, points.shape[1], 4))
+        self.boxes = np.empty((count, points.shape[1], 2))
         _pack(points, self.order, self.nodes, self.leaves, self.boxes)
 
     def nearest(self, queries: Floats, width: int, labels: Labels | None) -> Candidates:
-        return self._search(queries, np.arange(len(queries)), width, labels)[0]
+        return self._search(queries, *self._grouped(queries), width, labels)[0]
 
     def among_themselves(self, width: int, labels: Ints) -> Candidates:
-        """In leaf order, one query after another meets the same nodes."""
-        return self._search(self.points, self.order, width, Labels(labels, labels))[0]
+        starts = np.sort(self.nodes[self.nodes[:, 0] < 0, 1])
+        return self._search(self.points, self.order, starts, width, Labels(labels, labels))[0]
 
     def leaves_visited(self) -> float:
         """How many leaves a typical query measures."""
         queries = self.points[:: max(1, len(self.points) // _PROBE_QUERIES)].copy()
-        return self._search(queries, np.arange(len(queries)), _PROBE_WIDTH, None)[1] / len(queries)
+        return self._search(queries, *self._grouped(queries), _PROBE_WIDTH, None)[1] / len(queries)
+
+    def _grouped(self, queries: Floats) -> tuple[Ints, Ints]:
+        """The queries in order of the leaves that they fall in, and where each group starts."""
+        leaves = np.empty(len(queries), np.intp)
+        _locate(self.nodes, self.cuts, queries, leaves)
+        turns = np.argsort(leaves)
+        leaves = leaves[turns]
+        places = np.arange(len(leaves)) - np.searchsorted(leaves, leaves)
+        return turns, np.flatnonzero(places % LANES == 0)
 
     def _search(
-        self, queries: Floats, turns: Ints, width: int, labels: Labels | None
+        self, queries: Floats, turns: Ints, starts: Ints, width: int, labels: Labels | None
     ) -> tuple[Candidates, int]:
-        shape = len(queries), width
+        shape, length = (len(queries), width), -(-width // 4) * 4
         found = Candidates(np.empty(shape, np.int32), np.empty(shape))
         if labels is None:
             own, theirs = np.full(len(queries), -1), self.order
         else:
             own, theirs = labels.queries, labels.points.take(self.order)
-        tree = self.nodes, self.boxes.ravel(), self.leaves, self.order, theirs, self.absolute
+        tree = self.nodes, self.cuts, self.boxes.ravel(), self.leaves, self.order, theirs
+        edges = np.append(starts, len(turns))
 
         def search(part: slice) -> int:
-            some, length = turns[part], -(-width // 4) * 4
-            best = np.empty(length), np.empty(length, np.int32), np.empty(LANES)
-            stack = np.empty(self.depth + 2, np.intp), np.empty(self.depth + 2)
-            asked = queries.take(some, axis=0).ravel(), own.take(some), some
-            return int(_descend(*tree, *asked, *best, *stack, found.points, found.bounds))
+            groups = edges[part.start : part.stop + 1]
+            some = turns[groups[0] : groups[-1]]
+            asked = queries.take(some, axis=0).ravel(), own.take(some), some, groups - groups[0]
+            best = np.empty(LANES * length), np.empty(LANES * length, np.int32), np.empty(LANES)
+            scratch = (
+                np.zeros(LANES * queries.shape[1]),
+                np.empty(LANES),
+                np.empty(len(self.nodes), np.intp),
+            )
+            out = found.points, found.bounds
+            return int(_walk(*tree, self.absolute, *asked, *best, *scratch, *out))
 
-        size = min(_BATCH, max(64, len(turns) // (4 * self.threads)))
-        return found, sum(spread(search, slices(len(turns), size), self.threads))
+        size = min(_GROUPS_A_TASK, max(32, len(starts) // (4 * self.threads)))
+        return found, sum(spread(search, slices(len(starts), size), self.threads))
 
 
 @kernel
-def _grow(points: Floats, order: Ints, nodes: Ints, stack: Ints, sample: Floats) -> int:
+def _grow(
+    points: Floats, order: Ints, nodes: Ints, cuts: Floats, stack: Ints, sample: Floats
+) -> int:
     """Split each node near the median of its widest column, keeping equal values together."""
-    nodes[0, 1], nodes[0, 2], nodes[0, 3] = 0, len(order), 0
+    nodes[0, 1], nodes[0, 2] = 0, len(order)
     stack[0], top, count = 0, 1, 1
     while top:
         top -= 1
@@ -112,11 +129,10 @@ def _grow(points: Floats, order: Ints, nodes: Ints, stack: Ints, sample: Floats)
             middle += points[point, column] < cut
         if middle == start:
             middle = (start + stop) // 2
-        nodes[node, 0] = count
+        nodes[node, 0], nodes[node, 3], cuts[node] = count, column, cut
         for side in range(2):
             nodes[count, 1] = middle if side else start
             nodes[count, 2] = stop if side else middle
-            nodes[count, 3] = nodes[node, 3] + 1
             stack[top + 1 - side] = count
             count += 1
         top += 2
@@ -129,23 +145,32 @@ def _pack(points: Floats, order: Ints, nodes: Ints, leaves: Floats, boxes: Float
     n_columns = points.shape[1]
     for node in range(len(nodes) - 1, -1, -1):
         child, start, size = nodes[node, 0], nodes[node, 1], nodes[node, 2] - nodes[node, 1]
-        box, side, inner = (node + 1) >> 1, (node + 1) & 1, (child + 1) >> 1
         for j in range(n_columns):
             if child >= 0:
-                low = min(boxes[inner, j, 0], boxes[inner, j, 1])
-                high = max(boxes[inner, j, 2], boxes[inner, j, 3])
+                low = min(boxes[child, j, 0], boxes[child + 1, j, 0])
+                high = max(boxes[child, j, 1], boxes[child + 1, j, 1])
             else:
                 low, high = np.inf, -np.inf
                 for i in range(size):
                     value = points[order[start + i], j]
                     leaves[start * n_columns + j * size + i] = value
                     low, high = min(low, value), max(high, value)
-            boxes[box, j, side], boxes[box, j, 2 + side] = low, high
+            boxes[node, j, 0], boxes[node, j, 1] = low, high
 
 
 @kernel
-def _descend(
+def _locate(nodes: Ints, cuts: Floats, queries: Floats, leaves: Ints) -> None:
+    for query in range(len(queries)):
+        node = 0
+        while nodes[node, 0] >= 0:
+            node = nodes[node, 0] + (queries[query, nodes[node, 3]] >= cuts[node])
+        leaves[query] = nodes[node, 1]
+
+
+@kernel
+def _walk(
     nodes: Ints,
+    cuts: Floats,
     boxes: Floats,
     leaves: Floats,
     order: Ints,
@@ -154,50 +179,59 @@ def _descend(
     queries: Floats,
     query_labels: Ints,
     places: Ints,
+    groups: Ints,
     scores: Floats,
     best: Array,
-    lanes: Floats,
-    waiting: Ints,
-    waiting_gaps: Floats,
+    limits: Floats,
+    by_column: Floats,
+    gaps: Floats,
+    stack: Ints,
     out_points: Array,
     out_bounds: Floats,
 ) -> int:
-    """Search depth first, the nearer child first, and count the leaves measured."""
-    n_columns, width, length = len(queries) // len(places), out_points.shape[1], len(scores)
+    """Take each group of queries depth first, its own side first. Counts the leaves measured."""
+    n_columns, width, length = len(by_column) // LANES, out_points.shape[1], len(scores) // LANES
     visited = 0
-    for query in range(len(places)):
-        at, label = query * n_columns, query_labels[query]
-        for i in range(length):
+    for group in range(len(groups) - 1):
+        first, count = groups[group], groups[group + 1] - groups[group]
+        for lane in range(LANES):
+            limits[lane] = np.inf if lane < count else 0.0
+        for lane in range(count):
+            for j in range(n_columns):
+                by_column[j * LANES + lane] = queries[(first + lane) * n_columns + j]
+        for i in range(count * length):
             scores[i], best[i] = np.inf, -1
-        limit, top = np.inf, 1
-        waiting[0], waiting_gaps[0] = 0, 0.0
+        stack[0], top = 0, 1
         while top:
             top -= 1
-            node, gap = waiting[top], waiting_gaps[top]
-            while gap < limit and nodes[node, 0] >= 0:
-                child = nodes[node, 0]
-                box = (child + 1) * 2 * n_columns
-                left, right = box_distances(boxes, box, queries, at, n_columns, absolute)
-                if left <= right:
-                    node, gap, waiting[top], waiting_gaps[top] = child, left, child + 1, right
-                else:
-                    node, gap, waiting[top], waiting_gaps[top] = child + 1, right, child, left
-                top += waiting_gaps[top] < limit
-            if gap >= limit:
+            node = stack[top]
+            near = near_box(boxes, node * 2 * n_columns, by_column, n_columns, absolute, limits)
+            if not near:
                 continue
-            visited += 1
-            start, size = nodes[node, 1], nodes[node, 2] - nodes[node, 1]
-            lane_distances(
-                leaves, start * n_columns, size, queries, at, n_columns, absolute, lanes, 0
-            )
-            hits = below(lanes, 0, limit) & ((1 << size) - 1)
-            while hits:
-                lane = lowest_bit(hits)
-                hits &= hits - 1
-                if label < 0 or labels[start + lane] != label:
-                    insert(scores, best, 0, length, lanes[lane], start + lane)
-            limit = scores[width - 1]
-        for i in range(width):
-            out_points[places[query], i] = order[best[i]] if best[i] >= 0 else -1
-            out_bounds[places[query], i] = scores[i] if absolute else np.sqrt(scores[i])
+            child, start, size = nodes[node, 0], nodes[node, 1], nodes[node, 2] - nodes[node, 1]
+            if child >= 0:
+                side = by_column[nodes[node, 3] * LANES + lowest_bit(near)] >= cuts[node]
+                stack[top], stack[top + 1] = child + 1 - side, child + side
+                top += 2
+                continue
+            while near:
+                lane = lowest_bit(near)
+                near &= near - 1
+                visited += 1
+                at, label = (first + lane) * n_columns, query_labels[first + lane]
+                lane_distances(
+                    leaves, start * n_columns, size, queries, at, n_columns, absolute, gaps, 0
+                )
+                hits = below(gaps, 0, limits[lane]) & ((1 << size) - 1)
+                while hits:
+                    hit = lowest_bit(hits)
+                    hits &= hits - 1
+                    if label < 0 or labels[start + hit] != label:
+                        insert(scores, best, lane * length, length, gaps[hit], start + hit)
+                limits[lane] = scores[lane * length + width - 1]
+        for lane in range(count):
+            for i in range(width):
+                point, score = best[lane * length + i], scores[lane * length + i]
+                out_points[places[first + lane], i] = order[point] if point >= 0 else -1
+                out_bounds[places[first + lane], i] = score if absolute else np.sqrt(score)
     return visited
