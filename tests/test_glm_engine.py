@@ -223,6 +223,7 @@ def test_a_class_of_no_weight_stays_in_the_softmax():
     X, y = sample(3)
     case = Case(logistic(solver="lbfgs"), X, y, weight=1.0 * (y != 1))
     check_sets(case, atol=1e-5)
+    assert np.isnan(case.engine.without(RowSets.of([np.flatnonzero(y == 1)]), 0).held_out()).all()
 
 
 def test_one_class_is_an_error():
@@ -238,10 +239,21 @@ def test_a_negative_count_is_an_error():
         Case(poisson(), X, y).quick()
 
 
-@pytest.mark.parametrize("kind", [2, 3, "counts"])
-def test_pairs_follow_refits(kind):
-    case = Case(poisson(alpha=0.01) if kind == "counts" else logistic(), *sample(kind, n=200))
-    assert case.pairs_error() < 0.1
+@pytest.mark.parametrize("steps", [None, ("mean", "standard")])
+@pytest.mark.parametrize("name", MODELS)
+def test_pairs_follow_refits(name, steps):
+    kind, model = MODELS[name]
+    X, y = sample(kind, n=200, gaps=steps is not None)
+    assert Case(model, X, y, steps=steps).pairs_error() < 0.1
+
+
+def test_a_grid_too_large_to_keep_gives_the_same(monkeypatch):
+    X, y = sample(3)
+    expected = [Case(logistic(C=1 / value), X, y).converged() for value in (1, 0.01, 10)]
+    monkeypatch.setattr("leaveout._engines.glm.engine._KEPT_FLOATS", 0)
+    case = Case(logistic(), X, y, values=[1, 0.01, 10])
+    assert len(list(case.engine.held_out(None, range(3)))) == 3
+    np.testing.assert_allclose([case.converged(k) for k in range(3)], expected, atol=1e-7)
 
 
 def test_threads_change_nothing():

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from leaveout._types import Floats
+from leaveout._types import Array, Floats
 
 # Above this leverage, the Hessian on all rows says too little about the one without a row.
 HIGHEST_LEVERAGE = 0.999
@@ -81,8 +81,11 @@ class Influence:
         """The length of H⁻¹ z a in the norm of H."""
         return np.sqrt(np.abs(np.einsum("ia,ia->i", pull, apply(self.variance, pull))))
 
-    def moves_without(self, other: "Influence") -> Floats:
+    def moves_without(self, other: "Influence", rest: Floats, offsets: Array = 0.0) -> Floats:
         """The further (others, scores, rows) move of these rows' scores when another row goes too.
+
+        Leaving out the other row also adds the whitened `rest` to the gradient, and `offsets` to
+        the scores.
 
         For a single score this is the Newton step without both rows, less the one without the row
         itself. For several, the rows' mutual feedback is summed as a geometric series in its trace.
@@ -90,11 +93,12 @@ class Influence:
         (count, n_scores, size), rows = other.whitened.shape, len(self.slope)
         own = self.whitened.transpose(1, 0, 2).reshape(-1, size)
         cross = (other.whitened.reshape(-1, size) @ own.T).reshape(count, n_scores, n_scores, rows)
-        pull, other_pull = self.step(self.slope, None)[1], other.step(other.slope, None)[1]
+        pull, other_pull = self.step(self.slope, None)[1], other.step(other.slope, rest)[1]
         stiffness, other_stiffness = (product(part.curvature, part.gain) for part in (self, other))
         echo = (other_stiffness @ cross.reshape(count, n_scores, -1)).reshape(cross.shape)
         pulls = other_pull[:, :, None] + np.einsum("sabi,bi->sai", echo, pull.T.copy())
-        direct = np.einsum("sabi,sai->sbi", cross, pulls)
+        direct = np.einsum("sabi,sai->sbi", cross, pulls) + offsets
+        direct -= (rest @ own.T).reshape(direct.shape)
         returned = np.einsum("sabi,bci->saci", echo, stiffness.transpose(1, 2, 0).copy())
         feedback = np.minimum(np.einsum("saci,saci->si", returned, cross), 0.9)
         moves = np.einsum("abi,sbi->sai", self.gain.transpose(1, 2, 0).copy(), direct)

@@ -9,13 +9,13 @@ import numpy as np
 from leaveout._data.blocks import Block, slices
 from leaveout._data.design import Design
 from leaveout._data.row_sets import RowSets
-from leaveout._engines.base import Engine, Models, Pass, stored_pass
+from leaveout._engines.base import Engine, Pass, stored_pass
 from leaveout._engines.frame import Frame, LinearModels
 from leaveout._engines.glm.converge import Solved, converge, doubts_about
 from leaveout._engines.glm.estimates import Estimator
 from leaveout._engines.glm.folds import Folds
 from leaveout._engines.glm.hessian import Basis
-from leaveout._engines.glm.newton import fit
+from leaveout._engines.glm.newton import Fit, fit
 from leaveout._engines.glm.problem import Problem
 from leaveout._engines.glm.row_span import RowSpanFrame
 from leaveout._engines.glm.specs import LogisticSpec, PoissonSpec, Response
@@ -23,6 +23,7 @@ from leaveout._progress import progress
 from leaveout._threads import serial_blas, spread
 from leaveout._types import Array, Floats, Ints
 
+_KEPT_FLOATS = 2**25
 _MESSAGES = {
     "separable": (
         "In all rows or in some fold, the features separate a class (or the zero counts) from "
@@ -60,6 +61,7 @@ class GlmEngine(Engine):
         self._free_intercept = spec.intercept and spec.intercept_scaling is None
         self._estimators: dict[float, Estimator] = {}
         self._held_out: dict[float, _HeldOutScores] = {}
+        self._coefs: dict[float, Floats] = {}
         self._basis: Basis | None = None
 
     @cached_property
@@ -94,24 +96,32 @@ class GlmEngine(Engine):
             self._basis = self._basis or Basis.of(problem)
             solved = fit(problem, self._basis, None if problem.damping else self._start(value))
             self._report(doubts_about(solved))
+            if not problem.damping:
+                self._coefs[value] = solved.coef
+            self._make_room(solved)
             self._estimators[value] = Estimator(solved, self._frame, response)
         return self._estimators[value]
 
     def _start(self, value: float) -> Floats | None:
         """The coefficients of the nearest penalty so far."""
-        known = [v for v, other in self._estimators.items() if not other.problem.damping]
-        if not known:
-            return None
-        return self._estimators[min(known, key=lambda v: abs(np.log(v / value)))].fit.coef
+        nearest = min(self._coefs, key=lambda known: abs(np.log(known / value)), default=None)
+        return None if nearest is None else self._coefs[nearest]
+
+    def _make_room(self, solved: Fit) -> None:
+        """Forget the oldest candidates, so that a long grid on many rows stays small."""
+        size = solved.inverse.root.size + 4 * solved.curvature.size + 12 * self.design.n_rows
+        if solved.inverse.basis is not self._basis:
+            size += solved.inverse.basis.features.size
+        while len(self._estimators) * size > _KEPT_FLOATS:
+            oldest = next(iter(self._estimators))
+            del self._estimators[oldest]
+            self._held_out.pop(oldest, None)
 
     def _report(self, doubts: set[str]) -> None:
         for code in sorted(doubts):
             self.note(code, _MESSAGES[code])
 
-    def without(self, row_sets: RowSets, candidate: int) -> Models:
-        return self._without(row_sets, candidate)
-
-    def _without(self, row_sets: RowSets, candidate: int) -> LinearModels:
+    def without(self, row_sets: RowSets, candidate: int) -> LinearModels:
         with serial_blas():
             estimator = self._estimator(candidate)
             full, problem = estimator.fit, estimator.problem
@@ -142,10 +152,13 @@ class GlmEngine(Engine):
             with serial_blas():
                 estimator = self._estimator(candidate)
                 scores, radius = estimator.estimates()
+                # Rows with no radius go first, since they may hold most of the deviance.
                 rows = np.flatnonzero(np.isinf(radius))
-                while len(rows) or len(rows := estimator.doubtful(scores, radius)):
-                    scores[rows] = self._without(RowSets.singles(rows), candidate).own_scores()
-                    radius[rows], rows = 0, rows[:0]
+                rows = rows if len(rows) else estimator.doubtful(scores, radius)
+                while len(rows):
+                    scores[rows] = self.without(RowSets.singles(rows), candidate).own_scores()
+                    radius[rows] = 0
+                    rows = estimator.doubtful(scores, radius)
             self._held_out[value] = _HeldOutScores(np.ascontiguousarray(scores.T), radius)
         return self._held_out[value]
 
@@ -166,14 +179,10 @@ class GlmEngine(Engine):
 
     def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array]:
         # Starting from the best leave-one-out scores keeps their error out of the difference.
-        scores, full = self._held_out_scores(candidate).scores, self._estimator(candidate).fit
-        others = full.influence(removed)
-
-        def without_both(block: Block) -> Floats:
-            moves = full.influence(block.rows).moves_without(others)
-            return self._outputs(scores[:, block.rows] + moves)
-
-        return without_both
+        scores = self._held_out_scores(candidate).scores
+        with serial_blas():
+            moves = self._estimator(candidate).pairs(removed)
+        return lambda block: self._outputs(scores[:, block.rows] + moves(block.rows))
 
     def set_cost(self, size: int) -> float:
         n_rows, width = self._frame.features.shape

@@ -5,6 +5,7 @@ Hessian along it. That change has two parts: the curvature of the other rows' lo
 their scores, and the fold has its own penalty, class weights, fills and centres (its "drift").
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -147,6 +148,21 @@ class Estimator:
             drift + self.fit.inverse.rounding,
         )
 
+    def pairs(self, removed: Ints) -> Callable[[Array], Floats]:
+        """For any rows, the (removed, scores, rows) further moves without each of `removed`."""
+        folds, others = self._folds(removed), self.fit.influence(removed)
+        gradient, offsets = self._drift_gradient(folds)
+        rest = self.fit.inverse.whiten(gradient)
+        # To first order, a large change of the steps is better left out than extrapolated.
+        wild = ~(self.first.drift[removed] < 1)
+        rest[wild], offsets[wild] = 0, 0
+
+        def moves(rows: Array) -> Floats:
+            shifted = offsets @ self.frame.masks[rows].T if offsets.size else 0.0
+            return self.fit.influence(rows).moves_without(others, rest, shifted)
+
+        return moves
+
     def _folds(self, rows: Ints) -> Folds:
         return Folds.of(self.problem, self.frame, self.response, RowSets.singles(rows))
 
@@ -200,7 +216,7 @@ class Estimator:
     def _class_gradients(self) -> Floats:
         kind, features = self.response.kind, self.problem.features
         return np.stack(
-            [((self.fit.slope * (kind == k)) @ features).ravel() for k in self.response.needed]
+            [((self.fit.slope * (kind == k)) @ features).ravel() for k in range(kind.max() + 1)]
         )
 
     def _worst_case(self) -> Floats:

@@ -31,6 +31,7 @@ class Folds:
 
     problem: Problem
     masks: Floats
+    kind: Ints
     sets: RowSets
     shifts: Shifts
     share: Floats
@@ -39,16 +40,18 @@ class Folds:
 
     @classmethod
     def of(cls, problem: Problem, frame: Frame, response: Response, sets: RowSets) -> "Folds":
-        counts, totals = response.left_without(sets)
+        loses_kind, totals = response.without(sets)
         shifts = frame.shifts(sets)
-        other_model = shifts.unsure | (counts[:, response.needed] == 0).any(axis=1)
+        other_model = shifts.unsure | loses_kind
         before = response.totals[1]
         kept = totals.sum(axis=1) / before.sum()
         rebalance = None
         if response.balanced:
-            rebalance = kept[:, None] * before / np.where(counts > 0, totals, before)
+            rebalance = np.divide(
+                kept[:, None] * before, totals, out=np.ones_like(totals), where=totals > 0
+            )
         share = kept if response.per_weight else np.ones(len(sets))
-        return cls(problem, frame.masks, sets, shifts, share, rebalance, other_model)
+        return cls(problem, frame.masks, response.kind, sets, shifts, share, rebalance, other_model)
 
     def __getitem__(self, which: Ints) -> "Folds":
         return replace(
@@ -78,7 +81,7 @@ class Folds:
                 scores += offsets @ masks.T
             slope = problem.slope(scores.reshape(*coef.shape[:2], -1), rows)
             if self.rebalance is not None:
-                slope *= self.rebalance[:, None, problem.y[rows]]
+                slope *= self.rebalance[:, None, self.kind[rows]]
             inside = (rows.start <= sets.rows) & (sets.rows < rows.stop)
             slope[sets.owners[inside], :, sets.rows[inside] - rows.start] = 0
             slope = slope.reshape(len(flat), -1)
@@ -101,7 +104,7 @@ class Folds:
             features -= origin
         weight = whole.weight[kept]
         if self.rebalance is not None:
-            weight = weight * self.rebalance[index, whole.y[kept]]
+            weight = weight * self.rebalance[index, self.kind[kept]]
         strength = whole.strength * self.share[index]
         problem = replace(
             whole, features=features, y=whole.y[kept], weight=weight, strength=strength

@@ -8,7 +8,7 @@ import numpy as np
 from leaveout._data.design import Design
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.glm.family import Binary, Family, Multinomial, Poisson
-from leaveout._types import Array, Floats, Ints
+from leaveout._types import Array, Floats, Ints, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +24,8 @@ class Response:
         What a candidate's value is multiplied by to give the penalty that goes with `weight`.
     kind : (rows,)
         Each row's class, or whether its count is positive.
-    needed : (kinds,)
-        The kinds without which a fold would have another model.
+    counted : (rows,)
+        A fold that loses all counted rows of a kind has another model.
     balanced : bool
         Whether each fold gives all classes the same total weight.
     per_weight : bool
@@ -39,33 +39,32 @@ class Response:
     weight: Floats
     unit: float
     kind: Ints
-    needed: Ints
+    counted: Mask
     given_weight: Floats
     balanced: bool = False
     per_weight: bool = False
 
     @cached_property
     def totals(self) -> tuple[Floats, Floats]:
-        """For each kind, how many rows have some weight, and the sum of their given weights."""
-        used, size = self.weight > 0, self.needed.max() + 1
-        counts, totals = (np.bincount(self.kind, w, size) for w in (used, used * self.given_weight))
+        """For each kind, the number of counted rows, and the sum of the given weights."""
+        counts, totals = (np.bincount(self.kind, w) for w in (self.counted, self.given_weight))
         return counts.astype(float), totals.astype(float)
 
-    def is_last(self, rows: slice) -> Array:
-        """Whether each row is the only one of a needed kind."""
-        counts = self.totals[0]
-        lone = (counts == 1) & np.isin(np.arange(len(counts)), self.needed)
-        return lone[self.kind[rows]] & (self.weight[rows] > 0)
+    def is_last(self, rows: slice) -> Mask:
+        """Whether each row is the only counted one of its kind."""
+        return (self.totals[0][self.kind[rows]] == 1) & self.counted[rows]
 
-    def left_without(self, sets: RowSets) -> tuple[Floats, Floats]:
-        """The (sets, kinds) `totals` of the rows outside each set."""
+    def without(self, sets: RowSets) -> tuple[Mask, Floats]:
+        """Whether each set takes a kind away, and the (sets, kinds) given weight that it leaves."""
         counts, totals = self.totals
-        cells, used = sets.owners * len(counts) + self.kind[sets.rows], self.weight[sets.rows] > 0
+        cells = sets.owners * len(counts) + self.kind[sets.rows]
 
         def removed(values: Array) -> Array:
-            return np.bincount(cells, values, len(sets) * len(counts)).reshape(-1, len(counts))
+            sums = np.bincount(cells, values[sets.rows], len(sets) * len(counts))
+            return sums.reshape(-1, len(counts))
 
-        return counts - removed(used), totals - removed(used * self.given_weight[sets.rows])
+        lost = (counts > 0) & (removed(self.counted) == counts)
+        return lost.any(axis=1), totals - removed(self.given_weight)
 
 
 @dataclass(frozen=True)
@@ -104,8 +103,9 @@ class LogisticSpec:
         scale = 1 / weight[weight > 0].mean()
         # A softmax over two classes splits the log odds between them, which halves the penalty.
         unit = scale / 2 if len(present) == 2 < listed else scale
-        needed = np.arange(len(present))
-        return Response(family, y, weight * scale, unit, y, needed, given, balanced=self.balanced)
+        # A class of no weight still counts towards the size of the softmax.
+        counted = (weight > 0) | (totals == 0)[codes]
+        return Response(family, y, weight * scale, unit, codes, counted, given, self.balanced)
 
 
 @dataclass(frozen=True)
@@ -130,8 +130,8 @@ class PoissonSpec:
             raise ValueError("All rows that the model is fitted on have a weight of zero.")
         mean = np.average(y, weights=given)
         weight = given / (given[given > 0].mean() * (mean or 1.0))
-        kind, needed = (y > 0).astype(np.intp), np.array([int(mean > 0)])
-        return Response(Poisson(), y, weight, weight.sum(), kind, needed, given, per_weight=True)
+        kind, counted = (y > 0).astype(np.intp), weight * y > 0
+        return Response(Poisson(), y, weight, weight.sum(), kind, counted, given, per_weight=True)
 
 
 def _given_weight(design: Design) -> Floats:

@@ -194,10 +194,9 @@ class LassoEngine(Engine):
         def without_both(block: Block) -> Floats:
             moves = []
             for target, tableau in enumerate(tableaus):
+                force = np.r_[tableau.root @ tableau.penalty_force[: tableau.size], 0]
                 own = influence(block.rows, target)
-                force = tableau.root @ tableau.penalty_force[: tableau.size]
-                relief = own.whitened[:, 0, :-1] @ force * own.gain[:, 0, 0]
-                moves.append(own.moves_without(others[target])[:, 0] + lost_share * relief)
+                moves.append(own.moves_without(others[target], -lost_share * force)[:, 0])
             return self.design.whole.y[block.rows] - found.errors[block.rows] + np.stack(moves, -1)
 
         return without_both

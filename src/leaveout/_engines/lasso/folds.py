@@ -154,8 +154,8 @@ class Folds:
             working = np.r_[working, np.argsort(-wanted)[:most]]
             if len(working) > _MOST_WORKING:
                 raise ValueError(
-                    f"More than {_MOST_WORKING:,} features would enter the model, which is past the "
-                    'limit of the fast method. Raise alpha or l1_ratio, or pass method="refit".'
+                    f"More than {_MOST_WORKING:,} features would enter the model, past the limit "
+                    'of the fast method. Raise alpha or l1_ratio, or pass method="refit".'
                 )
         return coef, solved
 
