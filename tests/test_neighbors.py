@@ -338,7 +338,8 @@ def test_large_inputs_in_any_number_of_threads(d, metric, kind):
     rng = np.random.default_rng(10)
     X, y = awkward(kind, rng, 2500, d), rng.normal(size=(2500, 1))
     engine = engine_for(X, y, [3, 10], metric, True)
-    assert_matches_refits(engine, most=10)
+    assert_matches_refits(engine, most=4)
+    assert_matches_refits(engine, RowSets.partition((X[:, 0] > np.median(X[:, 0])) * 1))
     with ThreadPoolExecutor(2) as pool:
         engines = [engine_for(X, y, [3, 10], metric, True, threads=count) for count in (2, 3)]
         for outputs in pool.map(held_out, engines):

@@ -23,7 +23,7 @@ from leaveout._engines.neighbors.search import MOST_CARE, Search
 from leaveout._engines.neighbors.space import Space
 from leaveout._engines.neighbors.tiles import Candidates, Labels
 from leaveout._threads import spread
-from leaveout._types import Array, Floats, Ints, Mask
+from leaveout._types import Array, Ints, Mask
 
 _MOST_CANDIDATES = 2**23
 _WIDEST = 4096
@@ -31,8 +31,8 @@ _FEW_QUERIES = 16
 _PILOT_QUERIES = 96
 _MANY_TERMS = 5e7
 
-# Gives the candidate points of some queries, with lower bounds on their base distances.
-Proposal = Callable[[Ints], tuple[Ints, Floats]]
+# Gives the candidates of a run of queries.
+Proposal = Callable[[slice], Candidates]
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,19 +188,15 @@ class Index:
             numbers += n_columns
         size = batch_size(numbers, least=1 if width > _WIDEST else 64)
         complete = proposal is None and width >= len(self.points)
-        # A query's own steps are not those of the search, nor are rounded coordinates exact.
-        measured = not complete and self._search.by_tree and self.geometry.embeds_exactly
-        measured = measured and queries.removal.fits is None
 
         def work(proposal: Proposal | None, start: int, part: slice) -> Ints:
             places = slice(start + part.start, start + part.stop)
             if proposal is None:
                 points = np.tile(np.arange(width), (part.stop - part.start, 1))
-                bounds = np.full((len(points), 1), np.inf)
+                found = Candidates(points, np.full((len(points), 1), np.inf))
             else:
-                points, bounds = proposal(np.arange(part.start, part.stop))
-            k = nearest.rows.shape[1]
-            some, clear = self._rank(queries[places], k, points, bounds, measured, compiled)
+                found = proposal(part)
+            some, clear = self._rank(queries[places], nearest.rows.shape[1], found, compiled)
             nearest[places] = some
             return places.start + np.flatnonzero(~clear)
 
@@ -214,9 +210,10 @@ class Index:
         return np.concatenate(unclear)
 
     def _rank(
-        self, queries: Queries, k: int, points: Ints, bounds: Floats, measured: bool, compiled: bool
+        self, queries: Queries, k: int, found: Candidates, compiled: bool
     ) -> tuple[Neighbours, Mask]:
         geometry, removal = self.geometry, queries.removal
+        points, bounds = found.points, found.bounds
         fits = geometry.space.base if removal.fits is None else removal.fits(queries.owners)
         at = (self.points if queries.source is None else queries.source)[queries.which]
         searched = bounds.shape[1] > 1
@@ -224,7 +221,7 @@ class Index:
         holds = partial(_held, removal, queries.owners)
         absent = Absent(removal.most, holds, screened) if removal.most else None
         ranking = Ranking(self.members, k, geometry.space.floor, absent)
-        if measured:
+        if found.tight and geometry.embeds_exactly and removal.fits is None:
             nearest = ranking.of_sorted(bounds, points)
         else:
             nearest = ranking.of(
@@ -269,7 +266,7 @@ class Index:
         removal, owners = queries.removal, queries.owners[pending]
         assert removal.fits is not None
         troubled = np.bincount(owners, minlength=1) > max(4 * _FEW_QUERIES, len(queries) // 200)
-        for index in np.flatnonzero(troubled):
+        for index in np.flatnonzero(troubled).tolist():
             own = copy(self)
             own.like = self.like
             space = replace(self.geometry.space, base=removal.fits(np.array([index])))
@@ -284,6 +281,5 @@ def _held(removal: Removal, owners: Ints, queries: Ints, rows: Ints) -> Mask:
     return removal.holds(owners.take(queries), rows)
 
 
-def _looked_up(found: Candidates, places: Ints, width: int, some: Ints) -> tuple[Ints, Floats]:
-    points = found.points.take(places[some], axis=0)[:, :width].astype(np.intp)
-    return points, found.bounds.take(places[some], axis=0)[:, :width]
+def _looked_up(found: Candidates, places: Ints, width: int, part: slice) -> Candidates:
+    return found.select(places[part], width)

@@ -140,7 +140,7 @@ class GridModels:
             sets, some = request.owners[part, None], places[part]
             removed = removal.holds(sets, usual.rows.take(some, axis=0)[:, :-1]).any(axis=1)
             if margins is None:
-                return removed * len(ks)
+                return np.where(removed, len(ks), 0)
             stretch, shift = margins.take(sets, axis=1)
             steady = stretch * (last[some] + shift) < following[some] - shift
             doubted = (~steady * np.arange(1, len(ks) + 1)).max(axis=1)

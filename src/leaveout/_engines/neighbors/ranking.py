@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from leaveout._data.memory import require_memory
 from leaveout._engines.neighbors.tags import Hashes
 from leaveout._types import Floats, Ints, Mask
 
@@ -35,6 +36,8 @@ class Neighbours:
 
     @classmethod
     def blank(cls, n_queries: int, k: int) -> "Neighbours":
+        # The candidates behind them take as much again.
+        require_memory(4 * n_queries * k, f"Ranking {k:,} neighbours for {n_queries:,} rows")
         return cls(np.empty((n_queries, k), np.intp), np.empty((n_queries, k)))
 
 

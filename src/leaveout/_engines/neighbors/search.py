@@ -26,14 +26,14 @@ class Search:
 
     def __init__(self, points: Coordinates, power: int, like: Array, threads: int) -> None:
         self.points, self.power, self.like, self.threads = points, power, like, threads
-        per_pair = 1 + points.dense.shape[1] * (1.0 if power == 1 else 0.02)
-        self.large = len(points) ** 2 * per_pair > _SMALL
+        self._per_pair = 1 + points.dense.shape[1] * (1.0 if power == 1 else 0.02)
+        self.large = len(points) ** 2 * self._per_pair > _SMALL
         self._compiled = self.large and points.sparse is None and not on_device(like)
         self._tiles: dict[type, Tiles] = {}
 
     @cached_property
     def by_tree(self) -> bool:
-        """Whether a tree is quickest. Its bounds are then the distances themselves."""
+        """Whether a tree is quicker than visiting every pair."""
         if not self._compiled:
             return False
         from leaveout._engines.neighbors.compiled.tree import Tree
@@ -52,19 +52,19 @@ class Search:
     def nearest(
         self, queries: Coordinates, width: int, labels: Labels | None, care: int
     ) -> Candidates:
-        if self._takes_tree(care) or (self._compiled and self.power == 1):
+        if self._takes_tree(width, care) or (self._keeps_lists(width) and self.power == 1):
             return self._tree.nearest(queries.dense, width, labels)
         return self._tiles_for(care).nearest(queries, width, labels)
 
     def among_themselves(self, width: int, labels: Ints, care: int) -> Candidates:
         """With every point as a query, which lets each pair be visited once."""
-        if self._takes_tree(care) or (self._compiled and self.power == 1 and care):
+        if self._takes_tree(width, care):
             return self._tree.among_themselves(width, labels)
-        if self._compiled and not care:
+        if self._keeps_lists(width) and not care:
             from leaveout._engines.neighbors.compiled.join import self_join
 
             return self_join(self._tiles_of(np.float32), width, labels)
-        return self._tiles_for(care).nearest(self.points, width, Labels(labels, labels))
+        return self.nearest(self.points, width, Labels(labels, labels), care)
 
     @cached_property
     def _tree(self) -> "Tree":
@@ -72,8 +72,14 @@ class Search:
 
         return Tree(self.points.dense, self.power, self.threads)
 
-    def _takes_tree(self, care: int) -> bool:
-        return self.by_tree or (care >= MOST_CARE and self.large and self.points.sparse is None)
+    def _keeps_lists(self, width: int) -> bool:
+        """The kernels insert into sorted lists, which for long ones costs more than selecting."""
+        return self._compiled and 1.5 * width * (width - 100) < len(self.points) * self._per_pair
+
+    def _takes_tree(self, width: int, care: int) -> bool:
+        if care >= MOST_CARE and self.large and self.points.sparse is None:
+            return True
+        return self.by_tree and (care > 0 or self._keeps_lists(width))
 
     def _tiles_for(self, care: int) -> Tiles:
         if on_device(self.like):

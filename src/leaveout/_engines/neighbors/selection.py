@@ -3,7 +3,7 @@
 import numpy as np
 from array_api_compat import is_torch_array
 
-from leaveout._data.arrays import beside, namespace, on_device
+from leaveout._data.arrays import namespace, on_device
 from leaveout._types import Array
 
 LARGEST_GROUP = 64
@@ -26,7 +26,7 @@ def least(scores: Array, count: int) -> tuple[Array, Array]:
     if size == 1:
         return select(scores, count)
     _, groups = select(xp.min(xp.reshape(scores, (n_rows, size, n_groups)), axis=1), count)
-    steps = beside(np.arange(size)[:, None] * n_groups, scores)
+    steps = xp.arange(0, n_columns, n_groups, device=scores.device)[:, None]
     columns = xp.reshape(groups[:, None, :] + steps, (n_rows, -1))
     values, places = select(along(scores, columns), count)
     return values, along(columns, places)
@@ -42,7 +42,8 @@ def along(values: Array, columns: Array) -> Array:
 def _select(scores: Array, count: int) -> tuple[Array, Array]:
     """The array API has no partial sort, so this uses the library's own where it knows one."""
     if is_torch_array(scores):
-        return tuple(scores.topk(count, dim=1, largest=False))
+        found = scores.topk(count, dim=1, largest=False)
+        return found.values, found.indices
     if hasattr(scores, "argpartition") and scores.shape[1] > 2 * count:
         columns = scores.argpartition(count - 1, axis=1)[:, :count]
         values, places = _select(along(scores, columns), count)

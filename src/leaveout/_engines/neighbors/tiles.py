@@ -15,6 +15,7 @@ from leaveout._data.arrays import beside, namespace, on_device, to_host
 from leaveout._data.blocks import batch_size, slices
 from leaveout._engines.neighbors.coordinates import Coordinates
 from leaveout._engines.neighbors.selection import LARGEST_GROUP, least
+from leaveout._progress import progress
 from leaveout._threads import spread
 from leaveout._types import Array, Floats, Ints
 
@@ -22,6 +23,7 @@ from leaveout._types import Array, Floats, Ints
 _PADDING = LARGEST_GROUP
 _HOST_SCORES = 2**18
 _DEVICE_SCORES = 2**28
+_DEVICE_QUERIES = 2**15
 _SAMPLE_ROWS = 127
 _MOST_DROPPED = 4
 
@@ -31,10 +33,16 @@ class Candidates:
     """Each query's (queries, width) nearest points, with rising lower `bounds` on their distances.
 
     A bound also holds for every point that comes later or is not listed. Padding is -1.
+    `tight` bounds are the distances themselves.
     """
 
     points: Array
     bounds: Floats
+    tight: bool = False
+
+    def select(self, queries: Ints, width: int) -> "Candidates":
+        points = self.points.take(queries, axis=0)[:, :width].astype(np.intp)
+        return Candidates(points, self.bounds.take(queries, axis=0)[:, :width], self.tight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,32 +124,44 @@ class Tiles:
             np.empty((len(queries), width), np.intp), np.empty((len(queries), width))
         )
 
+        far = beside(np.array(self.far, self.dtype), self.like)
+        if on_device(self.like):
+            # Many tiles between copies to the host, each of which makes the device wait.
+            size, batch, threads = max(1, _DEVICE_SCORES // n_points), _DEVICE_QUERIES, 1
+        else:
+            size = batch = max(_HOST_SCORES // n_points, batch_size(n_points, least=128))
+            threads = self.threads
+
         def search(part: slice) -> None:
-            scores = self._scores(queries[part], references)
+            some, xp = queries[part], namespace(references)
+            rows = beside(self.as_queries(self._rounded(some)), references)
             if labels is not None:
                 own = np.where(labels.queries[part] < 0, -2, labels.queries[part])[:, None]
-            if masked is not None:
-                xp = namespace(scores)
-                far = beside(np.array(self.far, self.dtype), scores)
-                scores = xp.where(beside(own, scores) == masked, far, scores)
-            scores, points = map(to_host, least(scores, width))
-            found.bounds[part] = self.bounds(scores, queries[part])
+                own_there = beside(own, references)
+            best = []
+            for tile in slices(len(some), size):
+                scores = self._dense_scores(rows[tile, :], references)
+                if some.sparse is not None:
+                    self._add_sparse_scores(scores, some[tile])
+                if masked is not None:
+                    scores = xp.where(own_there[tile, :] == masked, far, scores)
+                best.append(least(scores, width))
+            scores, points = (to_host(xp.concat(parts)) for parts in zip(*best, strict=True))
+            found.bounds[part] = self.bounds(scores, some)
             dropped = scores >= self.far / 2
             if labels is not None:
                 dropped |= labels.points.take(points, mode="clip") == own
             found.points[part] = np.where(dropped, -1, points)
 
-        if on_device(self.like):
-            size, threads = max(1, _DEVICE_SCORES // n_points), 1
-        else:
-            size = max(_HOST_SCORES // n_points, batch_size(n_points, least=128))
-            threads = self.threads
-        list(spread(search, slices(len(queries), size), threads))
+        with progress("Searching for neighbours", len(queries)) as advance:
+            parts = slices(len(queries), batch)
+            for part, _ in zip(parts, spread(search, parts, threads), strict=True):
+                advance(part.stop - part.start)
         return found
 
     def is_accurate(self) -> bool:
         """Whether products keep all the digits of `dtype`; a GPU can be set to drop some."""
-        rows = np.full((_PADDING * 4, _PADDING), 1 + 2.0**-13, self.dtype)
+        rows: Array = np.full((_PADDING * 4, _PADDING), 1 + 2.0**-13, self.dtype)
         product = to_host(beside(rows, self.like) @ beside(rows.T, self.like))
         return bool(np.abs(product / _PADDING - (1 + 2.0**-13) ** 2).max() < 2.0**-16)
 
@@ -171,24 +191,23 @@ class Tiles:
     def _sparse_lengths(self, rows: Coordinates) -> Floats:
         return Coordinates(rows.dense[:, :0], rows.sparse).powers(1) * (1 - 2 * self.error)
 
-    def _scores(self, queries: Coordinates, references: Array) -> Array:
-        rows = beside(self.as_queries(self._rounded(queries)), references)
+    def _dense_scores(self, rows: Array, references: Array) -> Array:
         if self.power == 2:
-            scores = rows @ references.T
-        elif not on_device(references):
-            scores = cdist(rows, references, "cityblock")
-        else:
-            xp = namespace(references)
-            scores = xp.abs(rows[:, :1] - references[:, 0])
-            for j in range(1, rows.shape[1]):
-                scores += xp.abs(rows[:, j : j + 1] - references[:, j])
-        if queries.sparse is not None:
-            from leaveout._engines.neighbors.compiled import gaps
-
-            columns, lengths = self._by_column
-            if self.power == 1:
-                scores[:, : len(lengths)] += lengths
-                scores[:, : len(lengths)] += self._sparse_lengths(queries)[:, None]
-                scores[:, len(lengths) :] = self.far
-            gaps.add_overlaps(scores, queries.sparse, columns, self.power)
+            return rows @ references.T
+        if not on_device(references):
+            return cdist(rows, references, "cityblock")
+        xp = namespace(references)
+        scores = xp.abs(rows[:, :1] - references[:, 0])
+        for j in range(1, rows.shape[1]):
+            scores += xp.abs(rows[:, j : j + 1] - references[:, j])
         return scores
+
+    def _add_sparse_scores(self, scores: Floats, queries: Coordinates) -> None:
+        from leaveout._engines.neighbors.compiled import gaps
+
+        columns, lengths = self._by_column
+        if self.power == 1:
+            scores[:, : len(lengths)] += lengths
+            scores[:, : len(lengths)] += self._sparse_lengths(queries)[:, None]
+            scores[:, len(lengths) :] = self.far
+        gaps.add_overlaps(scores, queries.sparse, columns, self.power)

@@ -9,14 +9,15 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 LANES = 32
 # A sorted list is stored in a multiple of this many bytes.
 REGISTER_BYTES = 32
 
+# Callers leave out the first argument of an intrinsic, which a type checker cannot know.
+intrinsic: Callable[[Any], Any] = extending.intrinsic
 _INT = ir.IntType(32)
 _FLAGS = {"contract", "reassoc", "nsz"}
 

@@ -62,12 +62,16 @@ class Tree:
         self, queries: Floats, turns: Ints, starts: Ints, width: int, labels: Labels | None
     ) -> tuple[Candidates, int]:
         shape, length = (len(queries), width), -(-width // 4) * 4
-        found = Candidates(np.empty(shape, np.int32), np.empty(shape))
+        found = Candidates(np.empty(shape, np.int32), np.empty(shape), tight=True)
         if labels is None:
             own, theirs = np.full(len(queries), -1), self.order
         else:
             own, theirs = labels.queries, labels.points.take(self.order)
-        tree = self.nodes, self.cuts, self.boxes.ravel(), self.leaves, self.order, theirs
+        # A query skips at once a node that lies wholly in its own fold.
+        runs = np.cumsum(np.diff(theirs, prepend=-1) != 0)
+        first, last = self.nodes[:, 1], self.nodes[:, 2] - 1
+        shared = np.where(runs[first] == runs[last], theirs[first], -1)
+        tree = self.nodes, self.cuts, self.boxes.ravel(), self.leaves, self.order, theirs, shared
         edges = np.append(starts, len(turns))
 
         def search(part: slice) -> int:
@@ -175,6 +179,7 @@ def _walk(
     leaves: Floats,
     order: Ints,
     labels: Ints,
+    node_labels: Ints,
     absolute: bool,
     queries: Floats,
     query_labels: Ints,
@@ -206,6 +211,9 @@ def _walk(
             top -= 1
             node = stack[top]
             near = near_box(boxes, node * 2 * n_columns, by_column, n_columns, absolute, limits)
+            if node_labels[node] >= 0:
+                for lane in range(count):
+                    near &= ~((query_labels[first + lane] == node_labels[node]) << lane)
             if not near:
                 continue
             child, start, size = nodes[node, 0], nodes[node, 1], nodes[node, 2] - nodes[node, 1]
