@@ -145,7 +145,7 @@ class Estimator:
             influence.deviation,
             leverage,
             np.einsum("iaa->i", influence.hat) / move.shape[1],
-            drift + self.fit.inverse.rounding,
+            drift + self.fit.inverse.error,
         )
 
     def pairs(self, removed: Ints) -> Callable[[Array], Floats]:

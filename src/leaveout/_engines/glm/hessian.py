@@ -83,28 +83,31 @@ class Inverse:
 
     Attributes
     ----------
-    rounding : float
+    error : float
         About the relative error of that.
     """
 
     basis: Basis
     root: Floats
     strength: float
-    rounding: float
+    error: float
 
     @classmethod
     def at(cls, problem: Problem, basis: Basis, curvature: Floats) -> "Inverse":
-        if problem.damping and not basis.whitened:
+        if problem.damping and basis.span is not None:
             basis = basis.whiten(problem)
         hessian = _hessian(problem, basis, curvature)
         sizes = np.sqrt(np.maximum(hessian.diagonal(), np.finfo(float).tiny))
         hessian /= sizes
         hessian /= sizes[:, None]
-        root = _inverse_root(hessian)
+        root, definite = _inverse_root(hessian)
         condition = float(np.einsum("ij,ij->i", root, root).max(initial=1.0))
-        if condition > _WORST_CONDITION and not basis.whitened:
+        if not (basis.whitened or (definite and condition < _WORST_CONDITION)):
             return cls.at(problem, basis.whiten(problem), curvature)
         return cls(basis, root / sizes[:, None], problem.strength, 100 * _EPS * condition)
+
+    def scaled(self, factor: float) -> "Inverse":
+        return replace(self, root=self.root * np.sqrt(factor))
 
     def solve(self, vectors: Floats) -> Floats:
         """H⁻¹ applied to (sets, scores, features) vectors."""
@@ -184,12 +187,14 @@ def _hessian(problem: Problem, basis: Basis, curvature: Floats) -> Floats:
     return blocks.reshape(n_scores * rank, n_scores * rank)
 
 
-def _inverse_root(hessian: Floats) -> Floats:
-    """For a matrix with a unit diagonal. What rounding has made indefinite gets a small ridge."""
+def _inverse_root(hessian: Floats) -> tuple[Floats, bool]:
+    """For a matrix with a unit diagonal, and whether it is definite. If not, it gets a ridge."""
     if not len(hessian):
-        return hessian
+        return hessian, True
+    definite = True
     try:
         lower = np.linalg.cholesky(hessian)
     except np.linalg.LinAlgError:
+        definite = False
         lower = np.linalg.cholesky(hessian + 1e3 * _EPS * len(hessian) * np.eye(len(hessian)))
-    return dtrtri(lower.T, overwrite_c=True)[0]
+    return dtrtri(lower.T, overwrite_c=True)[0], definite

@@ -1,7 +1,7 @@
 """Solvers: Newton's method for one problem, and a quasi-Newton method for many at once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,10 +10,10 @@ from leaveout._engines.glm.problem import Problem
 from leaveout._engines.influence import Influence
 from leaveout._types import Array, Floats, Ints, Mask
 
-# A fit has converged when a Newton step would move no score by more than this.
+# How near a converged fit's scores are to the truth.
 TOLERANCE = 1e-8
-# Steps that have stopped shrinking are rounding error, and accepted up to this size.
-_NOISE = 1e-4
+# A Newton step that moves no score further than this leaves an error of about its square.
+_LAST_STEP = 5e-5
 _MOST_NEWTON_STEPS = 200
 _MEMORY = 10
 # Below this many multiplications a Hessian costs no more than the Python around it.
@@ -50,7 +50,6 @@ def fit(problem: Problem, basis: Basis, start: Floats | None = None) -> Fit:
         coef = problem.cold_start()
         if start is not None and _value(problem, start) < _value(problem, coef):
             coef = start
-        previous = np.inf
         for steps_left in reversed(range(_MOST_NEWTON_STEPS)):
             scores = problem.scores(coef)
             slope, curvature = problem.slope(scores), problem.curvature(scores)
@@ -59,16 +58,21 @@ def fit(problem: Problem, basis: Basis, start: Floats | None = None) -> Fit:
             step = -inverse.solve((slope @ problem.features + problem.penalty * coef)[None])[0]
             move = problem.scores(step)
             size = np.abs(move).max()
-            converged = bool(size < TOLERANCE or previous / 2 < size < _NOISE)
+            converged = bool(size < _LAST_STEP)
             if converged or not steps_left:
                 break
-            previous = size
-            coef = coef + step * _step_length(problem, coef, scores, step, move)
+            length = _step_length(problem, coef, scores, step, move)
+            coef = coef + length * step
             if problem.features.size * len(inverse.root) * len(coef) > _CHEAP_HESSIAN:
-                coef = _polished(problem, inverse, coef)
+                flattening = (
+                    problem.curvature(scores + length * move).sum(axis=2).trace()
+                    / curvature.sum(axis=2).trace()
+                )
+                coef = _polished(problem, inverse.scaled(1 / np.clip(flattening, 0.1, 10)), coef)
     if converged:
         coef, scores = coef + step, scores + move
         slope = slope + np.einsum("abn,bn->an", curvature, move)
+        inverse = replace(inverse, error=inverse.error + 2 * size)
     separated = bool(problem.damping) and _held_by_damping(problem, inverse, scores)
     return Fit(problem, coef, scores, slope, curvature, inverse, converged, separated)
 
@@ -102,7 +106,7 @@ def _polished(problem: Problem, inverse: Inverse, coef: Floats) -> Floats:
         lambda coefs, _: problem.gradient(coefs[0])[None],
         inverse,
         coef[None],
-        TOLERANCE / 10,
+        _LAST_STEP / 2,
         12 + min(len(inverse.root) // 8, 30),
     )
     return found[0] if converged[0] or _value(problem, found[0]) < _value(problem, coef) else coef
