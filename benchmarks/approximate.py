@@ -127,7 +127,7 @@ def limits(count=100):
             run = partial(lo.loo, model, X, y, loss=loss[seed % len(loss)], sample_weight=weight)
             quick, exact = run(), run(method="exact")
             errors.append(abs(quick.risk - exact.risk) / (exact.risk or 1))
-            estimates.append(quick.error_estimate / (exact.risk or 1))
+            estimates.append(quick.approximation_error / (exact.risk or 1))
         held = np.mean(np.array(errors) <= np.array(estimates) + 1e-7)
         print(
             f"{family:<12} {count} problems: largest error of the risk {max(errors):.4%}, "

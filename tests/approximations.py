@@ -35,7 +35,8 @@ class Case:
         ]
         design = Design(ArrayBlocks(self.whole, threads), columns, n_classes, self.whole)
         reading = read(model)
-        self.engine = reading.engine(design, reading.spec, values or [reading.value], 0)
+        spec = reading.check(reading.spec, design, False)
+        self.engine = reading.engine(design, spec, values or [reading.value], 0)
 
     def refit(self, left_out, at):
         steps = [SimpleImputer(strategy=self.impute)] if self.impute else []

@@ -1,9 +1,10 @@
 """Logistic and Poisson regression, the lasso and the elastic net."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.sparse import issparse
@@ -15,6 +16,8 @@ from leaveout._dispatch.reader import Reader, Reading, Unsupported, number
 from leaveout._engines.glm import GlmEngine, LogisticSpec, PoissonSpec
 from leaveout._engines.lasso import LassoEngine, LassoSpec
 
+GlmSpec = TypeVar("GlmSpec", LogisticSpec, PoissonSpec)
+
 MOST_HESSIAN_ROWS = 10_000
 MOST_DENSE_ENTRIES = 2**27
 _LEAST_RATIO_IF_WIDE = 0.01
@@ -23,13 +26,10 @@ _SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 _STOPPING = {"max_iter", "tol", "warm_start"}
 
 
-@dataclass(frozen=True)
-class _Logistic:
-    """A spec, and what can be settled only once the classes are known."""
-
-    spec: LogisticSpec
-    weight_by_label: tuple[tuple[Any, float], ...]
-    binary_only: bool
+def _reading(
+    name: str, engine: type, spec: Any, value: float, check: Callable[[Any, Design, bool], Any]
+) -> Reading:
+    return Reading(name, engine, spec, value, "approximate", takes_sparse=True, check=check)
 
 
 def _read_logistic(params: Mapping[str, Any]) -> Reading:
@@ -48,8 +48,8 @@ def _read_logistic(params: Mapping[str, Any]) -> Reading:
         raise Unsupported("class_weight has a value that is not a finite number from 0 up")
     scaling = _positive(params, "intercept_scaling")
     spec = LogisticSpec(intercept, scaling if liblinear and intercept else None, balanced)
-    logistic = _Logistic(spec, tuple(by_label.items()), liblinear)
-    return Reading("logistic", _logistic, logistic, strength, "approximate", takes_sparse=True)
+    settle = partial(_settled_logistic, by_label, liblinear, strength)
+    return _reading("logistic", GlmEngine, spec, strength, settle)
 
 
 def _logistic_strength(params: Mapping[str, Any]) -> float:
@@ -65,51 +65,54 @@ def _logistic_strength(params: Mapping[str, Any]) -> float:
     raise Unsupported("LogisticRegression has a penalty other than L2")
 
 
-def _logistic(design: Design, logistic: _Logistic, values: Sequence[float], seed: int) -> GlmEngine:
-    spec, n_classes = logistic.spec, design.n_classes or 0
-    if logistic.binary_only and n_classes > 2:
+def _settled_logistic(
+    by_label: Mapping[Any, float],
+    binary_only: bool,
+    strength: float,
+    spec: LogisticSpec,
+    design: Design,
+    sparse: bool,
+) -> LogisticSpec:
+    if binary_only and design.n_classes != 2:
         raise Unsupported("liblinear takes only two classes")
-    if logistic.weight_by_label:
+    if by_label:
         labels = getattr(design, "classes", None)
         if labels is None:
             raise Unsupported("class_weight is a dict")
-        weights = compute_class_weight(dict(logistic.weight_by_label), classes=labels, y=labels)
+        weights = compute_class_weight(by_label, classes=labels, y=labels)
         spec = replace(spec, class_weight=tuple(weights))
-    return _glm(design, spec, values, seed)
+    return _checked_glm(strength, spec, design, sparse)
 
 
 def _read_poisson(params: Mapping[str, Any]) -> Reading:
     spec, alpha = PoissonSpec(_flag(params, "fit_intercept")), number(params, "alpha")
-    return Reading("poisson", _glm, spec, alpha, "approximate", takes_sparse=True)
+    return _reading("poisson", GlmEngine, spec, alpha, partial(_checked_glm, alpha))
 
 
-def _glm(
-    design: Design, spec: LogisticSpec | PoissonSpec, values: Sequence[float], seed: int
-) -> GlmEngine:
+def _checked_glm(strength: float, spec: GlmSpec, design: Design, sparse: bool) -> GlmSpec:
     size = max((design.n_classes or 0) - 1, 1) * min(design.n_rows, design.n_columns)
     if size > MOST_HESSIAN_ROWS:
         raise Unsupported(
             f"the Hessian would have {size:,} rows, past the limit of {MOST_HESSIAN_ROWS:,}"
         )
-    engine = GlmEngine(design, spec, values, seed)
-    if (reason := _too_large_when_dense(design)) and not engine.works_in_row_span:
+    reason = _too_large_when_dense(design)
+    if reason and not GlmEngine(design, spec, [strength], 0).works_in_row_span:
         raise Unsupported(reason)
-    return engine
+    return spec
 
 
 def _read_lasso(params: Mapping[str, Any]) -> Reading:
     ratio = number(params, "l1_ratio", high=1) if "l1_ratio" in params else 1.0
     spec = LassoSpec(ratio, _flag(params, "fit_intercept"), _flag(params, "positive"))
-    alpha = _positive(params, "alpha")
-    return Reading("lasso", _lasso, spec, alpha, "approximate", takes_sparse=True)
+    return _reading("lasso", LassoEngine, spec, _positive(params, "alpha"), _checked_lasso)
 
 
-def _lasso(design: Design, spec: LassoSpec, values: Sequence[float], seed: int) -> LassoEngine:
+def _checked_lasso(spec: LassoSpec, design: Design, sparse: bool) -> LassoSpec:
     if reason := _too_large_when_dense(design):
         raise Unsupported(reason)
     if spec.l1_ratio < _LEAST_RATIO_IF_WIDE and design.n_columns > MOST_HESSIAN_ROWS:
         raise Unsupported(f"with l1_ratio={spec.l1_ratio}, too many features would be active")
-    return LassoEngine(design, spec, values, seed)
+    return spec
 
 
 def _too_large_when_dense(design: Design) -> str | None:
