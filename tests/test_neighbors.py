@@ -249,6 +249,16 @@ def test_margins_hold_for_every_row(impute, scale, metric, monkeypatch):
         assert_allclose(found, expected, atol=1e-12)
 
 
+def test_a_whole_mean_is_at_distance_zero():
+    rng = np.random.default_rng(14)
+    for _ in range(20):
+        X = np.r_[rng.integers(0, 4, 9), np.nan, np.nan][:, None]
+        engine = engine_for(
+            X, rng.normal(size=(11, 1)), [5], "euclidean", True, [Column("x", "mean")]
+        )
+        assert_matches_refits(engine)
+
+
 def test_new_rows_may_have_gaps_where_the_data_have_none():
     rng = np.random.default_rng(5)
     X, X_new = rng.normal(size=(30, 3)), rng.normal(size=(20, 3))

@@ -56,7 +56,7 @@ class NeighborsEngine(Engine):
 
     def without(self, row_sets: RowSets, candidate: int) -> NeighborsModels:
         k, grid, design = self.values[candidate], self._latest, self.design
-        if grid is None or grid.removal.sets is not row_sets:
+        if grid is None or not _same(grid.removal.sets, row_sets):
             removal, refits = self._removal(row_sets, k)
             ks = sorted({other for other in self.values if other + removal.most <= design.n_rows})
             parts = self._finder, self._space, self._ballot
@@ -161,6 +161,10 @@ class NeighborsEngine(Engine):
                 f"n_neighbors={k} is more than the {n_rows - size} rows left to fit on when {size} "
                 f"of {n_rows} are left out. Choose a smaller n_neighbors."
             )
+
+
+def _same(first: RowSets, second: RowSets) -> bool:
+    return np.array_equal(first.bounds, second.bounds) and np.array_equal(first.rows, second.rows)
 
 
 def _describe(block: Block, threads: int = 1) -> dict[str, Array]:

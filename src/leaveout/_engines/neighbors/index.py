@@ -112,7 +112,7 @@ class Index:
         nearest = Neighbours.blank(len(queries), k)
         width, care, proposal = self._first_search(queries, k)
         pending = self._settle(queries, nearest, width, care, proposal)
-        if queries.removal.fits is not None:
+        if len(pending):
             pending = self._settle_by_set(queries, nearest, pending)
         while len(pending):
             # Queries at the same point then share a search.
@@ -262,15 +262,18 @@ class Index:
         return labels
 
     def _settle_by_set(self, queries: Queries, nearest: Neighbours, pending: Ints) -> Ints:
-        """Give a search of its own to each set whose steps leave many of its queries in doubt."""
+        """A set that leaves many queries in doubt gets a search that skips it, under its steps."""
         removal, owners = queries.removal, queries.owners[pending]
-        assert removal.fits is not None
-        troubled = np.bincount(owners, minlength=1) > max(4 * _FEW_QUERIES, len(queries) // 200)
+        if removal.fits is None and (removal.grouped or removal.most <= 4 * _FEW_QUERIES):
+            return pending
+        many = np.clip(len(queries) // 200, 4 * _FEW_QUERIES, 32 * _FEW_QUERIES)
+        troubled = np.bincount(owners) > many
         for index in np.flatnonzero(troubled).tolist():
-            own = copy(self)
-            own.like = self.like
-            space = replace(self.geometry.space, base=removal.fits(np.array([index])))
-            own.geometry = replace(self.geometry, space=space)
+            own = self
+            if removal.fits is not None:
+                own = copy(self)
+                space = replace(self.geometry.space, base=removal.fits(np.array([index])))
+                own.like, own.geometry = self.like, replace(self.geometry, space=space)
             some = pending[owners == index]
             alone = Queries(queries.source, queries.which[some], 0 * some, removal.only(index))
             nearest[some] = own._nearest(alone, nearest.rows.shape[1])

@@ -92,12 +92,9 @@ class Refits:
     def _fit(self, sets: RowSets) -> Fits:
         design = self._design
         fill, center, weight = np.empty((3, len(sets), design.n_columns))
-        unset = np.empty(0, bool)
         for same_size, slots in sets.by_size():
             for part in slices(len(slots), batch_size(slots.shape[1] * design.n_columns, least=1)):
-                fits, places = (
-                    Fits.of(design.affine(sets.rows[slots[part]]), unset),
-                    same_size[part],
-                )
+                fits = Fits.of(design.affine(sets.rows[slots[part]]), design.steps)
+                places = same_size[part]
                 fill[places], center[places], weight[places] = fits.fill, fits.center, fits.weight
-        return Fits(fill, center, weight, unset)
+        return Fits(fill, center, weight, fits.filled)

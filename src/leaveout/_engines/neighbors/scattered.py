@@ -85,7 +85,7 @@ class _Search:
         if isinstance(steps, Steps):
             affine = steps.without(to_host(queries.X).astype(float)[np.argsort(owners), None])
             scale = np.nan_to_num(affine.scale, nan=1.0)
-            fits: Fits | None = Fits.of(replace(affine, scale=scale), self.space.base.filled)
+            fits: Fits | None = Fits.of(replace(affine, scale=scale), steps)
         else:
             fits = None if steps is None else steps[folds]
         which = np.arange(len(queries))

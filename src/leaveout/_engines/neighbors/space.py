@@ -32,9 +32,17 @@ class Fits:
     filled: Mask
 
     @classmethod
-    def of(cls, affine: Affine, filled: Mask) -> "Fits":
+    def of(cls, affine: Affine, steps: Steps) -> "Fits":
         weight = np.where(affine.lost, 0.0, 1 / affine.scale)
         fill, center = np.array(affine.fill, order="C"), np.array(affine.center, order="C")
+        filled = np.zeros(len(steps.columns), bool)
+        filled[steps.gaps] = True
+        if steps.moments is not None and filled.any():
+            # A mean of whole numbers that is whole but for rounding must be at distance zero.
+            moments, means = steps.moments, fill[..., filled]
+            size = (np.abs(moments.mean) + np.sqrt(moments.squares / moments.n_rows))[filled]
+            whole = np.abs(means - np.rint(means)) <= np.minimum(16 * EPS * size, 1e-9)
+            fill[..., filled] = np.where(whole, np.rint(means), means)
         return cls(np.atleast_2d(fill), np.atleast_2d(center), np.atleast_2d(weight), filled)
 
     def __getitem__(self, fits: Ints) -> "Fits":
@@ -66,12 +74,11 @@ class Space:
 
     @classmethod
     def of(cls, metric: Metric, steps: Steps) -> "Space":
-        filled = np.zeros(len(steps.columns), bool)
-        filled[steps.gaps] = True
-        shifted = filled
+        base = Fits.of(steps.full, steps)
+        shifted = base.filled
         if metric == "cosine":
             shifted = steps.where(lambda column: column.center or column.scale == "range")
-        return cls(metric, Fits.of(steps.full, filled), filled | shifted)
+        return cls(metric, base, base.filled | shifted)
 
     @property
     def power(self) -> int:

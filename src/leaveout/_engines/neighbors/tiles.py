@@ -41,8 +41,11 @@ class Candidates:
     tight: bool = False
 
     def select(self, queries: Ints, width: int) -> "Candidates":
-        points = self.points.take(queries, axis=0)[:, :width].astype(np.intp)
-        return Candidates(points, self.bounds.take(queries, axis=0)[:, :width], self.tight)
+        if 2 * width < self.points.shape[1]:
+            points, bounds = self.points[queries, :width], self.bounds[queries, :width]
+        else:
+            points, bounds = self.points.take(queries, axis=0), self.bounds.take(queries, axis=0)
+        return Candidates(points[:, :width].astype(np.intp), bounds[:, :width], self.tight)
 
 
 @dataclass(frozen=True, eq=False)
