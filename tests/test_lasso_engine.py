@@ -91,6 +91,14 @@ def test_a_path_in_any_order_equals_each_alpha_alone():
         np.testing.assert_allclose(one.on(case.whole).outputs[0], alone, atol=1e-8)
 
 
+@pytest.mark.parametrize(("degree", "codes"), [(6, []), (10, ["not_converged"])])
+def test_features_too_collinear_to_solve_get_a_note(degree, codes):
+    x = np.random.default_rng(0).uniform(1, 10, 200)
+    case = Case(Lasso(1e-13), x[:, None] ** np.arange(1, degree + 1), np.sin(x))
+    case.quick()
+    assert [note.code for note in case.engine.notes] == codes
+
+
 def test_sparse_equals_dense():
     X, y = sample()
     X[X < 1] = 0

@@ -10,6 +10,8 @@ from leaveout._types import Array, Floats, Ints
 
 # exp overflows just above this.
 _LARGEST_SCORE = 700.0
+# A wilder prediction would overflow when its squared loss is squared for the error bar.
+_LARGEST_LOG_COUNT = 170.0
 
 
 class Family(ABC):
@@ -66,7 +68,7 @@ class Poisson(Family):
         return np.exp(scores)[None]
 
     def outputs(self, scores: Floats, margin: Floats | float = 0.0) -> Floats:
-        return np.exp(np.clip(scores + margin, -_LARGEST_SCORE, _LARGEST_SCORE)).mT
+        return np.exp(np.clip(scores + margin, -_LARGEST_SCORE, _LARGEST_LOG_COUNT)).mT
 
     def start(self, y: Array, weight: Floats) -> float:
         return float(np.log(np.average(y, weights=weight) or 1.0))

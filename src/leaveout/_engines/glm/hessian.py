@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.linalg.lapack import dtrtri
 
 from leaveout._data.blocks import slices
 from leaveout._engines.glm.problem import Problem
+from leaveout._engines.inverse_root import inverse_root
 from leaveout._types import Array, Floats
 
 _EPS = np.finfo(float).eps
@@ -96,15 +96,10 @@ class Inverse:
     def at(cls, problem: Problem, basis: Basis, curvature: Floats) -> "Inverse":
         if problem.damping and basis.span is not None:
             basis = basis.whiten(problem)
-        hessian = _hessian(problem, basis, curvature)
-        sizes = np.sqrt(np.maximum(hessian.diagonal(), np.finfo(float).tiny))
-        hessian /= sizes
-        hessian /= sizes[:, None]
-        root, definite = _inverse_root(hessian)
-        condition = float(np.einsum("ij,ij->i", root, root).max(initial=1.0))
-        if not (basis.whitened or (definite and condition < _WORST_CONDITION)):
+        root, condition = inverse_root(_hessian(problem, basis, curvature))
+        if condition > _WORST_CONDITION and not basis.whitened:
             return cls.at(problem, basis.whiten(problem), curvature)
-        return cls(basis, root / sizes[:, None], problem.strength, 100 * _EPS * condition)
+        return cls(basis, root, problem.strength, min(100 * _EPS * condition, 1.0))
 
     def scaled(self, factor: float) -> "Inverse":
         return replace(self, root=self.root * np.sqrt(factor))
@@ -153,6 +148,8 @@ class Inverse:
     def variances(self) -> Floats:
         """For each feature, the diagonal entries of H⁻¹, summed over the scores."""
         directions = self.basis.directions
+        if not len(self.root):
+            return np.zeros(0 if directions is None else len(directions))
         by_score = self.root.reshape(-1, self.basis.features.shape[1], len(self.root))
         if directions is None:
             return np.einsum("kpr,kpr->p", by_score, by_score)
@@ -185,16 +182,3 @@ def _hessian(problem: Problem, basis: Basis, curvature: Floats) -> Floats:
     for a in range(n_scores):
         blocks[a, :, a] += penalty
     return blocks.reshape(n_scores * rank, n_scores * rank)
-
-
-def _inverse_root(hessian: Floats) -> tuple[Floats, bool]:
-    """For a matrix with a unit diagonal, and whether it is definite. If not, it gets a ridge."""
-    if not len(hessian):
-        return hessian, True
-    definite = True
-    try:
-        lower = np.linalg.cholesky(hessian)
-    except np.linalg.LinAlgError:
-        definite = False
-        lower = np.linalg.cholesky(hessian + 1e3 * _EPS * len(hessian) * np.eye(len(hessian)))
-    return dtrtri(lower.T, overwrite_c=True)[0], definite

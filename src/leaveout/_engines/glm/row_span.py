@@ -28,7 +28,7 @@ class RowSpanFrame(Frame):
             return False
         rows = _rows(design.whole.X, _origin(design, free_intercept))
         squares = np.square(rows.data if issparse(rows) else rows).sum()
-        return bool(np.finfo(float).eps * squares < _HARMLESS * least_penalty)
+        return bool(0 < np.finfo(float).eps * squares < _HARMLESS * least_penalty)
 
     def _place_all(self, free_intercept: bool) -> tuple[Floats, Floats]:
         self._origin = _origin(self.design, free_intercept)

@@ -24,6 +24,12 @@ _SETS_AT_ONCE = 64
 # With more of the rows' freedom used up than this, a fixed active set says little about two rows.
 _MOST_MEAN_LEVERAGE = 0.5
 _KEPT_SHIFTS = 2**25
+_WORST_CONDITION = 1e11
+_NOT_CONVERGED = (
+    "The lasso was not solved to full precision on all rows or in some fold, because some features "
+    "are almost exactly collinear, so some predictions may be wrong. Drop such features or raise "
+    "alpha."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,18 +79,15 @@ class LassoEngine(Engine):
                     start = self._solved[nearest][index]
                 coef = self._solve(folds, start)
                 solutions.append(Solution(objective, coef[0], folds.correlations(coef)[0]))
+                if solutions[-1].factorise()[1] > _WORST_CONDITION:
+                    self.note("not_converged", _NOT_CONVERGED)
             self._solved[alpha] = solutions
         return self._solved[alpha]
 
     def _solve(self, folds: Folds, start: Solution) -> Floats:
         coef, solved = folds.solve(start.coef, start.working(_SPARE_FEATURES))
         if not (solved | folds.unsure).all():
-            self.note(
-                "not_converged",
-                "The lasso was not solved to full precision on all rows or in some fold, because "
-                "some features are almost exactly collinear, so some predictions may be wrong. "
-                "Drop such features or raise alpha.",
-            )
+            self.note("not_converged", _NOT_CONVERGED)
         return coef
 
     def without(self, row_sets: RowSets, candidate: int) -> Models:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from leaveout._engines.influence import HIGHEST_LEVERAGE
+from leaveout._engines.inverse_root import inverse_root
 from leaveout._engines.lasso.folds import LEAST_SHARE_LEFT, Folds, Objective
 from leaveout._types import Array, Floats, Ints
 
@@ -40,6 +40,12 @@ class Solution:
         """The active features and some more."""
         return self.order[: self.n_active + spare]
 
+    def factorise(self) -> tuple[Floats, float]:
+        """R with Rᵀ R the inverse Hessian of the active features, and about its condition."""
+        ridge = self.objective.ridge * np.eye(self.n_active)
+        root, condition = inverse_root(self.objective.gram.among(self.working(0)) + ridge)
+        return root.T, condition
+
     def residuals(self, rows: Array) -> Floats:
         columns = self.objective.gram.columns[rows]
         return columns[:, self.objective.target] - columns[:, : len(self.coef)] @ self.coef
@@ -59,9 +65,7 @@ class Tableau:
         self.working = solution.working(max(_ALWAYS_WORKING, 2 * size))
         self.size = size
         gram = self.gram.among(self.working) + self.objective.ridge * np.eye(len(self.working))
-        self.root = solve_triangular(
-            np.linalg.cholesky(gram[:size, :size]), np.eye(size), lower=True
-        )
+        self.root = solution.factorise()[0]
         cross = self.root @ gram[:size, size:]
         regression = self.root.T @ cross
         # Row k says how the outputs fall with input k.
