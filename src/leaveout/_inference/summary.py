@@ -55,9 +55,7 @@ class LossSummary:
         return np.sort(self.shares * (self.values - self.mean)) / (self.scale or 1.0)
 
 
-def summarise(
-    values: Floats, weights: Floats | None = None, *, n_total: int | None = None
-) -> LossSummary:
+def summarise(values: Floats, weights: Floats | None = None) -> LossSummary:
     """Summarise one value per independent unit; units of zero weight are left out."""
     values = np.asarray(values, dtype=float)
     shares, weight = None, float(len(values))
