@@ -81,10 +81,9 @@ def speed():
 def against_bbai():
     model, problems = LogisticRegression(), [two_classes(n, d) for n, d in SHAPES]
     ours = [seconds(partial(lo.loo, model, X, y, loss="log")) for X, y in problems]
-    # Importing bbai starts a process that keeps a core busy for some seconds.
+    # Importing bbai starts a process that keeps one core busy, so all else is timed first.
     import bbai.glm
 
-    time.sleep(15)
     for (X, y), time_taken in zip(problems, ours, strict=True):
         theirs = seconds(partial(bbai.glm.LogisticRegression(C=1.0).fit, X, y))
         show(f"logistic {len(X):,} x {X.shape[1]}, log", time_taken, "bbai", theirs, 0.5)
