@@ -53,6 +53,7 @@ class NeighborsEngine(Engine):
     spec: NeighborsSpec
     # Candidates that are asked for in turn without the same sets share their work.
     _latest: GridModels | None = None
+    _all_kept: Neighbours | None = None
 
     def without(self, row_sets: RowSets, candidate: int) -> NeighborsModels:
         k, grid, design = self.values[candidate], self._latest, self.design
@@ -70,11 +71,13 @@ class NeighborsEngine(Engine):
         removal, _ = self._removal(RowSets.singles(rows) if folds is None else folds, max(ks))
         owners = rows if folds is None else removal.set_of
         assert owners is not None
-        nearest = self._finder.of_rows(rows, owners, removal, max(ks))
+        if folds is None and removal.fits is None:
+            nearest = self._kept(max(ks))
+        else:
+            nearest = self._finder.of_rows(rows, owners, removal, max(ks))
         fitted = None
         if folds is None and len(ks) == 1:
-            kept = nearest if removal.fits is None else self._kept(rows, ks[0])
-            fitted = partial(_with_self, self._space, Members(self._rows.tags), kept)
+            fitted = partial(_with_self, self._space, self._each_row, self._kept(ks[0]))
         width = max(max(ks), len(ks) * self._ballot.n_outputs)
         yield Pass(candidates, partial(_voted, self._ballot, ks, nearest, fitted), width)
 
@@ -83,7 +86,7 @@ class NeighborsEngine(Engine):
         self._check_rows_left(k, 2)
 
         def pairs(block: Block) -> tuple[Ints, Floats]:
-            nearest = self._kept(block.positions, k + 1)
+            nearest = self._kept(k + 1, block.positions)
             outputs = self._ballot.outputs_without_each(nearest.rows, nearest.distances)
             return nearest.rows[:, :k], outputs
 
@@ -115,6 +118,10 @@ class NeighborsEngine(Engine):
         return _Rows(own["hashes"], own["y"], own.get("weight"), self.seed)
 
     @cached_property
+    def _each_row(self) -> Members:
+        return Members(self._rows.tags)
+
+    @cached_property
     def _ballot(self) -> Ballot:
         power = 2 if self.spec.metric == "cosine" else 1
         return Ballot(self._rows.y, self.design.n_classes, -power * self.spec.by_distance)
@@ -123,16 +130,24 @@ class NeighborsEngine(Engine):
     def _finder(self) -> Finder:
         design = self.design
         if not design.blocks.resident:
-            return Scattered(design, Members(self._rows.tags), self._space)
+            return Scattered(design, self._each_row, self._space)
         X = design.resident.X
         members = Members(self._rows.tags, self._rows.hashes)
         like = X if on_device(X) else None
         return Index(design.whole.X, members, self._space, like, design.blocks.threads)
 
-    def _kept(self, rows: Ints, k: int) -> Neighbours:
-        """Each row's neighbours among the others, with the steps kept as fitted on all rows."""
-        alone = Removal(RowSets.singles(rows), self.design.n_rows)
-        return self._finder.of_rows(rows, np.arange(len(rows)), alone, k)
+    def _kept(self, k: int, rows: Ints | None = None) -> Neighbours:
+        """Neighbours among the other rows, with the steps kept as fitted on all. None: of all."""
+        n_rows, known = self.design.n_rows, self._all_kept
+        if known is not None and known.rows.shape[1] >= k:
+            return known.first(k) if rows is None else known.first(k)[rows]
+        asked = np.arange(n_rows) if rows is None else rows
+        queries = asked, np.arange(len(asked)), Removal(RowSets.singles(asked), n_rows)
+        if rows is not None:
+            return self._finder.of_rows(*queries, k)
+        # Leave-two-out follows, and needs one more neighbour.
+        known = self._all_kept = self._finder.of_rows(*queries, min(k + 1, n_rows - 1))
+        return known.first(k)
 
     def _removal(self, sets: RowSets, k: int) -> tuple[Removal, Refits | None]:
         design, most = self.design, int(sets.sizes.max(initial=0))

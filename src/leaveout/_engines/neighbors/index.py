@@ -15,6 +15,7 @@ import numpy as np
 
 from leaveout._data.arrays import on_device
 from leaveout._data.blocks import batch_size, slices
+from leaveout._data.row_sets import RowSets
 from leaveout._engines.neighbors.coordinates import Coordinates
 from leaveout._engines.neighbors.geometry import Geometry
 from leaveout._engines.neighbors.ranking import Absent, Members, Neighbours, Ranking, reach
@@ -39,7 +40,7 @@ Proposal = Callable[[slice], Candidates]
 class Queries:
     """Query i stands at `source[which[i]]`, and must do without the set `owners[i]`.
 
-    With no source, `which` counts the index's own points, and each query is a row of its set.
+    With no source, `which` counts the index's own points, and a point with one row skips itself.
     """
 
     source: Coordinates | None
@@ -85,6 +86,8 @@ class Index:
         point_of = self.members.point_of
         if point_of is None:
             return self._nearest(Queries(None, rows, owners, removal), k)
+        if removal.most == 1 and removal.fits is None:
+            return self._of_repeated_rows(rows, point_of[rows], k)
         if not removal.grouped:
             return self._nearest(Queries(None, point_of[rows], owners, removal), k)
         n_points = len(self.points)
@@ -108,12 +111,25 @@ class Index:
             else (0, 0)
         )
 
+    def _of_repeated_rows(self, rows: Ints, points: Ints, k: int) -> Neighbours:
+        """Rank once for each point; each of its rows then drops itself, or else the last."""
+        asked = np.bincount(points) > 0
+        which, nothing = np.flatnonzero(asked), Removal(RowSets.nothing(), self.n_rows)
+        shared = self._nearest(Queries(None, which, 0 * which, nothing), k + 1)
+        places = (np.cumsum(asked) - 1)[points]
+        found, distances = shared.rows.take(places, axis=0), shared.distances.take(places, axis=0)
+        stays = found != rows[:, None]
+        stays[:, -1] = ~stays[:, :-1].all(axis=1)
+        return Neighbours(found[stays].reshape(-1, k), distances[stays].reshape(-1, k))
+
     def _nearest(self, queries: Queries, k: int) -> Neighbours:
         nearest = Neighbours.blank(len(queries), k)
         width, care, proposal = self._first_search(queries, k)
         pending = self._settle(queries, nearest, width, care, proposal)
         if len(pending):
             pending = self._settle_by_set(queries, nearest, pending)
+        # A few doubts are mostly ties or steps, for which width is enough.
+        care -= 10 * len(pending) < len(queries)
         while len(pending):
             # Queries at the same point then share a search.
             pending = pending[np.argsort(queries.which[pending], kind="stable")]
@@ -139,8 +155,8 @@ class Index:
                 return width, care, None
             if removal.grouped and len(removal.sets.rows) < self.n_rows:
                 return width, care, None
-            # Leave-two-out follows, and needs one more neighbour. A tree can simply be asked again.
-            more = not self._search.by_tree or removal.fits is not None
+            # The same rows are asked for next under the steps of the full fit, one deeper.
+            more, self._searched = removal.fits is not None, 0
             labels = self._point_labels(removal)
             table = _Table(self._search.among_themselves(width + more, labels, care), depth + more)
             if not removal.grouped:
@@ -155,11 +171,12 @@ class Index:
         Repeated rows need fewer points than neighbours; ties and refitted steps need more.
         """
         n_points, search = len(self.points), self._search
-        spare = 1 if search.by_tree and queries.removal.fits is None else 3 + depth // 16
+        tight = search.by_tree and queries.removal.fits is None
+        spare = 1 if tight else 3 + depth // 16
         if on_device(self.like):
             spare += depth + 8
         usual = depth + spare
-        if not search.large or len(queries) < 24 * _PILOT_QUERIES:
+        if len(queries) < 24 * _PILOT_QUERIES or (tight and n_points == self.n_rows):
             return min(usual + (2 + depth // 8) * (queries.removal.fits is not None), n_points), 0
         sample = queries[np.random.default_rng(0).integers(len(queries), size=_PILOT_QUERIES)]
         scratch = Neighbours.blank(len(sample), k)

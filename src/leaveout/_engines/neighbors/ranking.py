@@ -34,6 +34,9 @@ class Neighbours:
         self.rows[which] = other.rows
         self.distances[which] = other.distances
 
+    def first(self, k: int) -> "Neighbours":
+        return Neighbours(self.rows[:, :k], self.distances[:, :k])
+
     @classmethod
     def blank(cls, n_queries: int, k: int) -> "Neighbours":
         # The candidates behind them take as much again.

@@ -40,10 +40,11 @@ class Search:
 
         n_points, n_columns = self.points.dense.shape
         if n_columns > _FEW_COLUMNS:
-            if n_points < 2 * _SAMPLE_POINTS:
+            if n_points < _SAMPLE_POINTS:
                 return False
-            sample = self.points.dense[:: n_points // _SAMPLE_POINTS].copy()
-            if Tree(sample, self.power, 1).leaves_visited() > 0.02 * len(sample):
+            sample = self.points.dense[:: max(8, n_points // _SAMPLE_POINTS)].copy()
+            probe = Tree(sample, self.power, 1)
+            if probe.leaves_visited() > 0.6 * probe.n_leaves:
                 return False
         # Nanoseconds for each query.
         join = n_points / 2 * (0.15 + n_columns * (0.04 if self.power == 1 else 0.024))

@@ -24,7 +24,7 @@ def row_hashes(X: Array, threads: int = 1) -> Hashes:
         running = np.zeros(len(X.data) + 1, np.uint64)
         np.cumsum(_scramble(_bits(X.data), salts[X.indices]), out=running[1:])
         return np.diff(running[X.indptr])
-    parts = slices(X.shape[0], batch_size(4 * X.shape[1], least=1))
+    parts = slices(X.shape[0], batch_size(2 * X.shape[1], least=1))
     sums = spread(lambda part: np.einsum("ij->i", _scramble(_bits(X[part]), salts)), parts, threads)
     return np.concatenate([np.empty(0, np.uint64), *sums])
 

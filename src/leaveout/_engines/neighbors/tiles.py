@@ -16,7 +16,7 @@ from leaveout._data.blocks import batch_size, slices
 from leaveout._engines.neighbors.coordinates import Coordinates
 from leaveout._engines.neighbors.selection import LARGEST_GROUP, least
 from leaveout._progress import progress
-from leaveout._threads import spread
+from leaveout._threads import serial_blas, spread
 from leaveout._types import Array, Floats, Ints
 
 # Points are padded to a multiple of this, which suits the vector lanes too.
@@ -156,7 +156,8 @@ class Tiles:
                 dropped |= labels.points.take(points, mode="clip") == own
             found.points[part] = np.where(dropped, -1, points)
 
-        with progress("Searching for neighbours", len(queries)) as advance:
+        # Woken for one tile, BLAS's own threads would spin on through the work that follows.
+        with serial_blas(), progress("Searching for neighbours", len(queries)) as advance:
             parts = slices(len(queries), batch)
             for part, _ in zip(parts, spread(search, parts, threads), strict=True):
                 advance(part.stop - part.start)

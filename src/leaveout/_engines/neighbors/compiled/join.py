@@ -18,10 +18,8 @@ from leaveout._progress import progress
 from leaveout._threads import spread
 from leaveout._types import Array, Ints
 
-_SIDE = 384
-_WIDE_SIDE = 1024
-_MANY_COLUMNS = 96
-_TILES_A_TASK = 16
+_SIDE = 768
+_TILES_A_TASK = 8
 
 
 def self_join(tiles: Tiles, width: int, labels: Ints) -> Candidates:
@@ -43,8 +41,7 @@ def self_join(tiles: Tiles, width: int, labels: Ints) -> Candidates:
     limits = np.where(np.arange(padded) < n_points, scores[:, 0], np.float32(-np.inf))
     lists = labels, scores.ravel(), points.ravel(), limits, length, width
 
-    side = _WIDE_SIDE if n_columns > _MANY_COLUMNS and tiles.power == 2 else _SIDE
-    side = min(side, max(4 * LANES, padded // 8))
+    side = min(_SIDE, max(4 * LANES, padded // 8))
     blocks = [
         slice(part.start * LANES, part.stop * LANES)
         for part in slices(padded // LANES, side // LANES)

@@ -33,6 +33,7 @@ class Tree:
         stack = np.empty(len(points) + 1, np.intp)
         count = _grow(points, self.order, nodes, cuts, stack, np.empty(_SAMPLE))
         self.nodes, self.cuts = nodes[:count].copy(), cuts[:count].copy()
+        self.n_leaves = (count + 1) // 2
         self.leaves = np.zeros(points.size + LANES)
         self.boxes = np.empty((count, points.shape[1], 2))
         _pack(points, self.order, self.nodes, self.leaves, self.boxes)
@@ -87,7 +88,7 @@ class Tree:
             out = found.points, found.bounds
             return int(_walk(*tree, self.absolute, *asked, *best, *scratch, *out))
 
-        size = min(_GROUPS_A_TASK, max(32, len(starts) // (4 * self.threads)))
+        size = min(_GROUPS_A_TASK, max(_GROUPS_A_TASK // 2, len(starts) // (4 * self.threads)))
         return found, sum(spread(search, slices(len(starts), size), self.threads))
 
 
