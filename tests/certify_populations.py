@@ -1,8 +1,13 @@
-"""Finite populations, on which the risk of any predictor is known exactly. Targets are in [0, 1]."""
+"""Finite populations, on which the risk of any predictor is known exactly. y is in [0, 1]."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from leaveout import certify
 
 ATOMS = 2000
 
@@ -46,3 +51,48 @@ def population(name, n):
 
 
 NAMES = ["plain", "coin", "clipped", "huge losses", "far rows", "hidden column", "wide"]
+
+
+def _squared(law, predictor):
+    return law.squared_risk(predictor.predict(law.X))
+
+
+def _error_rate(law, predictor):
+    return law.mass @ (predictor.predict(law.X) != law.y)
+
+
+def _drawn_error_rate(law, predictor):
+    chances = predictor.predict_proba(law.X)
+    return 1 - law.mass @ chances[np.arange(ATOMS), law.y.astype(int)]
+
+
+UNIT = {"y_range": (0, 1)}
+# For each trial: the populations, the model, the options of certify, and the true risk.
+TRIALS = {
+    "transfer": (NAMES, LinearRegression(), UNIT | {"method": "transfer"}, _squared),
+    "averaged, tree": (NAMES, DecisionTreeRegressor(max_features=3), UNIT, _squared),
+    "averaged, 0-1 loss": (["coin"], DecisionTreeClassifier(), {}, _drawn_error_rate),
+    "stability, kNN": (["coin"], KNeighborsClassifier(3), {"n_classes": 2}, _error_rate),
+    "stability, ridge": (
+        ["coin", "huge losses"],
+        Ridge(alpha=1e5, fit_intercept=False),
+        UNIT | {"method": "stability", "x_bound": 3**0.5},
+        _squared,
+    ),
+}
+CASES = [(trial, name) for trial, (names, *_) in TRIALS.items() for name in names]
+
+
+def simulate(trial, name, n, delta, repeats):
+    """How many of `repeats` guarantees miss the true risk, and the median of high / risk."""
+    _, model, options, true_risk = TRIALS[trial]
+    law, rng, misses, ratios = population(name, n), np.random.default_rng(1), 0, []
+    for _ in range(repeats):
+        X, y = law.sample(n, rng)
+        # Files often come sorted, and the guarantees must not mind.
+        order = np.argsort(y)
+        g = certify(model, X[order], y[order], confidence_level=1 - delta, rng=rng, **options)
+        risk = true_risk(law, g.predictor)
+        misses += not g.low <= risk <= g.high
+        ratios.append(g.high / risk)
+    return misses, float(np.median(ratios))

@@ -10,6 +10,7 @@ from scipy.stats import binom, norm
 from leaveout._inference.bet import bet, charges
 from leaveout._inference.transfer import Pilot
 from leaveout._inference.transfer_charge import LARGEST_STAND_IN, blurred_charges, stand_in
+from leaveout._inference.transfer_pilot import Lottery, PilotRows
 
 
 @pytest.mark.parametrize("delta", [0.05, 0.5])
@@ -72,9 +73,22 @@ def test_the_closed_form_charge_bounds_the_integral(pivot):
 
 
 def pilot_of(X, y, count, delta=0.05):
-    rows = np.c_[X, y]
-    centred = rows - rows.mean(axis=0)
-    return Pilot(len(y), rows.mean(axis=0), centred.T @ centred, rows, count, delta)
+    return Pilot(PilotRows.of(np.c_[X, y], np.ones(len(y), bool)), count, delta)
+
+
+def test_the_pilot_is_the_same_in_any_blocks():
+    rows = 1e6 + np.random.default_rng(0).normal(size=(20_000, 3))
+    lottery = Lottery.of(len(rows), seed=5)
+
+    def summary(start, stop):
+        pilot, kept = lottery.draw(start, stop - start)
+        return PilotRows.of(rows[start:stop][pilot], kept[pilot])
+
+    whole = summary(0, 20_000)
+    merged = summary(0, 0) + summary(0, 777) + summary(777, 777) + summary(777, 20_000)
+    assert merged.size == whole.size == 4000
+    np.testing.assert_array_equal(merged.probe, whole.probe)
+    np.testing.assert_allclose(merged.scatter, whole.scatter, atol=1e-5)
 
 
 def high(pilot, X, y, beta):

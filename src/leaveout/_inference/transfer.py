@@ -16,14 +16,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leaveout._inference.bet import choose_pivot, upper_bound
+from leaveout._inference.transfer_charge import LARGEST_STAND_IN, blurred_charges
+from leaveout._inference.transfer_pilot import PilotRows
 from leaveout._types import Floats
 
-from .bet import choose_pivot, upper_bound
-from .transfer_charge import LARGEST_STAND_IN, blurred_charges
-
-PILOT_SHARE = 0.2
-# The pilot rows that are kept whole, to rehearse the bet on.
-PROBE_ROWS = 2048
 # The share of delta kept for models that are far from the reference.
 _SPARE = 0.03
 _RUNG_RATIO = 4.0
@@ -80,23 +77,18 @@ class Pilot:
 
     Parameters
     ----------
-    size : int
-        Rows in the pilot, at least 3.
-    mean, scatter
-        The mean and the centred sum of products of the pilot's rows, the target last.
-    probe
-        Some of those rows, chosen without looking at them.
+    rows : PilotRows
+        At least 3.
     count : int
         Rows outside the pilot.
     delta : float
         The probability of failure.
     """
 
-    def __init__(
-        self, size: int, mean: Floats, scatter: Floats, probe: Floats, count: int, delta: float
-    ) -> None:
+    def __init__(self, rows: PilotRows, count: int, delta: float) -> None:
+        size, mean, probe = rows.size, rows.mean, rows.probe
         self._count, self._budget = count, -math.log(delta)
-        self._origin, covariance = mean[:-1], scatter / size
+        self._origin, covariance = mean[:-1], rows.scatter / size
         sd = np.sqrt(np.maximum(np.diag(covariance)[:-1], 0))
         self._scale = np.where(sd > 1e-12 * np.abs(self._origin), sd, 1.0)
         spectrum, self._rotation = np.linalg.eigh(

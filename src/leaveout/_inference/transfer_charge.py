@@ -9,9 +9,8 @@ import math
 import numpy as np
 from scipy.special import ndtr
 
+from leaveout._inference.bet import charges
 from leaveout._types import Floats
-
-from .bet import charges
 
 # The stand-in jumps to its top this many standard deviations of blur before the loss's cap.
 _MARGIN = 1.5

@@ -1,0 +1,205 @@
+"""`certify`: check the question, choose the method, and put the answer into words."""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from leaveout._api.certify.averaged import averaged
+from leaveout._api.certify.question import (
+    MEASURES,
+    Answer,
+    Question,
+    check_class_count,
+    checked_range,
+)
+from leaveout._api.certify.result import Certificate, rounded
+from leaveout._api.certify.stability import knn_stability, ridge_stability
+from leaveout._api.certify.transfer import fitted_for_transfer, transfer
+from leaveout._dispatch.reader import Unsupported
+from leaveout._driver.study import Study
+from leaveout._notes import Note
+
+METHODS = ("auto", "transfer", "averaged", "stability")
+
+
+def certify(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    y_range: tuple[float, float] | None = None,
+    confidence_level: float = 0.95,
+    method: str = "auto",
+    loss: str | None = None,
+    groups: Any = None,
+    x_bound: float | None = None,
+    n_classes: int | None = None,
+    n_jobs: int | None = None,
+    rng: Any = 0,
+) -> Certificate:
+    """Bound the risk of a fitted model, for every population and at every sample size.
+
+    Parameters
+    ----------
+    model : estimator
+        A scikit-learn regressor, classifier or pipeline. It is copied and never changed.
+    X, y
+        As for `loo`. The rows must be independent draws from one population; their order does
+        not matter. For ridge, X may be a memory map or a Dask collection.
+    y_range : (low, high)
+        For a regressor, limits that the target cannot leave. They must not be read off the sample.
+    confidence_level : float
+        To choose among m guarantees afterwards, give each 1 − (1 − confidence_level) / m.
+    method : {"auto", "transfer", "averaged", "stability"}
+        "transfer" is for a linear model under the squared loss, fitted on all rows, however it was
+        tuned. "averaged" is for any model, and is about a mixture of 16 fits on growing parts of
+        the rows. "stability" is two-sided, for a bare `KNeighborsClassifier` or a bare
+        ``Ridge(fit_intercept=False)`` with settings fixed beforehand. "auto" takes "transfer" for
+        linear models, "stability" for that classifier, and otherwise "averaged".
+    loss : {"squared", "absolute", "zero_one", "brier"}, optional
+        By default "squared" for a regressor and "zero_one" for a classifier.
+    groups : array-like, optional
+        Labels of independent groups of rows. The bound is then on a new group's mean loss, and
+        the method is "averaged".
+    x_bound : float, optional
+        For ridge with "stability": a limit on the Euclidean length of any row of X.
+    n_classes : int, optional
+        The number of classes in the population. Declaring 2 tightens the bound for kNN.
+    n_jobs : int, optional
+        Threads for the passes over the rows.
+    rng : int or numpy.random.Generator
+        Seeds the split of the rows. The best of several seeds is no guarantee.
+
+    Returns
+    -------
+    Certificate
+        With `low`, `high`, the `predictor` that they are about, and the `assumptions`.
+
+    Raises
+    ------
+    ValueError
+        If a row breaks `y_range`, `x_bound` or `n_classes`, or no proof covers the `method` named.
+
+    Notes
+    -----
+    For ridge, "transfer" costs three passes over the rows and O(d²) memory. "averaged" costs
+    about as much as seven fits on all rows, if the time of a fit is in proportion to its rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> g = certify(Ridge(alpha=0.1), X, y, y_range=(0, 400))
+    >>> g.method, bool(3000 < g.high < 5500)
+    ('transfer', True)
+    """
+    if method not in METHODS:
+        raise ValueError(f"method={method!r} is unknown. Choose from {', '.join(METHODS)}.")
+    if not isinstance(confidence_level, Real) or not 0 < 1 - confidence_level < 1:
+        raise ValueError(
+            f"confidence_level must lie strictly between 0 and 1, not {confidence_level!r}."
+        )
+    study = Study.of(model, X, y, loss=loss, groups=groups, n_jobs=n_jobs, rng=rng)
+    data, scorer = study.data, study.loss
+    classifier = data.labels.classes is not None
+    if scorer.name not in MEASURES:
+        choices = '"zero_one" or "brier"' if classifier else '"squared" or "absolute"'
+        raise ValueError(
+            f"A guarantee needs a loss with a known bound, and the {scorer.name} loss has none. "
+            f"Use {choices}."
+        )
+    if n_classes is not None:
+        check_class_count(n_classes, data.labels)
+    limits = None if classifier else checked_range(y_range, data.labels)
+    question = Question(study.model, data, scorer, limits, 1 - float(confidence_level))
+    answer = _answer(question, method, x_bound, n_classes)
+    return _certificate(question, answer, float(confidence_level))
+
+
+def _answer(
+    question: Question, method: str, x_bound: float | None, n_classes: int | None
+) -> Answer:
+    """The choice must rest on the kind of model and data, never on the values in the rows."""
+    if method == "averaged":
+        return averaged(question)
+    in_memory = question.data.blocks.resident
+    try:
+        if question.y_range is None and method != "transfer":
+            return knn_stability(question, n_classes)
+        if method == "stability":
+            return ridge_stability(question, x_bound)
+        fit = fitted_for_transfer(question, imputer_allowed=method == "transfer" or not in_memory)
+    except Unsupported as reason:
+        if method != "auto":
+            raise ValueError(
+                f'method="{method}" does not apply: {reason}. Use method="auto" or "averaged".'
+            ) from None
+        message = (
+            "The guarantee is about a mixture of fits, the result's predictor. No bound on the "
+            f"single fit to all rows applies: {reason}."
+        )
+    else:
+        return transfer(question, fit)
+    answer = averaged(question)
+    return replace(answer, notes=(Note("averaged_instead", message), *answer.notes))
+
+
+def _certificate(question: Question, answer: Answer, level: float) -> Certificate:
+    limits = f"at most {rounded(answer.high, up=True)}"
+    if answer.low > 0:
+        limits = f"between {rounded(answer.low, up=False)} and {rounded(answer.high, up=True)}"
+    where = "on new rows" if question.unit == "row" else "within a new group, on average,"
+    statement = (
+        f"With probability at least {100 * level:.10g}%, the {MEASURES[question.loss.name]} "
+        f"{where} of {answer.subject} is {limits}."
+    )
+    assumptions = [
+        f"The {question.unit}s are independent draws from the population that new ones come from."
+    ]
+    if question.y_range is not None:
+        low, high = question.y_range
+        assumptions.append(f"The target always lies between {low:.12g} and {high:.12g}.")
+    assumptions += [*answer.assumptions, "This is not the best of several seeds or methods."]
+
+    notes, (baseline, constant) = answer.notes, _baseline(question)
+    if answer.high >= baseline:
+        message = (
+            f"The guarantee is no better than always predicting {constant}, which scores "
+            f"{baseline:.4g} on these rows. More rows would tighten it"
+            f"{'' if question.y_range is None else ', as would a narrower y_range'}."
+        )
+        notes += (Note("no_better_than_constant", message),)
+    return Certificate(
+        low=float(answer.low),
+        high=float(answer.high),
+        confidence_level=level,
+        predictor=answer.predictor,
+        method=answer.method,
+        loss=question.loss.name,
+        statement=statement,
+        assumptions=tuple(assumptions),
+        baseline=baseline,
+        n_rows=question.data.n_rows,
+        notes=notes,
+    )
+
+
+def _baseline(question: Question) -> tuple[float, str]:
+    """The sample's risk under the best constant prediction, and what that constant is."""
+    y, groups, loss = question.data.labels.y, question.data.folds.groups, question.loss
+    if loss.name == "squared" and groups is None:
+        return float(y.var(axis=0).mean()), "the mean"  # This leaves a Dask array on its workers.
+    weights = np.ones(len(y)) if groups is None else 1 / np.bincount(groups)[groups]
+    if loss.name == "squared":
+        best, name = np.average(y, axis=0, weights=weights), "the mean"
+    elif loss.name == "absolute":
+        best = np.quantile(y, 0.5, axis=0, weights=weights, method="inverted_cdf")
+        name = "the median"
+    else:
+        best = np.bincount(y, weights) / weights.sum()
+        name = "the commonest class" if loss.binary else "the classes' shares"
+    losses = loss(y, np.broadcast_to(best, (len(y), len(best))))
+    return float(np.average(losses, weights=weights)), name

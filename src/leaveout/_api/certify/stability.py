@@ -1,0 +1,107 @@
+"""The method "stability": the leave-one-out risk, give or take a half-width known beforehand."""
+
+from functools import partial
+
+import numpy as np
+
+from leaveout import bounds
+from leaveout._api.certify.predictors import NeighborsPredictor
+from leaveout._api.certify.question import Answer, Question, row_name
+from leaveout._api.certify.transfer import linear_predictor
+from leaveout._api.loo import loo
+from leaveout._data.arrays import to_host
+from leaveout._data.blocks import Block
+from leaveout._data.row_sets import RowSets
+from leaveout._dispatch.certify import neighbour_vote, plain_ridge_penalty, with_penalty
+from leaveout._dispatch.certify_affine import fit_affine
+from leaveout._dispatch.reader import Unsupported
+from leaveout._dispatch.routes import find_routes
+
+# Rows that were scaled to a length can exceed it by rounding.
+_ROUNDING = 1e-12
+
+
+def knn_stability(question: Question, n_classes: int | None) -> Answer:
+    model, data, classes = question.model, question.data, question.data.labels.classes
+    k, weighted = neighbour_vote(model)
+    _require(question, "zero_one")
+    assert classes is not None
+    if data.n_rows < k + 2:
+        raise ValueError(
+            f"This guarantee needs at least n_neighbors + 2 = {k + 2} rows, but there are "
+            f"{data.n_rows}."
+        )
+    if not data.blocks.resident:
+        raise ValueError("A certified kNN classifier keeps its rows, so it needs X in memory.")
+    (route,) = find_routes(model, [{}], data, "exact", None)
+    engine = route.reading.engine(route.encoding.design, route.reading.spec, [k], data.seed)
+    models = engine.without(RowSets.nothing(), 0)
+    predictor = NeighborsPredictor(route.encoding.encode, models, classes)._expecting(data)
+    risk = _loo_risk(question)
+    width = bounds.knn_half_width(
+        data.n_rows, k=k, delta=question.delta, n_classes=n_classes, weighted=weighted
+    )
+    assumptions = [
+        f"k = {k}, the metric and any scaling of X were fixed without looking at these rows."
+    ]
+    if n_classes == 2:
+        assumptions.append("The population has only two classes.")
+    subject = "the classifier fitted on all rows, with ties in distance settled by random tags,"
+    low, high = max(risk - width, 0.0), min(risk + width, 1.0)
+    return Answer("stability", low, high, predictor, subject, tuple(assumptions))
+
+
+def ridge_stability(question: Question, x_bound: float | None) -> Answer:
+    data, n = question.data, question.data.n_rows
+    lam = plain_ridge_penalty(question.model) / (n - 1)
+    _require(question, "squared")
+    assert question.y_range is not None
+    if data.labels.y.shape[1] > 1:
+        raise Unsupported("it is proved only for a single target")
+    if x_bound is None:
+        raise ValueError(
+            'method="stability" for ridge needs x_bound: a limit on the Euclidean length of any '
+            "row of X. The sample's longest row does not qualify."
+        )
+    given = {"lam": lam, "x_bound": x_bound, "y_bound": max(map(abs, question.y_range))}
+    widths = bounds.ridge_half_widths(n, delta=question.delta, **given)
+    # Leave-one-out fits have n − 1 rows, so the fit with the same λ on n rows has a larger alpha.
+    fit = fit_affine(with_penalty(question.model, lam * n), data)
+    design = fit.encoding.design
+    for found in design.blocks.map(partial(_first_long_row, x_bound), design.n_columns):
+        if found is not None:
+            raise ValueError(
+                f"X has length {found[1]} at {row_name(found[0], data.labels)}, more than "
+                f"x_bound={x_bound}. Give a bound that no row of the population can exceed."
+            )
+    risk, width = _loo_risk(question), min(widths.values())
+    return Answer(
+        "stability",
+        max(risk - width, 0.0),
+        min(risk + width, widths["largest_loss"]),
+        linear_predictor(fit, data, (-np.inf, np.inf)),
+        f"ridge fitted on all rows with alpha = {lam * n:.6g}",
+        (
+            f"No row of X is ever longer than {x_bound:g}.",
+            "alpha and any scaling of X were fixed without looking at these rows.",
+        ),
+    )
+
+
+def _require(question: Question, loss: str) -> None:
+    if question.loss.name != loss:
+        raise Unsupported(f'for this model it is proved only for loss="{loss}"')
+    if question.unit == "group":
+        raise Unsupported("it is not proved for groups")
+
+
+def _loo_risk(question: Question) -> float:
+    data = question.data
+    y = data.labels.decoded(data.labels.y)
+    return loo(question.model, data.X, y, n_jobs=data.blocks.threads, rng=data.seed).risk
+
+
+def _first_long_row(x_bound: float, block: Block) -> tuple[int, float] | None:
+    lengths = np.linalg.norm(to_host(block.X).astype(float, copy=False), axis=1)
+    long = np.flatnonzero(lengths > x_bound * (1 + _ROUNDING))
+    return (int(block.positions[long[0]]), float(lengths[long[0]])) if len(long) else None

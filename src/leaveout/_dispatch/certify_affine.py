@@ -1,0 +1,160 @@
+"""Which models are affine in features that are fixed beforehand, and their coefficients."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import Binarizer, Normalizer, OneHotEncoder
+
+from leaveout._data.arrays import to_host
+from leaveout._data.dataset import Dataset
+from leaveout._data.design import Design
+from leaveout._data.memory import require_memory
+from leaveout._data.row_sets import RowSets
+from leaveout._dispatch.certify import parts_of, seeded, tolerant
+from leaveout._dispatch.pipeline import Encoding, check_pipelines, encode, unpack
+from leaveout._dispatch.reader import Reading, Unsupported
+from leaveout._dispatch.routes import find_routes
+from leaveout._types import Floats
+
+# The bound takes one eigendecomposition of this size, and is of no use this wide below 10⁵ rows.
+MOST_COLUMNS = 4000
+
+# Exact types, by module. Whatever their settings, these predict an affine function of their input.
+_MODELS = {
+    "sklearn.linear_model": """ARDRegression BayesianRidge ElasticNet ElasticNetCV HuberRegressor
+        Lars LarsCV Lasso LassoCV LassoLars LassoLarsCV LassoLarsIC LinearRegression
+        OrthogonalMatchingPursuit OrthogonalMatchingPursuitCV QuantileRegressor Ridge RidgeCV
+        SGDRegressor TheilSenRegressor""",
+    "sklearn.svm": "LinearSVR",
+    "sklearn.cross_decomposition": "PLSRegression",
+    "leaveout": "RidgeLOO",
+}
+# Unless it clips, each of these is an affine map, however it is fitted.
+_STEPS = {
+    "sklearn.preprocessing": "MaxAbsScaler MinMaxScaler RobustScaler StandardScaler",
+    "sklearn.decomposition": "PCA TruncatedSVD",
+    "sklearn.feature_selection": """RFE RFECV SelectFdr SelectFpr SelectFromModel SelectFwe
+        SelectKBest SelectPercentile SequentialFeatureSelector VarianceThreshold""",
+}
+_FEATURES_ONLY = Reading("transfer", Design, None, None, takes_sparse=True)
+
+
+@dataclass(frozen=True)
+class AffineFit:
+    """A model fitted on all rows, as coefficients of all its candidate columns before scaling."""
+
+    encoding: Encoding
+    coef: Floats
+    intercept: float
+
+
+def split_affine(
+    model: Any, data: Dataset, *, imputer_allowed: bool
+) -> tuple[list[Any], list[Any]]:
+    """The steps that make the candidate columns, and the affine rest, which ends in the model."""
+    check_pipelines(model)
+    steps, final, _ = unpack(model)
+    if not _listed(final, _MODELS):
+        raise Unsupported(f"{type(final).__name__} is not known to be a linear model")
+    if getattr(data.X, "shape", (0,))[1:] > (MOST_COLUMNS,):
+        raise Unsupported(f"X has more than {MOST_COLUMNS:,} columns")
+    front, rest = [step for step in steps if step not in (None, "passthrough")], [final]
+    while front and _listed(front[-1], _STEPS) and not getattr(front[-1], "clip", False):
+        rest.insert(0, front.pop())
+
+    parts = [part for step in front for part in parts_of(step)]
+    for imputer in (part for part in parts if type(part) is SimpleImputer):
+        allowed = ("constant", "mean") if imputer_allowed else ("constant",)
+        if imputer.add_indicator or imputer.strategy not in allowed:
+            raise Unsupported("SimpleImputer learns the values that it fills in")
+    kinds = set(map(type, parts))
+    if OneHotEncoder in kinds and kinds & {Binarizer, Normalizer}:
+        raise Unsupported(
+            "a Binarizer or Normalizer may depend on which levels are one-hot encoded"
+        )
+    return front, rest
+
+
+def fit_affine(model: Any, data: Dataset, *, imputer_allowed: bool = False) -> AffineFit:
+    """Fit `model` on all rows, or raise `Unsupported` if it is not known to be affine."""
+    model = tolerant(seeded(model, data))
+    front, rest = split_affine(model, data, imputer_allowed=imputer_allowed)
+    fit = _by_engine(model, data, rest) or _by_scikit_learn(front, rest, data)
+
+    # The level that an encoder drops depends on all rows, so the bound must see every level.
+    front = clone(front)
+    encoders = [part for step in front for part in parts_of(step) if type(part) is OneHotEncoder]
+    if all(encoder.drop is None for encoder in encoders):
+        return fit
+    for encoder in encoders:
+        encoder.set_params(drop=None)
+    every = _checked(encode(front, _FEATURES_ONLY, data, data.blocks))
+    # The model's columns are among these, in the same order.
+    coef, places = np.zeros(every.design.n_columns), iter(enumerate(every.design.columns))
+    for value, column in zip(fit.coef, fit.encoding.design.columns, strict=True):
+        coef[next(place for place, other in places if other.name == column.name)] = value
+    return AffineFit(every, coef, fit.intercept)
+
+
+def _by_engine(model: Any, data: Dataset, rest: list[Any]) -> AffineFit | None:
+    if type(rest[-1]) not in (Ridge, LinearRegression):
+        return None
+    (route,) = find_routes(model, [{}], data, "auto", None)
+    if route.reason is not None:
+        return None
+    design, reading = _checked(route.encoding).design, route.reading
+    models = reading.engine(design, reading.spec, route.values, data.seed).without(
+        RowSets.nothing(), 0
+    )
+    fit = _probed(route.encoding, lambda X: to_host(models.predict(X)))
+    return fit if np.isfinite(fit.coef).all() else None
+
+
+def _by_scikit_learn(front: list[Any], rest: list[Any], data: Dataset) -> AffineFit:
+    encoding = _checked(encode(front, _FEATURES_ONLY, data, data.blocks))
+    design = encoding.design
+    X, steps = design.whole.X, design.steps
+    prepare = steps.full.apply if steps.refitted else lambda table: table
+    if steps.refitted:
+        require_memory(float(design.n_rows) * design.n_columns, "The scaled table")
+    elif not encoding.is_sparse:
+        X = np.array(to_host(X), dtype=float)  # A copy, since a model may write to it.
+    fitted: Pipeline = make_pipeline(*clone(rest)).fit(prepare(X), design.whole.y[:, 0])
+    return _probed(encoding, lambda table: fitted.predict(prepare(table)))
+
+
+def _probed(encoding: Encoding, predict: Callable[[Floats], Floats]) -> AffineFit:
+    """The coefficients of an affine `predict`, from a long step along each column."""
+    design = encoding.design
+    origin = design.pivot
+    reach = np.nan_to_num(np.abs(to_host(design.probe.X[:64]).astype(float))).max(axis=0)
+    points = origin + np.vstack([np.zeros_like(origin), np.diag(np.where(reach > 0, reach, 1.0))])
+    lengths = np.diag(points[1:]) - origin
+    values = np.ravel(predict(points))
+    coef = (values[1:] - values[0]) / lengths
+    return AffineFit(encoding, coef, float(values[0] - origin @ coef))
+
+
+def _checked(encoding: Encoding) -> Encoding:
+    # An error and not a change of method, since how many levels there are depends on the sample.
+    if encoding.design.n_columns > MOST_COLUMNS:
+        raise ValueError(
+            f"The model sees {encoding.design.n_columns:,} columns, and the bound for linear "
+            f'models takes at most {MOST_COLUMNS:,}. Use method="averaged".'
+        )
+    return encoding
+
+
+def _listed(estimator: Any, table: dict[str, str]) -> bool:
+    kind = type(estimator)
+    return any(
+        kind.__name__ in names.split() and kind is getattr(import_module(module), kind.__name__)
+        for module, names in table.items()
+    )
