@@ -39,7 +39,7 @@ def test_the_risk_is_within_its_own_estimate(C, loss):
 @pytest.mark.parametrize(
     "model",
     [
-        LogisticRegression(class_weight={"many": 3, "none": 0.5}, **NEWTON),
+        LogisticRegression(class_weight={2: 3, 0: 0.5}, **NEWTON),
         LogisticRegression(fit_intercept=False, **NEWTON),
         PoissonRegressor(alpha=0.01, **NEWTON),
         Lasso(0.01, **DESCENT),
@@ -54,7 +54,7 @@ def test_a_table_with_gaps_and_a_level_of_one_row(model, grouped):
     table.loc[::7, "a"] = np.nan
     table["kind"] = ["lone", *rng.choice(list("uvw"), 29)]
     classifies = isinstance(model, LogisticRegression)
-    y = np.array(["none", "one", "many"])[np.minimum(y, 2)] if classifies else y
+    y = np.minimum(y, 2) if classifies else y
     steps = make_column_transformer(
         (make_pipeline(SimpleImputer(), StandardScaler()), ["a", "b"]),
         (OneHotEncoder(handle_unknown="ignore"), ["kind"]),
@@ -71,6 +71,15 @@ def test_a_table_with_gaps_and_a_level_of_one_row(model, grouped):
     )
     found = result.probabilities if classifies else result.predictions
     np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("solver", ["newton-cholesky", "liblinear"])
+def test_class_weights_go_by_label(solver):
+    X = np.random.default_rng(0).normal(size=(30, 2))
+    y = np.where(np.arange(30) % 3, "yes", "no")
+    model = LogisticRegression(class_weight={"yes": 0.3, "no": 2}, solver=solver, tol=1e-12)
+    found = lo.loo(model, X, y, method="exact").probabilities[0]
+    np.testing.assert_allclose(found, model.fit(X[1:], y[1:]).predict_proba(X[:1])[0], atol=1e-6)
 
 
 def test_a_class_of_one_row_is_refitted_with_a_probability_of_zero():

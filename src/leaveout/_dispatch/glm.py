@@ -76,10 +76,7 @@ def _settled_logistic(
     if binary_only and design.n_classes != 2:
         raise Unsupported("liblinear takes only two classes")
     if by_label:
-        labels = getattr(design, "classes", None)
-        if labels is None:
-            raise Unsupported("class_weight is a dict")
-        weights = compute_class_weight(by_label, classes=labels, y=labels)
+        weights = compute_class_weight(by_label, classes=design.classes, y=design.classes)
         spec = replace(spec, class_weight=tuple(weights))
     return _checked_glm(strength, spec, design, sparse)
 
