@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import dask
 import dask.array as da
@@ -27,9 +28,11 @@ from leaveout._data.stream import Stream, StreamBlocks
 from leaveout._dispatch.neighbors import READERS
 from leaveout._dispatch.reader import Unsupported
 from leaveout._engines.neighbors import NeighborsEngine, NeighborsSpec, coordinates, search
+from leaveout._engines.neighbors.coordinates import Coordinates
 from leaveout._engines.neighbors.index import Index
 from leaveout._engines.neighbors.models import GridModels
 from leaveout._engines.neighbors.tags import draw_tags, row_hashes
+from leaveout._engines.neighbors.tiles import Labels
 
 METRICS = ["euclidean", "manhattan", "cosine"]
 SCALERS = {"standard": StandardScaler, "range": MinMaxScaler, "max_abs": MaxAbsScaler}
@@ -129,7 +132,7 @@ def awkward(kind, rng, n=300, d=5):
     elif kind == "decimals":
         X = np.round(X * 0.3 + 5, 1)
     elif kind == "all tied":
-        X = np.eye(n)
+        X = np.eye(n // 3)
     elif kind == "constant":
         X = np.ones((n, d))
     elif kind == "float32":
@@ -165,11 +168,12 @@ def test_equals_scikit_learn(estimator, weights, metric):
     assert_allclose(result.fitted, outputs(slice(None), slice(None)), atol=1e-9)
 
 
-@pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("kind", KINDS)
+# Far from the origin, angles are too small for float64 to tell apart.
+FAR = {("offset", "cosine"), ("clusters", "cosine"), ("float32", "cosine")}
+
+
+@pytest.mark.parametrize(("kind", "metric"), sorted(set(product(KINDS, METRICS)) - FAR))
 def test_awkward_data(kind, metric, method):
-    if metric == "cosine" and kind in ("offset", "clusters", "float32"):
-        kind = "plain"  # Their angles are too small for float64 to tell apart.
     rng = np.random.default_rng(1)
     X = awkward(kind, rng)
     y = rng.normal(size=(len(X), 1))
@@ -206,7 +210,7 @@ def test_steps_are_refitted(impute, scale, metric, method):
     engine = engine_for(X, rng.normal(size=(240, 1)), [1, 6], metric, True, columns)
     assert_matches_refits(engine, most=10)
     assert_matches_refits(engine, RowSets.partition(np.arange(240) // 120))
-    assert_matches_refits(engine, RowSets.partition(X[:, 3:].argmax(axis=1) // 2 * 2 // 2), most=2)
+    assert_matches_refits(engine, RowSets.partition(X[:, 3:].argmax(axis=1) // 2), most=2)
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -243,7 +247,7 @@ def test_margins_hold_for_every_row(impute, scale, metric, monkeypatch):
         return *grid, engine.without(sets, 0).predict(X[:10] * 1.1)
 
     quick = outputs()
-    monkeypatch.setattr(Index, "_first_search", lambda self, *_: (len(self.points), 0, None))
+    monkeypatch.setattr(Index, "_first_search", lambda self, *_: (len(self.points), 1, None))
     monkeypatch.setattr(GridModels, "_often_unchanged", lambda *_: False)
     for found, expected in zip(quick, outputs(), strict=True):
         assert_allclose(found, expected, atol=1e-12)
@@ -342,8 +346,38 @@ def test_tied_weighted_votes_are_exactly_equal():
         assert_array_equal(held_out(engine_for(X, y, [2], by_distance=True))[0, 0], [0.5, 0.5])
 
 
-@pytest.mark.parametrize("kind", ["plain", "clusters", "grid"])
-@pytest.mark.parametrize(("d", "metric"), [(3, "euclidean"), (40, "euclidean"), (20, "manhattan")])
+@pytest.mark.parametrize("power", [1, 2])
+@pytest.mark.parametrize("kind", ["plain", "offset", "outliers", "clusters", "huge", "decimals"])
+def test_searches_give_true_lower_bounds(kind, power, monkeypatch):
+    monkeypatch.setattr(search, "_SMALL", 0)
+    monkeypatch.setattr(search.Search, "by_tree", False)
+    X, labels = awkward(kind, np.random.default_rng(15), 200, 33), np.arange(200) // 10
+    true = cdist(X, X, "minkowski", p=power) * (1 + 1e-14)
+    true[labels[:, None] == labels] = np.inf
+    finder = search.Search(Coordinates(X), power, None, 1)
+    for care in finder.cares:
+        for found in (
+            finder.among_themselves(9, labels, care),
+            finder.nearest(Coordinates(X), 9, Labels(labels, labels), care),
+        ):
+            listed, unlisted = np.take_along_axis(true, found.points, 1), true.copy()
+            np.put_along_axis(unlisted, found.points, np.inf, 1)
+            assert (found.bounds <= listed).all()
+            assert (found.bounds[:, -1] <= unlisted.min(axis=1)).all()
+            if kind in ("plain", "offset"):
+                assert_allclose(found.bounds, listed, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("d", "metric", "kind"),
+    [
+        (3, "euclidean", "plain"),
+        (8, "euclidean", "grid"),
+        (30, "euclidean", "clusters"),
+        (40, "cosine", "plain"),
+        (20, "manhattan", "grid"),
+    ],
+)
 def test_large_inputs_in_any_number_of_threads(d, metric, kind):
     rng = np.random.default_rng(10)
     X, y = awkward(kind, rng, 2500, d), rng.normal(size=(2500, 1))
@@ -438,6 +472,12 @@ def test_every_parameter_is_classed(reader):
     ):
         with pytest.raises(Unsupported):
             reader.read(reader.params(reader.estimator(**params)))
+
+
+def test_kernels_compile_where_nothing_can_be_cached():
+    from leaveout._engines.neighbors.compiled.simd import kernel
+
+    assert kernel(eval("lambda x: x + 1"))(1) == 2
 
 
 def test_small_inputs_do_not_import_numba():

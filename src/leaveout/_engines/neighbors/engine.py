@@ -53,6 +53,7 @@ class NeighborsEngine(Engine):
     spec: NeighborsSpec
     # Candidates that are asked for in turn without the same sets share their work.
     _latest: GridModels | None = None
+    _latest_pass: tuple[RowSets | None, Neighbours] | None = None
     _all_kept: Neighbours | None = None
 
     def without(self, row_sets: RowSets, candidate: int) -> NeighborsModels:
@@ -67,14 +68,7 @@ class NeighborsEngine(Engine):
 
     def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         ks = [self.values[candidate] for candidate in candidates]
-        rows = np.arange(self.design.n_rows)
-        removal, _ = self._removal(RowSets.singles(rows) if folds is None else folds, max(ks))
-        owners = rows if folds is None else removal.set_of
-        assert owners is not None
-        if folds is None and removal.fits is None:
-            nearest = self._kept(max(ks))
-        else:
-            nearest = self._finder.of_rows(rows, owners, removal, max(ks))
+        nearest = self._held_out_neighbours(folds, max(ks))
         fitted = None
         # A worker cannot ask the full fit about its own block: that needs all the other blocks.
         if len(ks) == 1 and (folds is None or not self.design.blocks.resident):
@@ -137,6 +131,21 @@ class NeighborsEngine(Engine):
         like = X if on_device(X) else None
         return Index(design.whole.X, members, self._space, like, design.blocks.threads)
 
+    def _held_out_neighbours(self, folds: RowSets | None, k: int) -> Neighbours:
+        """Kept, since the candidates of a grid are asked for again one by one."""
+        if self._latest_pass is not None:
+            same_folds, known = self._latest_pass
+            if same_folds is folds and known.rows.shape[1] >= k:
+                return known.first(k)
+        rows = np.arange(self.design.n_rows)
+        removal, _ = self._removal(RowSets.singles(rows) if folds is None else folds, k)
+        if folds is None and removal.fits is None:
+            return self._kept(k)
+        owners = rows if folds is None else removal.set_of
+        assert owners is not None
+        self._latest_pass = folds, self._finder.of_rows(rows, owners, removal, k)
+        return self._latest_pass[1]
+
     def _kept(self, k: int, rows: Ints | None = None) -> Neighbours:
         """Neighbours among the other rows, with the steps kept as fitted on all. None: of all."""
         n_rows, known = self.design.n_rows, self._all_kept
@@ -146,8 +155,9 @@ class NeighborsEngine(Engine):
         queries = asked, np.arange(len(asked)), Removal(RowSets.singles(asked), n_rows)
         if rows is not None:
             return self._finder.of_rows(*queries, k)
-        # Leave-two-out follows, and needs one more neighbour.
-        known = self._all_kept = self._finder.of_rows(*queries, min(k + 1, n_rows - 1))
+        # Leave-two-out follows, and needs one more neighbour than the deepest pass.
+        depth = k if self._latest_pass is None else max(k, self._latest_pass[1].rows.shape[1])
+        known = self._all_kept = self._finder.of_rows(*queries, min(depth + 1, n_rows - 1))
         return known.first(k)
 
     def _removal(self, sets: RowSets, k: int) -> tuple[Removal, Refits | None]:

@@ -20,7 +20,7 @@ from leaveout._engines.neighbors.coordinates import Coordinates
 from leaveout._engines.neighbors.geometry import Geometry
 from leaveout._engines.neighbors.ranking import Absent, Members, Neighbours, Ranking, reach
 from leaveout._engines.neighbors.removal import Removal
-from leaveout._engines.neighbors.search import MOST_CARE, Search
+from leaveout._engines.neighbors.search import INTEGERS, SINGLE, Search
 from leaveout._engines.neighbors.space import Space
 from leaveout._engines.neighbors.tiles import Candidates, Labels
 from leaveout._threads import spread
@@ -61,6 +61,7 @@ class _Table:
 
     candidates: Candidates
     depth: int
+    care: int
 
 
 class Index:
@@ -155,15 +156,17 @@ class Index:
                 return width, care, None
             if removal.grouped and len(removal.sets.rows) < self.n_rows:
                 return width, care, None
-            # The same rows are asked for next under the steps of the full fit, one deeper.
-            more, self._searched = removal.fits is not None, 0
+            # The same rows are asked for next under the steps of the full fit, a little deeper.
+            more, self._searched = 0 if removal.fits is None else 2, 0
             labels = self._point_labels(removal)
-            table = _Table(self._search.among_themselves(width + more, labels, care), depth + more)
+            table = _Table(
+                self._search.among_themselves(width + more, labels, care), depth + more, care
+            )
             if not removal.grouped:
                 self._table = table
         whole = table.candidates.points.shape[1]
         width = min(whole, whole * (depth + 8) // (table.depth + 8) + 2)
-        return width, 0, partial(_looked_up, table.candidates, queries.which, width)
+        return width, table.care, partial(_looked_up, table.candidates, queries.which, width)
 
     def _pilot(self, queries: Queries, k: int, depth: int) -> tuple[int, int]:
         """The least width and care that settle nearly all of a sample of the queries.
@@ -172,22 +175,25 @@ class Index:
         """
         n_points, search = len(self.points), self._search
         tight = search.by_tree and queries.removal.fits is None
-        spare = 1 if tight else 3 + depth // 16
+        spare = 1 if tight else 4 + depth // 16
         if on_device(self.like):
             spare += depth + 8
         usual = depth + spare
         if len(queries) < 24 * _PILOT_QUERIES or (tight and n_points == self.n_rows):
-            return min(usual + (2 + depth // 8) * (queries.removal.fits is not None), n_points), 0
+            return min(
+                usual + (2 + depth // 8) * (queries.removal.fits is not None), n_points
+            ), SINGLE
         sample = queries[np.random.default_rng(0).integers(len(queries), size=_PILOT_QUERIES)]
         scratch = Neighbours.blank(len(sample), k)
-        for care in range(1 if search.by_tree else MOST_CARE + 1):
+        for care in search.cares:
             width = depth * n_points // self.n_rows + spare
-            while width < min(24 * usual, n_points / 4, _WIDEST):
+            while width < min((4 if care == INTEGERS else 24) * usual, n_points / 4, _WIDEST):
                 unclear = len(self._settle(sample, scratch, width, care)) / len(sample)
                 if unclear < 0.04:
-                    return width, care
+                    # A doubt in the sample stands for many, and each costs a search of its own.
+                    return width + (2 + width // 8) * (unclear > 0), care
                 width += max(2, int(width * (0.15 + 0.85 * unclear**2)))
-        return min(usual, n_points), 0
+        return min(usual, n_points), SINGLE
 
     def _settle(
         self,
@@ -200,7 +206,7 @@ class Index:
         """Fill `nearest` from `width` candidates a query, and list the queries left in doubt."""
         n_columns = self.geometry.space.base.weight.size
         compiled = self._search.large or len(queries) * width * n_columns > _MANY_TERMS
-        numbers = width if compiled else width * n_columns // 2
+        numbers = width * (1 + min(n_columns, 512) // 64) if compiled else width * n_columns // 2
         if queries.removal.fits is not None:
             numbers += n_columns
         size = batch_size(numbers, least=1 if width > _WIDEST else 64)

@@ -13,8 +13,8 @@ from leaveout._types import Array, Ints
 if TYPE_CHECKING:
     from leaveout._engines.neighbors.compiled.tree import Tree
 
-# Care: float32 products, float64 products, or float64 differences, which nothing can fool.
-MOST_CARE = 2
+# Degrees of care: products of 16-bit integers, of float32 or of float64; float64 differences.
+INTEGERS, SINGLE, DOUBLE, DIFFERENCES = range(4)
 # Below this many nanoseconds for all pairs, NumPy does the work and numba is never imported.
 _SMALL = 4e6
 _SAMPLE_POINTS = 2048
@@ -29,7 +29,7 @@ class Search:
         self._per_pair = 1 + points.dense.shape[1] * (1.0 if power == 1 else 0.02)
         self.large = len(points) ** 2 * self._per_pair > _SMALL
         self._compiled = self.large and points.sparse is None and not on_device(like)
-        self._tiles: dict[type, Tiles] = {}
+        self._tiles: dict[tuple[type, float], Tiles] = {}
 
     @cached_property
     def by_tree(self) -> bool:
@@ -47,8 +47,16 @@ class Search:
             if probe.leaves_visited() > 0.6 * probe.n_leaves:
                 return False
         # Nanoseconds for each query.
-        join = n_points / 2 * (0.15 + n_columns * (0.04 if self.power == 1 else 0.024))
+        per_column = 0.04 if self.power == 1 else 0.016 if self._integer_rounding else 0.024
+        join = n_points / 2 * (0.15 + n_columns * per_column)
         return self._tree.leaves_visited() * (10 + 3 * n_columns) < join + 500
+
+    @property
+    def cares(self) -> range:
+        """The degrees of care worth trying, quickest first."""
+        if self.by_tree:
+            return range(SINGLE, DOUBLE)
+        return range(SINGLE if self._integer_rounding is None else INTEGERS, DIFFERENCES + 1)
 
     def nearest(
         self, queries: Coordinates, width: int, labels: Labels | None, care: int
@@ -61,10 +69,10 @@ class Search:
         """With every point as a query, which lets each pair be visited once."""
         if self._takes_tree(width, care):
             return self._tree.among_themselves(width, labels)
-        if self._keeps_lists(width) and not care:
+        if self._keeps_lists(width) and care <= SINGLE:
             from leaveout._engines.neighbors.compiled.join import self_join
 
-            return self_join(self._tiles_of(np.float32), width, labels)
+            return self_join(self._tiles_of(np.float32, care), width, labels)
         return self.nearest(self.points, width, Labels(labels, labels), care)
 
     @cached_property
@@ -78,18 +86,29 @@ class Search:
         return self._compiled and 1.5 * width * (width - 100) < len(self.points) * self._per_pair
 
     def _takes_tree(self, width: int, care: int) -> bool:
-        if care >= MOST_CARE and self.large and self.points.sparse is None:
+        if care >= DIFFERENCES and self.large and self.points.sparse is None:
             return True
-        return self.by_tree and (care > 0 or self._keeps_lists(width))
+        return self.by_tree and (care > SINGLE or self._keeps_lists(width))
+
+    @cached_property
+    def _integer_rounding(self) -> float | None:
+        if not self._compiled or self.power == 1:
+            return None
+        from leaveout._engines.neighbors.compiled.integers import typical_rounding
+
+        return typical_rounding(self.points.dense.shape[1])
 
     def _tiles_for(self, care: int) -> Tiles:
+        single = care <= SINGLE and self.points.sparse is None
         if on_device(self.like):
-            coarse = not care and self._tiles_of(np.float32).is_accurate()
+            single = single and self._tiles_of(np.float32, care).is_accurate()
         else:
-            coarse = not care and self.power == 2 and self.points.sparse is None
-        return self._tiles_of(np.float32 if coarse else np.float64)
+            single = single and self.power == 2
+        return self._tiles_of(np.float32 if single else np.float64, care)
 
-    def _tiles_of(self, dtype: type) -> Tiles:
-        if dtype not in self._tiles:
-            self._tiles[dtype] = Tiles(self.points, self.power, dtype, self.like, self.threads)
-        return self._tiles[dtype]
+    def _tiles_of(self, dtype: type, care: int) -> Tiles:
+        """Only the self-join has integers. Other searches at that care are as loose, to try it."""
+        key = dtype, (self._integer_rounding or 0.0) if care == INTEGERS else 0.0
+        if key not in self._tiles:
+            self._tiles[key] = Tiles(self.points, self.power, *key, self.like, self.threads)
+        return self._tiles[key]

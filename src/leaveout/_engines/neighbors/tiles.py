@@ -57,13 +57,16 @@ class Labels:
 
 
 class Tiles:
-    """The `points`, centred and rounded to `dtype`, wherever the array `like` lives."""
+    """The `points`, centred and rounded to `dtype`, wherever the array `like` lives.
+
+    `slack` loosens the bounds as if each point had that relative error too.
+    """
 
     def __init__(
-        self, points: Coordinates, power: int, dtype: type, like: Array, threads: int
+        self, points: Coordinates, power: int, dtype: type, slack: float, like: Array, threads: int
     ) -> None:
-        self.points, self.power, self.dtype, self.like = points, power, dtype, like
-        self.threads = threads
+        self.points, self.power, self.dtype, self.slack = points, power, dtype, slack
+        self.like, self.threads = like, threads
         sample = points.dense[:: max(1, len(points) // _SAMPLE_ROWS)]
         self.center = np.sort(sample, axis=0)[len(sample) // 2]
         self.unit = 1.0
@@ -189,7 +192,8 @@ class Tiles:
             return centred.astype(self.dtype, copy=False)
         rounded = np.ones((len(rows), centred.shape[1] + 2), self.dtype)
         rounded[:, :-2] = centred
-        rounded[:, -2] = Coordinates(centred, rows.sparse).powers(2) * (1 - 2 * self.error)
+        shortened = 1 - 2 * (self.error + self.slack)
+        rounded[:, -2] = Coordinates(centred, rows.sparse).powers(2) * shortened
         return rounded
 
     def _sparse_lengths(self, rows: Coordinates) -> Floats:

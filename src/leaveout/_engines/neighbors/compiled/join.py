@@ -1,10 +1,11 @@
-"""Every point's candidates from the upper triangle alone: each float32 tile serves both sides."""
+"""Every point's candidates from the upper triangle alone: each tile serves both sides."""
 
 from threading import Lock
 
 import numpy as np
 
 from leaveout._data.blocks import slices
+from leaveout._engines.neighbors.compiled.integers import IntegerScores
 from leaveout._engines.neighbors.compiled.simd import (
     LANES,
     below_either,
@@ -24,15 +25,12 @@ _TILES_A_TASK = 8
 
 def self_join(tiles: Tiles, width: int, labels: Ints) -> Candidates:
     """The candidates of each point among those with another label, or with -1."""
-    n_points, n_columns = tiles.points.dense.shape
+    n_points = len(tiles.points)
     # Sorted rows would keep displacing each other's neighbours.
     order = np.random.default_rng(0).permutation(n_points)
-    references = tiles.references
-    padded = len(references)
-    references = references.take(np.r_[order, n_points:padded], axis=0)
-    queries = tiles.as_queries(references)
-    if tiles.power == 1:
-        references = references.reshape(-1, LANES, n_columns).transpose(0, 2, 1).ravel()
+    padded = len(tiles.references)
+    kind = IntegerScores if tiles.slack else _Products if tiles.power == 2 else _Manhattan
+    fill = kind(tiles, np.r_[order, n_points:padded])
     labels = np.r_[labels.take(order), np.full(padded - n_points, -1)]
 
     length = -(-width // 8) * 8
@@ -55,11 +53,7 @@ def self_join(tiles: Tiles, width: int, labels: Ints) -> Candidates:
         for second in range(others.start, others.stop):
             columns = blocks[second]
             tile = buffer[: _size(rows) * _size(columns)]
-            if tiles.power == 2:
-                np.matmul(queries[rows], references[columns].T, out=tile.reshape(_size(rows), -1))
-            else:
-                some = references[columns.start * n_columns : columns.stop * n_columns]
-                _manhattan(queries[rows].ravel(), some, n_columns, tile)
+            fill(rows, columns, tile)
             with locks[first], locks[second] if second != first else Lock():
                 _scan(tile, rows.start, columns.start, _size(columns), *lists)
         return others.stop - others.start
@@ -76,6 +70,27 @@ def self_join(tiles: Tiles, width: int, labels: Ints) -> Candidates:
     places = np.argsort(order)
     points = np.append(order, -1).astype(np.int32).take(points[places, :width])
     return Candidates(points, tiles.bounds(scores[places, :width], tiles.points))
+
+
+class _Products:
+    def __init__(self, tiles: Tiles, order: Ints) -> None:
+        self.references = tiles.references.take(order, axis=0)
+        self.queries = tiles.as_queries(self.references)
+
+    def __call__(self, rows: slice, columns: slice, tile: Array) -> None:
+        out = tile.reshape(_size(rows), -1)
+        np.matmul(self.queries[rows], self.references[columns].T, out=out)
+
+
+class _Manhattan:
+    def __init__(self, tiles: Tiles, order: Ints) -> None:
+        self.queries = tiles.references.take(order, axis=0)
+        runs = self.queries.reshape(-1, LANES, self.queries.shape[1])
+        self.runs = runs.transpose(0, 2, 1).copy()
+
+    def __call__(self, rows: slice, columns: slice, tile: Array) -> None:
+        runs = self.runs[columns.start // LANES : columns.stop // LANES]
+        _manhattan(self.queries[rows].ravel(), runs.ravel(), self.queries.shape[1], tile)
 
 
 def _size(block: slice) -> int:

@@ -31,7 +31,7 @@ def kernel(function: Callable[..., Any]) -> Any:
         return numba.njit(**options)(function)
 
 
-class _Vectors:
+class Vectors:
     """Emits vector code on the array arguments of an intrinsic."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -113,7 +113,7 @@ def below(typing: Any, values: Any, start: Any, limit: Any) -> Any:
     """One bit for each lane from `start` whose value is below `limit`."""
 
     def emit(*emitting: Any) -> Any:
-        code = _Vectors(*emitting)
+        code = Vectors(*emitting)
         values, start, limit = code.arguments
         return code.below(code.load(values, start, LANES), code.splat(limit, LANES))
 
@@ -125,7 +125,7 @@ def below_either(typing: Any, values: Any, start: Any, limit: Any, limits: Any, 
     """One bit for each lane whose value is below `limit` or its own entry of `limits[first:]`."""
 
     def emit(*emitting: Any) -> Any:
-        code = _Vectors(*emitting)
+        code = Vectors(*emitting)
         values, start, limit, limits, first = code.arguments
         shared, own = code.splat(limit, LANES), code.load(limits, first, LANES)
         greater = code.builder.select(code.builder.fcmp_ordered(">", shared, own), shared, own)
@@ -153,7 +153,7 @@ def lane_distances(
     """
 
     def emit(*emitting: Any) -> Any:
-        code = _Vectors(*emitting)
+        code = Vectors(*emitting)
         builder = code.builder
         columns, start, stride, queries, query, n_columns, absolute, out, place = code.arguments
 
@@ -179,7 +179,7 @@ def near_box(
     """
 
     def emit(*emitting: Any) -> Any:
-        code = _Vectors(*emitting)
+        code = Vectors(*emitting)
         builder = code.builder
         boxes, start, columns, n_columns, absolute, limits = code.arguments
 
@@ -205,7 +205,7 @@ def insert(
     lanes = REGISTER_BYTES * 8 // scores.dtype.bitwidth
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        code = _Vectors(context, builder, signature, arguments)
+        code = Vectors(context, builder, signature, arguments)
         scores, points, start, length, score, point = code.arguments
         new = [code.splat(score, lanes), code.splat(builder.trunc(point, _INT), lanes)]
         # What each place would receive if it moves: the new entry, or the one before if that moves.
