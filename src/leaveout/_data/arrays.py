@@ -1,10 +1,11 @@
 """The few operations that differ between NumPy, SciPy sparse and device arrays."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace, device, is_array_api_obj, is_cupy_array, to_device
-from scipy.sparse import issparse
+from scipy.sparse import issparse, vstack
 
 from leaveout._types import Array
 
@@ -53,3 +54,17 @@ def take_rows(table: Any, rows: Any) -> Any:
     if isinstance(rows, slice):
         return table[rows, ...]
     return namespace(table).take(table, beside(rows, table), axis=0)
+
+
+def stack_rows(tables: Sequence[Any]) -> Any:
+    """Host arrays, sparse matrices or data frames, one below the other."""
+    if hasattr(tables[0], "iloc"):
+        import pandas as pd
+
+        return pd.concat(tables)
+    return vstack(tables, format="csr") if issparse(tables[0]) else np.concatenate(tables)
+
+
+def is_lazy(value: Any) -> bool:
+    """Whether `value` is a Dask collection."""
+    return hasattr(value, "__dask_graph__")

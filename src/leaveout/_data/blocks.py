@@ -72,6 +72,12 @@ class Block:
         weight = None if self.weight is None else take_rows(self.weight, which)
         return Block(rows, take_rows(self.X, which), take_rows(self.y, which), weight)
 
+    def among(self, rows: Ints) -> "Block":
+        """Those of the sorted positions `rows` that lie in this run of consecutive rows."""
+        assert isinstance(self.rows, slice)
+        first, last = np.searchsorted(rows, [self.rows.start, self.rows.stop])
+        return self.part(rows[first:last] - self.rows.start)
+
     def split(self, width: int) -> Iterator["Block"]:
         """Cut into blocks of the right size for work that takes `width` numbers a row."""
         size = max(1, _DEVICE_FLOATS // width) if on_device(self.X) else batch_size(width)

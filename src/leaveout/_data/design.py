@@ -32,26 +32,36 @@ class Design:
     columns : tuple of Column
     n_classes : int or None
         None for regression.
+    classes : array or None
+        The label of each class code.
     probe : Block
         A random sample of the rows, in random order, on the host.
     """
 
     def __init__(
-        self, blocks: Blocks, columns: Sequence[Column], n_classes: int | None, probe: Block
+        self,
+        blocks: Blocks,
+        columns: Sequence[Column],
+        n_classes: int | None,
+        probe: Block,
+        classes: np.ndarray | None = None,
     ) -> None:
         self.blocks = blocks
         self.columns = tuple(columns)
         self.n_classes = n_classes
         self.probe = probe
+        self.classes = classes
         self.n_rows = blocks.n_rows
         self.n_columns = len(self.columns)
 
     @classmethod
-    def plain(cls, whole: Block, n_classes: int | None, threads: int) -> "Design":
+    def plain(
+        cls, whole: Block, n_classes: int | None, threads: int, classes: np.ndarray | None = None
+    ) -> "Design":
         """A design on ready features, with no steps."""
         whole = replace(whole, rows=slice(0, len(whole)))
         columns = [Column(str(j)) for j in range(whole.X.shape[1])]
-        return cls(ArrayBlocks(whole, threads), columns, n_classes, whole)
+        return cls(ArrayBlocks(whole, threads), columns, n_classes, whole, classes)
 
     @cached_property
     def resident(self) -> Block:
@@ -68,6 +78,22 @@ class Design:
     def whole(self) -> Block:
         """All rows, checked to be finite, on the host."""
         return self.resident.to_host()
+
+    def weights(self) -> Floats:
+        """The weight of each resident row on the host, 1 if none were given."""
+        assert isinstance(self.blocks, ArrayBlocks)
+        weight = self.blocks.whole.weight
+        return np.ones(self.n_rows) if weight is None else to_host(weight)
+
+    def take(self, rows: Ints) -> Block:
+        """Some rows on the host. Out of core, rows of the probe are served without a pass."""
+        if not self.blocks.resident:
+            known = self.probe.positions
+            order = np.argsort(known)
+            found = order.take(np.searchsorted(known, rows, sorter=order), mode="clip")
+            if (known[found] == rows).all():
+                return self.probe.part(found)
+        return self.blocks.take(rows)
 
     def check_finite(self) -> None:
         """Raise an error that names the first infinite value, or NaN that nothing imputes."""
@@ -119,7 +145,7 @@ class Design:
         `removed` holds those rows' dense (sets, size, columns) values, if they are at hand.
         """
         if removed is None:
-            removed = to_host(self.blocks.take(rows.ravel()).X)
+            removed = to_host(self.take(rows.ravel()).X)
             removed = removed.reshape(*rows.shape, self.n_columns)
         affine = self.steps.without(removed)
         for index in np.flatnonzero(np.isnan(affine.scale).any(axis=1)):

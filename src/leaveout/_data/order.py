@@ -1,4 +1,4 @@
-"""Medians and extremes of columns without a set of rows."""
+"""Quantiles and extremes of columns without a set of rows."""
 
 from dataclasses import dataclass
 
@@ -29,13 +29,16 @@ class ColumnOrder:
             zeros[j] = X.shape[0] - len(nonzero)
         return cls(values, zeros)
 
-    def median(self, removed: Floats, columns: Mask) -> Floats:
-        """(sets, columns) medians without each set of (sets, size, columns) rows."""
-        medians = np.zeros((len(removed), len(columns)))
-        for j in np.flatnonzero(columns):
-            left = self._left(removed, j)
-            medians[:, j] = self._at(removed, j, np.stack([(left - 1) // 2, left // 2])).mean(0)
-        return medians
+    def quantiles(self, removed: Floats, level: float, columns: Mask | None = None) -> Floats:
+        """(sets, columns) quantiles without each set of (sets, size, columns) rows."""
+        found = np.zeros((len(removed), removed.shape[2]))
+        for j in self.values if columns is None else np.flatnonzero(columns):
+            rank = level * (self._left(removed, j) - 1)
+            low, high = self._at(
+                removed, j, np.stack([np.floor(rank), np.ceil(rank)]).astype(np.intp)
+            )
+            found[:, j] = low + (rank % 1) * (high - low)
+        return found
 
     def extremes(self, removed: Floats, j: int) -> Floats:
         """The (2, sets) least and greatest values of column j without each set."""

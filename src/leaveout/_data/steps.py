@@ -65,6 +65,10 @@ class Affine:
     def __getitem__(self, sets: int | slice | Ints) -> "Affine":
         return Affine(self.fill[sets], self.center[sets], self.scale[sets], self.lost[sets])
 
+    def repeated(self, count: int) -> "Affine":
+        """A single fit, as that of `count` sets."""
+        return Affine(*(np.broadcast_to(part, (count, len(part))) for part in vars(self).values()))
+
     def apply(self, X: Array) -> Array:
         """Dense float64 features.
 
@@ -126,7 +130,8 @@ class Steps:
         fill = mean = np.broadcast_to(rest.mean, shape)
         squares = rest.squares
         if kinds["median"].any() and self.order is not None:
-            fill = np.where(kinds["median"], self.order.median(removed, kinds["median"]), mean)
+            medians = self.order.quantiles(removed, 0.5, kinds["median"])
+            fill = np.where(kinds["median"], medians, mean)
             filled = np.where(kinds["median"], 1 - rest.count / rest.n_rows, 0.0)
             squares = squares + rest.count * filled * (fill - mean) ** 2
             mean = mean + filled * (fill - mean)

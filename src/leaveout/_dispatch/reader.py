@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from leaveout._data.design import Design
 from leaveout._engines.base import Method
 
 
@@ -34,6 +35,13 @@ class Reading:
     takes_sparse : bool
         Whether the engine takes a sparse design. If not, one-hot columns come dense, and sparse X
         is refitted.
+    streams : bool
+        Whether the engine needs only passes over blocks, so that a memory map is never loaded.
+    ignores_features : bool
+        Whether the model never looks at X, so that the steps ahead of it do not matter.
+    check : callable, optional
+        Given the spec, the design and whether scikit-learn would see it as sparse, it returns the spec to
+        use, or raises `Unsupported`.
     """
 
     name: str
@@ -43,6 +51,9 @@ class Reading:
     method: Method = "exact"
     counts_columns: bool = False
     takes_sparse: bool = False
+    streams: bool = False
+    ignores_features: bool = False
+    check: Callable[[Any, Design, bool], Any] | None = None
 
 
 @dataclass(frozen=True)

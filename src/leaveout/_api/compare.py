@@ -1,0 +1,206 @@
+"""`compare`: which of several models is better, and whether the data can tell."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from leaveout._api.loo import LooResult
+from leaveout._api.result import Plottable
+from leaveout._api.tune import TuneResult
+from leaveout._data.per_row import by_chunk, rowwise
+from leaveout._inference.interval import difference_test
+from leaveout._notes import Note
+from leaveout._text import figure
+from leaveout._types import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The risk of one model minus that of another, so negative when the first is better.
+
+    Attributes
+    ----------
+    estimate : float
+    low, high : float
+        An interval that holds for all pairs of the comparison at once (Bonferroni).
+    pvalue : float
+        For no difference, adjusted for the number of pairs (Holm).
+    distinguishable : bool
+        Whether `pvalue` is below one minus the confidence level.
+    """
+
+    estimate: float
+    low: float
+    high: float
+    pvalue: float
+    distinguishable: bool
+
+
+def compare(
+    results: Mapping[str, LooResult | TuneResult], *, confidence_level: float = 0.95
+) -> "Comparison":
+    """Compare models by their paired held-out losses.
+
+    Parameters
+    ----------
+    results : dict
+        Names, and results of `loo` on the same rows, targets, weights, folds and loss. A result
+        of `tune` stands for its `nested()` result.
+    confidence_level : float
+
+    Returns
+    -------
+    Comparison
+    """
+    if not isinstance(results, Mapping) or len(results) < 2:
+        raise ValueError("compare needs a dict of at least two results, by name.")
+    if not 0 < confidence_level < 1:
+        raise ValueError(f"confidence_level must lie between 0 and 1, got {confidence_level!r}.")
+    plain = {name: _held_out(name, result) for name, result in results.items()}
+    ranked = dict(sorted(plain.items(), key=lambda item: item[1].risk))
+    pairs = list(combinations(ranked, 2))
+    for other in list(plain)[1:]:
+        _check_paired(next(iter(plain)), other, plain)
+    level = 1 - (1 - confidence_level) / len(pairs)
+    tests = [_test(ranked[a], ranked[b], level) for a, b in pairs]
+    pvalues = np.array([pvalue for _, pvalue in tests])
+    order = np.argsort(pvalues)
+    pvalues[order] = np.maximum.accumulate(pvalues[order] * np.arange(len(pairs), 0, -1)).clip(0, 1)
+    differences = {
+        (a, b): Difference(ranked[a].risk - ranked[b].risk, *interval, p, p < 1 - confidence_level)
+        for (a, b), (interval, _), p in zip(pairs, tests, pvalues.tolist(), strict=True)
+    }
+    return Comparison(confidence_level, ranked, differences)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Plottable):
+    """Models in order of risk, with their paired differences."""
+
+    confidence_level: float
+    _ranked: dict[str, LooResult]
+    _differences: dict[tuple[str, str], Difference]
+
+    @property
+    def results(self) -> dict[str, LooResult]:
+        """The results by name, best first."""
+        return dict(self._ranked)
+
+    @property
+    def best(self) -> str:
+        """The name of the model with the least risk."""
+        return next(iter(self._ranked))
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        """Says which models the data cannot tell from the best."""
+        others = list(self._ranked)[1:]
+        tied = [
+            str(name) for name in others if not self.difference(self.best, name).distinguishable
+        ]
+        message = f"The data cannot tell {self.best} apart from {' or '.join(tied)}."
+        return (Note("indistinguishable", message),) if tied else ()
+
+    def difference(self, first: str, second: str) -> Difference:
+        """The risk of `first` minus that of `second`."""
+        for name in (first, second):
+            if name not in self._ranked:
+                raise ValueError(f"No model is named {name!r}. Choose from {list(self._ranked)}.")
+        if first == second:
+            return Difference(0.0, 0.0, 0.0, 1.0, False)
+        if (first, second) in self._differences:
+            return self._differences[first, second]
+        d = self._differences[second, first]
+        return Difference(-d.estimate, -d.high, -d.low, d.pvalue, d.distinguishable)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each model, best first: its risk and interval, and its gap to the best."""
+        import pandas as pd
+
+        rows = []
+        for name, result in self._ranked.items():
+            gap = self.difference(name, self.best)
+            interval = result.confidence_interval(self.confidence_level)
+            rows.append((result.risk, *interval, gap.estimate, gap.low, gap.high, gap.pvalue))
+        columns = [
+            "risk",
+            "low",
+            "high",
+            "difference",
+            "difference_low",
+            "difference_high",
+            "pvalue",
+        ]
+        return pd.DataFrame(rows, pd.Index(list(self._ranked), name="model"), columns)
+
+    def _rows(self) -> list[tuple[str, str]]:
+        rows = []
+        for name, result in self._ranked.items():
+            low, high = result.confidence_interval(self.confidence_level)
+            gap = self.difference(name, self.best)
+            verdict = "best"
+            if name != self.best:
+                verdict = f"{figure(gap.estimate)} above the best, p = {gap.pvalue:.2g}"
+            risk = f"{figure(result.risk)} ({figure(low)} to {figure(high)})"
+            rows.append((str(name), f"{risk}, {verdict}"))
+        return [*rows, *(("note", note.message) for note in self.notes)]
+
+
+def _held_out(name: str, result: object) -> LooResult:
+    if isinstance(result, TuneResult):
+        return result.nested()
+    if not isinstance(result, LooResult):
+        raise TypeError(f"{name!r} is a {type(result).__name__}, not a result of loo or tune.")
+    return result
+
+
+def _test(a: LooResult, b: LooResult, level: float) -> tuple[tuple[float, float], float]:
+    shift = a._offset - b._offset
+    gaps = rowwise(lambda first, second: first - second + shift, a.losses, b.losses)
+    return difference_test(
+        a._summarise(gaps),
+        a._pairs.minus(b._pairs),
+        confidence_level=level,
+        bound=a._loss.upper - a._loss.lower,
+        binary=a._loss.binary and a._folds.groups is None,
+    )
+
+
+def _check_paired(first: str, second: str, results: Mapping[str, LooResult]) -> None:
+    a, b = results[first], results[second]
+    x, y = a._labels, b._labels
+    if a._folds.n_rows != b._folds.n_rows:
+        problem = f"rows ({a._folds.n_rows:,} and {b._folds.n_rows:,})"
+    elif x.index is not None and y.index is not None and not x.index.equals(y.index):
+        problem = "rows (their indexes differ)"
+    elif not (_same(x.y, y.y) and _same(x.classes, y.classes)):
+        problem = "targets, or rows in a different order"
+    elif not _same(x.weight, y.weight):
+        problem = "sample weights"
+    elif not (_same(a._folds.codes, b._folds.codes) and _same(a._folds.groups, b._folds.groups)):
+        problem = "folds or groups"
+    elif a.loss != b.loss or not _same_function(a, b):
+        problem = f"losses ({a.loss} and {b.loss})"
+    else:
+        return
+    raise ValueError(f"{first!r} and {second!r} cannot be compared: they have different {problem}.")
+
+
+def _same(a: Array | None, b: Array | None) -> bool:
+    if a is None or b is None:
+        return a is b
+    return a.shape == b.shape and all(by_chunk(np.array_equal, a, b))
+
+
+def _same_function(a: LooResult, b: LooResult) -> bool:
+    """Two lambdas share a name, so see whether one's loss gives the other's values."""
+    if not a.loss.startswith("custom"):
+        return True
+    again = a._loss(np.asarray(b._labels.y), np.asarray(b._run.outputs))
+    return bool(np.allclose(again, b.losses, rtol=1e-9, atol=0))

@@ -1,0 +1,114 @@
+"""`plan`: which engine would run, and why not a faster one."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import ParameterGrid
+
+from leaveout._api.result import Result
+from leaveout._api.tune import Grid
+from leaveout._data.row_sets import complement
+from leaveout._dispatch.routes import Route
+from leaveout._driver.study import Study
+from leaveout._engines.refit import worker_count
+
+_TIMED_ROWS = 2_000
+
+
+def plan(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    param_grid: Grid | None = None,
+    groups: Any = None,
+    cv: Any = None,
+    sample_weight: Any = None,
+    n_jobs: int | None = None,
+) -> "Plan":
+    """Say how `loo`, or `tune` with `param_grid`, would treat this model, without running it.
+
+    The arguments are those of `loo` and `tune`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> plan(Ridge(), X, y).engine
+    'ridge'
+    >>> plan(Ridge(positive=True), X, y).reason
+    'Ridge has positive=True'
+    """
+    grid = list(ParameterGrid(param_grid or {}))
+    study = Study.of(
+        model, X, y, grid=grid, groups=groups, cv=cv, sample_weight=sample_weight, n_jobs=n_jobs
+    )
+    speeds = ("exact", "approximate", "refit")
+    slowest = max(study.routes, key=lambda route: speeds.index(route.reading.method))
+    reading = slowest.reading
+    reason = (
+        slowest.reason
+        or {
+            "exact": "every step and the model can be refitted without a row in closed form",
+            "approximate": "the fit is iterative, so each row is estimated, checked and refined",
+        }[reading.method]
+    )
+    fits = len(study.data.folds) * len(slowest.candidates) if slowest.reason else 0
+    return Plan(reading.name, reading.method, reason, fits, study)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan(Result):
+    """How a model would be evaluated. For a grid, this describes its slowest part.
+
+    Attributes
+    ----------
+    engine : str
+    method : {"exact", "approximate", "refit"}
+    reason : str
+        Why this engine; for refits, what rules out a faster one.
+    refits : int
+        How many times scikit-learn would fit the model.
+    """
+
+    engine: str
+    method: str
+    reason: str
+    refits: int
+    _study: Study
+
+    @cached_property
+    def seconds(self) -> float | None:
+        """A rough time for the refits, from timing a fit or two on a sample; None without refits."""
+        if not self.refits:
+            return None
+        route = next(route for route in self._study.routes if route.reason)
+        return self.refits * _fit_seconds(self._study, route) / worker_count(self._study.n_jobs)
+
+    def _rows(self) -> list[tuple[str, str]]:
+        rows = [("engine", self.engine), ("method", self.method), ("reason", self.reason)]
+        return rows + [("refits", f"{self.refits:,}")] * bool(self.refits)
+
+
+def _fit_seconds(study: Study, route: Route) -> float:
+    refitter, n_rows = route.reading.spec.refitter, study.data.n_rows
+    order = study.data.random("timing").permutation(n_rows)
+
+    def timed(size: int) -> float:
+        start = time.perf_counter()
+        fitted = refitter.fit(
+            route.values[len(route.values) // 2], complement(order[:size], n_rows)
+        )
+        fitted.outputs(refitter.rows(order[:1]))
+        return time.perf_counter() - start
+
+    if n_rows <= _TIMED_ROWS:
+        return min(timed(n_rows), timed(n_rows))
+    small, large = timed(_TIMED_ROWS // 4), timed(_TIMED_ROWS)
+    # Between linear and cubic growth in the rows.
+    power = np.clip(np.log(large / small) / np.log(4), 1, 3)
+    return float(large * (n_rows / _TIMED_ROWS) ** power)

@@ -1,0 +1,195 @@
+"""`prediction_intervals`: jackknife+ intervals for new rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from math import floor
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leaveout._api.frames import target_columns
+from leaveout._api.result import Result
+from leaveout._data.arrays import take_rows
+from leaveout._data.blocks import batch_size, slices
+from leaveout._data.dataset import as_table
+from leaveout._data.per_row import frozen
+from leaveout._data.row_sets import RowSets
+from leaveout._driver.guarded import encoded
+from leaveout._driver.study import Study
+from leaveout._notes import Note
+from leaveout._text import figure
+from leaveout._threads import spread
+from leaveout._types import Floats
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Each block of new rows costs all the refits again, so those blocks are large.
+_REFIT_BLOCK_FLOATS = 2**25
+
+
+def prediction_intervals(
+    model: Any,
+    X: Any,
+    y: Any,
+    X_new: Any,
+    *,
+    confidence_level: float = 0.9,
+    method: str = "auto",
+    n_jobs: int | None = None,
+    rng: Any = 0,
+) -> "PredictionIntervals":
+    """Jackknife+ intervals for the targets of new rows.
+
+    With μᵢ the model without row i and Rᵢ its absolute error at row i, the interval at x runs from
+    the ⌊a(n+1)⌋-th smallest μᵢ(x) − Rᵢ to the ⌊a(n+1)⌋-th largest μᵢ(x) + Rᵢ, where a is one minus
+    the level. It usually covers about 1 − a of new rows, and is proved to cover at least 1 − 2a
+    (Barber, Candès, Ramdas and Tibshirani, 2021). New rows are taken in blocks.
+
+    Parameters
+    ----------
+    model : scikit-learn regressor or pipeline
+    X, y : the training rows
+    X_new : the new rows, with the columns of X
+    confidence_level : float
+    method, n_jobs, rng
+        As for `loo`.
+
+    Returns
+    -------
+    PredictionIntervals
+    """
+    if not 0 < confidence_level < 1:
+        raise ValueError(f"confidence_level must lie between 0 and 1, got {confidence_level!r}.")
+    study = Study.of(model, X, y, method=method, n_jobs=n_jobs, rng=rng)
+    data, labels = study.data, study.data.labels
+    if labels.classes is not None:
+        raise ValueError("prediction_intervals is for regression, and the model is a classifier.")
+    X_new = _like(as_table(X_new, "X_new"), data.probe.X)
+    study = _able_to_encode(study, X_new)
+    n_rows, engine = data.n_rows, study.engine(0)[0]
+    rank = floor((1 - confidence_level) * (n_rows + 1) + 1e-9)
+    predictions = study.without(RowSets.nothing(), 0).predict(X_new)[0]
+    notes = study.notes(0)
+    if rank < 1:
+        low, high = np.full(predictions.shape, -np.inf), np.full(predictions.shape, np.inf)
+        needed = int(np.ceil(1 / (1 - confidence_level) - 1 - 1e-9))
+        message = (
+            f"A finite interval at this level needs {needed:,} rows, and there are {n_rows:,}."
+        )
+        notes.append(Note("too_few_rows", message))
+    else:
+        limits = spread(partial(_limits, rank), _blocks(study, X_new), data.blocks.threads)
+        low, high = np.concatenate(list(limits), axis=1)
+    arrays = (frozen(labels.decoded(array)) for array in (low, high, predictions))
+    how = "refit" if engine.method == "refit" else "exact"
+    index = X_new.index if hasattr(X_new, "iloc") else None
+    return PredictionIntervals(*arrays, confidence_level, how, tuple(notes), index)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PredictionIntervals(Result):
+    """One interval for each new row, and with several targets for each target.
+
+    Attributes
+    ----------
+    low, high : array
+    predictions : array
+        Those of the model fitted on all rows.
+    confidence_level : float
+    method : {"exact", "refit"}
+    notes : tuple of Note
+    """
+
+    low: Floats
+    high: Floats
+    predictions: Floats
+    confidence_level: float
+    method: str
+    notes: tuple[Note, ...]
+    _index: Any
+
+    @property
+    def guaranteed_level(self) -> float:
+        """The coverage that is proved: 1 − 2a at level 1 − a."""
+        return max(0.0, 2 * self.confidence_level - 1)
+
+    @property
+    def guarantee(self) -> str:
+        """What the intervals promise, in a sentence."""
+        return (
+            f"Intervals at level {100 * self.confidence_level:g}% usually cover about that share of "
+            f"new rows, but guarantee only {100 * self.guaranteed_level:g}%, on average over rows "
+            "drawn like the training rows."
+        )
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The prediction and the interval for each new row, with its index."""
+        import pandas as pd
+
+        arrays = {"prediction": self.predictions, "low": self.low, "high": self.high}
+        return pd.DataFrame(target_columns(arrays), index=self._index)
+
+    def _rows(self) -> list[tuple[str, str]]:
+        return [
+            ("new rows", f"{len(self.low):,}"),
+            ("median width", figure(float(np.median(self.high - self.low)))),
+            ("guarantee", self.guarantee),
+            *(("note", note.message) for note in self.notes),
+        ]
+
+
+def _like(X_new: Any, X: Any) -> Any:
+    """X_new with the columns of X, in their order."""
+    if hasattr(X_new, "compute"):
+        X_new = X_new.compute()
+    if hasattr(X, "columns") and hasattr(X_new, "columns") and not X.columns.equals(X_new.columns):
+        if missing := [name for name in X.columns if name not in X_new.columns]:
+            raise ValueError(f"X_new lacks the column {missing[0]!r} of X.")
+        X_new = X_new[X.columns]
+    if not X_new.shape[0] or tuple(X_new.shape[1:]) != tuple(X.shape[1:]):
+        raise ValueError(
+            f"X_new must have at least one row, and the {X.shape[-1]} columns of X, but its shape "
+            f"is {tuple(X_new.shape)}."
+        )
+    return X_new
+
+
+def _able_to_encode(study: Study, X_new: Any) -> Study:
+    """Fall back on refits if X_new has gaps in a column whose imputer had nothing to do on X."""
+    route = study.route(0)
+    try:
+        encoded(route, X_new)
+    except ValueError as error:
+        if study.method != "auto" or not study.data.blocks.resident:
+            raise
+        study = Study(study.model, study.grid, study.data, study.loss, "refit", study.n_jobs)
+        try:
+            study.without(RowSets.nothing(), 0).predict(X_new)
+        except ValueError:
+            raise error from None
+    return study
+
+
+def _blocks(study: Study, X_new: Any) -> Iterator[tuple[Floats, Floats]]:
+    """Each block's (points, targets, rows) predictions, and the (targets, rows) held-out errors."""
+    y = np.asarray(study.data.labels.y)
+    models = study.without(RowSets.singles(np.arange(len(y))), 0)
+    size = batch_size(y.size, least=64)
+    if study.route(0).reason:
+        size = max(size, _REFIT_BLOCK_FLOATS // y.size)
+    errors = None
+    for part in slices(X_new.shape[0], size):
+        outputs = models.predict(take_rows(X_new, part))
+        if errors is None:
+            errors = np.ascontiguousarray(abs(y - models.held_out()).T)
+        yield outputs.transpose(1, 2, 0), errors
+
+
+def _limits(rank: int, block: tuple[Floats, Floats]) -> Floats:
+    outputs, errors = block
+    lows, highs = np.subtract(outputs, errors, order="C"), np.add(outputs, errors, order="C")
+    lows.partition(rank - 1)
+    highs.partition(-rank)
+    return np.stack([lows[..., rank - 1], highs[..., -rank]])

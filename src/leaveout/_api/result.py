@@ -1,0 +1,46 @@
+"""What all results share."""
+
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Result:
+    """A base for frozen results: pickling, printing, and the notebook display."""
+
+    def _rows(self) -> list[tuple[str, str]]:
+        """The summary, as (label, value) pairs."""
+        raise NotImplementedError
+
+    def _state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __getstate__(self) -> bytes:
+        # A loss or a model may be a lambda, or defined in a notebook.
+        return cloudpickle.dumps(self._state())
+
+    def __setstate__(self, state: bytes) -> None:
+        from leaveout._data.per_row import frozen
+
+        vars(self).update({name: frozen(value) for name, value in cloudpickle.loads(state).items()})
+
+    def __repr__(self) -> str:
+        from leaveout._text import as_plain_table
+
+        return as_plain_table(type(self).__name__, self._rows())
+
+    def _repr_html_(self) -> str:
+        from leaveout._text import as_html_table
+
+        return as_html_table(type(self).__name__, self._rows())
+
+
+class Plottable(Result):
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the result with Matplotlib, on `ax` or in a new figure."""
+        from leaveout._plots import draw
+
+        return draw(self, ax)

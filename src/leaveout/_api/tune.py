@@ -1,0 +1,201 @@
+"""`tune`: the held-out error of every setting in a grid."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+from sklearn.model_selection import ParameterGrid
+
+from leaveout._api.loo import LooResult
+from leaveout._api.result import Plottable
+from leaveout._data.per_row import frozen
+from leaveout._driver.fitting import fitted_estimator
+from leaveout._driver.grid import GridRisks, grid_risks
+from leaveout._driver.nested import nest
+from leaveout._driver.study import Study
+from leaveout._notes import Note
+from leaveout._text import figure
+from leaveout._types import Floats, Mask
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+
+def tune(
+    model: Any,
+    param_grid: Grid,
+    X: Any,
+    y: Any,
+    *,
+    loss: str | Callable[..., Any] | None = None,
+    groups: Any = None,
+    cv: Any = None,
+    sample_weight: Any = None,
+    method: str = "auto",
+    n_jobs: int | None = None,
+    rng: Any = 0,
+) -> "TuneResult":
+    """Find the setting of `model` with the least held-out risk.
+
+    All values of alpha, or of k, share one factorisation or one search. The least risk of a grid
+    is optimistic: `TuneResult.nested` gives the risk of the whole procedure.
+
+    Parameters
+    ----------
+    model : scikit-learn estimator or pipeline
+    param_grid : dict or list of dicts
+        Parameter names and the values to try, as for ``GridSearchCV``.
+    X, y, loss, groups, cv, sample_weight, method, n_jobs, rng
+        As for `loo`.
+
+    Returns
+    -------
+    TuneResult
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> tune(Ridge(), {"alpha": [0.001, 0.01, 0.1, 1]}, X, y).best_params
+    {'alpha': 0.01}
+    """
+    grid = list(ParameterGrid(param_grid))
+    if not grid:
+        raise ValueError("param_grid has no candidates.")
+    study = Study.of(
+        model,
+        X,
+        y,
+        grid=grid,
+        loss=loss,
+        groups=groups,
+        cv=cv,
+        sample_weight=sample_weight,
+        method=method,
+        n_jobs=n_jobs,
+        rng=rng,
+    )
+    found = grid_risks(study)
+    best = replace(found.best, notes=found.best.notes + _edge_notes(grid, found.best.candidate))
+    result = TuneResult(LooResult.of(study, best), tuple(grid), replace(found, best=best))
+    if not study.data.owned:
+        _ = result.best_estimator  # Fit it now: the caller may go on to change X.
+    return result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TuneResult(Plottable):
+    """The risks of a grid's candidates, in the order of ``ParameterGrid``.
+
+    Attributes
+    ----------
+    best_result : LooResult
+        The held-out result of the best candidate, as if it had been fixed beforehand.
+    """
+
+    best_result: LooResult
+    _candidates: tuple[dict[str, Any], ...]
+    _grid: GridRisks
+
+    @property
+    def params(self) -> list[dict[str, Any]]:
+        """Each candidate's settings."""
+        return [dict(params) for params in self._candidates]
+
+    @property
+    def risks(self) -> Floats:
+        """Each candidate's held-out risk."""
+        return frozen(self._grid.risks)
+
+    @property
+    def risk_errors(self) -> Floats:
+        """A bound on the error of each risk. Large jobs only bound a candidate that cannot win."""
+        return frozen(self._grid.errors)
+
+    @property
+    def exact(self) -> Mask:
+        """Which risks are exact."""
+        return self.risk_errors == 0
+
+    @property
+    def best_index(self) -> int:
+        """The first candidate with the least risk."""
+        return self._grid.best.candidate
+
+    @property
+    def best_params(self) -> dict[str, Any]:
+        """The settings of the best candidate."""
+        return dict(self._candidates[self.best_index])
+
+    @property
+    def best_risk(self) -> float:
+        """The least risk. It is optimistic; see `nested`."""
+        return self.best_result.risk
+
+    @property
+    def method(self) -> str:
+        """How the best candidate's risk was computed."""
+        return self.best_result.method
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        """Doubts about the best candidate and the grid."""
+        return self.best_result.notes
+
+    @cached_property
+    def best_estimator(self) -> Any:
+        """The model with `best_params`, fitted on all rows."""
+        return fitted_estimator(self.best_result._data_study(), self.best_index)
+
+    def nested(self, *, max_folds: int | None = None) -> LooResult:
+        """The held-out result of tuning and fitting, with the choice redone without each fold.
+
+        Past a size (for ridge, rows² × candidates above 10⁹) the choice is redone for a seeded
+        sample of rows, whose mean extra loss is added to the risk. A note says so.
+
+        Parameters
+        ----------
+        max_folds : int, optional
+            Redo the choice for this many rows or folds, exactly, whatever it costs.
+        """
+        if max_folds is not None and max_folds < 1:
+            raise ValueError(f"max_folds must be at least 1, got {max_folds!r}.")
+        study = self.best_result._unchanged_study()
+        nested = nest(study, self._grid, max_folds)
+        return LooResult.of(study, nested.result, _offset=nested.offset, _plain=self.best_result)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each candidate: its settings, its risk, and whether that is exact."""
+        import pandas as pd
+
+        return pd.DataFrame(self.params).assign(risk=self.risks, exact=self.exact)
+
+    def _rows(self) -> list[tuple[str, str]]:
+        settings = ", ".join(
+            f"{name}={figure(float(value)) if isinstance(value, float) else value}"
+            for name, value in self.best_params.items()
+        )
+        best = ("best", f"{settings or 'the model as given'}, of {len(self.risks)} candidates")
+        caution = ("caution", "The best of a grid is optimistic; nested() allows for that.")
+        return [best, *self.best_result._rows(), caution]
+
+
+def _edge_notes(grid: list[dict[str, Any]], best: int) -> tuple[Note, ...]:
+    edges = []
+    for name, value in grid[best].items():
+        tried: list[Any] = [params[name] for params in grid if name in params]
+        if any(isinstance(other, bool) or not isinstance(other, Real) for other in tried):
+            continue
+        # Nothing lies below a penalty of 0 or a count of 1.
+        at_floor = value == 0 or (value == 1 and name.endswith("n_neighbors"))
+        if len(set(tried)) > 1 and (value == max(tried) or (value == min(tried) and not at_floor)):
+            side = "largest" if value == max(tried) else "smallest"
+            edges.append(f"The best {name.rpartition('__')[2]}, {value:.4g}, is the {side} tried.")
+    if not edges:
+        return ()
+    return (Note("grid_edge", " ".join([*edges, "A wider grid may do better."])),)

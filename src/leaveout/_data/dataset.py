@@ -1,0 +1,227 @@
+"""The caller's data, checked once and put in the form that everything else uses."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from leaveout._data import snapshot, targets
+from leaveout._data.arrays import is_lazy, on_device, take_rows, to_host
+from leaveout._data.blocks import ArrayBlocks, Block, Blocks
+from leaveout._data.folds import Folds
+from leaveout._data.per_row import frozen
+from leaveout._data.stream import Stream, StreamBlocks
+from leaveout._threads import thread_count
+from leaveout._types import Array, Ints
+
+_PROBE_ROWS = 5_000
+_PROBE_FLOATS = 2**20
+_LEAST_PROBE_ROWS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """What is predicted, in the engines' form and in the caller's.
+
+    Attributes
+    ----------
+    y : (rows, targets) float64, or (rows,) class codes
+    weight : (rows,) or None
+    classes : (classes,) or None
+    flat : bool
+        Whether the caller's y had one dimension.
+    index : pandas.Index or None
+    name : str or None
+    """
+
+    y: Array
+    weight: Array | None
+    classes: np.ndarray | None
+    flat: bool
+    index: Any = None
+    name: str | None = None
+
+    @property
+    def n_classes(self) -> int | None:
+        return None if self.classes is None else len(self.classes)
+
+    def decoded(self, values: Array) -> Array:
+        """Targets or predictions in the caller's form."""
+        if self.classes is not None:
+            return self.classes[values]
+        return values[..., 0] if self.flat else values
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Checked rows.
+
+    Attributes
+    ----------
+    X : array, CSR matrix, pandas.DataFrame, Stream or Dask collection
+    native : object
+        X as refits should get it: a Polars frame stays one.
+    owned : bool
+        Whether X is a private copy. If not, `mark` is its fingerprint, where one can be taken.
+    """
+
+    X: Any
+    labels: Labels
+    folds: Folds
+    blocks: Blocks
+    seed: int
+    native: Any = None
+    owned: bool = False
+    mark: Any = field(default=None, repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        X: Any,
+        y: Any,
+        *,
+        classifier: bool,
+        sample_weight: Any = None,
+        groups: Any = None,
+        cv: Any = None,
+        n_jobs: int | None = None,
+        rng: Any = 0,
+    ) -> "Dataset":
+        native, X = X, as_table(X)
+        lazy = is_lazy(X)
+        if lazy:
+            from leaveout._data import cluster
+
+            parts, sizes = cluster.parts_of(X)
+        n_rows = sum(sizes) if lazy else X.n_rows if isinstance(X, Stream) else X.shape[0]
+
+        def per_row(what: str, values: Any, spread: bool = lazy) -> Array:
+            values = cluster.as_array(values) if spread and is_lazy(values) else _host(what, values)
+            if values.shape[0] != n_rows:
+                raise ValueError(f"X has {n_rows} rows, but {what} has {values.shape[0]}.")
+            return cluster.aligned(cluster.as_array(values), sizes) if spread and n_rows else values
+
+        values = per_row("y", y)
+        if n_rows < 2:
+            raise ValueError(f"Too few rows: X has {n_rows} sample(s), and at least 2 are needed.")
+        coded, classes = (
+            targets.class_codes(values) if classifier else (targets.numeric_targets(values), None)
+        )
+        weight = sample_weight
+        if weight is not None:
+            weight = frozen(targets.weights(per_row("sample_weight", weight)))
+        if groups is not None:
+            groups = targets.group_codes(per_row("groups", groups, False))
+        index = next((part.index for part in (X, y) if _is_pandas(part)), None)
+        name = y.name if isinstance(getattr(y, "name", None), str) and _is_pandas(y) else None
+        labels = Labels(frozen(coded), weight, classes, values.ndim == 1, index, name)
+
+        threads, owned, mark = thread_count(n_jobs), False, None
+        blocks: Blocks
+        if lazy:
+            blocks = cluster.DaskBlocks.of(parts, sizes, coded, weight)
+        elif isinstance(X, Stream):
+            blocks = StreamBlocks(X, coded, weight, threads)
+        else:
+            owned = snapshot.is_small(X)
+            X, mark = (snapshot.copy_of(X), None) if owned else (X, snapshot.fingerprint(X))
+            blocks = ArrayBlocks(Block(slice(0, n_rows), X, coded, weight), threads)
+        rows = X if blocks.resident else np.empty((n_rows, 0))
+        folds = Folds.of(cv, groups, rows, coded if classifier else coded[:, 0], classifier)
+        native = native.clone() if type(native).__module__.startswith("polars") else X
+        return cls(X, labels, folds, blocks, _seed(rng), native, owned, mark)
+
+    @property
+    def n_rows(self) -> int:
+        return self.blocks.n_rows
+
+    def random(self, purpose: str) -> np.random.Generator:
+        """A generator of its own for each purpose, so that the order of calls does not matter."""
+        return np.random.default_rng([self.seed, *purpose.encode()])
+
+    @cached_property
+    def probe(self) -> Block:
+        """Some rows in random order: all of a small table, enough of a large one to see repeats."""
+        size = max(_PROBE_ROWS, int(20 * np.sqrt(self.n_rows)))
+        if self.blocks.resident:
+            width = self.X.shape[1] if len(self.X.shape) > 1 else 1
+            size = min(size, max(_LEAST_PROBE_ROWS, _PROBE_FLOATS // width))
+        else:
+            size = _PROBE_ROWS
+        size = min(size, self.n_rows)
+        return self.blocks.take(self.random("probe").choice(self.n_rows, size, replace=False))
+
+    def check_unchanged(self) -> None:
+        if self.mark is not None and snapshot.fingerprint(self.X) != self.mark:
+            raise ValueError(
+                "X has changed since this result was computed, and was too large to be copied. "
+                "Compute the result again, or pass a copy of X."
+            )
+
+    def subset(self, rows: Ints) -> "Dataset":
+        """Some rows, held in memory, each as its own fold."""
+        block = replace(self.blocks.take(rows), rows=slice(0, len(rows)))
+        labels = replace(self.labels, y=block.y, weight=block.weight, index=None)
+        blocks = ArrayBlocks(block, self.blocks.threads)
+        native = block.X if self.native is self.X else take_rows(self.native, rows)
+        return Dataset(block.X, labels, Folds(len(rows)), blocks, self.seed, native, owned=True)
+
+
+def as_table(X: Any, what: str = "X") -> Any:
+    """X as an array, a CSR matrix or a pandas data frame, unless it is lazy."""
+    if is_lazy(X) or isinstance(X, Stream):
+        return X
+    if issparse(X):
+        X = X.tocsr()
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+    elif isinstance(X, np.ndarray):
+        X = X.astype(float).filled(np.nan) if np.ma.isMaskedArray(X) else X
+        X = X if isinstance(X, np.memmap) else np.asarray(X)
+    elif not _is_pandas(X) and not on_device(X):
+        X = _converted(what, X)
+    if not X.shape:
+        raise TypeError(f"{what} must be a table of rows, not a single value.")
+    if len(X.shape) > 1 and X.shape[1] == 0:
+        raise ValueError(f"{what} has no columns.")
+    return X
+
+
+def _converted(what: str, X: Any) -> Any:
+    import narwhals as nw
+
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"{what} is a lazy frame. Collect it first.")
+    if isinstance(frame, nw.DataFrame):
+        return frame.to_pandas()
+    try:
+        array = np.asarray(X)
+    except ValueError:
+        return np.fromiter(X, object)
+    # NumPy would turn the numbers of a mixed table into text.
+    return np.array(X, object) if array.dtype.kind in "US" else array
+
+
+def _host(what: str, values: Any) -> np.ndarray:
+    if values is None:
+        raise ValueError(f"{what} is None; give one value a row.")
+    if np.ma.isMaskedArray(values):
+        values = values.astype(object).filled(np.nan)
+    values = to_host(values)
+    if values.ndim == 0:
+        raise ValueError(f"{what} must have one value a row, not the single value {values}.")
+    return values
+
+
+def _is_pandas(value: Any) -> bool:
+    return hasattr(value, "iloc") and not is_lazy(value)
+
+
+def _seed(rng: Any) -> int:
+    if isinstance(rng, int | np.integer) and 0 <= rng < 2**32:
+        return int(rng)
+    return int(np.random.default_rng(rng).integers(2**32))

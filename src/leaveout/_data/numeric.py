@@ -1,0 +1,54 @@
+"""Tables as matrices of numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from leaveout._data.arrays import on_device
+from leaveout._types import Array
+
+
+def column_names(table: Any) -> list[str]:
+    """How error messages name the columns."""
+    if len(table.shape) != 2:
+        raise ValueError(
+            f"X must have two dimensions, rows and columns, but has shape {tuple(table.shape)}. "
+            "For a single feature, pass X.reshape(-1, 1)."
+        )
+    return [repr(name) for name in getattr(table, "columns", range(table.shape[1]))]
+
+
+def numeric(table: Any, names: Sequence[str]) -> Array:
+    """The table as a numeric matrix with NaN for gaps, without a copy where it already is one."""
+    if on_device(table):
+        return table
+    is_frame = hasattr(table, "iloc")
+    kinds = [dtype.kind for dtype in table.dtypes] if is_frame else [table.dtype.kind]
+    if not set(kinds) <= set("biuf"):
+        return _converted(table, names)
+    if is_frame:
+        plain = all(isinstance(dtype, np.dtype) for dtype in set(table.dtypes))
+        return table.to_numpy(float) if plain else table.to_numpy(float, na_value=np.nan)
+    if issparse(table):
+        return table.tocsr().astype(float, copy=False)
+    return table.astype(float) if kinds == ["b"] else np.asarray(table)
+
+
+def _converted(table: Any, names: Sequence[str]) -> Array:
+    import pandas as pd
+
+    frame = pd.DataFrame(table)
+    matrix = np.empty(frame.shape, order="F")
+    for j, (name, (_, column)) in enumerate(zip(names, frame.items(), strict=True)):
+        if column.dtype.kind in "cMm":
+            raise ValueError(f"Column {name} of X holds {column.dtype}. Turn it into real numbers.")
+        try:
+            matrix[:, j] = column.astype(object).where(column.notna(), np.nan)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"Column {name} of X is not numeric ({error}). Drop it, or encode it with a "
+                "OneHotEncoder in a ColumnTransformer."
+            ) from None
+    return matrix

@@ -1,0 +1,51 @@
+"""A fitted scikit-learn estimator from coefficients that an engine has already found."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.linear_model import LinearRegression, Ridge
+
+from leaveout._data.dataset import Dataset, as_table
+from leaveout._data.steps import Affine
+from leaveout._dispatch.pipeline import unpack
+from leaveout._engines.ridge.frame import LinearModels
+
+
+def takes_coefficients(model: Any) -> bool:
+    return type(unpack(model)[1]) in (Ridge, LinearRegression)
+
+
+def with_coefficients(model: Any, fit: LinearModels, steps: Affine, data: Dataset) -> Any:
+    """`model` with its steps fitted by scikit-learn, and the exact solution in its last step."""
+    ahead, final, _ = unpack(model)
+    X = data.probe.X
+    if ahead:
+        y = data.labels.decoded(data.labels.y)
+        X = data.native
+        for step in ahead:
+            X = step.fit_transform(X, y) if hasattr(step, "fit_transform") else X
+    slopes = fit.slopes[0]
+    level = fit.level[0] + slopes @ (steps.center - fit.pivot) if final.fit_intercept else 0.0
+    single = slopes.shape[0] == 1 and (data.labels.flat or type(final) is Ridge)
+    final.coef_ = slopes[0] * steps.scale if single else slopes * steps.scale
+    final.intercept_ = float(np.ravel(level)[0]) if data.labels.flat else level
+    final.n_features_in_ = slopes.shape[1]
+    if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
+        final.feature_names_in_ = np.asarray(X.columns, dtype=object)
+    return model
+
+
+class EncodedLinearModel(RegressorMixin, BaseEstimator):
+    """A pipeline that ends in ridge, fitted on rows that scikit-learn could not hold in memory."""
+
+    def __init__(self, encode: Callable[[Any], Any], fit_: LinearModels, flat: bool) -> None:
+        self.encode, self.fit_, self.flat = encode, fit_, flat
+
+    def fit(self, X: Any, y: Any) -> "EncodedLinearModel":
+        raise TypeError("This model is already fitted, and cannot be fitted again.")
+
+    def predict(self, X: Any) -> np.ndarray:
+        predictions = self.fit_.predict(self.encode(as_table(X)))[0]
+        return predictions[:, 0] if self.flat else predictions

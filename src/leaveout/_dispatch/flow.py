@@ -1,0 +1,138 @@
+"""A table on its way through a pipeline, with what is known of its columns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from leaveout._data.arrays import to_host
+from leaveout._data.blocks import Block
+from leaveout._data.finite import check_finite
+from leaveout._data.memory import require_memory
+from leaveout._data.numeric import column_names, numeric
+from leaveout._data.steps import Column
+from leaveout._data.watch import Watch
+from leaveout._dispatch.reader import Unsupported
+from leaveout._types import Array, Ints
+
+Encode = Callable[[Any], Any]
+
+
+@dataclass
+class Findings:
+    """What the steps of one pipeline report as they are read.
+
+    Attributes
+    ----------
+    rows : (rows,)
+        The positions of the rows that flow through.
+    complete : bool
+        Whether those are all rows. If not, they must include every row of each rare level.
+    watches : list of Watch
+        Changes that always need a refit.
+    level_watches : list of Watch
+        Lost levels, which need a refit only if a column of zeros is not harmless.
+    levels_mixed : bool
+        Whether a later step mixes level columns into others.
+    categorical : list of callable
+        For each one-hot step, the function that makes its input from X.
+    """
+
+    rows: Ints
+    complete: bool
+    watches: list[Watch] = field(default_factory=list)
+    level_watches: list[Watch] = field(default_factory=list)
+    levels_mixed: bool = False
+    categorical: list[Encode] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Flow:
+    """`table` is `encode(X)`: the row-wise steps so far. `columns` say what each fold adds to it.
+
+    `is_sparse` says whether scikit-learn would hold a sparse matrix here.
+    """
+
+    table: Any
+    columns: tuple[Column, ...]
+    findings: Findings
+    stages: tuple[Encode, ...] = ()
+    is_sparse: bool = False
+
+    @classmethod
+    def start(cls, X: Any, findings: Findings) -> "Flow":
+        columns = tuple(Column(name) for name in column_names(X))
+        return cls(X, columns, findings, (), sparse.issparse(X))
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def encode(self) -> Encode:
+        return partial(_through, self.stages)
+
+    def then(self, stage: Encode, table: Any = None, **changes: Any) -> "Flow":
+        """The flow after a row-wise `stage`; pass its `table` if that is already at hand."""
+        table = stage(self.table) if table is None else table
+        return replace(self, table=table, stages=(*self.stages, stage), **changes)
+
+    def numbers(self) -> "Flow":
+        return self.then(partial(numeric, names=self.names))
+
+    def gap_counts(self) -> Ints:
+        """For a numeric table, how many values each column lacks."""
+        if sparse.issparse(self.table):
+            columns = self.table.indices[np.isnan(self.table.data)]
+            return np.bincount(columns, minlength=len(self.columns))
+        return np.isnan(to_host(self.table)).sum(axis=0)
+
+    def settled(self, step: Any) -> "Flow":
+        """The flow as input to a `step` that needs final values, not ones that folds adjust."""
+        if not any(column.learns for column in self.columns):
+            return self
+        idle = self.findings.complete and not any(column.rescaled for column in self.columns)
+        if not idle or self.gap_counts().any():
+            name = type(step).__name__
+            raise Unsupported(f"{name} comes after a scaler or imputer, so its output changes too")
+        return replace(self, columns=tuple(replace(c, impute=None) for c in self.columns))
+
+    def check_finite(self) -> None:
+        rows = self.findings.rows
+        check_finite(
+            self.names, np.zeros(len(self.columns), bool), Block(rows, self.table, rows, None)
+        )
+
+    def select(self, positions: Ints) -> "Flow":
+        """A branch that starts with some of the columns."""
+        branch = replace(self, stages=(), columns=tuple(self.columns[j] for j in positions))
+        return branch.then(partial(_selected, positions))
+
+
+def side_by_side(tables: Sequence[Array], keep_sparse: bool) -> Array:
+    """Numeric tables as one, sparse if `keep_sparse`."""
+    if keep_sparse:
+        return sparse.hstack([sparse.csr_array(_hosted(table)) for table in tables], format="csr")
+    widths = np.cumsum([0] + [table.shape[1] for table in tables])
+    require_memory(float(tables[0].shape[0]) * widths[-1], f"A table of {widths[-1]:,} columns")
+    joined = np.empty((tables[0].shape[0], widths[-1]))
+    for table, start, stop in zip(tables, widths, widths[1:], strict=False):
+        joined[:, start:stop] = to_host(table)
+    return joined
+
+
+def _hosted(table: Array) -> Array:
+    return table if sparse.issparse(table) else to_host(table)
+
+
+def _through(stages: tuple[Encode, ...], table: Any) -> Any:
+    for stage in stages:
+        table = stage(table)
+    return table
+
+
+def _selected(positions: Ints, table: Any) -> Any:
+    return table.iloc[:, positions] if hasattr(table, "iloc") else _hosted(table)[:, positions]

@@ -1,0 +1,74 @@
+"""Ridge, LinearRegression and RidgeClassifier."""
+
+from dataclasses import replace
+from typing import Any
+
+from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
+
+from leaveout._data.design import Design
+from leaveout._dispatch.reader import Reader, Reading, Unsupported, number
+from leaveout._engines.ridge import RidgeSpec, ridge_engine
+from leaveout._engines.ridge.classifier import ClassifierSpec, RidgeClassifierEngine
+
+
+def ridge_reading(spec: RidgeSpec, alpha: float) -> Reading:
+    return Reading(
+        "ridge", ridge_engine, spec, alpha, takes_sparse=True, streams=True, check=_check
+    )
+
+
+def _check(spec: RidgeSpec, design: Design, is_sparse: bool) -> RidgeSpec:
+    # On sparse input LinearRegression iterates, and cuts nothing.
+    return replace(spec, cut=0.0) if is_sparse else spec
+
+
+def _ridge(params: dict[str, Any]) -> Reading:
+    return ridge_reading(RidgeSpec(bool(params["fit_intercept"])), number(params, "alpha"))
+
+
+def _least_squares(params: dict[str, Any]) -> Reading:
+    return ridge_reading(RidgeSpec(bool(params["fit_intercept"]), number(params, "tol")), 0.0)
+
+
+def _classifier(params: dict[str, Any]) -> Reading:
+    given = params["class_weight"]
+    if not (given is None or given == "balanced" or isinstance(given, dict)):
+        raise Unsupported(f"class_weight={given!r} is not understood")
+
+    def with_weights(spec: ClassifierSpec, design: Design, is_sparse: bool) -> ClassifierSpec:
+        if not isinstance(given, dict):
+            return replace(spec, class_weight=given)
+        labels = [] if design.classes is None else design.classes.tolist()
+        if not set(given) <= set(labels) or min(given.values(), default=0) < 0:
+            raise Unsupported("class_weight names an unknown class, or is negative")
+        return replace(spec, class_weight=tuple(float(given.get(label, 1)) for label in labels))
+
+    spec = ClassifierSpec(RidgeSpec(bool(params["fit_intercept"])), None)
+    alpha = number(params, "alpha")
+    return Reading(
+        "ridge", RidgeClassifierEngine, spec, alpha, takes_sparse=True, check=with_weights
+    )
+
+
+_SOLVER_SETTINGS = {"copy_X", "max_iter", "tol", "random_state"}
+_RESTRICTED = {
+    "positive": (False,),
+    "solver": ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga"),
+}
+READERS = [
+    Reader(Ridge, _ridge, {"alpha", "fit_intercept"}, _SOLVER_SETTINGS, _RESTRICTED),
+    Reader(
+        LinearRegression,
+        _least_squares,
+        {"fit_intercept", "tol"},
+        {"copy_X", "n_jobs"},
+        {"positive": (False,)},
+    ),
+    Reader(
+        RidgeClassifier,
+        _classifier,
+        {"alpha", "fit_intercept", "class_weight"},
+        _SOLVER_SETTINGS,
+        _RESTRICTED,
+    ),
+]

@@ -1,0 +1,211 @@
+"""The steps ahead of a model, read into a design."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.compose import ColumnTransformer, make_column_selector
+from sklearn.pipeline import Pipeline
+
+from leaveout._data.arrays import on_device
+from leaveout._data.blocks import ArrayBlocks, Block, Blocks
+from leaveout._data.dataset import Dataset
+from leaveout._data.design import Design
+from leaveout._data.watch import Watch
+from leaveout._dispatch.flow import Encode, Findings, Flow, side_by_side
+from leaveout._dispatch.reader import Reader, Reading, Unsupported
+from leaveout._types import Array, Ints
+
+# One-hot columns stay sparse from this width and below this share of ones.
+_SPARSE_COLUMNS = 200
+_SPARSE_DENSITY = 0.1
+# Out of core, levels are learnt from this many rows of each: enough to see what a pair removes.
+_ROWS_PER_LEVEL = 3
+_SCAN_WIDTH = 2
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """A design, how to encode new rows for it, and which folds it does not describe."""
+
+    design: Design
+    encode: Encode
+    watches: tuple[Watch, ...] = ()
+    is_sparse: bool = False
+
+
+def unpack(model: Any) -> tuple[list[Any], Any, str]:
+    """The steps ahead of the final model, that model, and the prefix of its parameters."""
+    steps: list[Any] = []
+    prefix = ""
+    while type(model) is Pipeline and model.steps:
+        steps += [step for _, step in model.steps[:-1]]
+        name, model = model.steps[-1]
+        prefix += f"{name}__"
+    return steps, model, prefix
+
+
+def check_pipelines(model: Any) -> None:
+    """Raise `Unsupported` if a pipeline around the final model has unknown settings."""
+    while type(model) is Pipeline:
+        PIPELINE.params(model)
+        model = model.steps[-1][1]
+
+
+def encode(steps: Sequence[Any], reading: Reading, data: Dataset, blocks: Blocks) -> Encoding:
+    """Read `steps` on the rows of `blocks`."""
+    if isinstance(blocks, ArrayBlocks):
+        whole = blocks.whole
+        flow = _read_all(steps, reading, data.X, Findings(np.arange(data.n_rows), complete=True))
+        whole = replace(whole if on_device(flow.table) else whole.to_host(), X=flow.table)
+        encoded: Blocks = ArrayBlocks(whole, blocks.threads)
+        probe = replace(data.probe, X=encoded.take(data.probe.positions).X) if steps else None
+    else:
+        flow = _read_all(steps, reading, data.probe.X, Findings(data.probe.positions, False))
+        if flow.findings.categorical:
+            rows = blocks.map(partial(_level_rows, flow.findings.categorical), _SCAN_WIDTH)
+            sample = blocks.take(np.concatenate(list(rows)))
+            flow = _read_all(steps, reading, sample.X, Findings(sample.positions, False))
+        encoded, probe = blocks.through(flow.encode), None
+    probe = data.probe.mapped(flow.encode) if probe is None else probe
+    findings = flow.findings
+    watches = findings.watches
+    if findings.levels_mixed or reading.counts_columns:
+        watches = watches + findings.level_watches
+    design = Design(encoded, flow.columns, data.labels.n_classes, probe, data.labels.classes)
+    return Encoding(design, flow.encode, tuple(watches), flow.is_sparse)
+
+
+def _read_all(steps: Sequence[Any], reading: Reading, X: Any, findings: Findings) -> Flow:
+    flow = Flow.start(X, findings)
+    if sparse.issparse(X) and not reading.takes_sparse:
+        raise Unsupported(f"the {reading.name} engine does not take sparse X")
+    for step in steps:
+        flow = _read(step, flow)
+    flow = flow.numbers()
+    if not flow.columns:
+        raise Unsupported("the steps leave no columns")
+    if sparse.issparse(flow.table) and not sparse.issparse(X):
+        keep = reading.takes_sparse and _worth_sparse([flow.table])
+        return flow if keep else flow.then(_dense)
+    return flow
+
+
+def _read(step: Any, flow: Flow) -> Flow:
+    if step is None or (isinstance(step, str) and step == "passthrough"):
+        return flow
+    from leaveout._dispatch.transformers import READERS
+
+    for reader in (PIPELINE, COLUMN_TRANSFORMER, *READERS):
+        if type(step) is reader.estimator:
+            return reader.read(step, reader.params(step), flow)
+    raise Unsupported(f"the step {type(step).__name__} has no closed form without a row")
+
+
+def _pipeline(step: Any, params: dict[str, Any], flow: Flow) -> Flow:
+    for _, inner in params["steps"]:
+        flow = _read(inner, flow)
+    return flow
+
+
+def _column_transformer(step: Any, params: dict[str, Any], flow: Flow) -> Flow:
+    chosen = [
+        (inner, _positions(columns, flow.table)) for _, inner, columns in params["transformers"]
+    ]
+    used = np.concatenate([np.empty(0, np.intp), *(positions for _, positions in chosen)])
+    chosen.append((params["remainder"], np.setdiff1d(np.arange(len(flow.columns)), used)))
+    branches = []
+    for inner, positions in chosen:
+        if len(positions) and not (isinstance(inner, str) and inner == "drop"):
+            found = len(flow.findings.categorical)
+            branch = _read(inner, flow.select(positions))
+            try:
+                branches.append(branch.numbers())
+            except ValueError as error:
+                raise Unsupported(f"a ColumnTransformer passes text on: {error}") from None
+            flow.findings.categorical[found:] = [
+                replace(flow, stages=(*flow.stages, stage)).encode
+                for stage in flow.findings.categorical[found:]
+            ]
+    if not branches:
+        raise Unsupported("a ColumnTransformer leaves no columns")
+    tables = [branch.table for branch in branches]
+    stored = sum(
+        branch.table.nnz if branch.is_sparse else np.prod(branch.table.shape) for branch in branches
+    )
+    columns = tuple(column for branch in branches for column in branch.columns)
+    density = stored / (tables[0].shape[0] * len(columns))
+    is_sparse = any(b.is_sparse for b in branches) and density < params["sparse_threshold"]
+    keep = sparse.issparse(flow.table) or _worth_sparse(tables)
+    stage = partial(_joined, [branch.encode for branch in branches], keep)
+    return flow.then(stage, side_by_side(tables, keep), columns=columns, is_sparse=is_sparse)
+
+
+def _positions(columns: Any, table: Any) -> Ints:
+    """The columns that a ColumnTransformer's selector picks."""
+    every = np.arange(table.shape[1])
+    names = getattr(table, "columns", None)
+    if type(columns) is make_column_selector and names is not None:
+        return names.get_indexer(columns(table))
+    if isinstance(columns, slice):
+        by_name = isinstance(columns.start, str) or isinstance(columns.stop, str)
+        if not by_name:
+            return every[columns]
+        if names is not None and {columns.start, columns.stop} - {None} <= set(names):
+            return every[names.slice_indexer(columns.start, columns.stop)]
+    elif np.ndim(columns) == 1:
+        keys = np.array(list(columns))
+        if not len(keys):
+            return every[:0]
+        if keys.dtype.kind == "b" and len(keys) == len(every):
+            return every[keys]
+        if keys.dtype.kind in "iu" and (abs(keys + 0.5) < len(every)).all():
+            return every[keys]
+        if keys.dtype.kind == "U" and names is not None and names.is_unique:
+            found = names.get_indexer(keys)
+            if (found >= 0).all():
+                return found
+    raise Unsupported(
+        f"a ColumnTransformer selects {columns!r}, which is not a list of X's columns"
+    )
+
+
+def _worth_sparse(tables: Sequence[Array]) -> bool:
+    width = sum(table.shape[1] for table in tables)
+    stored = sum(t.nnz / t.shape[0] if sparse.issparse(t) else t.shape[1] for t in tables)
+    return width >= _SPARSE_COLUMNS and stored < _SPARSE_DENSITY * width
+
+
+def _joined(branches: Sequence[Encode], keep_sparse: bool, table: Any) -> Array:
+    return side_by_side([branch(table) for branch in branches], keep_sparse)
+
+
+def _dense(table: Array) -> Array:
+    return side_by_side([table], keep_sparse=False)
+
+
+def _level_rows(inputs: Sequence[Encode], block: Block) -> Ints:
+    """The first few rows of each level in a block."""
+    import pandas as pd
+
+    needed = np.zeros(len(block), bool)
+    for make_input in inputs:
+        for _, column in pd.DataFrame(make_input(block.X)).items():
+            codes = pd.Series(pd.factorize(column, use_na_sentinel=False)[0])
+            needed |= codes.groupby(codes).cumcount().to_numpy() < _ROWS_PER_LEVEL
+    return block.positions[needed]
+
+
+PIPELINE = Reader(
+    Pipeline, _pipeline, {"steps"}, {"memory", "verbose"}, {"transform_input": (None,)}
+)
+COLUMN_TRANSFORMER = Reader(
+    ColumnTransformer,
+    _column_transformer,
+    {"transformers", "remainder", "sparse_threshold"},
+    {"n_jobs", "verbose", "verbose_feature_names_out"},
+    {"transformer_weights": (None,)},
+)

@@ -1,0 +1,144 @@
+"""Fitting the caller's own estimator on some rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
+
+from leaveout._data.arrays import on_device, take_rows, to_host
+from leaveout._data.dataset import Dataset, Labels
+from leaveout._data.row_sets import complement
+from leaveout._dispatch.pipeline import unpack
+from leaveout._types import Floats, Ints
+
+Params = dict[str, Any]
+
+
+def configured(model: Any, params: Params) -> Any:
+    """An unfitted copy of `model` with `params` set."""
+    return clone(model).set_params(**clone(params, safe=False)) if params else clone(model)
+
+
+def check_refittable(model: Any) -> None:
+    """Raise for an object that is no estimator, or whose refits would not forget a row."""
+    if isinstance(model, type) or not all(hasattr(model, name) for name in ("fit", "get_params")):
+        raise TypeError(f"model must be a scikit-learn estimator such as Ridge(), not {model!r}.")
+    from sklearn.frozen import FrozenEstimator
+
+    parts = [model, *model.get_params().values()]
+    if any(isinstance(part, FrozenEstimator) for part in parts):
+        raise ValueError(
+            "The model holds a FrozenEstimator, which is never refitted, so rows that it has seen "
+            "cannot be left out. Pass the estimator itself, or transform X with it beforehand."
+        )
+
+
+def has_probabilities(model: Any) -> bool:
+    return hasattr(model, "predict_proba")
+
+
+@dataclass(frozen=True, eq=False)
+class Refitter:
+    """A model with the rows to fit it on. It is sent whole to worker processes."""
+
+    model: Any
+    X: Any
+    labels: Labels
+    seed: int
+
+    @classmethod
+    def of(cls, model: Any, data: Dataset) -> "Refitter":
+        X = to_host(data.native) if on_device(data.native) else data.native
+        return cls(model, X, data.labels, data.seed)
+
+    def fit(self, params: Params, removed: Ints) -> "Fitted":
+        """The model with `params`, fitted without the rows `removed`."""
+        model = self._seeded(configured(self.model, params))
+        kept = complement(removed, len(self.labels.y))
+        fitted = Fitted(model, self.labels.classes, kept if is_pairwise(model) else None)
+        options = {}
+        if self.labels.weight is not None:
+            options = _weight_option(model, self.labels.weight[kept])
+        X = take_rows(self.X, kept) if len(removed) else self.X
+        model.fit(fitted.columns_of(X), self.labels.decoded(self.labels.y[kept]), **options)
+        return fitted
+
+    def rows(self, rows: Ints) -> Any:
+        return take_rows(self.X, rows)
+
+    def _seeded(self, model: Any) -> Any:
+        """Unseeded models share one seed, so that folds differ by their rows alone."""
+        if type(unpack(model)[1]).__name__ == "DummyClassifier":
+            return model  # It draws when it predicts: one seed would give all rows one class.
+        keys = [
+            k for k, v in model.get_params().items() if k.endswith("random_state") and v is None
+        ]
+        return model.set_params(**dict.fromkeys(keys, self.seed))
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A fitted estimator that answers in the engines' form. `kept` is set for precomputed kernels."""
+
+    model: Any
+    classes: np.ndarray | None
+    kept: Ints | None
+
+    def columns_of(self, X: Any) -> Any:
+        if self.kept is None:
+            return X
+        return X.iloc[:, self.kept] if hasattr(X, "iloc") else X[:, self.kept]
+
+    def outputs(self, X: Any) -> Floats:
+        X = self.columns_of(X)
+        predictions = np.asarray(self.model.predict(X))
+        if self.classes is None:
+            outputs = predictions.astype(float).reshape(len(predictions), -1)
+        else:
+            codes = np.searchsorted(self.classes, predictions.ravel())
+            outputs = np.column_stack([self._scores(X, codes, self.classes), codes])
+        if not np.isfinite(outputs).all():
+            raise ValueError("the model predicts NaN or infinite values")
+        return outputs
+
+    def _scores(self, X: Any, codes: Ints, classes: np.ndarray) -> Floats:
+        if has_probabilities(self.model):
+            scores, absent = self.model.predict_proba(X), 0.0
+        elif hasattr(self.model, "decision_function"):
+            scores, absent = self.model.decision_function(X), np.finfo(float).min
+            scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+        else:
+            scores = None
+        seen = np.searchsorted(classes, getattr(self.model, "classes_", classes))
+        if scores is None or scores.shape[1] != len(seen):
+            return np.eye(len(classes))[codes]
+        every = np.full((len(codes), len(classes)), absent)
+        every[:, seen] = scores
+        return every
+
+
+def fitted_steps(model: Any, X: Any, y: Any) -> Any:
+    """A function that encodes rows by the steps ahead of the model, fitted on X and y."""
+    steps = unpack(model)[0]
+    if not steps:
+        return lambda table: table
+    ahead = Pipeline([(str(i), clone(step, safe=False)) for i, step in enumerate(steps)])
+    return ahead.fit(X, y).transform
+
+
+def is_pairwise(model: Any) -> bool:
+    return hasattr(model, "__sklearn_tags__") and get_tags(model).input_tags.pairwise
+
+
+def _weight_option(model: Any, weight: Floats) -> dict[str, Floats]:
+    """`sample_weight` for the final step. Neighbours take none: there it weights only the risk."""
+    _, final, prefix = unpack(model)
+    if type(final).__module__.startswith("sklearn.neighbors") and not has_fit_parameter(
+        final, "sample_weight"
+    ):
+        return {}
+    return {f"{prefix}sample_weight": weight}

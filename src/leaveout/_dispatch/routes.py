@@ -1,0 +1,177 @@
+"""Which engine serves each candidate of a grid."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from leaveout._data.blocks import Block
+from leaveout._data.dataset import Dataset
+from leaveout._data.design import Design
+from leaveout._data.stream import Stream, StreamBlocks
+from leaveout._dispatch.pipeline import Encoding, check_pipelines, encode, unpack
+from leaveout._dispatch.reader import Reader, Reading, Unsupported
+from leaveout._dispatch.refitter import Params, Refitter, configured, has_probabilities
+from leaveout._engines.refit import RefitEngine, RefitSpec
+
+# Each module is imported only when one of its models turns up.
+READER_MODULES = {
+    "linear": ("Ridge", "LinearRegression", "RidgeClassifier"),
+    "kernel": ("KernelRidge", "GaussianProcessRegressor"),
+    "dummy": ("DummyRegressor", "DummyClassifier"),
+    "neighbors": ("KNeighborsClassifier", "KNeighborsRegressor"),
+    "glm": ("LogisticRegression", "PoissonRegressor", "Lasso", "ElasticNet"),
+}
+METHODS = ("auto", "exact", "approximate", "refit")
+
+
+@dataclass
+class Route:
+    """Candidates that share one engine.
+
+    Attributes
+    ----------
+    model : estimator
+        The model with the settings of its steps, for refitting those.
+    candidates, values : list
+        Positions in the grid, and each one's main setting.
+    reason : str or None
+        Why the candidates are refitted, if they are.
+    """
+
+    model: Any
+    reading: Reading
+    encoding: Encoding
+    reason: str | None = None
+    candidates: list[int] = field(default_factory=list)
+    values: list[Any] = field(default_factory=list)
+
+
+def read_model(model: Any) -> Reading:
+    """What the parameters of a model without steps mean."""
+    name = type(model).__name__
+    for module, names in READER_MODULES.items():
+        if name in names:
+            readers: list[Reader] = import_module(f"leaveout._dispatch.{module}").READERS
+            for reader in readers:
+                if type(model) is reader.estimator:
+                    return reader.read(reader.params(model))
+    raise Unsupported(f"{name} has no closed form without a row")
+
+
+def find_routes(
+    model: Any, grid: Sequence[Params], data: Dataset, method: str, n_jobs: int | None
+) -> list[Route]:
+    """Sort the candidates into routes, honouring a demand for one `method`."""
+    if method not in METHODS:
+        raise ValueError(f"method={method!r} is unknown. Choose from {', '.join(METHODS)}.")
+    router = _Router(model, data)
+    routes: dict[Hashable, Route] = {}
+    for candidate, params in enumerate(grid):
+        try:
+            if method == "refit":
+                raise Unsupported('method="refit" was asked for')
+            key, route = router.fast(params)
+            value = route.reading.value
+        except Unsupported as reason:
+            _check_refits_allowed(method, data, str(reason))
+            key, route, value = "refit", _refit_route(model, data, n_jobs, str(reason)), params
+        route = routes.setdefault(key, route)
+        route.candidates.append(candidate)
+        route.values.append(value)
+    return list(routes.values())
+
+
+class _Router:
+    """Reads the steps once for all candidates that share them."""
+
+    def __init__(self, model: Any, data: Dataset) -> None:
+        self._model, self._data = model, data
+        self._prefix = unpack(model)[2]
+        self._bases: dict[Hashable, Any] = {}
+        self._encodings: dict[Hashable, Encoding | Unsupported] = {}
+
+    def fast(self, params: Params) -> tuple[Hashable, Route]:
+        own = {k: v for k, v in params.items() if k.startswith(self._prefix)}
+        shared = {k: v for k, v in params.items() if k not in own}
+        base_key = tuple((k, v if isinstance(v, Hashable) else id(v)) for k, v in shared.items())
+        if base_key not in self._bases:
+            self._bases[base_key] = configured(self._model, shared) if shared else self._model
+        base = self._bases[base_key]
+        check_pipelines(base)
+        steps, final, _ = unpack(base)
+        own = {k.removeprefix(self._prefix): v for k, v in own.items()}
+        reading = read_model(configured(final, own) if own else final)
+        key = (base_key, reading.name, reading.counts_columns, reading.takes_sparse)
+        encoding = self._encoding(key, lambda: _encode(steps, reading, self._data))
+        if not self._data.blocks.resident and not (reading.streams or reading.name == "neighbors"):
+            raise Unsupported(f"the {reading.name} engine needs all rows in memory")
+        if reading.check is not None:
+            spec = reading.check(reading.spec, encoding.design, encoding.is_sparse)
+            reading = replace(reading, spec=spec)
+        return (key, reading.engine, reading.spec), Route(base, reading, encoding)
+
+    def _encoding(self, key: Hashable, make: Callable[[], Encoding]) -> Encoding:
+        if key not in self._encodings:
+            try:
+                self._encodings[key] = make()
+            except Unsupported as reason:
+                self._encodings[key] = reason
+        found = self._encodings[key]
+        if isinstance(found, Unsupported):
+            raise found
+        return found
+
+
+def _encode(steps: Sequence[Any], reading: Reading, data: Dataset) -> Encoding:
+    if reading.ignores_features:
+        return _featureless(data, _no_columns)
+    mapped = isinstance(data.X, np.memmap) and data.X.ndim == 2
+    if mapped and steps and reading.streams and data.folds.codes is None:
+        labels = data.labels
+        blocks = StreamBlocks(Stream.over(data.X), labels.y, labels.weight, data.blocks.threads)
+        try:
+            encoding = encode(steps, reading, data, blocks)
+            if encoding.design.n_columns + 1 < data.n_rows // 2:
+                return encoding
+        except Unsupported:
+            pass  # These steps need the rows in memory.
+    return encode(steps, reading, data, data.blocks)
+
+
+def _featureless(data: Dataset, encode: Callable[[Any], Any]) -> Encoding:
+    """A design with no columns, for engines that do not read X from it."""
+    labels = data.labels
+    if isinstance(labels.y, np.ndarray):
+        whole = Block(slice(0, data.n_rows), np.empty((data.n_rows, 0)), labels.y, labels.weight)
+        return Encoding(Design.plain(whole, labels.n_classes, data.blocks.threads), encode)
+    probe = data.probe.mapped(_no_columns)
+    return Encoding(Design(data.blocks.through(_no_columns), [], labels.n_classes, probe), encode)
+
+
+def _no_columns(table: Any) -> np.ndarray:
+    return np.empty((table.shape[0], 0))
+
+
+def _unchanged(table: Any) -> Any:
+    return table
+
+
+def _refit_route(model: Any, data: Dataset, n_jobs: int | None, reason: str) -> Route:
+    spec = RefitSpec(Refitter.of(model, data), n_jobs, has_probabilities(model))
+    reading = Reading("refit", RefitEngine, spec, None, "refit")
+    return Route(model, reading, _featureless(data, _unchanged), reason)
+
+
+def _check_refits_allowed(method: str, data: Dataset, reason: str) -> None:
+    if method in ("exact", "approximate"):
+        raise ValueError(
+            f'method="{method}" is not available: {reason}. Use method="auto" to allow refits.'
+        )
+    if not data.blocks.resident:
+        raise ValueError(
+            f"This model must be refitted ({reason}), and refits need X in memory. Load X, or use "
+            "ridge with mean imputation, standard scaling and one-hot encoding."
+        )

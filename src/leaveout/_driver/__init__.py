@@ -1,0 +1,1 @@
+"""What is written once for all engines: held-out losses, grids, pairs and nesting."""

@@ -1,0 +1,120 @@
+"""The change of the held-out loss at row i when row j is removed too, over all or many pairs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from leaveout._data.per_row import at, rowwise
+from leaveout._data.row_sets import RowSets
+from leaveout._driver.evaluation import evaluate, fitted_outputs
+from leaveout._driver.pairs import draw_pairs, neighbour_changes, pair_losses
+from leaveout._driver.study import Study
+from leaveout._inference.norms import Stratum
+from leaveout._types import Floats, Ints
+
+ALL_PAIRS_ROWS = 200
+_LEAST_PAIRS, _MOST_PAIRS = 1_000, 12_000
+_PAIR_SECONDS = 1.0
+_MOST_LEADERS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Changes:
+    """`influences` is the mean absolute change that removing each of `rows` causes at other rows."""
+
+    strata: list[Stratum]
+    rows: Ints
+    influences: Floats
+    n_pairs: int
+
+    @property
+    def complete(self) -> bool:
+        return all(stratum.complete for stratum in self.strata)
+
+
+def measure_changes(study: Study, n_pairs: int | None) -> Changes:
+    n_rows = study.data.n_rows
+    engine, _ = study.engine(0)
+    budget = n_pairs or int(np.clip(_PAIR_SECONDS / engine.set_cost(2), _LEAST_PAIRS, _MOST_PAIRS))
+    local = engine.neighbour_pairs(0) is not None
+    if local and engine.pairs_are_exact and not study.route(0).encoding.watches:
+        return _among_all_neighbours(study)
+    if n_rows * (n_rows - 1) // 2 <= budget or (n_pairs is None and n_rows <= ALL_PAIRS_ROWS):
+        first, second = np.triu_indices(n_rows, 1)
+        changes = _changes(study, first, second)
+        totals = np.bincount(second, changes[:, 0], n_rows) + np.bincount(
+            first, changes[:, 1], n_rows
+        )
+        strata = [Stratum(changes, 1.0, True)]
+        return Changes(strata, np.arange(n_rows), totals / (n_rows - 1), changes.size)
+    return _near_and_far(study, budget) if local else _leaders_and_rest(study, budget)
+
+
+def _changes(study: Study, first: Ints, second: Ints) -> Floats:
+    """(pairs, 2) absolute changes at the first and at the second row."""
+    rows, back = np.unique(np.column_stack([first, second]), return_inverse=True)
+    alone = study.loss(at(study.data.labels.y, rows), study.held_out(RowSets.singles(rows), 0))
+    return abs(pair_losses(study, 0, first, second) - alone[back].reshape(-1, 2))
+
+
+def _neighbour_changes(study: Study) -> tuple[Ints, Floats]:
+    """Each row's (rows, k) neighbours, and the absolute change when each of them is removed."""
+    losses = np.asarray(evaluate(study, 0).losses)
+    _, others, changes = zip(*neighbour_changes(study, 0, losses), strict=True)
+    return np.concatenate(others), abs(np.concatenate(changes))
+
+
+def _among_all_neighbours(study: Study) -> Changes:
+    n_rows = study.data.n_rows
+    others, changes = _neighbour_changes(study)
+    influences = np.bincount(others.ravel(), changes.ravel(), n_rows) / (n_rows - 1)
+    stratum = Stratum(changes, others.shape[1] / (n_rows - 1), True)
+    return Changes([stratum], np.arange(n_rows), influences, n_rows * (n_rows - 1))
+
+
+def _near_and_far(study: Study, budget: int) -> Changes:
+    """Neighbours under refitted steps: a row that is no neighbour still moves the scale a little."""
+    n_rows, rng = study.data.n_rows, study.data.random("stability")
+    others, rough = _neighbour_changes(study)
+    near_share = others.shape[1] / (n_rows - 1)
+    slots = rng.choice(others.size, min(others.size, budget), replace=False)
+    near = _changes(study, slots // others.shape[1], others.ravel()[slots])[:, :1]
+    first, second = draw_pairs(n_rows, budget, rng)
+    is_far = ~(others[first] == second[:, None]).any(axis=1)
+    far = _changes(study, first[is_far], second[is_far])[:, :1]
+    strata = [
+        Stratum(near, near_share, len(slots) == others.size),
+        Stratum(far, 1 - near_share, False),
+    ]
+    influences = np.bincount(others.ravel(), rough.ravel(), n_rows) / (n_rows - 1)
+    return Changes(strata, np.arange(n_rows), influences, near.size + far.size)
+
+
+def _leaders_and_rest(study: Study, budget: int) -> Changes:
+    """A few rows cause most large changes, so their pairs are sampled apart from the others."""
+    data, rng = study.data, study.data.random("stability")
+    n_rows, result = data.n_rows, evaluate(study, 0)
+    fitted = fitted_outputs(study, 0) if result.fitted is None else result.fitted
+    moved = np.asarray(rowwise(lambda a, b: abs(a - b).sum(axis=1), result.outputs, fitted))
+    if result.leverage is not None:
+        # For a linear model this makes it Cook's distance, up to a constant.
+        moved = moved / np.sqrt(np.maximum(np.asarray(result.leverage), 1e-300))
+    count = int(np.clip(np.sqrt(budget) / 3, 1, min(_MOST_LEADERS, n_rows // 2)))
+    leaders = np.argpartition(moved, -count)[-count:]
+    rest = np.delete(np.arange(n_rows), leaders)
+    each = min(len(rest), max(2, budget // 3 // count))
+    partners = np.concatenate([rng.choice(rest, each, replace=False) for _ in leaders])
+    among = [leaders[side] for side in np.triu_indices(count, 1)]
+    others = [rest[side] for side in draw_pairs(len(rest), max(2, budget - len(partners)), rng)]
+    first = np.concatenate([among[0], np.repeat(leaders, each), others[0]])
+    second = np.concatenate([among[1], partners, others[1]])
+    inner, cross, outer = np.split(
+        _changes(study, first, second), np.cumsum([len(among[0]), len(partners)])
+    )
+    pairs = n_rows * (n_rows - 1)
+    strata = [
+        Stratum(inner, count * (count - 1) / pairs, True),
+        Stratum(cross, 2 * count * len(rest) / pairs, each == len(rest)),
+        Stratum(outer, len(rest) * (len(rest) - 1) / pairs, False),
+    ]
+    return Changes(strata, leaders, cross[:, 1].reshape(count, each).mean(axis=1), 2 * len(first))

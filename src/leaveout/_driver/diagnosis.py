@@ -1,0 +1,73 @@
+"""The checks of `_inference.doubts`, run on a sample of a study's rows."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from leaveout._data.arrays import take_rows
+from leaveout._data.numeric import column_names
+from leaveout._data.per_row import at
+from leaveout._driver.evaluation import Evaluation
+from leaveout._driver.study import Study
+from leaveout._inference import doubts
+from leaveout._inference.summary import LossSummary
+from leaveout._notes import Note
+from leaveout._types import Floats
+
+_RUN_ROWS = 5_000
+_LEAK_ROWS = 1_000
+
+
+def diagnose(study: Study, result: Evaluation, summary: LossSummary) -> list[Note]:
+    data, probe = study.data, study.data.probe
+    design = study.route(result.candidate).encoding.design
+    X = design.probe.X if design.columns else probe.X
+    names = [column.name for column in design.columns]
+    folds = data.folds.containing(probe.positions)
+    found = [doubts.duplicate_rows(_hashes(X) * 31 + _hashes(probe.y), folds, data.n_rows)]
+    if np.isinf(study.loss.upper) and study.loss.lower == 0:
+        unit = "rows" if data.folds.groups is None else "groups"
+        found.append(doubts.concentrated_risk(summary, unit))
+    if data.folds.groups is None and data.labels.classes is None:
+        run = slice(0, _RUN_ROWS)
+        residuals = at(data.labels.y, run) - at(result.outputs, run)
+        found.append(doubts.serial_correlation(residuals[:, 0]))
+    numbers, names = _numbers(take_rows(X, slice(0, _LEAK_ROWS)), names)
+    if names:
+        found.append(doubts.leaking_feature(numbers, probe.y[:_LEAK_ROWS], names))
+    return [note for note in found if note is not None]
+
+
+def _numbers(table: Any, names: list[str]) -> tuple[Floats, list[str]]:
+    """The numeric columns of a dense table, with gaps filled by the column's mean."""
+    if hasattr(table, "select_dtypes"):
+        table = table.select_dtypes(["number", "bool"])
+        names, table = column_names(table), table.to_numpy(float, na_value=np.nan)
+    if (
+        hasattr(table, "iloc")
+        or issparse(table)
+        or table.ndim != 2
+        or table.dtype.kind not in "biuf"
+    ):
+        return np.empty((0, 0)), []
+    table = np.asarray(table, dtype=float)
+    if (gaps := ~np.isfinite(table)).any():
+        means = np.where(gaps, 0, table).sum(axis=0) / np.maximum((~gaps).sum(axis=0), 1)
+        table = np.where(gaps, means, table)
+    return table, names or column_names(table)
+
+
+def _hashes(table: Any) -> np.ndarray:
+    """A 64-bit hash of each row."""
+    rng = np.random.default_rng(0)
+    if issparse(table):
+        table = table @ rng.random(table.shape[1])
+    if hasattr(table, "iloc") or table.dtype.kind not in "biuf":
+        import pandas as pd
+
+        return pd.util.hash_pandas_object(pd.DataFrame(table).astype(str), index=False).to_numpy()
+    bits = np.asarray(table, dtype=float).reshape(len(table), -1).view(np.uint64)
+    # Round numbers differ only in their top bits, which a product would push out.
+    bits = bits ^ (bits >> np.uint64(32))
+    return np.einsum("ij,j->i", bits, rng.integers(2**63, size=bits.shape[1], dtype=np.uint64) | 1)

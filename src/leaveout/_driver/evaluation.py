@@ -1,0 +1,144 @@
+"""The held-out outputs and losses of one candidate, at every row."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from leaveout._data.arrays import to_host
+from leaveout._data.blocks import Block
+from leaveout._data.per_row import by_chunk, frozen, rows_where, rowwise
+from leaveout._data.row_sets import RowSets
+from leaveout._driver.study import Study
+from leaveout._engines.base import HeldOut, Method, Pass
+from leaveout._notes import Note
+from leaveout._types import Array, Floats, Ints
+
+# An approximate risk is refined until its worst-case error is below this share of it.
+TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """Arrays have one entry a row. `error` bounds the error of an approximate `risk`."""
+
+    candidate: int
+    outputs: Array
+    losses: Array
+    risk: float
+    method: Method
+    error: float
+    probabilistic: bool
+    leverage: Array | None
+    fitted: Array | None
+    notes: tuple[Note, ...]
+
+
+def evaluate(study: Study, candidate: int, given: Pass | None = None) -> Evaluation:
+    """Run the engine's pass for one candidate (or the `given` one), and mend its doubtful rows."""
+    engine, local = study.engine(candidate)
+    data, labels = study.data, study.data.labels
+    if given is None:
+        (given,) = engine.held_out(data.folds.sets, [local])
+    parts = engine.design.blocks.gather(partial(_host_arrays, given.on), given.width)
+    outputs = parts["outputs"]
+    doubtful = np.union1d(rows_where(_unknown, outputs), study.fragile_rows(candidate))
+    redone = _redo(study, candidate, outputs, doubtful)
+    method, error = engine.method, 0.0
+    if "low" in parts:
+        error = _refine(study, candidate, outputs, parts["low"], parts["high"], redone)
+    if method == "approximate" and study.method == "exact":
+        method = "exact"
+    losses = rowwise(partial(_row_losses, study.loss), outputs, labels.y)
+    notes = study.notes(candidate)
+    if len(redone):
+        count = f"{len(redone):,} of {data.n_rows:,} rows"
+        message = f"{count} could not be left out in closed form, and were refitted."
+        notes.append(Note("refitted_rows", message))
+    risk = weighted_mean(losses, labels.weight)
+    leverage, fitted = frozen(parts.get("leverage")), parts.get("fitted")
+    return Evaluation(
+        candidate,
+        frozen(outputs),
+        frozen(losses),
+        risk,
+        method,
+        error,
+        engine.probabilistic,
+        leverage,
+        fitted,
+        tuple(notes),
+    )
+
+
+def fitted_outputs(study: Study, candidate: int) -> Array:
+    """The outputs at each row of the model fitted on all rows."""
+    engine, local = study.engine(candidate)
+    model = engine.without(RowSets.nothing(), local)
+    if engine.method == "refit":
+        return model.predict(engine.spec.refitter.X)[0]
+    design = engine.design
+    return design.blocks.gather(partial(_predicted, model.predict), design.n_columns)["outputs"]
+
+
+def weighted_mean(values: Array, weight: Array | None) -> float:
+    total, mass = np.sum(by_chunk(_totals, values, weight), axis=0)
+    return float(total / mass)
+
+
+def _totals(values: Floats, weight: Floats | None) -> tuple[float, float]:
+    if weight is None:
+        return values.sum(), len(values)
+    return (values * weight).sum(), weight.sum()
+
+
+def _predicted(predict: Callable[[Array], Floats], block: Block) -> dict[str, Floats]:
+    return {"outputs": predict(block.to_host().X)[0]}
+
+
+def _row_losses(loss: Callable[[Array, Array], Array], outputs: Floats, y: Array) -> Floats:
+    return loss(y, outputs)
+
+
+def _unknown(outputs: Floats) -> Array:
+    return np.isnan(outputs[:, 0])
+
+
+def _host_arrays(on: Callable[[Block], HeldOut], block: Block) -> dict[str, Array]:
+    arrays = {name: to_host(part) for name, part in vars(on(block)).items() if part is not None}
+    return arrays | {name: arrays[name][0] for name in arrays.keys() & {"outputs", "low", "high"}}
+
+
+def _redo(study: Study, candidate: int, outputs: Array, rows: Ints) -> Ints:
+    """Put exact outputs at the folds of `rows`, and say which rows those are."""
+    if not len(rows):
+        return rows
+    folds = study.data.folds
+    sets = folds.joined(np.unique(folds.containing(rows)))
+    outputs[sets.rows] = study.held_out(sets, candidate)
+    return sets.rows
+
+
+def _refine(
+    study: Study, candidate: int, outputs: Floats, low: Floats, high: Floats, done: Ints
+) -> float:
+    """Redo the rows that matter most until the rest cannot move the risk; return how far they can."""
+    labels, loss = study.data.labels, study.loss
+    unsure = (low != high).any(axis=1)
+    unsure[done] = False
+    if study.method == "exact":
+        _redo(study, candidate, outputs, np.flatnonzero(unsure))
+        return 0.0
+    shares = np.ones(len(outputs)) if labels.weight is None else labels.weight
+    shares = shares / shares.sum()
+    slack = np.where(unsure, loss.slack(labels.y, loss(labels.y, outputs), low, high), 0) * shares
+    slack[np.isnan(slack)] = np.inf
+    while True:
+        # The truth may be lower than the estimate by the whole slack.
+        allowed = TOLERANCE / (1 + TOLERANCE) * abs(shares @ loss(labels.y, outputs))
+        if slack.sum() <= allowed:
+            return float(slack.sum())
+        order = np.argsort(slack)
+        worst = order[np.cumsum(slack[order]) > 0.95 * allowed]
+        slack[_redo(study, candidate, outputs, np.sort(worst))] = 0

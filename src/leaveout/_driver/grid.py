@@ -1,0 +1,129 @@
+"""The risk of every candidate, scored block by block so that no grid of predictions is held."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from leaveout._data.arrays import beside, namespace, on_device, to_host
+from leaveout._data.blocks import Block
+from leaveout._driver.evaluation import Evaluation, evaluate
+from leaveout._driver.study import Study
+from leaveout._engines.base import HeldOut, Pass
+from leaveout._losses import Loss
+from leaveout._types import Array, Floats, Ints
+
+# Risks that differ by less than this share are equal: the first of them wins.
+_TIE = 1e-12
+# A risk known to this share of itself counts as exact.
+_EXACT = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class GridRisks:
+    """`errors` bound the error of `risks`, and are 0 where those are exact."""
+
+    risks: Floats
+    errors: Floats
+    best: Evaluation
+
+
+def first_least(values: Floats) -> Ints:
+    """The first position along the first axis whose value ties with the least."""
+    least = values.min(axis=0)
+    return np.argmax(values <= least + _TIE * abs(least), axis=0)
+
+
+def grid_risks(study: Study) -> GridRisks:
+    count = len(study.grid)
+    risks, errors, settled = np.full(count, np.inf), np.zeros(count), np.zeros(count, bool)
+    kept: Evaluation | None = None
+
+    def settle(candidate: int, given: Pass | None = None) -> Evaluation:
+        result = evaluate(study, candidate, given)
+        risks[candidate], errors[candidate], settled[candidate] = result.risk, result.error, True
+        return result if kept is None or first_least(risks) == candidate else kept
+
+    for route in study.routes:
+        engine, _ = study.engine(route.candidates[0])
+        for given in engine.held_out(study.data.folds.sets, range(len(route.candidates))):
+            candidates = [route.candidates[local] for local in given.candidates]
+            if len(candidates) == 1:
+                kept = settle(candidates[0], given)
+            else:
+                risks[candidates], errors[candidates] = _screen(study, candidates, given)
+    errors[errors <= _EXACT * abs(risks)] = 0
+    # Finish the screened candidates that could still win.
+    while True:
+        best = int(first_least(risks))
+        hopeful = np.flatnonzero(~settled & (errors > 0) & (risks - errors < risks[best]))
+        if kept is None or kept.candidate != best:
+            kept = None
+            kept = settle(best)
+        elif len(hopeful):
+            kept = settle(int(hopeful[np.argmin(risks[hopeful])]))
+        else:
+            return GridRisks(risks, errors, kept)
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """Weighted sums for each candidate, less the (candidate, row) entries in `unknown`."""
+
+    losses: Floats
+    slack: Floats
+    weight: float
+    unknown: list[Ints]
+
+    def __add__(self, other: "_Tally") -> "_Tally":
+        return _Tally(
+            self.losses + other.losses,
+            self.slack + other.slack,
+            self.weight + other.weight,
+            self.unknown + other.unknown,
+        )
+
+
+def _screen(study: Study, candidates: list[int], given: Pass) -> tuple[Floats, Floats]:
+    design = study.route(candidates[0]).encoding.design
+    work = partial(_tally, given.on, study.loss, study.fragile_rows(candidates[0]))
+    tally = design.blocks.reduce(work, _Tally.__add__, given.width)
+    totals, folds = tally.losses, study.data.folds
+    unknown = np.concatenate([np.empty((0, 2), np.intp), *tally.unknown])
+    for local in np.unique(unknown[:, 0]):
+        rows = unknown[unknown[:, 0] == local, 1]
+        sets = folds.joined(np.unique(folds.containing(rows)))
+        wanted = np.isin(sets.rows, rows)
+        block = design.take(sets.rows[wanted])
+        losses = study.loss(block.y, study.held_out(sets, candidates[local])[wanted])
+        totals[local] += weighted_sums(losses, block.weight)
+    return totals / tally.weight, tally.slack / tally.weight
+
+
+def weighted_sums(losses: Array, weight: Array | None) -> Floats:
+    """Host sums over the last axis."""
+    if weight is None:
+        return to_host(namespace(losses).sum(losses, axis=-1))
+    return to_host(losses @ (weight if on_device(losses) else to_host(weight)))
+
+
+def _tally(on: Callable[[Block], HeldOut], loss: Loss, fragile: Ints, block: Block) -> _Tally:
+    result = on(block)
+    losses = loss(block.y, result.outputs)
+    slack = None
+    if result.low is not None and result.high is not None:
+        slack = loss.slack(block.y, losses, result.low, result.high)
+    totals, unknown = weighted_sums(losses, block.weight), []
+    skipped = np.isin(block.positions, fragile) if len(fragile) else np.False_
+    if np.isnan(totals).any() or skipped.any():
+        xp = namespace(losses)
+        missing = to_host(xp.isnan(losses)) | skipped
+        locals_, rows = np.nonzero(missing)
+        unknown = [np.column_stack([locals_, block.positions[rows]])]
+        gaps, zeros = beside(missing, losses), xp.zeros_like(losses)
+        totals = weighted_sums(xp.where(gaps, zeros, losses), block.weight)
+        slack = None if slack is None else xp.where(gaps, zeros, slack)
+    slacks = np.zeros(len(totals)) if slack is None else weighted_sums(slack, block.weight)
+    mass = len(block) if block.weight is None else float(weighted_sums(block.weight, None))
+    return _Tally(totals, slacks, mass, unknown)

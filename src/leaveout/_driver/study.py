@@ -1,0 +1,111 @@
+"""A model's candidates on a data set, and the engines that serve them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+
+from leaveout._data.dataset import Dataset
+from leaveout._data.row_sets import RowSets
+from leaveout._data.watch import changed_sets
+from leaveout._dispatch.refitter import Params, check_refittable
+from leaveout._dispatch.routes import Route, find_routes
+from leaveout._driver.guarded import GuardedModels
+from leaveout._engines.base import Engine
+from leaveout._losses import Loss, resolve_loss
+from leaveout._notes import Note
+from leaveout._types import Floats, Ints
+
+
+class Study:
+    """Candidates are positions in `grid`, a list of parameter settings for `model`."""
+
+    def __init__(
+        self,
+        model: Any,
+        grid: Sequence[Params],
+        data: Dataset,
+        loss: Loss,
+        method: str = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.model, self.grid, self.data = model, list(grid), data
+        self.loss, self.method, self.n_jobs = loss, method, n_jobs
+        self._current: tuple[Route, Engine] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        model: Any,
+        X: Any,
+        y: Any,
+        *,
+        grid: Sequence[Params] = ({},),
+        loss: Any = None,
+        method: str = "auto",
+        n_jobs: int | None = None,
+        **data_options: Any,
+    ) -> "Study":
+        """Check the caller's arguments. `data_options` are those of `Dataset.of`."""
+        check_refittable(model)
+        classifier = hasattr(model, "__sklearn_tags__") and is_classifier(model)
+        data = Dataset.of(X, y, classifier=classifier, n_jobs=n_jobs, **data_options)
+        return cls(clone(model), grid, data, resolve_loss(loss, data.labels), method, n_jobs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Study, (self.model, self.grid, self.data, self.loss, self.method, self.n_jobs)
+
+    @cached_property
+    def routes(self) -> list[Route]:
+        return find_routes(self.model, self.grid, self.data, self.method, self.n_jobs)
+
+    def route(self, candidate: int) -> Route:
+        return next(route for route in self.routes if candidate in route.candidates)
+
+    def engine(self, candidate: int) -> tuple[Engine, int]:
+        """The candidate's engine, and its position there. One engine is kept at a time."""
+        route, current = self.route(candidate), self._current
+        if current is None or current[0] is not route:
+            self.release()
+            reading = route.reading
+            engine = reading.engine(
+                route.encoding.design, reading.spec, route.values, self.data.seed
+            )
+            if self.loss.needs_probabilities and not engine.probabilistic:
+                raise ValueError(
+                    f"The {self.loss.name} loss needs probabilities, and this model has no "
+                    'predict_proba. Use loss="zero_one".'
+                )
+            self._current = current = (route, engine)
+        return current[1], route.candidates.index(candidate)
+
+    def release(self) -> None:
+        """Free the factorisation; it is made again if it is needed."""
+        self._current = None
+
+    def notes(self, candidate: int) -> list[Note]:
+        reason = self.route(candidate).reason
+        notes = list(self.engine(candidate)[0].notes)
+        if reason is not None and self.method != "refit":
+            notes.append(Note("refit", f"The model was refitted for each fold, since {reason}."))
+        return notes
+
+    def fragile_rows(self, candidate: int) -> Ints:
+        """The rows whose fold changes the structure of a fitted step."""
+        sets, watches = self.data.folds.sets, self.route(candidate).encoding.watches
+        if not watches:
+            return np.empty(0, np.intp)
+        if sets is None:
+            return np.unique(np.concatenate([watch.fragile_rows() for watch in watches]))
+        return np.sort(sets.select(changed_sets(watches, sets, self.data.n_rows)).rows)
+
+    def without(self, sets: RowSets, candidate: int) -> GuardedModels:
+        """The exact models without each set."""
+        engine, local = self.engine(candidate)
+        return GuardedModels(engine, local, self.route(candidate), self.data, sets)
+
+    def held_out(self, sets: RowSets, candidate: int) -> Floats:
+        """Exact outputs at the rows of each set, from the model fitted without that set."""
+        return self.without(sets, candidate).held_out()

@@ -1,0 +1,272 @@
+"""Leaving rows out of a linear smoother that is given by a kernel matrix.
+
+With Q the inverse of the weighted, penalised kernel (the intercept projected out), the held-out
+residuals of a set S are Q[S, S]⁻¹ (Q y)[S]. Nothing is subtracted from 1, so this stays accurate
+when every leverage is nearly 1.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from leaveout._data.arrays import beside, namespace, on_device, take_rows, to_host
+from leaveout._data.blocks import Block, batch_size, slices
+from leaveout._data.row_sets import RowSets
+from leaveout._engines.base import Engine, Pass, stored_pass
+from leaveout._engines.small_systems import guarded_inverse
+from leaveout._types import Array, Floats, Ints, Mask
+
+EPS = np.finfo(float).eps
+_LEAST_MARGIN = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """Q = vectors · diag(gains(alpha)) · vectorsᵀ over the rows of positive weight.
+
+    `values` are eigenvalues, exactly 0 on the null space. They are None for a Cholesky factor, which
+    serves one alpha. `condition` is that of the penalised kernel at the least alpha.
+    """
+
+    vectors: Array
+    values: Floats | None
+    condition: float
+
+    @classmethod
+    def of(cls, kernel: Array, alphas: Sequence[float], size: float) -> "Spectrum":
+        """Factorise `kernel`, which may be overwritten. Its rounding noise is eps times `size`."""
+        alpha = min(alphas)
+        if len(set(alphas)) == 1 and not on_device(kernel):
+            diagonal = kernel.diagonal().copy()
+            np.fill_diagonal(kernel, diagonal + alpha)
+            upper, failed = lapack.dpotrf(kernel.T, overwrite_a=True, clean=False)
+            reciprocal = 0 if failed else lapack.dpocon(upper, size + alpha)[0]
+            if reciprocal > 100 * EPS or (not failed and alpha > 0):
+                inverse = lapack.dtrtri(upper, overwrite_c=True)[0]
+                for column in range(len(inverse)):
+                    inverse[column + 1 :, column] = 0
+                return cls(inverse, None, 1 / max(reciprocal, EPS))
+            # The factorisation has left the other triangle as it was.
+            np.fill_diagonal(upper, diagonal)
+            values, vectors = np.linalg.eigh(upper, UPLO="L")
+        else:
+            values, vectors = namespace(kernel).linalg.eigh(kernel)
+        return cls.from_eigenvalues(vectors, to_host(values), 8 * EPS * size, alpha, size)
+
+    @classmethod
+    def from_eigenvalues(
+        cls, vectors: Array, values: Floats, noise: float, alpha: float, size: float
+    ) -> "Spectrum":
+        null = abs(values) <= noise
+        values = np.where(null, 0, values)
+        if null.any():
+            # A row outside the null space has only noise there, which 1/alpha would magnify.
+            loadings = to_host(take_rows(vectors.T, np.flatnonzero(null)))
+            outside = np.linalg.norm(loadings, axis=0) < 1e-7
+            vectors = vectors * beside(1.0 - np.outer(outside, null), vectors)
+        least = abs(values[~null] + alpha).min(initial=size + alpha)
+        return cls(vectors, values, (size + alpha) / least if least else 1.0)
+
+    @property
+    def null(self) -> Mask:
+        return np.zeros(self.vectors.shape[1], bool) if self.values is None else self.values == 0
+
+    def gains(self, alpha: float) -> Floats:
+        if self.values is None:
+            return np.ones(self.vectors.shape[1])
+        # The limit as alpha falls to 0 is the minimum-norm fit.
+        unit = abs(self.values[~self.null]).min(initial=np.inf)
+        unit = unit if np.isfinite(unit) else 1.0
+        return 1 / (self.values + max(alpha, 1e-30 * unit))
+
+
+def note_conditioning(engine: Engine, spectrum: Spectrum) -> None:
+    if (error := spectrum.condition * EPS) > 1e-5:
+        engine.note(
+            "ill_conditioned",
+            f"The kernel matrix is nearly singular, so rounding may move predictions by {error:.0e} "
+            "of their size, here and in any refit. A larger alpha would mend that.",
+        )
+
+
+class Smoother:
+    """Held-out residuals of `y`, for any alpha that `spectrum` serves.
+
+    Parameters
+    ----------
+    cross : callable
+        From rows of X to their (points, fitted rows) kernel, centred if there is an intercept.
+        Fitted rows are those of positive weight.
+    """
+
+    def __init__(
+        self,
+        spectrum: Spectrum,
+        whole: Block,
+        weight: Floats,
+        intercept: bool,
+        cross: Callable[[Array], Array],
+    ) -> None:
+        self.spectrum, self.y, self._cross = spectrum, to_host(whole.y), cross
+        self._fitted_rows, self._idle = np.flatnonzero(weight), weight == 0
+        self._roots = np.sqrt(weight)
+        self._shares = weight / weight.sum() * intercept
+        self._mean = self._shares @ self.y
+        vectors = spectrum.vectors
+        weighted = (self._roots[:, None] * (self.y - self._mean))[self._fitted_rows]
+        self._loadings = to_host(vectors.T @ beside(weighted, vectors))
+        if self._idle.any():
+            # A row of no weight is a new point: its residual is y minus the smoother's output.
+            idle = np.flatnonzero(self._idle)
+            both = namespace(vectors).concat([vectors, -self._placed(take_rows(whole.X, idle))])
+            vectors = take_rows(both, np.argsort(np.r_[self._fitted_rows, idle]))
+        self._vectors = vectors
+        self._inverse_roots = 1 / np.where(self._idle, 1, self._roots)
+        self._formed: tuple[float, Floats] | None = None
+
+    def _placed(self, X: Array) -> Array:
+        """New points in the coordinates of the spectrum; they have no part in its null space."""
+        vectors = self.spectrum.vectors
+        cross = self._cross(X) * beside(self._roots[self._fitted_rows], vectors)
+        return (cross @ vectors) * beside(1.0 - self.spectrum.null, vectors)
+
+    def _applied(self, alpha: float) -> Floats:
+        """The residual operator applied to y."""
+        amounts = self.spectrum.gains(alpha)[:, None] * self._loadings
+        applied = to_host(self._vectors @ beside(amounts, self._vectors))
+        return applied * self._inverse_roots[:, None] + self._idle[:, None] * (self.y - self._mean)
+
+    def _diagonal(self, alpha: float) -> Floats:
+        vectors, gains = self._vectors, self.spectrum.gains(alpha)
+        if self.spectrum.values is None:
+            diagonal = np.einsum("ij,ij->i", vectors, vectors)
+        else:
+            diagonal = to_host(self._squares @ beside(gains, vectors))
+        return np.where(self._idle, 1, diagonal)
+
+    @cached_property
+    def _squares(self) -> Array:
+        return self._vectors * self._vectors
+
+    def _operator(self, products: Floats, rows: Ints, columns: Ints) -> Floats:
+        """Entries of the residual operator, from the same entries of vectors · gains · vectorsᵀ."""
+        entries = products * (self._inverse_roots[rows] * self._roots[columns])
+        if self._idle.any():
+            entries += self._idle[rows] * ((rows == columns) - self._shares[columns])
+        return entries
+
+    def _products(self, rows: Ints, columns: Ints, alpha: float) -> Floats:
+        gains = beside(self.spectrum.gains(alpha), self._vectors)
+        return to_host(
+            (take_rows(self._vectors, rows) * gains) @ take_rows(self._vectors, columns).T
+        )
+
+    def _blocks(self, rows: Ints, alpha: float, many: bool) -> Floats:
+        """The operator's (sets, size, size) blocks for a table of rows."""
+        if many:
+            if self._formed is None or self._formed[0] != alpha:
+                every = np.arange(len(self.y))
+                self._formed = (alpha, self._products(every, every, alpha))
+            products = self._formed[1][rows[:, :, None], rows[:, None]]
+        else:
+            vectors = to_host(take_rows(self._vectors, rows.ravel())).reshape(*rows.shape, -1)
+            products = (vectors * self.spectrum.gains(alpha)) @ vectors.swapaxes(1, 2)
+        return self._operator(products, rows[:, :, None], rows[:, None])
+
+    def residuals(self, sets: RowSets, alpha: float) -> Floats:
+        """Observed minus held-out at the rows of each set, NaN where that would be unsafe."""
+        applied = self._applied(alpha)
+        residuals = np.empty((len(sets.rows), self.y.shape[1]))
+        many = len(sets.rows) > 4 * len(self.y)
+        for _, slots in sets.by_size():
+            size = slots.shape[1]
+            if size == 1:
+                rows = sets.rows[slots[:, 0]]
+                residuals[slots[:, 0]] = _quotient(applied[rows], self._diagonal(alpha)[rows, None])
+                continue
+            width = size * (size if many else len(self.y))
+            for part in slices(len(slots) * bool(size), batch_size(width, least=16)):
+                rows = sets.rows[slots[part]]
+                blocks = self._blocks(rows, alpha, many)
+                # Undo the weights and scale to a unit diagonal, so that the margin means something.
+                roots = 1 / self._inverse_roots[rows][..., None]
+                units = np.sqrt(abs(blocks.diagonal(axis1=1, axis2=2)))[..., None]
+                left, right = _quotient(roots, units), _quotient(1 / roots, units)
+                inverse, margin = guarded_inverse(
+                    np.nan_to_num(blocks * left * right.swapaxes(1, 2))
+                )
+                solved = right * (inverse @ (left * applied[rows]))
+                residuals[slots[part]] = np.where(
+                    margin[:, None, None] > _LEAST_MARGIN, solved, np.nan
+                )
+        return residuals
+
+    def one_out(self, candidate: int, alpha: float) -> Pass:
+        """The leave-one-out pass."""
+        applied, diagonal = self._applied(alpha), self._diagonal(alpha)
+        floor = 0.0 if self.spectrum.values is None else 1 / self.spectrum.gains(alpha).max()
+        shrink = max(alpha, floor * self.spectrum.null.any())
+        leverage = np.where(self._idle, 0, 1 - shrink * diagonal)
+        fitted = self.y - np.where(self._idle[:, None], applied, shrink * applied)
+        outputs = self.y - _quotient(applied, diagonal[:, None])
+        return stored_pass(candidate, outputs, leverage=leverage, fitted=fitted)
+
+    def two_out(self, removed: Ints, alpha: float) -> Callable[[Block], Floats]:
+        """The engines' quick `pairs`."""
+        diagonal = self._diagonal(alpha)
+        alone = _quotient(self._applied(alpha), diagonal[:, None])
+
+        def outputs(block: Block) -> Floats:
+            rows = block.positions
+            products = self._products(removed, rows, alpha)
+            forward = _quotient(self._operator(products, rows, removed[:, None]), diagonal[rows])
+            backward = self._operator(products, removed[:, None], rows)
+            margin = 1 - forward * _quotient(backward, diagonal[removed, None])
+            margin[~(abs(margin) > _LEAST_MARGIN)] = np.nan
+            residuals = alone[rows] - forward[..., None] * alone[removed, None]
+            return self.y[rows] - residuals / margin[..., None]
+
+        return outputs
+
+    def predictions(self, X: Array, sets: RowSets, residuals: Floats, alpha: float) -> Floats:
+        """(sets, points, targets): leaving rows out equals replacing y there by the prediction."""
+        vectors = self._vectors
+        placed = self._placed(X) * beside(self.spectrum.gains(alpha), vectors)
+        full = self._mean + to_host(placed @ beside(self._loadings, vectors))
+        outputs = np.tile(full, (len(sets), 1, 1))
+        if len(sets.rows):
+            pulls = to_host(vectors @ placed.T) * self._roots[:, None] + self._shares[:, None]
+            for which, slots in sets.by_size():
+                outputs[which] -= np.einsum(
+                    "sip,sit->spt", pulls[sets.rows[slots]], residuals[slots]
+                )
+        return outputs
+
+    def dual_coefficients(self, alpha: float) -> Floats:
+        """The (fitted rows, targets) amounts of each row's kernel function in the full fit."""
+        gains = self.spectrum.gains(alpha) * ~self.spectrum.null
+        vectors = self.spectrum.vectors
+        amounts = to_host(vectors @ beside(gains[:, None] * self._loadings, vectors))
+        return amounts * self._roots[self._fitted_rows, None]
+
+
+class SmootherModels:
+    def __init__(self, smoother: Smoother, sets: RowSets, alpha: float) -> None:
+        self._smoother, self._sets, self._alpha = smoother, sets, alpha
+
+    @cached_property
+    def _residuals(self) -> Floats:
+        return self._smoother.residuals(self._sets, self._alpha)
+
+    def held_out(self) -> Floats:
+        return self._smoother.y[self._sets.rows] - self._residuals
+
+    def predict(self, X: Array) -> Floats:
+        return self._smoother.predictions(X, self._sets, self._residuals, self._alpha)
+
+
+def _quotient(top: Floats, bottom: Floats) -> Floats:
+    return top / np.where(bottom == 0, np.nan, bottom)

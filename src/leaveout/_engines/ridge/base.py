@@ -1,0 +1,194 @@
+"""What tall and wide ridge share: batches of sets, and stable refits where the update is unsafe."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from leaveout._data.arrays import to_host
+from leaveout._data.blocks import Block, batch_size, slices
+from leaveout._data.design import Design, typical
+from leaveout._data.row_sets import RowSets
+from leaveout._data.steps import Affine
+from leaveout._engines.base import Engine
+from leaveout._engines.ridge.frame import Frame, LinearModels
+from leaveout._engines.ridge.solve import Factor, factor
+from leaveout._progress import progress
+from leaveout._threads import serial_blas, spread
+from leaveout._types import Array, Floats, Ints
+
+
+@dataclass(frozen=True)
+class RidgeSpec:
+    """`cut` drops singular values below that share of the largest, as LinearRegression does."""
+
+    intercept: bool
+    cut: float = 0.0
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Sets of one size: their (sets, size) rows, those rows in a flat block, and their steps."""
+
+    rows: Ints
+    block: Block
+    fits: Affine | None
+
+
+class RidgeEngine(Engine):
+    """Candidate values are alphas."""
+
+    def __init__(self, design: Design, spec: RidgeSpec, values: Sequence[float], seed: int) -> None:
+        super().__init__(design, spec, values, seed)
+        self._core: tuple[bytes, Floats] | None = None
+
+    @cached_property
+    def frame(self) -> Frame:
+        return self._frame(self.design.steps.gaps)
+
+    def _frame(self, gaps: Ints) -> Frame:
+        y_pivot = typical(self.design.probe.y) * self.spec.intercept
+        return Frame(self.spec.intercept, self.design.pivot, y_pivot, gaps)
+
+    def without(self, row_sets: RowSets, candidate: int) -> "RidgeModels":
+        return RidgeModels(self, row_sets, candidate)
+
+    @abstractmethod
+    def updater(self, candidate: int) -> Callable[[Batch], LinearModels] | None:
+        """The closed-form models without each set of a batch, NaN where that would be unsafe."""
+
+    @abstractmethod
+    def root_without(self, rows: Ints) -> Floats:
+        """A matrix with the same Gram matrix as the weighted augmented rows other than `rows`."""
+
+    def batch_width(self, size: int) -> int:
+        return max(size, 1) * self.frame.width
+
+    def factor(self, root: Floats, fit: Affine, alpha: float, cut: float) -> Factor:
+        frame = self.frame
+        mass = float(np.linalg.norm(root[:, 0]))
+        if not mass:
+            raise ValueError("A fold leaves no row with a sample_weight above zero.")
+        found = factor(
+            frame.features(root, fit),
+            root[:, frame.n_inputs :],
+            scale=fit.scale,
+            alpha=alpha,
+            offsets=mass * abs(frame.pivot),
+            intercept=frame.intercept,
+            cut=cut,
+        )
+        if found.truncated:
+            self.note(
+                "singular_value_cut",
+                f"LinearRegression drops singular values below tol={cut:g} times the largest, and "
+                "here that discards real signal. The answer is for that model, fold by fold. For "
+                "true least squares, standardise the columns or use Ridge(alpha=0).",
+            )
+        return found
+
+    def refits(self, sets: RowSets, candidate: int) -> Iterator[LinearModels]:
+        """A stable fit without each set in turn, which adds the other rows and never subtracts."""
+        union = np.unique(sets.rows)
+        if self._core is None or self._core[0] != union.tobytes():
+            self._core = (union.tobytes(), self.root_without(union))
+        core, block = self._core[1], self.design.take(union)
+        augmented = to_host(self.frame.weighted_rows(block))
+        local = RowSets(np.searchsorted(union, sets.rows), sets.bounds)
+        roots = _roots(core, augmented, np.arange(len(union)), local, 0, len(sets))
+        with progress("Refitting a few folds", len(sets)) as advance:
+            for index, root in enumerate(roots):
+                removed = to_host(block.X[local[index]])
+                fits = self.design.affine(sets[index][None], removed[None])
+                found = self.factor(root, fits[0], self.values[candidate], self.spec.cut)
+                yield self.frame.models((found.whiten @ found.solution).T[None], fits)
+                advance(1)
+
+
+def _roots(
+    root: Floats, rows: Floats, pending: Ints, sets: RowSets, start: int, stop: int
+) -> Iterator[Floats]:
+    """For each of the sets start..stop, `root` joined with the `pending` rows outside that set.
+
+    Halving the sets lets each half share the rows that none of its sets removes.
+    """
+    needed = np.unique(sets.rows[sets.bounds[start] : sets.bounds[stop]])
+    root = np.vstack([root, rows[np.setdiff1d(pending, needed, assume_unique=True)]])
+    if stop - start == 1:
+        yield root
+        return
+    if len(root) > 2 * root.shape[1]:
+        root = np.linalg.qr(root[np.argsort(-abs(root[:, 0]), kind="stable")], mode="r")
+    middle = (start + stop) // 2
+    yield from _roots(root, rows, needed, sets, start, middle)
+    yield from _roots(root, rows, needed, sets, middle, stop)
+
+
+class RidgeModels:
+    def __init__(self, engine: RidgeEngine, sets: RowSets, candidate: int) -> None:
+        self._engine, self._sets, self._candidate = engine, sets, candidate
+
+    def held_out(self) -> Floats:
+        engine, sets = self._engine, self._sets
+        outputs = np.full((len(sets.rows), len(engine.frame.y_pivot)), np.nan)
+        for _, slots, values in self._updated(_at_own_rows):
+            outputs[slots] = values
+        unsafe = np.unique(sets.owners[np.isnan(outputs[:, 0])])
+        if len(unsafe):
+            again = sets.select(unsafe)
+            X, slots = engine.design.take(again.rows).X, sets.slots(unsafe)
+            with serial_blas():
+                for index, model in enumerate(engine.refits(again, self._candidate)):
+                    part = slice(again.bounds[index], again.bounds[index + 1])
+                    outputs[slots[part]] = model.predict(X[part])[0]
+        return outputs
+
+    def predict(self, X: Array) -> Floats:
+        return self.linear.predict(X)
+
+    @cached_property
+    def linear(self) -> LinearModels:
+        engine = self._engine
+        models = LinearModels.unknown(engine.frame, len(self._sets))
+        for which, _, found in self._updated(lambda batch, found: found):
+            models.put(which, found)
+        unsafe = np.flatnonzero(np.isnan(models.level[:, 0]))
+        if len(unsafe):
+            refits = engine.refits(self._sets.select(unsafe), self._candidate)
+            for index, model in zip(unsafe, refits, strict=True):
+                models.put(index, model)
+        return models
+
+    def _updated(
+        self, keep: Callable[[Batch, LinearModels], Array]
+    ) -> Iterator[tuple[Ints, Ints, Array]]:
+        """For each batch: its sets, their slots in `rows`, and what `keep` makes of its models."""
+        engine, sets, design = self._engine, self._sets, self._engine.design
+        update = engine.updater(self._candidate)
+        if update is None:
+            return
+        fetched = None if design.blocks.resident else design.take(sets.rows)
+
+        def work(job: tuple[Ints, Ints]) -> tuple[Ints, Ints, Array]:
+            which, slots = job
+            rows = sets.rows[slots]
+            block = design.take(rows.ravel()) if fetched is None else fetched.part(slots.ravel())
+            block = block.mapped(to_host)
+            values = block.X.reshape(*rows.shape, design.n_columns)
+            fits = design.affine(rows, values) if design.steps.refitted else None
+            batch = Batch(rows, block, fits)
+            return which, slots, keep(batch, update(batch))
+
+        def jobs() -> Iterator[tuple[Ints, Ints]]:
+            for which, slots in sets.by_size():
+                size = slots.shape[1]
+                at_once = batch_size(engine.batch_width(size), least=256 // max(size, 1))
+                yield from ((which[part], slots[part]) for part in slices(len(which), at_once))
+
+        yield from spread(work, jobs(), design.blocks.threads)
+
+
+def _at_own_rows(batch: Batch, models: LinearModels) -> Floats:
+    return models.at_own(batch.block.X.reshape(*batch.rows.shape, batch.block.X.shape[1]))

@@ -1,0 +1,122 @@
+"""RidgeClassifier: ridge on targets of +1 and -1, one for each class."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+
+import numpy as np
+
+from leaveout._data.blocks import ArrayBlocks, Block
+from leaveout._data.design import Design
+from leaveout._data.row_sets import RowSets
+from leaveout._engines.base import Engine, HeldOut, Pass
+from leaveout._engines.ridge import RidgeEngine, RidgeSpec, ridge_engine
+from leaveout._types import Array, Floats, Ints
+
+# The score of a class that a fold has never seen.
+_ABSENT = -1e300
+
+
+@dataclass(frozen=True)
+class ClassifierSpec:
+    """`class_weight` is None, "balanced", or one weight for each class code."""
+
+    ridge: RidgeSpec
+    class_weight: str | tuple[float, ...] | None
+
+
+class RidgeClassifierEngine(Engine):
+    """Balanced weights differ by fold, so sets that remove the same classes share a ridge engine."""
+
+    probabilistic = False
+
+    def __init__(
+        self, design: Design, spec: ClassifierSpec, values: Sequence[float], seed: int
+    ) -> None:
+        super().__init__(design, spec, values, seed)
+        self.ridge = lru_cache(maxsize=8)(self._ridge)
+
+    @cached_property
+    def codes(self) -> Ints:
+        return self.design.whole.y
+
+    @cached_property
+    def counts(self) -> Ints:
+        return np.bincount(self.codes, minlength=self.design.n_classes or 0)
+
+    def _ridge(self, class_weight: tuple[float, ...] | None) -> RidgeEngine:
+        design = self.design
+        signs = np.where(self.codes[:, None] == np.arange(len(self.counts)), 1.0, -1.0)
+        whole = replace(design.whole, y=signs)
+        if class_weight is not None:
+            whole = replace(whole, weight=design.weights() * np.array(class_weight)[self.codes])
+        blocks = ArrayBlocks(whole, design.blocks.threads)
+        signed = Design(blocks, design.columns, None, whole.part(design.probe.positions))
+        return ridge_engine(signed, self.spec.ridge, self.values, self.seed)
+
+    def class_weights(self, removed: Ints) -> tuple[float, ...] | None:
+        """The class weights of a fold that removes these counts of each class."""
+        if self.spec.class_weight != "balanced":
+            return self.spec.class_weight
+        left = self.counts - removed
+        return tuple(left.sum() / np.count_nonzero(left) / np.maximum(left, 1))
+
+    def without(self, row_sets: RowSets, candidate: int) -> "_Classifiers":
+        return _Classifiers(self, row_sets, candidate)
+
+    def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+        if folds is not None or self.spec.class_weight == "balanced":
+            yield from super().held_out(folds, candidates)
+            return
+        ridge = self.ridge(self.spec.class_weight)
+        # One candidate at a time is exact, where a whole grid may only be screened.
+        groups = [[c] for c in candidates] if self.design.steps.refitted else [candidates]
+        for group in groups:
+            for given in ridge.held_out(None, group):
+                yield replace(given, on=partial(self._scores, ridge, given.on))
+
+    def _scores(self, ridge: Engine, on: Callable[[Block], HeldOut], block: Block) -> HeldOut:
+        result = on(ridge.design.whole.part(block.rows))
+        result.outputs[:, self.counts[self.codes[block.rows]] == 1] = np.nan
+        return result
+
+    def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
+        ridge = self.ridge(self.class_weights(np.zeros_like(self.counts)))
+        quick = ridge.pairs(removed, candidate)
+        return None if quick is None else lambda block: quick(ridge.design.whole.part(block.rows))
+
+    @property
+    def pairs_are_exact(self) -> bool:
+        plain = self.spec.class_weight != "balanced" and self.counts.min() > 2
+        return bool(plain) and super().pairs_are_exact
+
+    def set_cost(self, size: int) -> float:
+        return self.ridge(self.class_weights(np.zeros_like(self.counts))).set_cost(size)
+
+
+class _Classifiers:
+    def __init__(self, engine: RidgeClassifierEngine, sets: RowSets, candidate: int) -> None:
+        self._sets, classes = sets, len(engine.counts)
+        cells = sets.owners * classes + engine.codes[sets.rows]
+        removed = np.bincount(cells, minlength=len(sets) * classes).reshape(-1, classes)
+        self._absent = removed == engine.counts
+        if engine.spec.class_weight == "balanced":
+            patterns, kinds = np.unique(removed, axis=0, return_inverse=True)
+        else:
+            patterns, kinds = removed[:1], np.zeros(len(sets), np.intp)
+        self._groups = list(zip(patterns, RowSets.partition(kinds.ravel()), strict=True))
+        self._models = lambda pattern, which: engine.ridge(engine.class_weights(pattern)).without(
+            sets.select(which), candidate
+        )
+
+    def held_out(self) -> Floats:
+        outputs = np.empty((len(self._sets.rows), self._absent.shape[1]))
+        for pattern, which in self._groups:
+            outputs[self._sets.slots(which)] = self._models(pattern, which).held_out()
+        return np.where(self._absent[self._sets.owners], _ABSENT, outputs)
+
+    def predict(self, X: Array) -> Floats:
+        outputs = np.empty((len(self._sets), X.shape[0], self._absent.shape[1]))
+        for pattern, which in self._groups:
+            outputs[which] = self._models(pattern, which).predict(X)
+        return np.where(self._absent[:, None], _ABSENT, outputs)

@@ -1,0 +1,137 @@
+"""The augmented rows [1, X - pivot, gap marks, y - pivot] that every ridge sum is taken over.
+
+They do not depend on a fold's fill, centre or scale. A fold's own features are a linear map of
+them, and its scale only moves the penalty. The parameters are the intercept, if there is one, and
+then one slope for each column of X in its raw unit.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from leaveout._data.arrays import as_float64, beside, namespace, on_device, to_host
+from leaveout._data.blocks import Block
+from leaveout._data.steps import Affine
+from leaveout._types import Array, Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    intercept: bool
+    pivot: Floats
+    y_pivot: Floats
+    gaps: Ints
+
+    @property
+    def n_inputs(self) -> int:
+        """How many augmented columns come before the targets."""
+        return 1 + len(self.pivot) + len(self.gaps)
+
+    @property
+    def width(self) -> int:
+        return self.n_inputs + len(self.y_pivot)
+
+    @property
+    def marks(self) -> slice:
+        return slice(1 + len(self.pivot), self.n_inputs)
+
+    def rows(self, block: Block) -> Array:
+        """The (rows, width) augmented rows: sparse if X is sparse and has no gaps."""
+        X, marks = block.X, self.marks
+        if sparse.issparse(X) and not len(self.gaps):
+            parts = [np.ones((len(block), 1)), X, block.y - self.y_pivot]
+            return sparse.hstack([sparse.csr_array(part) for part in parts], "csr", dtype=float)
+        if on_device(X):
+            xp = namespace(X)
+            shifted = as_float64(X) - beside(self.pivot, X)
+            absent = xp.astype(xp.isnan(xp.take(shifted, beside(self.gaps, X), axis=1)), xp.float64)
+            if len(self.gaps):
+                shifted = xp.where(xp.isnan(shifted), xp.zeros_like(shifted), shifted)
+            targets = block.y - beside(self.y_pivot, X)
+            return xp.concat([xp.ones_like(targets[:, :1]), shifted, absent, targets], axis=1)
+        X = to_host(X)
+        by_column = X.strides[0] < X.strides[1]
+        rows = np.empty((len(block), self.width), order="F" if by_column else "C")
+        rows[:, 0] = 1
+        shifted = np.subtract(X, self.pivot, out=rows[:, 1 : marks.start])
+        np.subtract(block.y, self.y_pivot, out=rows[:, marks.stop :])
+        if len(self.gaps):
+            absent = np.isnan(shifted)
+            rows[:, marks] = absent[:, self.gaps]
+            shifted[absent] = 0
+        return rows
+
+    def weighted_rows(self, block: Block) -> Array:
+        rows = self.rows(block)
+        return rows if block.weight is None else rows * namespace(rows).sqrt(block.weight)[:, None]
+
+    def features(self, rows: Floats, fit: Affine) -> Floats:
+        """The (rows, parameters) features of one fit of the steps, from augmented host rows."""
+        features = rows[:, : self.marks.start].copy()
+        features[:, 1 + self.gaps] += rows[:, self.marks] * (fit.fill - self.pivot)[self.gaps]
+        if self.intercept:
+            return features
+        return features[:, 1:] + np.outer(rows[:, 0], self.pivot - fit.center)
+
+    def lift(self, parameters: Floats, fit: Affine) -> Floats:
+        """(parameters, k) vectors as (n_inputs, k) ones that act on augmented rows."""
+        slopes = parameters[int(self.intercept) :]
+        level = parameters[0] if self.intercept else (self.pivot - fit.center) @ slopes
+        filled = (fit.fill - self.pivot)[self.gaps, None] * slopes[self.gaps]
+        return np.vstack([level, slopes, filled])
+
+    def models(self, parameters: Floats, fits: Affine) -> "LinearModels":
+        """From (sets, targets, parameters) and one fit of the steps for each set."""
+        slopes = parameters[..., int(self.intercept) :]
+        if self.intercept:
+            level = parameters[..., 0]
+        else:
+            level = np.einsum("stp,sp->st", slopes, self.pivot - fits.center)
+        return LinearModels(self.pivot, level + self.y_pivot, slopes, np.array(fits.fill))
+
+
+@dataclass(frozen=True, eq=False)
+class LinearModels:
+    """Each model predicts `level + slopes @ (x - pivot)`, with its own `fill` in the gaps of x.
+
+    The shapes are (sets, targets), (sets, targets, columns) and (sets, columns).
+    """
+
+    pivot: Floats
+    level: Floats
+    slopes: Floats
+    fill: Floats
+
+    @classmethod
+    def unknown(cls, frame: Frame, count: int) -> "LinearModels":
+        shape = (count, len(frame.y_pivot), len(frame.pivot))
+        return cls(frame.pivot, np.full(shape[:2], np.nan), np.zeros(shape), np.zeros(shape[::2]))
+
+    def put(self, sets: Ints | int, models: "LinearModels") -> None:
+        self.level[sets], self.slopes[sets], self.fill[sets] = (
+            part if np.ndim(sets) else part[0]
+            for part in (models.level, models.slopes, models.fill)
+        )
+
+    def predict(self, X: Array) -> Floats:
+        """(sets, points, targets) predictions."""
+        count, targets, width = self.slopes.shape
+        flat = self.slopes.reshape(-1, width)
+        if sparse.issparse(X) and not self.pivot.any() and not np.isnan(X.data).any():
+            values = X @ flat.T
+        else:
+            shifted = to_host(X) - self.pivot
+            gaps = np.isnan(shifted)
+            shifted[gaps] = 0
+            values = shifted @ flat.T
+            if gaps.any():
+                filled = (self.fill - self.pivot)[:, None] * self.slopes
+                values += gaps @ filled.reshape(-1, width).T
+        values += self.level.ravel()
+        return values.reshape(-1, count, targets).swapaxes(0, 1)
+
+    def at_own(self, X: Floats) -> Floats:
+        """(sets, size, targets) predictions at each model's own dense (sets, size, columns) rows."""
+        shifted = np.where(np.isnan(X), self.fill[:, None], X) - self.pivot
+        return shifted @ self.slopes.swapaxes(1, 2) + self.level[:, None]

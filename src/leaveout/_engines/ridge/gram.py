@@ -1,0 +1,60 @@
+"""Passes that sum products of the augmented rows."""
+
+from dataclasses import replace
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from leaveout._data.arrays import as_float64, beside, to_host
+from leaveout._data.blocks import Block, Blocks
+from leaveout._engines.ridge.frame import Frame
+from leaveout._types import Floats, Ints
+
+_EPS = np.finfo(float).eps
+
+
+def block_gram(frame: Frame, block: Block) -> Floats:
+    with np.errstate(invalid="ignore", over="ignore"):
+        rows = frame.weighted_rows(block)
+        return to_host(rows.T @ rows)
+
+
+def gram(blocks: Blocks, frame: Frame, excluded: Ints | None = None) -> Floats:
+    """The weighted (width, width) Gram matrix. A NaN or infinite value in X shows on its diagonal."""
+    return blocks.reduce(partial(_gram_without, frame, excluded, None), add, frame.width)
+
+
+def root(blocks: Blocks, frame: Frame, first: Floats, excluded: Ints | None = None) -> Floats:
+    """A matrix R with RᵀR = the Gram matrix `first`, as accurate as the R of a QR factorisation.
+
+    The Gram matrix alone has lost the directions below √eps. One more pass, over rows whitened by
+    what it does know, recovers them, and needs only matrix products.
+    """
+    forward, back = _square_root(first, floor=len(first) * _EPS)
+    second = blocks.reduce(partial(_gram_without, frame, excluded, forward), add, frame.width)
+    found = _square_root(second, floor=0)[1] @ back
+    found[:, first.diagonal() == 0] = 0
+    return found
+
+
+def _square_root(matrix: Floats, floor: float) -> tuple[Floats, Floats]:
+    """(S⁻¹, S) with SᵀS = matrix, once its equilibrated eigenvalues are raised to `floor`."""
+    norms = np.sqrt(matrix.diagonal())
+    units = np.where(norms > 0, norms, 1)
+    values, vectors = np.linalg.eigh(matrix / units / units[:, None])
+    roots = np.sqrt(np.maximum(values, floor))
+    return vectors / np.where(roots > 0, roots, 1) / units[:, None], (vectors * roots).T * units
+
+
+def _gram_without(
+    frame: Frame, excluded: Ints | None, whiten: Floats | None, block: Block
+) -> Floats:
+    if excluded is not None:
+        kept = beside(1.0 - np.isin(block.positions, excluded), block.y)
+        block = replace(block, weight=kept if block.weight is None else kept * block.weight)
+    if whiten is None:
+        return block_gram(frame, block)
+    rows = frame.weighted_rows(block)
+    whitened = as_float64(rows @ beside(whiten, block.y))
+    return to_host(whitened.T @ whitened)

@@ -1,0 +1,106 @@
+"""The stable solver, for designs that are badly scaled, collinear, or both."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import block_diag, qr, solve_triangular
+
+from leaveout._types import Floats
+
+_EPS = np.finfo(float).eps
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """Coordinates in which the penalised problem is the identity.
+
+    Attributes
+    ----------
+    whiten : (parameters, rank)
+        It spans the directions that the data see; the minimum-norm solution lies there.
+    solution : (rank, targets)
+    condition : float
+        Rounding errors in whitened rows are about eps times this.
+    truncated : bool
+        Whether the singular value cut dropped a direction that the data do see.
+    """
+
+    whiten: Floats
+    solution: Floats
+    condition: float
+    truncated: bool
+
+
+def factor(
+    features: Floats,
+    targets: Floats,
+    *,
+    scale: Floats,
+    alpha: float,
+    offsets: Floats,
+    intercept: bool,
+    cut: float,
+) -> Factor:
+    """Minimise |targets - features @ b|² + alpha |scale * slopes|², in the limit if alpha is 0.
+
+    `features` may be any matrix with the right Gram matrix; its first column is the intercept's,
+    if there is one. `offsets` are the norms of what was subtracted from each column beforehand,
+    which set how much of it is rounding noise. Singular values below `cut` times the largest are
+    dropped, as LinearRegression drops them.
+    """
+    columns = centred = features[:, int(intercept) :]
+    if intercept:
+        unit = features[:, 0] / np.linalg.norm(features[:, 0])
+        centred = columns - np.outer(unit, unit @ columns)
+    noise = 8 * _EPS * np.sqrt(min(columns.shape) + 16) * (4 * _norms(columns) + offsets)
+    seen = _seen_directions(centred, scale, np.where(noise > 0, noise, 1))
+    truncated = False
+    if cut and seen.shape[1]:
+        _, values, vectors = np.linalg.svd(centred / scale, full_matrices=False)
+        kept = int((values > cut * values[0]).sum())
+        if truncated := kept < seen.shape[1]:
+            seen = vectors[:kept].T / scale[:, None]
+    span = block_diag(1.0, seen) if intercept else seen
+    if not span.shape[1]:
+        return Factor(span, np.zeros((0, targets.shape[1])), 1.0, False)
+    penalty = np.sqrt(alpha) * scale[:, None] * span[int(intercept) :]
+    system = np.block(
+        [[features @ span, targets], [penalty, np.zeros((len(scale), targets.shape[1]))]]
+    )
+    # Heavy rows first: Householder reflections would otherwise smear their rounding over the rest.
+    system = system[np.argsort(-_norms(system[:, : span.shape[1]].T), kind="stable")]
+    rank = span.shape[1]
+    triangle = np.linalg.qr(system, mode="r")[:rank]
+    inverse = solve_triangular(triangle[:, :rank], np.eye(rank), check_finite=False)
+    condition = float(_norms((_norms(triangle[:, :rank])[:, None] * inverse).T).max())
+    return Factor(span @ inverse, triangle[:, rank:], condition, truncated)
+
+
+def _norms(matrix: Floats) -> Floats:
+    return np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+
+
+def _seen_directions(centred: Floats, scale: Floats, noise: Floats) -> Floats:
+    """(columns, rank) slopes that span the minimum-norm solutions.
+
+    The rank is decided with each column in units of its own rounding noise, so a column's scale
+    does not matter. Direction j has the same effect on the data as the j-th independent column.
+    """
+    width = centred.shape[1]
+    triangle, order = qr(centred / noise, mode="r", pivoting=True, check_finite=False)
+    rank = int((abs(triangle.diagonal()) > 1).sum())
+    if rank in (0, width):
+        return np.eye(width, rank)
+    inverse = solve_triangular(triangle[:rank, :rank], np.eye(rank), check_finite=False)
+    mixing = inverse @ triangle[:rank, rank:]
+    # Noise in a coefficient that should be 0 would tie together columns of very different scale.
+    mixing[abs(mixing) < _norms(inverse.T)[:, None]] = 0
+    effects = np.empty((width, rank))
+    effects[order] = np.vstack([np.eye(rank), mixing.T])
+    effects *= (noise / scale)[:, None]
+    effects /= _norms(effects)
+    heavy_first = np.argsort(-_norms(effects.T), kind="stable")
+    orthogonal, triangle, _ = qr(effects[heavy_first], mode="economic", pivoting=True)
+    directions = np.empty((width, rank))
+    directions[heavy_first] = solve_triangular(triangle, orthogonal.T, check_finite=False).T
+    return directions / scale[:, None]

@@ -1,0 +1,201 @@
+"""Ridge with more rows than columns: one pass to sum the Gram matrix, and one to hold out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy.linalg import null_space
+
+from leaveout._data.arrays import to_host
+from leaveout._data.blocks import Block
+from leaveout._data.finite import LARGEST
+from leaveout._data.memory import require_memory
+from leaveout._data.row_sets import RowSets
+from leaveout._engines.base import HeldOut, Pass
+from leaveout._engines.ridge import passes
+from leaveout._engines.ridge.base import Batch, RidgeEngine
+from leaveout._engines.ridge.basis import Basis, by_cholesky, least_margin
+from leaveout._engines.ridge.frame import LinearModels
+from leaveout._engines.ridge.gram import block_gram, gram, root
+from leaveout._engines.ridge.update import Update
+from leaveout._types import Array, Floats, Ints
+
+# In multiplications. Below this a further pass is free, so the guards can be stricter.
+_SMALL_WORK = 1e8
+_UNSCREENED_WORK = 3e8
+
+
+class TallRidge(RidgeEngine):
+    @cached_property
+    def _gram(self) -> Floats:
+        design = self.design
+        require_memory(12 * design.n_columns**2, f"Ridge on {design.n_columns:,} columns")
+        total = None
+        if design.needs_survey and "steps" not in vars(design):
+            # Unless there are gaps, the steps' pass can sum the Gram matrix too.
+            frame = self._frame(np.empty(0, np.intp))
+            if np.isfinite(block_gram(frame, design.probe.part(slice(0, 64)))).all():
+                total = design.survey(partial(block_gram, frame), frame.width)[1]
+        if total is None or len(design.steps.gaps):
+            total = gram(design.blocks, self.frame)
+        if not total.diagonal().max() < LARGEST**2:
+            design.check_finite()
+            if not np.isfinite(total).all():
+                raise ValueError("The sums of squares of X overflow. Rescale X or the weights.")
+        return total
+
+    @cached_property
+    def _root(self) -> Floats:
+        return root(self.design.blocks, self.frame, self._gram)
+
+    def root_without(self, rows: Ints) -> Floats:
+        if len(rows) == self.design.n_rows:
+            return np.empty((0, self.frame.width))
+        blocks = self.design.blocks
+        return root(blocks, self.frame, gram(blocks, self.frame, rows), rows)
+
+    @property
+    def _work(self) -> float:
+        return float(self.design.n_rows) * (self.design.n_columns + 1) ** 2
+
+    @property
+    def _most_condition(self) -> float:
+        return 1e4 if self._work < _SMALL_WORK else 1e7
+
+    def _basis(self, alpha: float) -> Basis:
+        total, frame, full = self._gram, self.frame, self.design.steps.full
+        products = frame.features(total, full)
+        system = frame.features(products[: frame.n_inputs].T, full)
+        slopes = np.arange(int(frame.intercept), len(system))
+        system[slopes, slopes] += alpha * full.scale**2
+        if (found := by_cholesky(system, self._most_condition)) is not None:
+            whiten, condition = found
+            solution = whiten.T @ products[frame.n_inputs :].T
+            lifted, triangular = frame.lift(whiten, full), not len(frame.gaps)
+            basis = Basis(
+                alpha, whiten, lifted, solution, least_margin(condition), None, triangular
+            )
+        else:
+            basis = self._stable_basis(alpha)
+        if self.spec.cut:
+            basis = replace(basis, least_margin=max(basis.least_margin, self._cut_margin(basis)))
+        return basis
+
+    def _stable_basis(self, alpha: float) -> Basis:
+        frame, steps = self.frame, self.design.steps
+        found = self.factor(self._root, steps.full, alpha, cut=0)
+        whiten, lifted, solution = (
+            found.whiten,
+            frame.lift(found.whiten, steps.full),
+            found.solution,
+        )
+        unseen = len(whiten) - whiten.shape[1]
+        if unseen and alpha and steps.refitted:
+            # A fold's own scale shares the slopes out differently among collinear columns.
+            scale, first = steps.full.scale[:, None], int(frame.intercept)
+            seen = np.linalg.qr(scale * whiten[first:, first:])[0]
+            slopes = null_space(seen.T) if seen.size else np.eye(len(scale))
+            slopes = slopes / scale / np.sqrt(alpha)
+            if first:
+                ones = frame.features(self._gram[:1], steps.full)[0]
+                slopes = np.vstack([-ones[1:] @ slopes / ones[0], slopes])
+            whiten, lifted = np.hstack([whiten, slopes]), np.pad(lifted, ((0, 0), (0, unseen)))
+            solution = np.pad(solution, ((0, unseen), (0, 0)))
+        return Basis(alpha, whiten, lifted, solution, least_margin(found.condition))
+
+    def _cut_margin(self, basis: Basis) -> float:
+        """The margin above which no fold's least singular value can fall under the cut."""
+        frame, full = self.frame, self.design.steps.full
+        system = frame.features(frame.features(self._gram, full)[: frame.n_inputs].T, full)
+        if frame.intercept:
+            system = system[1:, 1:] - np.outer(system[0, 1:], system[0, 1:]) / system[0, 0]
+        system = system / full.scale / full.scale[:, None]
+        inverse = full.scale[:, None] * basis.whiten[int(frame.intercept) :]
+        # A fold's own scale can lower the ratio too.
+        factor = self.spec.cut**2 * (4 if self.design.steps.refitted else 1)
+        rough = factor * system.trace() * (inverse**2).sum()
+        if rough < basis.least_margin:
+            return float(rough)
+        return float(factor * np.linalg.eigvalsh(system)[-1] * np.linalg.norm(inverse, 2) ** 2)
+
+    @cached_property
+    def _bands(self) -> dict[float, Basis]:
+        """For each alpha, a basis that serves it. One usually serves all."""
+        alphas, bands = sorted(set(self.values)), {}
+        basis = None
+        for alpha in alphas:
+            # The basis of alpha = 0 lacks the directions that a refitted scaler needs.
+            alone = basis is not None and basis.alpha == 0 and self.design.steps.refitted
+            if basis is None or alone or not basis.reaches(alpha, self._most_condition):
+                basis = self._basis(alpha)
+                if alpha != alphas[-1]:
+                    basis = basis.diagonalised(self.design.steps.full.scale)
+            bands[alpha] = basis
+        return bands
+
+    def _basis_of(self, candidate: int) -> Basis:
+        alpha = self.values[candidate]
+        return self._bands[alpha].at(alpha)
+
+    def _update(self, basis: Basis) -> Update:
+        frame, steps = self.frame, self.design.steps
+        scaled = np.flatnonzero(steps.where(lambda column: column.scale is not None))
+        extra = np.arange(frame.marks.start, frame.marks.stop)
+        if not frame.intercept and any(c.center or c.scale == "range" for c in steps.columns):
+            extra = np.append(extra, 0)
+        return Update(frame, basis, steps.full, scaled, extra, self._gram[:, extra])
+
+    def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+        if folds is not None:
+            yield from super().held_out(folds, candidates)
+            return
+        by_basis: dict[Basis, list[int]] = {}
+        for candidate in sorted(candidates, key=self.values.__getitem__):
+            by_basis.setdefault(self._bands[self.values[candidate]], []).append(candidate)
+        for basis, members in by_basis.items():
+            outputs = len(members) * len(self.frame.y_pivot)
+            yield Pass(members, self._pass(basis, members), max(self.frame.width, outputs))
+
+    def _pass(self, band: Basis, members: list[int]) -> Callable[[Block], HeldOut]:
+        frame, steps = self.frame, self.design.steps
+        if band.penalty is None and len(members) > 1:  # Repeats of one alpha.
+            band = band.diagonalised(steps.full.scale)
+        grid = passes.AlphaGrid(frame, band, np.array([self.values[c] for c in members]))
+        if not steps.refitted:
+            return grid if len(members) > 1 else passes.OneAlpha(frame, self._basis_of(members[0]))
+        update = self._update(band)
+        work = self._work * len(members)
+        if len(members) > 1 and work > _UNSCREENED_WORK and not len(update.extra):
+            return passes.ScreenedGrid(grid, steps, update)
+        return passes.RefittedSteps(steps, [self._update(self._basis_of(c)) for c in members])
+
+    def updater(self, candidate: int) -> Callable[[Batch], LinearModels]:
+        basis = self._basis_of(candidate)
+        frame, update, full = self.frame, self._update(basis), self.design.steps.full
+
+        def models(batch: Batch) -> LinearModels:
+            shape, block = batch.rows.shape, batch.block
+            rows = to_host(frame.rows(block)).reshape(*shape, frame.width)
+            weight = None if block.weight is None else block.weight.reshape(shape)
+            solution = update.solve(rows, weight, batch.fits).solution
+            sets, targets, rank = solution.shape
+            parameters = solution.reshape(sets * targets, rank) @ basis.whiten.T
+            fits = batch.fits or full.repeated(sets)
+            return frame.models(parameters.reshape(sets, targets, -1), fits)
+
+        return models
+
+    def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
+        basis = self._basis_of(candidate)
+        if basis.least_margin > 0.5:
+            return None
+        return passes.TwoOut(self.frame, basis, self.design.take(removed))
+
+    def set_cost(self, size: int) -> float:
+        width = self.design.n_columns + 2
+        if self.spec.cut and self._basis_of(0).least_margin > 0.5:
+            return 5e-4 + 3e-9 * width**3
+        solve = 2e-7 + size * width * (1e-8 + 1e-10 * width)
+        solve *= 5 if self.design.steps.refitted else 1
+        return solve + (size > 2) * (3e-6 + 1e-10 * min(size, width) ** 2 * max(size, width))

@@ -1,0 +1,201 @@
+"""The ridge solution without a set of rows, in whitened coordinates.
+
+With fixed steps this is the Woodbury identity. A refitted scaler changes the penalty, and a refitted
+imputer or centre changes the features, each by a term of order 1/n; the Woodbury solve is then a
+preconditioner, and a few corrections reach the exact solution.
+
+Arrays are (sets, size, ...) for rows and (sets, targets, rank) for solutions, on any device.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from leaveout._data.arrays import beside, namespace
+from leaveout._data.steps import Affine
+from leaveout._engines.ridge.basis import Basis
+from leaveout._engines.ridge.frame import Frame
+from leaveout._engines.small_systems import guarded_inverse
+from leaveout._types import Array, Floats, Ints
+
+_MOST_CORRECTIONS = 60
+_TOLERANCE = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    """Each set's solution and outputs at its rows (NaN if unsafe), and the full fit's there."""
+
+    solution: Array
+    outputs: Array
+    fitted: Array
+    margin: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    """`full` are the steps of all rows, and `scaled` the columns whose scale differs by fold.
+
+    `extra` are the augmented columns that a fold adds to its features: the gap marks, and the ones
+    if the centre matters. `coupling` is the Gram matrix's (width, extra) part.
+    """
+
+    frame: Frame
+    basis: Basis
+    full: Affine
+    scaled: Ints
+    extra: Ints
+    coupling: Floats
+
+    @np.errstate(over="ignore", invalid="ignore")  # Sets that diverge are marked unsafe.
+    def solve(self, rows: Array, weight: Array | None, fits: Affine | None) -> Solved:
+        """Remove each set of augmented `rows`. `fits` are the sets' steps, if those differ."""
+        xp, inputs = namespace(rows), self.frame.n_inputs
+        whitened = _times(rows[..., :inputs], self.basis.lifted)
+        targets = rows[..., inputs:]
+        root = None if weight is None else xp.sqrt(weight)[..., None]
+        inverse, margin = _downdated_inverse(whitened if root is None else whitened * root)
+        safe = margin > self.basis.least_margin
+        start = beside(self.basis.solution.T, rows)
+
+        def pull(features: Array, residuals: Array) -> Array:
+            return _combined(features, residuals if root is None else residuals * (root * root))
+
+        fitted = _times(whitened, self.basis.solution)
+        solution = start - inverse(pull(whitened, targets - fitted))
+        if fits is not None:
+            change = _Change(self, fits, rows)
+            whitened = change.features(whitened)
+            # While this bound is below 1, each correction shrinks the error by at least that factor.
+            rate = xp.clip(2 * beside(change.size, rows) / xp.clip(margin, 1e-300, None), None, 1.0)
+            limit = beside(_TOLERANCE * self._solution_norms, rows)
+            for _ in range(_MOST_CORRECTIONS):
+                gradient = change.gradient(solution) + (start - solution)
+                gradient -= pull(whitened, targets - _along(whitened, solution))
+                step = inverse(gradient)
+                solution += step
+                length = xp.sqrt(xp.vecdot(step, step))
+                done = xp.all(length * rate[:, None] <= limit, axis=1)
+                safe &= xp.all(length <= limit * 1e18, axis=1)
+                if bool(xp.all(done | ~safe)):
+                    break
+            safe &= done
+        if not bool(xp.all(safe)):
+            solution = xp.where(safe[:, None, None], solution, beside(np.array(np.nan), rows))
+        level = beside(self.frame.y_pivot, rows)
+        return Solved(solution, _along(whitened, solution) + level, fitted + level, margin)
+
+    @cached_property
+    def _solution_norms(self) -> Floats:
+        return np.linalg.norm(self.basis.solution, axis=0) + 1e-290
+
+    @cached_property
+    def penalised(self) -> Floats:
+        """The (scaled, rank) map from a solution to the slopes of the standardised columns."""
+        slopes = self.basis.whiten[int(self.frame.intercept) :]
+        return self.full.scale[self.scaled, None] * slopes[self.scaled]
+
+    @cached_property
+    def penalty_share(self) -> float:
+        """A bound on the scaled columns' part of the penalty, as a share of the whole system."""
+        return min(1.0, self.basis.alpha * float((self.penalised**2).sum()))
+
+    @cached_property
+    def whitened_coupling(self) -> Floats:
+        return self.basis.lifted.T @ self.coupling[: self.frame.n_inputs]
+
+    def penalty_changes(self, fits: Affine) -> Floats:
+        """The (sets, scaled) relative change of each penalty."""
+        every = len(self.scaled) == len(self.full.scale)
+        ratio = (fits.scale if every else fits.scale[:, self.scaled]) / self.full.scale[self.scaled]
+        ratio *= ratio
+        ratio -= 1
+        return ratio
+
+
+class _Change:
+    """How the folds' systems differ from the one with the steps of all rows."""
+
+    def __init__(self, update: Update, fits: Affine, rows: Array) -> None:
+        self._update, self._rows = update, rows
+        frame, full = update.frame, update.full
+        self._slopes = update.basis.lifted[1 : frame.marks.start]
+        self._gap_slopes = self._slopes[frame.gaps]
+        changes = update.penalty_changes(fits)
+        fills = fits.fill[:, frame.gaps] - full.fill[frame.gaps]
+        reach = abs(fills) * np.linalg.norm(self._gap_slopes, axis=1)
+        self._shift = None
+        if len(update.extra) > len(frame.gaps):
+            shift = (full.center - fits.center) @ self._slopes
+            reach = np.column_stack([reach, np.linalg.norm(shift, axis=1)])
+            self._shift = beside(shift[:, None], rows)
+        moved = reach @ np.sqrt(update.coupling[update.extra].diagonal())
+        penalty = update.penalty_share * np.sqrt(np.einsum("sp,sp->s", changes, changes))
+        self.size = penalty + moved * (2 + moved)
+        changes *= -update.basis.alpha
+        self._penalty, self._fills = beside(changes[:, None], rows), beside(fills[:, None], rows)
+
+    def features(self, whitened: Array) -> Array:
+        if len(self._gap_slopes):
+            marks = self._rows[..., self._update.frame.marks]
+            whitened = whitened + _times(marks * self._fills, self._gap_slopes)
+        return whitened if self._shift is None else whitened + self._shift
+
+    def gradient(self, solution: Array) -> Array:
+        """What the change adds to the descent direction of the objective over all rows."""
+        update, xp = self._update, namespace(solution)
+        slopes = _times(solution, update.penalised.T)
+        slopes *= self._penalty
+        gradient = _times(slopes, update.penalised)
+        if not len(update.extra):
+            return gradient
+        extra = _times(solution, self._gap_slopes.T) * self._fills
+        if self._shift is not None:
+            extra = xp.concat([extra, xp.vecdot(solution, self._shift)[..., None]], axis=-1)
+        coupling, gaps = update.whitened_coupling, len(self._gap_slopes)
+        residual = beside(update.coupling[update.frame.n_inputs :], solution)
+        residual = (
+            residual - _times(solution, coupling) - _times(extra, update.coupling[update.extra])
+        )
+        gradient -= _times(extra, coupling.T)
+        gradient += _times(residual[..., :gaps] * self._fills, self._gap_slopes)
+        return gradient if self._shift is None else gradient + residual[..., gaps:] * self._shift
+
+
+def _times(stack: Array, matrix: Floats) -> Array:
+    """A stack of row vectors times a host matrix, as one product."""
+    xp, (sets, size, width) = namespace(stack), stack.shape
+    product = xp.reshape(stack, (sets * size, width)) @ beside(matrix, stack)
+    return xp.reshape(product, (sets, size, matrix.shape[1]))
+
+
+def _along(features: Array, solution: Array) -> Array:
+    """The (sets, size, targets) products of each set's features with its solutions."""
+    xp = namespace(features)
+    if features.shape[1] > 2:
+        return features @ xp.matrix_transpose(solution)
+    if xp is np:
+        return np.einsum("sir,str->sit", features, solution)
+    return xp.vecdot(features[:, :, None, :], solution[:, None, :, :])
+
+
+def _combined(features: Array, amounts: Array) -> Array:
+    """The (sets, targets, rank) sums of each set's features, times (sets, size, targets) amounts."""
+    amounts = namespace(features).matrix_transpose(amounts)
+    return amounts * features if features.shape[1] == 1 else amounts @ features
+
+
+def _downdated_inverse(rows: Array) -> tuple[Callable[[Array], Array], Array]:
+    """Multiplication by (I - rowsᵀ rows)⁻¹, and about its least eigenvalue, for each set."""
+    xp, (_, size, rank) = namespace(rows), rows.shape
+    if size == 1:
+        margin = 1 - _along(rows, rows)
+        scaled = 1 / xp.clip(margin, 1e-12, None)
+        return lambda v: v + _combined(rows, _along(rows, v) * scaled), margin[:, 0, 0]
+    if size <= rank:
+        inverse, margin = guarded_inverse(np.eye(size) - _along(rows, rows))
+        return lambda v: v + _combined(rows, inverse @ _along(rows, v)), margin
+    inverse, margin = guarded_inverse(np.eye(rank) - rows.swapaxes(1, 2) @ rows)
+    return lambda v: v @ inverse, margin

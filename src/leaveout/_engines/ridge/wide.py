@@ -1,0 +1,199 @@
+"""Ridge with at least as many columns as rows, through the (rows, rows) kernel."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from leaveout._data.arrays import as_float64, beside, namespace, take_rows, to_host
+from leaveout._data.blocks import Block
+from leaveout._data.memory import require_memory
+from leaveout._data.row_sets import RowSets, complement
+from leaveout._engines.base import Pass
+from leaveout._engines.dual import EPS, Smoother, SmootherModels, Spectrum, note_conditioning
+from leaveout._engines.ridge.base import Batch, RidgeEngine, RidgeModels
+from leaveout._engines.ridge.frame import LinearModels
+from leaveout._engines.ridge.wide_steps import WideUpdate
+from leaveout._types import Array, Floats, Ints
+
+# Of the kernel matrix: past the first an SVD replaces it, and past the second, refits.
+_MOST_KERNEL_CONDITION = 1e6
+_MOST_SVD_CONDITION = 1e12
+_MOST_ITERATED_CONDITION = 1e8
+_MOST_DENSE_FLOATS = 2**24
+
+
+class WideRidge(RidgeEngine):
+    def _features(self, X: Array) -> Array:
+        """Features under the steps of all rows, shifted if an intercept makes that harmless."""
+        steps, intercept = self.design.steps, self.spec.intercept
+        full = steps.full
+        if sparse.issparse(X) and not full.center.any() and not np.isnan(X.data).any():
+            if sparse.issparse(self.design.probe.X):
+                return sparse.csr_array(X, dtype=float) * (1 / full.scale)
+            X = to_host(X)
+        if any(column.learns for column in steps.columns):
+            X = full.apply(X)
+            X -= beside((self.design.pivot - full.center) / full.scale * intercept, X)
+            return X
+        return as_float64(X) - beside(self.design.pivot, X) if intercept else as_float64(X)
+
+    @cached_property
+    def _weight(self) -> Floats:
+        return self.design.weights()
+
+    @cached_property
+    def _training(self) -> Array:
+        X = self.design.resident.X
+        return self._features(
+            X if self._weight.all() else take_rows(X, np.flatnonzero(self._weight))
+        )
+
+    @cached_property
+    def _smoother(self) -> Smoother | None:
+        """None where only refits are safe."""
+        weight = self._weight[self._weight > 0]
+        require_memory(4 * len(weight) ** 2, f"Ridge on {len(weight):,} rows and more columns")
+        training = self._training
+        kernel = as_float64(training @ training.T)
+        xp, roots = namespace(kernel), np.sqrt(weight)
+        means = to_host(kernel @ beside(weight / weight.sum(), kernel)) * self.spec.intercept
+        if self.design.probe.weight is not None:
+            kernel *= beside(np.outer(roots, roots), kernel)
+        size = float(xp.linalg.vector_norm(kernel)) or 1.0
+        unit = roots / np.linalg.norm(roots) * self.spec.intercept
+        # The direction of the intercept gets a middling eigenvalue, and is projected out later.
+        middling = float(xp.linalg.trace(kernel)) / len(weight) or 1.0
+        if self.spec.intercept:
+            pull = to_host(kernel @ beside(unit, kernel))
+            pull -= unit * (unit @ pull + middling) / 2
+            kernel -= beside(np.stack([unit, pull], 1), kernel) @ beside(
+                np.stack([pull, unit]), kernel
+            )
+        spectrum: Spectrum | None
+        spectrum = Spectrum.of(kernel, self.values, size)
+        if self._is_doubtful(spectrum, size):
+            spectrum = self._by_svd(spectrum, roots, unit * np.sqrt(middling))
+        if spectrum is None:
+            return None
+        if self.spec.intercept:
+            vectors = spectrum.vectors
+            vectors -= beside(unit[:, None], vectors) * (beside(unit, vectors) @ vectors)
+
+        def cross(X: Array) -> Array:
+            X = X if sparse.issparse(X) else beside(to_host(X), training)
+            products = as_float64(self._features(X) @ training.T)
+            return products - beside(means, products)
+
+        return Smoother(spectrum, self.design.resident, self._weight, self.spec.intercept, cross)
+
+    def _is_doubtful(self, spectrum: Spectrum, size: float) -> bool:
+        hidden = spectrum.null.any() and min(self.values) * _MOST_KERNEL_CONDITION < size
+        near_cut = spectrum.condition * self.spec.cut**2 > 0.1
+        return hidden or near_cut or spectrum.condition > _MOST_KERNEL_CONDITION
+
+    def _by_svd(self, rough: Spectrum, roots: Floats, intercept_column: Floats) -> Spectrum | None:
+        if sparse.issparse(self._training) and np.prod(self._training.shape) > _MOST_DENSE_FLOATS:
+            note_conditioning(self, rough)
+            return rough
+        rows = to_host(self._training) * roots[:, None]
+        if self.spec.intercept:
+            rows -= np.outer(roots, roots @ rows / (roots @ roots))
+        norms = np.linalg.norm(rows, axis=0)
+        columns = np.vstack([intercept_column, rows.T[np.argsort(-norms)]])
+        vectors, values, _ = np.linalg.svd(np.linalg.qr(columns, mode="r").T)
+        alpha, size = min(self.values), values[0] ** 2
+        noise = (8 * EPS) ** 2 * len(values) * size
+        spectrum = Spectrum.from_eigenvalues(vectors, values**2, noise, alpha, size)
+        # Among columns or weights of very different size, a tiny singular value may be real.
+        spread = norms.max() / norms[norms > 0].min(initial=np.inf) * roots.max() / roots.min()
+        hidden = spectrum.null.any() and spread > 1e6 and alpha * _MOST_SVD_CONDITION < size
+        near_cut = spectrum.condition * self.spec.cut**2 > 0.1
+        if hidden or near_cut or spectrum.condition > _MOST_SVD_CONDITION:
+            return None
+        return Spectrum(
+            beside(spectrum.vectors, self._training), spectrum.values, spectrum.condition
+        )
+
+    @property
+    def _closed_form(self) -> Smoother | None:
+        return None if self.design.steps.refitted else self._smoother
+
+    def without(self, row_sets: RowSets, candidate: int) -> RidgeModels:
+        if (smoother := self._closed_form) is None:
+            return RidgeModels(self, row_sets, candidate)
+        return _WideModels(self, row_sets, candidate, smoother)
+
+    def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+        if folds is None and (smoother := self._closed_form) is not None:
+            return (smoother.one_out(candidate, self.values[candidate]) for candidate in candidates)
+        return super().held_out(folds, candidates)
+
+    def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
+        smoother = self._smoother
+        return None if smoother is None else smoother.two_out(removed, self.values[candidate])
+
+    def updater(self, candidate: int) -> Callable[[Batch], LinearModels] | None:
+        smoother, alpha = self._smoother, self.values[candidate]
+        if smoother is None:
+            return None
+        if not self.design.steps.refitted:
+            return lambda batch: self._full_fit(smoother, alpha, batch)
+        gains = smoother.spectrum.gains(alpha)
+        if max(smoother.spectrum.condition, gains.max() / gains.min()) > _MOST_ITERATED_CONDITION:
+            return None
+        vectors = to_host(smoother.spectrum.vectors)
+        inverse = (vectors * gains) @ vectors.T
+        return WideUpdate(self.frame, self.design.whole, self._weight, inverse, alpha)
+
+    def _full_fit(self, smoother: Smoother, alpha: float, batch: Batch) -> LinearModels:
+        """Coefficients for empty sets. Other sets come here only when the closed form has failed."""
+        models = LinearModels.unknown(self.frame, len(batch.rows))
+        if not batch.rows.size:
+            amounts = beside(smoother.dual_coefficients(alpha), self._training)
+            models.slopes[:] = to_host(self._training.T @ amounts).T
+            models.fill[:] = self.design.steps.full.fill
+            pivot = self.design.pivot[None]
+            models.level[:] = SmootherModels(smoother, RowSets.nothing(), alpha).predict(pivot)[0]
+        return models
+
+    def root_without(self, rows: Ints) -> Floats:
+        kept = complement(rows, self.design.n_rows)
+        return to_host(self.frame.weighted_rows(self.design.whole.part(kept)))
+
+    def batch_width(self, size: int) -> int:
+        return max(super().batch_width(size), self.design.n_rows * (size + len(self.frame.y_pivot)))
+
+    def set_cost(self, size: int) -> float:
+        rows, columns = self.design.n_rows, self.design.n_columns
+        if self._smoother is None:
+            return 1e-3 + 1e-9 * rows**2 * columns
+        if self.design.steps.refitted:
+            return 1e-5 + columns * (2e-7 + 2e-9 * rows)
+        return 3e-7 + (size > 2) * (3e-6 + 1e-10 * size**2 * rows)
+
+
+class _WideModels(RidgeModels):
+    """The smoother's answers, and stable refits for the sets that it cannot vouch for."""
+
+    def __init__(
+        self, engine: WideRidge, sets: RowSets, candidate: int, smoother: Smoother
+    ) -> None:
+        super().__init__(engine, sets, candidate)
+        self._quick = SmootherModels(smoother, sets, engine.values[candidate])
+
+    def _refitted(self, unsafe: Ints) -> RidgeModels:
+        return RidgeModels(self._engine, self._sets.select(unsafe), self._candidate)
+
+    def held_out(self) -> Floats:
+        outputs = self._quick.held_out()
+        if len(unsafe := np.unique(self._sets.owners[np.isnan(outputs[:, 0])])):
+            outputs[self._sets.slots(unsafe)] = self._refitted(unsafe).held_out()
+        return outputs
+
+    def predict(self, X: Array) -> Floats:
+        outputs = self._quick.predict(X)
+        if len(unsafe := np.flatnonzero(np.isnan(outputs[:, 0, 0]))):
+            outputs[unsafe] = self._refitted(unsafe).predict(X)
+        return outputs

@@ -1,0 +1,196 @@
+"""Estimators that tune themselves by leave-one-out in `fit`."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.linear_model import Ridge
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from leaveout._data.row_sets import RowSets
+from leaveout._driver.grid import GridRisks, grid_risks
+from leaveout._driver.study import Study
+from leaveout._types import Array, Floats
+
+_ALPHAS = tuple(float(10 ** (power / 4)) for power in range(-16, 17))
+_NEIGHBOURS = (1, 3, 5, 7, 9, 13, 17, 23, 31, 41, 55, 75)
+
+
+class _SelfTuning(BaseEstimator):
+    loss: Any
+    n_jobs: int | None
+
+    def _tune(
+        self, model: Any, name: str, values: Sequence[Any], X: Any, y: Any, **options: Any
+    ) -> Any:
+        """Set the risks, and return the best value with its fit on all rows."""
+        if not len(values):
+            raise ValueError(f"There is no {name} to try on {X.shape[0]} sample(s).")
+        grid = [{name: value} for value in values]
+        study = Study.of(
+            model, X, y, grid=grid, loss=self.loss, method="exact", n_jobs=self.n_jobs, **options
+        )
+        found: GridRisks = grid_risks(study)
+        self.risks_, self.risk_ = found.risks, found.best.risk
+        engine, local = study.engine(found.best.candidate)
+        return values[found.best.candidate], engine.without(RowSets.nothing(), local)
+
+    def _checked(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return validate_data(self, X, accept_sparse="csr", reset=False)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class RidgeLOO(MultiOutputMixin, RegressorMixin, _SelfTuning):
+    """Ridge regression with the alpha of least exact leave-one-out risk.
+
+    Parameters
+    ----------
+    alphas : sequence of float
+        Each 0 or more. The default has four a decade, from 1e-4 to 1e4.
+    fit_intercept : bool
+    loss, cv, n_jobs
+        As for `loo`.
+
+    Attributes
+    ----------
+    alpha_ : float
+    coef_, intercept_ : as for ``Ridge``
+    risks_ : array
+        The held-out risk of each alpha.
+    risk_ : float
+        The least of them, which is optimistic.
+    """
+
+    def __init__(
+        self,
+        alphas: Sequence[float] = _ALPHAS,
+        *,
+        fit_intercept: bool = True,
+        loss: Any = None,
+        cv: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.loss = loss
+        self.cv = cv
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Choose alpha, and fit on all rows."""
+        X, y = validate_data(self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True)
+        if np.ndim(sample_weight) == 0 and sample_weight is not None:
+            sample_weight = np.full(len(y), sample_weight)
+        model, alphas = Ridge(fit_intercept=self.fit_intercept), np.ravel(self.alphas).tolist()
+        self.alpha_, fitted = self._tune(
+            model, "alpha", alphas, X, y, sample_weight=sample_weight, cv=self.cv
+        )
+        slopes, level = fitted.linear.slopes[0], fitted.linear.level[0]
+        level = (level - slopes @ fitted.linear.pivot) * self.fit_intercept
+        self.coef_, self.intercept_ = (
+            (slopes[0], float(level[0])) if y.ndim == 1 else (slopes, level)
+        )
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """The predictions for the rows of X."""
+        return self._checked(X) @ self.coef_.T + self.intercept_
+
+
+class _NeighborsLOO(_SelfTuning):
+    def __init__(
+        self,
+        n_neighbors: Sequence[int] = _NEIGHBOURS,
+        *,
+        weights: str = "uniform",
+        metric: str = "euclidean",
+        loss: Any = None,
+        n_jobs: int | None = None,
+        random_state: int | None = 0,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.metric = metric
+        self.loss = loss
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _fit(self, kind: type, X: Array, y: Array) -> Self:
+        self.candidates_ = [k for k in np.ravel(self.n_neighbors).tolist() if k < X.shape[0]]
+        model = kind(weights=self.weights, metric=self.metric)
+        self.n_neighbors_, self._model = self._tune(
+            model, "n_neighbors", self.candidates_, X, y, rng=self.random_state
+        )
+        return self
+
+    def _outputs(self, X: Any) -> Floats:
+        X = self._checked(X)
+        return self._model.predict(X)[0]
+
+
+class KNeighborsClassifierLOO(ClassifierMixin, _NeighborsLOO):
+    """A neighbour vote with the k of least exact leave-one-out risk.
+
+    It predicts with the same tie rule that the risks were measured with.
+
+    Parameters
+    ----------
+    n_neighbors : sequence of int
+        The values to try. Those that are not below the number of rows are passed over.
+    weights : {"uniform", "distance"}
+    metric : {"euclidean", "manhattan", "cosine"}
+    loss, n_jobs
+        As for `loo`.
+    random_state : int
+        Seeds the choice among equally near neighbours.
+
+    Attributes
+    ----------
+    n_neighbors_ : int
+    candidates_, risks_ : the values tried, and the held-out risk of each
+    risk_ : float
+        The least risk, which is optimistic.
+    classes_ : array
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Choose k, and keep the rows."""
+        X, y = validate_data(self, X, y, accept_sparse="csr")
+        check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        return self._fit(KNeighborsClassifier, X, y)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each class's share of the vote, for the rows of X."""
+        return self._outputs(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with the most votes, or the first of several."""
+        votes = self._outputs(X)
+        return self.classes_[votes.argmax(axis=1)]
+
+
+class KNeighborsRegressorLOO(MultiOutputMixin, RegressorMixin, _NeighborsLOO):
+    """A neighbour average with the k of least exact leave-one-out risk.
+
+    The parameters and attributes are those of `KNeighborsClassifierLOO`, less `classes_`.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Choose k, and keep the rows."""
+        X, y = validate_data(self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True)
+        self._flat = y.ndim == 1
+        return self._fit(KNeighborsRegressor, X, y)
+
+    def predict(self, X: Any) -> Floats:
+        """The predictions for the rows of X."""
+        outputs = self._outputs(X)
+        return outputs[:, 0] if self._flat else outputs
