@@ -247,6 +247,19 @@ def test_pairs_follow_refits(name, steps):
     assert Case(model, X, y, steps=steps).pairs_error() < 0.1
 
 
+def test_pairs_keep_the_inner_deviance_of_nearly_separable_classes():
+    X, y = load_breast_cancer(return_X_y=True)
+    case = Case(logistic(C=100), X[::4], y[::4], steps=(None, "standard"))
+    rows, y = np.arange(case.n_rows), y[::4]
+    removed = np.argsort(case.converged()[rows, y])[:4]
+    quick = case.engine.pairs(removed, 0)(case.whole)
+    for other, outputs in zip(removed, quick, strict=True):
+        rest = np.delete(rows, other)
+        sets = RowSets.uniform(np.column_stack([rest, np.full(len(rest), other)]))
+        truth = case.engine.without(sets, 0).held_out()[::2][np.arange(len(rest)), y[rest]]
+        assert np.log(outputs[rest, y[rest]]).sum() == pytest.approx(np.log(truth).sum(), rel=0.1)
+
+
 def test_a_grid_too_large_to_keep_gives_the_same(monkeypatch):
     X, y = sample(3)
     expected = [Case(logistic(C=1 / value), X, y).converged() for value in (1, 0.01, 10)]

@@ -16,6 +16,7 @@ from leaveout._engines.glm.estimates import Estimator
 from leaveout._engines.glm.folds import Folds
 from leaveout._engines.glm.hessian import Basis
 from leaveout._engines.glm.newton import Fit, fit
+from leaveout._engines.glm.pairs import Pairs
 from leaveout._engines.glm.problem import Problem
 from leaveout._engines.glm.row_span import RowSpanFrame
 from leaveout._engines.glm.specs import LogisticSpec, PoissonSpec, Response
@@ -178,11 +179,10 @@ class GlmEngine(Engine):
             )
 
     def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array]:
-        # Starting from the best leave-one-out scores keeps their error out of the difference.
         scores = self._held_out_scores(candidate).scores
         with serial_blas():
-            moves = self._estimator(candidate).pairs(removed)
-        return lambda block: self._outputs(scores[:, block.rows] + moves(block.rows))
+            pairs = Pairs(self._estimator(candidate), scores, removed)
+        return lambda block: self._outputs(pairs.on(block))
 
     def set_cost(self, size: int) -> float:
         n_rows, width = self._frame.features.shape
