@@ -266,7 +266,7 @@ class Analysis:
         clipped = " Predictions are clipped to the range given." * (self.task == "regression")
         return (
             f"Guarantee: with probability at least {CONFIDENCE_LEVEL:.0%}, the {self.measure} of "
-            f"{subject} is at most {self._with_unit(self.certificate.high)}, if the "
+            f"{subject} is at most {self._with_unit(self.certificate.high, up=True)}, if the "
             f"{'groups' if self.groups else 'rows'} are independent draws from one population."
             f"{clipped}"
         )
@@ -302,13 +302,19 @@ class Analysis:
             return "always predicting the commonest class"
         return "always predicting each class's share"
 
-    def _with_unit(self, risk: float) -> str:
+    def _with_unit(self, risk: float, *, up: bool = False) -> str:
+        from .._api.certify.result import rounded
+
+        text = self.figure(risk)
+        if up:  # A bound stays true only if it is rounded up.
+            scale, sign = (100, "%") if self.loss == "zero_one" else (1, "")
+            text = rounded(scale * self.on_scale(risk), up=True) + sign
         has_unit = self.unit and self.loss in ("squared", "absolute")
-        return f"{self.figure(risk)} {self.unit}" if has_unit else self.figure(risk)
+        return f"{text} {self.unit}" if has_unit else text
 
     def _differ(self, one: ModelRun, other: ModelRun) -> bool:
         difference = self.comparison.difference(one.name, other.name)
-        return bool(difference.pvalue < 1 - CONFIDENCE_LEVEL)
+        return bool(difference.distinguishable)
 
 
 def plain_number(value: float) -> str:

@@ -1,0 +1,121 @@
+"""From the arguments to an `Analysis`: read the file, run each model, compare them."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from .._report.content import BASELINE, Analysis, ModelRun
+from .arguments import Arguments
+from .effort import announce_long_work, check_memory
+from .guarantee import certify
+from .job import Job, prepare_job
+from .models import STEP, Model
+from .recipe import Call, Named, Script
+
+
+def analyse(arguments: Arguments) -> Analysis:
+    script = Script()
+    with warnings.catch_warnings(record=True) as caught:
+        job = prepare_job(arguments, script)
+        check_memory(job)
+        with _cluster(arguments.scheduler):
+            announce_long_work(job)
+            analysis = _run_models(job, arguments, script)
+    messages = dict.fromkeys(str(warning.message).split("\n")[0] for warning in caught)
+    return replace(analysis, remarks=(*analysis.remarks, *messages), code=str(script))
+
+
+def _run_models(job: Job, arguments: Arguments, script: Script) -> Analysis:
+    runs = {model.name: _run_model(model, job, script) for model in job.models}
+    script.add("")
+    results = script.assign(
+        "results", {name: Named(name, run.result) for name, run in runs.items()}
+    )
+    rmse = ', "RMSE", result.risk**0.5' * (job.loss == "squared")
+    script.add(
+        "for name, result in results.items():",
+        f'    print(name, "risk", result.risk{rmse}, result.confidence_interval())',
+    )
+    comparison = None
+    if len(runs) > 1:
+        comparison = script.assign("comparison", Call("leaveout.compare", results)).value
+    table = job.table
+    analysis = Analysis(
+        file_name="standard input"
+        if arguments.file == "-"
+        else Path(arguments.file).absolute().name,
+        target=table.target,
+        task=table.task,
+        unit=table.unit,
+        y=table.y,
+        lines=table.lines,
+        place=table.place,
+        columns=table.columns,
+        dropped_rows=table.dropped_rows,
+        remarks=(*table.remarks, *job.remarks),
+        loss=job.loss,
+        groups=next((column.name for column in table.columns if column.role == "groups"), None),
+        folds=job.folds,
+        runs=tuple(runs[name] for name in job.asked),
+        baseline=runs[BASELINE],
+        comparison=comparison,
+    )
+    best = analysis.best
+    model = next(model for model in job.models if model.name == best.name)
+    if arguments.y_range is not None or arguments.certify:
+        certificate = certify(model, best, job, arguments.y_range, script)
+        analysis = replace(analysis, certificate=certificate)
+    if arguments.report is not None and _has_quick_stability(best, job):
+        call = Call("leaveout.stability", job.chosen(model, best), *job.data, loss=job.loss)
+        analysis = replace(analysis, stability=script.assign("stability", call).value)
+    return analysis
+
+
+def _run_model(model: Model, job: Job, script: Script) -> ModelRun:
+    script.add("")
+    pipeline, tuning, params = model.pipeline(job.prepare), None, dict(model.given)
+    try:
+        if model.grid:
+            prefix = "" if model.name == BASELINE else f"{STEP}__"
+            grid = {prefix + key: values for key, values in model.grid.items()}
+            call = Call("leaveout.tune", pipeline, grid, *job.data, **job.options)
+            search = script.assign(f"{model.name}_tuning", call)
+            result = script.assign(model.name, search.method("nested")).value
+            tuning = search.value
+            params |= {key: tuning.best_params[prefix + key] for key in model.grid}
+        else:
+            call = Call("leaveout.loo", pipeline, *job.data, **job.options)
+            result = script.assign(model.name, call).value
+    except ValueError as error:
+        raise ValueError(f"{model.name}: {error}") from error
+    notes = dict.fromkeys([*result.notes, *getattr(tuning, "notes", ())])
+    return ModelRun(model.name, params, result, tuning, tuple(model.grid), tuple(notes))
+
+
+def _has_quick_stability(best: ModelRun, job: Job) -> bool:
+    return best.result.method != "refit" and not job.table.is_streamed
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator[None]:
+    """Send refits to a Dask cluster, if there is one."""
+    if address is None:
+        yield
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError('--scheduler needs Dask: pip install "leaveout[dask]"') from None
+    from joblib import parallel_config
+
+    try:
+        client = Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"No Dask scheduler answers at {address}: {error}") from error
+    with client:
+        if not client.nthreads():
+            raise ValueError(f"The Dask scheduler at {address} has no workers.")
+        with parallel_config(backend="dask"):
+            yield

@@ -1,0 +1,70 @@
+"""Parse the arguments, run, and turn every expected failure into one message and a status."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError
+
+from .._text import printable
+from .arguments import Arguments
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+READER_GONE = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    tokens = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    app = App(
+        name="leaveout",
+        usage="Usage: leaveout FILE --target COLUMN [OPTIONS]",
+        help_format="plaintext",
+        version=_version,
+        default_command=_leaveout,
+    )
+    try:
+        command, bound, _ = app.parse_args(tokens, print_error=False, exit_on_error=False)
+        command(*bound.args, **bound.kwargs)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("leaveout: interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes again on exit, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return READER_GONE
+    except CycloptsError as error:
+        error.verbose = False
+        return _fail(f"{error} See leaveout --help.")
+    except MemoryError:
+        return _fail("There is not enough memory. Use fewer columns, or --model ridge.")
+    except (ValueError, TypeError, OSError) as error:
+        return _fail(str(error))
+    return 0
+
+
+def _leaveout(arguments: Arguments) -> None:
+    """How well can a column be predicted from the others, on rows that the model has not seen?
+
+    Every row is held out in turn. The answer comes with an error bar, against a baseline.
+    """
+    from .run import run
+
+    run(arguments)
+
+
+def _fail(message: str) -> int:
+    print(f"leaveout: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    return BAD_INPUT
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("leaveout")

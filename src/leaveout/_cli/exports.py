@@ -1,0 +1,106 @@
+"""The answer, for other programs: `--json` and `--rows`."""
+
+import codecs
+import json
+import math
+import re
+from dataclasses import asdict
+from typing import Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from .._report.content import CONFIDENCE_LEVEL, Analysis, ModelRun
+from .._text import printable
+
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+
+
+def as_json(analysis: Analysis) -> str:
+    def entry(run: ModelRun) -> dict[str, Any]:
+        return {
+            "model": run.name,
+            "params": run.params,
+            "tuned": run.tuned,
+            "loss": analysis.loss,
+            "risk": run.result.risk,
+            "low": run.interval[0],
+            "high": run.interval[1],
+            "method": run.result.method,
+            "notes": [asdict(note) for note in run.notes],
+        }
+
+    best, certificate = analysis.best, analysis.certificate
+    document = {
+        "n_rows": analysis.n_rows,
+        "results": [entry(run) for run in analysis.runs],
+        "best": best.name,
+        "baseline": entry(analysis.baseline),
+        "differences": [_difference(analysis, run) for run in analysis.ranked if run is not best],
+        "guarantee": certificate
+        and {
+            "model": best.name,
+            "method": certificate.method,
+            "low": certificate.low,
+            "high": certificate.high,
+            "assumptions": list(certificate.assumptions),
+            "notes": [asdict(note) for note in certificate.notes],
+        },
+        "confidence_level": CONFIDENCE_LEVEL,
+        "summary": analysis.headline,
+        "target": analysis.target,
+        "task": analysis.task,
+        "columns": [asdict(column) for column in analysis.columns],
+        "dropped_rows": analysis.dropped_rows,
+        "remarks": analysis.remarks,
+    }
+    return json.dumps(_plain(document), indent=2, allow_nan=False)
+
+
+def _difference(analysis: Analysis, other: ModelRun) -> dict[str, Any]:
+    found = analysis.comparison.difference(other.name, analysis.best.name)
+    values = {name: getattr(found, name) for name in ("estimate", "low", "high", "pvalue")}
+    return {"model": other.name, "minus": analysis.best.name, **values}
+
+
+def _plain(value: Any) -> Any:
+    """Return a value in JSON's own types, with null for what is not finite."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def write_rows(analysis: Analysis, file: BinaryIO) -> None:
+    """Write one line for each row used: all about the best model, and the others' predictions."""
+    best = analysis.best
+    frame = best.result.to_frame()
+    columns = {"line": analysis.lines, "observed": analysis.y}
+    columns |= {name: frame[name].to_numpy() for name in frame if name not in ("y", "observed")}
+    for run in analysis.runs:
+        if run is not best:
+            columns[f"{run.name}_prediction"] = run.result.predictions
+    table = pa.table({_as_text(str(name)): _as_cells(cells) for name, cells in columns.items()})
+    labels = [*table.column_names, *(pd.unique(analysis.y) if analysis.y.dtype == object else ())]
+    if not all(label.isascii() for label in labels):
+        file.write(codecs.BOM_UTF8)  # Without it, spreadsheets misread accents.
+    pyarrow.csv.write_csv(table, file)
+
+
+def _as_cells(values: np.ndarray) -> pa.Array:
+    if values.dtype.kind not in "OUT":
+        return pa.array(values, from_pandas=True)
+    which, labels = pd.factorize(values)
+    return pa.array([_as_text(str(label)) for label in labels]).take(which)
+
+
+def _as_text(label: str) -> str:
+    """Keep a spreadsheet from running a label as a formula."""
+    label = printable(label)
+    return f"'{label}" if _FORMULA.match(label) and not _NUMBER.fullmatch(label) else label

@@ -1,0 +1,87 @@
+"""The answer, for a terminal."""
+
+import sys
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from .._report.content import CONFIDENCE_LEVEL, Analysis
+from .._tables.names import listing
+from .._text import printable
+
+_WIDTH = 100
+_MOST_NAMES = 30
+
+
+def print_summary(analysis: Analysis, written: list[str]) -> None:
+    console = Console(file=sys.stdout, markup=False, emoji=False, highlight=False)
+    # In a pipe or a log, each sentence stays on one line.
+    wrap = console.is_terminal
+    console.width = min(console.width, _WIDTH) if wrap else 10 * _WIDTH
+
+    def say(text: str = "", style: str = "", indent: str = "") -> None:
+        lines = [Text(printable(text), style)]
+        if wrap:
+            lines = list(lines[0].wrap(console, console.width - len(indent)))
+        for at, line in enumerate(lines):
+            line.rstrip()
+            console.print(Text(" " * len(indent) if at else indent) + line, soft_wrap=True)
+
+    first, *others = analysis.headline
+    say(first, "bold")
+    for sentence in others:
+        say(sentence)
+    say()
+    console.print(_models(analysis))
+    say()
+    say(analysis.method_sentence)
+    if analysis.notes:
+        say()
+        say("Notes", "bold")
+        for about, note in analysis.notes:
+            say(f"{about}: {note.message}" if about else note.message, indent="  - ")
+    say()
+    say(f"How {analysis.file_name} was read", "bold")
+    say(f"{analysis.n_rows:,} used. {analysis.dropped_rows_sentence}", indent=_label("rows"))
+    for role, text in _columns(analysis):
+        say(text, indent=_label(role))
+    for remark in analysis.remarks:
+        say(remark, indent=_label("also"))
+    if written:
+        say()
+        say(f"Wrote {' and '.join(written)}.")
+
+
+def _label(word: str) -> str:
+    return f"  {word:<10}"
+
+
+def _models(analysis: Analysis) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column("model", no_wrap=True)
+    table.add_column({"squared": "RMSE"}.get(analysis.loss, analysis.measure), justify="right")
+    table.add_column(f"{CONFIDENCE_LEVEL:.0%} interval", justify="right")
+    table.add_column("method")
+    table.add_column("settings", overflow="fold")
+    for run in analysis.ranked:
+        cells = (
+            run.name,
+            analysis.figure(run.result.risk),
+            analysis.interval_text(run),
+            run.result.method,
+            run.settings,
+        )
+        table.add_row(*(Text(printable(cell)) for cell in cells))
+    return table
+
+
+def _columns(analysis: Analysis) -> Iterator[tuple[str, str]]:
+    for role in ("target", "groups", "number", "category", "date", "dropped"):
+        columns = [column for column in analysis.columns if column.role == role]
+        if len(columns) > _MOST_NAMES:  # Those with something to report come first.
+            columns.sort(key=lambda column: not column.detail or "--features" in column.detail)
+        entries = [f"{c.name} ({c.detail})" if c.detail else c.name for c in columns]
+        if entries:
+            yield role, listing(entries, _MOST_NAMES)

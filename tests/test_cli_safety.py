@@ -1,0 +1,146 @@
+"""Bad input, interruptions, output files, and users' text."""
+
+import csv
+import io
+import json
+import os
+import sys
+
+import numpy as np
+import pytest
+
+from leaveout._cli import exports, main, run
+from leaveout._tables import limits
+
+OLS = ["--target", "y", "--model", "ols"]
+
+
+@pytest.fixture
+def file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [f"{7 * i % 11}.5,{'ab'[i % 2]},{i * i % 13}\n" for i in range(12)]
+    (tmp_path / "data.csv").write_text(
+        "".join(["Title\n\nx,g,y\n", *rows[:3], "1,a,\n", *rows[3:]])
+    )
+    return tmp_path / "data.csv"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("data.csv", "--target"),
+        ("data.csv --target y --modle ols", "--model"),
+        ("date.csv --target y", 'Did you mean "data.csv"'),
+        ("data.csv --target why", 'no column "why"'),
+        ("data.csv --target y --model rigde", 'Did you mean "ridge"'),
+        ("data.csv --target y --loss absolut", 'Did you mean "absolute"'),
+        ("data.csv --target y --task regresion", 'Did you mean "regression"'),
+        ("data.csv --target y --param alpah=1", 'Did you mean "alpha"'),
+        ("data.csv --target y --param alpha", "NAME=VALUE"),
+        ("data.csv --target y --param k=1 --param k=2", "twice"),
+        ("data.csv --target y --param lasso.alpha=1", '"lasso"'),
+        ("data.csv --target y --model ridge --param alpha=-1", "alpha"),
+        ("data.csv --target y --model ridge --param alpha=big", "alpha"),
+        ("data.csv --target y --model knn --param k=50", "n_neighbors"),
+        ("data.csv --target y --folds many", "--folds"),
+        ("data.csv --target y --folds 1", "at least 2"),
+        ("data.csv --target y --folds 13", "12 usable rows"),
+        ("data.csv --target y --groups g", "at least 3 folds or groups"),
+        ("data.csv --target g --model ols", "holds labels"),
+        ("data.csv --target y --model ols --model logistic", "logistic does not suit"),
+        ("data.csv --target g --model ridge --loss log", "needs probabilities"),
+        ("data.csv --target y --y-range 0 10", "is 12 on line 10, outside --y-range"),
+        ("data.csv --target y --y-range 5 -5", "LO below HI"),
+        ("data.csv --target y --certify", "--y-range"),
+        ("data.csv --target y --drop x --drop g", "No column is left"),
+        ("data.csv --target y --rows ./data.csv", "over the input"),
+        ("data.csv --target y --rows out --report out", "the same file"),
+        ("data.csv --target y --report nowhere/out.html", "no folder"),
+        ("data.csv --target y --report .", "is a folder"),
+    ],
+)
+def test_bad_input_gets_one_message_and_status_2(file, capsys, arguments, message):
+    before = file.read_bytes()
+    assert main(arguments.split()) == 2
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert message in err
+    assert err.count("\n") == 1
+    assert [path.read_bytes() for path in file.parent.iterdir()] == [before]
+
+
+def test_work_that_cannot_fit_in_memory_is_refused(file, capsys, monkeypatch):
+    monkeypatch.setattr(limits, "free_memory", lambda: 1_000)
+    assert main(["data.csv", "--target", "y", "--model", "kernel"]) == 2
+    assert "GB of memory" in capsys.readouterr().err
+
+
+def test_the_input_is_known_under_any_name(file, capsys, monkeypatch):
+    os.link(file, "hard.csv")
+    (file.parent / "soft.csv").symlink_to(file)
+    assert main(["data.csv", *OLS, "--rows", "hard.csv"]) == 2
+    assert main(["data.csv", *OLS, "--report", "soft.csv"]) == 2
+    with file.open() as stream:
+        monkeypatch.setattr(sys, "stdin", stream)
+        assert main(["-", *OLS, "--rows", "data.csv"]) == 2
+    assert capsys.readouterr().err.count("over the input") == 3
+
+
+def test_standard_input(file, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(file.read_bytes())))
+    assert main(["-", *OLS, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["n_rows"] == 12
+
+
+def test_rows_point_to_the_source_lines(file, capsys):
+    assert main(["data.csv", *OLS, "--rows", "out.csv", "--json"]) == 0
+    with (file.parent / "out.csv").open() as out:
+        rows = list(csv.DictReader(out))
+    source = file.read_text().splitlines()
+    assert len(rows) == 12
+    for row in rows:
+        observed = float(source[int(row["line"]) - 1].split(",")[2])
+        assert float(row["observed"]) == observed
+        assert float(row["loss"]) == pytest.approx((float(row["prediction"]) - observed) ** 2)
+        assert np.isfinite(float(row["influence"]))
+    risk = json.loads(capsys.readouterr().out)["results"][0]["risk"]
+    assert np.mean([float(row["loss"]) for row in rows]) == pytest.approx(risk)
+
+
+@pytest.mark.parametrize(("failure", "status"), [(KeyboardInterrupt, 130), (OSError("full"), 2)])
+def test_a_failure_while_writing_leaves_the_old_files(file, capsys, monkeypatch, failure, status):
+    def write_half(analysis, out):
+        out.write(b"half")
+        raise failure
+
+    (file.parent / "out.csv").write_text("old")
+    monkeypatch.setattr(run, "_write_report", write_half)
+    assert main(["data.csv", *OLS, "--rows", "out.csv", "--report", "out.html"]) == status
+    assert sorted(path.name for path in file.parent.iterdir()) == ["data.csv", "out.csv"]
+    assert (file.parent / "out.csv").read_text() == "old"
+    assert capsys.readouterr().err.count("\n") == 1
+
+
+def test_users_text_stays_text(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    name, labels = "[red]y[/oops]:cat:\x1b]0;title\x07", ["=1+1", "@SUM(A1)", "-2+3", "é\x9b2J"]
+    with (tmp_path / "t.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(
+            [["x", name], *([i % 4 + i / 99, labels[i % 4]] for i in range(16))]
+        )
+    arguments = [str(tmp_path / "t.csv"), "--model", "knn", "--param", "k=1", "--target"]
+    assert main([*arguments, name, "--rows", str(tmp_path / "out.csv")]) == 0
+    assert main([*arguments, "\x1b]0;other\x07"]) == 2
+    for text in capsys.readouterr():
+        assert r"[red]y[/oops]:cat:\x1b]0;title\x07" in text
+        assert not any(code in text for code in ("\x1b]", "\x07", "\x9b"))
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["prediction"] for row in rows[:3]] == ["'=1+1", "'@SUM(A1)", "'-2+3"]
+    assert not any(cell.startswith(("=", "@")) for row in rows for cell in row.values())
+    assert exports._as_text("-1.5") == "-1.5"
+
+
+def test_a_report_is_written(file):
+    assert main(["data.csv", *OLS, "--report", "out.html"]) == 0
+    assert "ols predicts" in (file.parent / "out.html").read_text(encoding="utf-8")
