@@ -4,12 +4,15 @@
     python benchmarks/neighbors.py 50000x32     # the cases named
     python benchmarks/neighbors.py --gpu        # 500,000 x 128 on a CUDA device
 
-Each time is one run on all cores after a warm-up. leaveout's includes its input checks and the
-loss. A peer's is its search for k + 1 neighbours and their mean, with no care for ties.
+Each time is one run on all cores after a warm-up, in a process of its own: scikit-learn takes twice
+as long once faiss has run. leaveout's includes its input checks and the loss. A peer's is its
+search and the mean of the neighbours, with no care for ties.
 """
 
 import argparse
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -96,11 +99,16 @@ def seconds(method, X, y, metric):
     return time.perf_counter() - start
 
 
-def report(name, X, y, metric, peers):
-    own = seconds(leaveout, X, y, metric)
+def seconds_apart(*arguments):
+    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
+        return pool.submit(seconds, *arguments).result()
+
+
+def report(name, X, y, metric, peers, timer=seconds_apart):
+    own = timer(leaveout, X, y, metric)
     print(f"{name:16} leaveout {own:.4f} s", end="", flush=True)
     for peer in peers:
-        theirs = seconds(peer, X, y, metric)
+        theirs = timer(peer, X, y, metric)
         print(f" | {peer.__name__} {theirs:.4f} s, {theirs / own:.1f}x", end="", flush=True)
     print()
 
@@ -115,7 +123,7 @@ def main():
         import torch
 
         X, y = torch.randn(500_000, 128, device="cuda"), torch.randn(500_000, device="cuda")
-        report("gpu", X, y, "euclidean", [torch_blocks])
+        report("gpu", X, y, "euclidean", [torch_blocks], timer=seconds)
         return
     for name in options.cases or CASES:
         make, metric, peers = CASES[name]

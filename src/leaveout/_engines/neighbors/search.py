@@ -18,6 +18,7 @@ INTEGERS, SINGLE, DOUBLE, DIFFERENCES = range(4)
 # Below this many nanoseconds for all pairs, NumPy does the work and numba is never imported.
 _SMALL = 4e6
 _SAMPLE_POINTS = 2048
+_SAMPLE_FLOATS = 2**18
 _FEW_COLUMNS = 32
 
 
@@ -42,7 +43,8 @@ class Search:
         if n_columns > _FEW_COLUMNS:
             if n_points < _SAMPLE_POINTS:
                 return False
-            sample = self.points.dense[:: max(8, n_points // _SAMPLE_POINTS)].copy()
+            size = np.clip(_SAMPLE_FLOATS // n_columns, _SAMPLE_POINTS // 4, _SAMPLE_POINTS)
+            sample = self.points.dense[:: max(8, n_points // size)].copy()
             probe = Tree(sample, self.power, 1)
             if probe.leaves_visited() > 0.6 * probe.n_leaves:
                 return False

@@ -135,7 +135,8 @@ class Tiles:
             # Many tiles between copies to the host, each of which makes the device wait.
             size, batch, threads = max(1, _DEVICE_SCORES // n_points), _DEVICE_QUERIES, 1
         else:
-            size = batch = max(_HOST_SCORES // n_points, batch_size(n_points, least=128))
+            n_rows = batch_size(n_points, least=int(np.clip(len(queries) // 2, 48, 128)))
+            size = batch = max(_HOST_SCORES // n_points, n_rows)
             threads = self.threads
 
         def search(part: slice) -> None:
