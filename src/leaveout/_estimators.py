@@ -87,7 +87,7 @@ class RidgeLOO(MultiOutputMixin, RegressorMixin, _SelfTuning):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Choose alpha, and fit on all rows."""
         X, y = validate_data(self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True)
-        if np.ndim(sample_weight) == 0 and sample_weight is not None:
+        if isinstance(sample_weight, int | float):
             sample_weight = np.full(len(y), sample_weight)
         model, alphas = Ridge(fit_intercept=self.fit_intercept), np.ravel(self.alphas).tolist()
         self.alpha_, fitted = self._tune(

@@ -40,7 +40,7 @@ class Loss:
         return self.name == "zero_one"
 
     def __call__(self, y: Array, outputs: Array) -> Array:
-        """(..., rows) losses from (..., rows, outputs), on the outputs' device; NaN where they are."""
+        """(..., rows) losses from (..., rows, outputs), on their device; NaN where they are."""
         if self.name in ("squared", "absolute"):
             return self.function(y if on_device(outputs) else to_host(y), outputs)
         return beside(self.function(to_host(y), to_host(outputs)), outputs)

@@ -54,7 +54,7 @@ def _blas() -> ThreadpoolController:
 
 def _blas_threads() -> int:
     counts = [library.num_threads for library in _blas().lib_controllers]
-    return max(counts, default=joblib.cpu_count())
+    return max(counts) if counts else joblib.cpu_count()
 
 
 _LIMIT = _BlasLimit()

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from math import hypot
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from leaveout._api.frames import target_columns
 from leaveout._api.result import Plottable
@@ -126,6 +128,7 @@ class LooResult(Plottable):
     _study: Study | None
     # For nested results: the sampled cost of tuning, and the result of the best candidate alone.
     _offset: float = 0.0
+    _offset_error: float = 0.0
     _plain: "LooResult | None" = field(default=None)
 
     @classmethod
@@ -198,7 +201,11 @@ class LooResult(Plottable):
             upper=loss.upper,
             binary=loss.binary and self._folds.groups is None,
         )
-        return Interval(max(low + self._offset, loss.lower), min(high + self._offset, loss.upper))
+        if self._offset or self._offset_error:
+            mean, noise = self._summary.mean, ndtri((1 + confidence_level) / 2) * self._offset_error
+            low = max(self.risk - hypot(mean - low, noise), loss.lower)
+            high = min(self.risk + hypot(high - mean, noise), loss.upper)
+        return Interval(low, high)
 
     def score(self, name: str) -> float:
         """A score of the pooled held-out predictions, weighted as the risk is.

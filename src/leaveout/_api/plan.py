@@ -83,7 +83,7 @@ class Plan(Result):
 
     @cached_property
     def seconds(self) -> float | None:
-        """A rough time for the refits, from timing a fit or two on a sample; None without refits."""
+        """A rough time for the refits, from timing two fits on a sample; None without refits."""
         if not self.refits:
             return None
         route = next(route for route in self._study.routes if route.reason)

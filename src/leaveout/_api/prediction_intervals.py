@@ -119,9 +119,9 @@ class PredictionIntervals(Result):
     def guarantee(self) -> str:
         """What the intervals promise, in a sentence."""
         return (
-            f"Intervals at level {100 * self.confidence_level:g}% usually cover about that share of "
-            f"new rows, but guarantee only {100 * self.guaranteed_level:g}%, on average over rows "
-            "drawn like the training rows."
+            f"Intervals at level {100 * self.confidence_level:g}% usually cover about that share "
+            f"of new rows, but guarantee only {100 * self.guaranteed_level:g}%, on average over "
+            "rows drawn like the training rows."
         )
 
     def to_frame(self) -> "pd.DataFrame":

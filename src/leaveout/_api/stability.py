@@ -231,7 +231,7 @@ class StabilityCurve(Plottable):
 
     @property
     def exponents(self) -> Floats:
-        """For each q, the r of the least-squares fit of c·n^-r on log scales; NaN if there is none."""
+        """For each q, the r of the best fit of c·n^-r on log scales; NaN if there is none."""
         if len(self.sizes) < 2:
             return np.full(len(self.q), np.nan)
         logs = np.log(self.sizes) - np.log(self.sizes).mean()

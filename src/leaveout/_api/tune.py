@@ -167,7 +167,13 @@ class TuneResult(Plottable):
             raise ValueError(f"max_folds must be at least 1, got {max_folds!r}.")
         study = self.best_result._unchanged_study()
         nested = nest(study, self._grid, max_folds)
-        return LooResult.of(study, nested.result, _offset=nested.offset, _plain=self.best_result)
+        return LooResult.of(
+            study,
+            nested.result,
+            _offset=nested.offset,
+            _offset_error=nested.error,
+            _plain=self.best_result,
+        )
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each candidate: its settings, its risk, and whether that is exact."""

@@ -80,7 +80,10 @@ class Block:
 
     def split(self, width: int) -> Iterator["Block"]:
         """Cut into blocks of the right size for work that takes `width` numbers a row."""
-        size = max(1, _DEVICE_FLOATS // width) if on_device(self.X) else batch_size(width)
+        # A block's (width, width) sum should cost less to handle than the block itself.
+        size = batch_size(width, least=max(_LEAST_ROWS, 2 * min(width, self.X.shape[-1])))
+        if on_device(self.X):
+            size = max(1, _DEVICE_FLOATS // width)
         return map(self.part, slices(len(self), size))
 
     def mapped(self, encode: Callable[[Any], Array]) -> "Block":

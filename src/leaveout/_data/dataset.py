@@ -11,7 +11,7 @@ from leaveout._data import snapshot, targets
 from leaveout._data.arrays import is_lazy, on_device, take_rows, to_host
 from leaveout._data.blocks import ArrayBlocks, Block, Blocks
 from leaveout._data.folds import Folds
-from leaveout._data.per_row import frozen
+from leaveout._data.per_row import at, frozen
 from leaveout._data.stream import Stream, StreamBlocks
 from leaveout._threads import thread_count
 from leaveout._types import Array, Ints
@@ -46,6 +46,9 @@ class Labels:
     @property
     def n_classes(self) -> int | None:
         return None if self.classes is None else len(self.classes)
+
+    def weights_at(self, rows: Ints) -> Array:
+        return np.ones(len(rows)) if self.weight is None else at(self.weight, rows)
 
     def decoded(self, values: Array) -> Array:
         """Targets or predictions in the caller's form."""

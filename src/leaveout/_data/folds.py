@@ -66,9 +66,11 @@ class Folds:
 
 
 def _by_first_row(codes: Ints | None) -> Ints | None:
+    """Codes from 0, renumbered in the order in which they first appear."""
     if codes is None:
         return None
-    _, first, codes = np.unique(codes, return_index=True, return_inverse=True)
+    first = np.full(codes.max() + 1, len(codes))
+    np.minimum.at(first, codes, np.arange(len(codes)))
     return np.argsort(np.argsort(first))[codes]
 
 
@@ -82,8 +84,7 @@ def _split(cv: Any, groups: Ints | None, X: Any, y: np.ndarray, classifier: bool
         cv = GroupKFold(cv)
     splits = check_cv(cv, y, classifier=classifier).split(X, y, groups)
     codes = np.full(n_rows, -1)
-    fold = 0
-    for train, test in splits:
+    for fold, (train, test) in enumerate(splits):
         if not len(train) or not len(test):
             raise _not_a_partition(f"split {fold} has an empty side")
         train, test = (np.arange(n_rows)[np.asarray(part)] for part in (train, test))
@@ -92,7 +93,6 @@ def _split(cv: Any, groups: Ints | None, X: Any, y: np.ndarray, classifier: bool
         if not (np.bincount(np.r_[train, test], minlength=n_rows) == 1).all():
             raise _not_a_partition(f"split {fold} does not train on exactly the other rows")
         codes[test] = fold
-        fold += 1
     if (codes < 0).any():
         raise _not_a_partition(f"row {np.argmax(codes < 0)} is in no test set")
     return codes

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from leaveout._data.arrays import on_device
-from leaveout._types import Array
+from leaveout._types import Array, Floats
 
 
 def column_names(table: Any) -> list[str]:
@@ -18,6 +18,16 @@ def column_names(table: Any) -> list[str]:
             "For a single feature, pass X.reshape(-1, 1)."
         )
     return [repr(name) for name in getattr(table, "columns", range(table.shape[1]))]
+
+
+def numeric_columns(table: Any) -> tuple[Floats, list[str]]:
+    """The columns of a dense host table that hold numbers, and their names."""
+    if hasattr(table, "select_dtypes"):
+        table = table.select_dtypes(["number", "bool"])
+        return table.to_numpy(float, na_value=np.nan), column_names(table)
+    if isinstance(table, np.ndarray) and table.ndim == 2 and table.dtype.kind in "biuf":
+        return np.asarray(table, dtype=float), column_names(table)
+    return np.empty((0, 0)), []
 
 
 def numeric(table: Any, names: Sequence[str]) -> Array:

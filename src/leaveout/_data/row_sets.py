@@ -41,7 +41,10 @@ class RowSets:
     @classmethod
     def partition(cls, codes: Ints) -> "RowSets":
         """The rows that share each code 0, 1, ..."""
-        return cls(np.argsort(codes, kind="stable"), np.cumsum(np.r_[0, np.bincount(codes)]))
+        sizes = np.bincount(codes)
+        # NumPy sorts small integer types by radix.
+        order = np.argsort(codes.astype(np.min_scalar_type(len(sizes))), kind="stable")
+        return cls(order, np.cumsum(np.r_[0, sizes]))
 
     def __len__(self) -> int:
         return len(self.bounds) - 1

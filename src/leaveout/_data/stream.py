@@ -10,7 +10,7 @@ from leaveout._data.arrays import stack_rows
 from leaveout._data.blocks import Block, Blocks, Result, slices, visit
 from leaveout._types import Array, Ints
 
-_MAPPED_CHUNK_FLOATS = 2**22
+_PIECE_FLOATS = 2**21
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Stream:
     @classmethod
     def over(cls, X: np.ndarray) -> "Stream":
         """The rows of a memory-mapped array."""
-        size = max(1, _MAPPED_CHUNK_FLOATS // X.shape[1])
+        size = max(1, _PIECE_FLOATS // X.shape[1])
         return cls(len(X), lambda: (np.asarray(X[rows]) for rows in slices(len(X), size)))
 
 
@@ -43,7 +43,9 @@ class StreamBlocks(Blocks):
 
     def map(self, work: Callable[[Block], Result], width: int) -> Iterator[Result]:
         def on_batch(batch: Block) -> list[Result]:
-            return [work(block) for block in self._encoded(batch).split(width)]
+            # Encoding can widen rows a hundredfold, so it is done in pieces.
+            pieces = map(batch.part, slices(len(batch), max(1, _PIECE_FLOATS // width)))
+            return [work(block) for piece in pieces for block in self._encoded(piece).split(width)]
 
         for results in visit(on_batch, self._batches(), self.n_rows, self.threads):
             yield from results

@@ -1,4 +1,4 @@
-"""How one estimator type's parameters are read. Whatever is not understood falls back to refits."""
+"""How one estimator type's parameters are read. What is not understood leads to refits."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -31,7 +31,7 @@ class Reading:
         This candidate's main setting.
     method : {"exact", "approximate"}
     counts_columns : bool
-        Whether a column of zeros changes the model, so that a fold which loses a level needs a refit.
+        Whether a column of zeros changes the model, so that losing a level needs a refit.
     takes_sparse : bool
         Whether the engine takes a sparse design. If not, one-hot columns come dense, and sparse X
         is refitted.
@@ -40,8 +40,8 @@ class Reading:
     ignores_features : bool
         Whether the model never looks at X, so that the steps ahead of it do not matter.
     check : callable, optional
-        Given the spec, the design and whether scikit-learn would see it as sparse, it returns the spec to
-        use, or raises `Unsupported`.
+        Given the spec, the design and whether scikit-learn would see it as sparse, it returns the
+        spec to use, or raises `Unsupported`.
     """
 
     name: str
@@ -76,9 +76,9 @@ class Reader:
     harmless: set[str] = field(default_factory=set)
     restricted: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
 
-    def params(self, model: Any) -> dict[str, Any]:
-        """The model's parameters, once each is known to be understood."""
-        params = model.get_params(deep=False)
+    def params(self, model: Any, params: dict[str, Any] | None = None) -> dict[str, Any]:
+        """The model's parameters, or else `params`, once each is known to be understood."""
+        params = model.get_params(deep=False) if params is None else params
         for key, value in params.items():
             if key in self.restricted:
                 if not (value is None or np.isscalar(value)) or value not in self.restricted[key]:

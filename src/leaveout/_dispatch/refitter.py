@@ -11,6 +11,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from leaveout._data.arrays import on_device, take_rows, to_host
 from leaveout._data.dataset import Dataset, Labels
+from leaveout._data.finite import reject_unusable
+from leaveout._data.numeric import numeric_columns
 from leaveout._data.row_sets import complement
 from leaveout._dispatch.pipeline import unpack
 from leaveout._types import Floats, Ints
@@ -23,10 +25,13 @@ def configured(model: Any, params: Params) -> Any:
     return clone(model).set_params(**clone(params, safe=False)) if params else clone(model)
 
 
-def check_refittable(model: Any) -> None:
-    """Raise for an object that is no estimator, or whose refits would not forget a row."""
+def check_estimator(model: Any) -> None:
     if isinstance(model, type) or not all(hasattr(model, name) for name in ("fit", "get_params")):
         raise TypeError(f"model must be a scikit-learn estimator such as Ridge(), not {model!r}.")
+
+
+def check_refittable(model: Any) -> None:
+    """Raise for a model whose refits would not forget a row."""
     from sklearn.frozen import FrozenEstimator
 
     parts = [model, *model.get_params().values()]
@@ -64,7 +69,15 @@ class Refitter:
         if self.labels.weight is not None:
             options = _weight_option(model, self.labels.weight[kept])
         X = take_rows(self.X, kept) if len(removed) else self.X
-        model.fit(fitted.columns_of(X), self.labels.decoded(self.labels.y[kept]), **options)
+        try:
+            model.fit(fitted.columns_of(X), self.labels.decoded(self.labels.y[kept]), **options)
+        except ValueError as error:
+            # Only now is it known that this model does not take such values.
+            if "contains NaN" in str(error) or "contains infinity" in str(error):
+                numbers, names = numeric_columns(self.X)
+                passes = np.full(len(names), "NaN" not in str(error))
+                reject_unusable("X", numbers, range(len(numbers)), names, passes)
+            raise
         return fitted
 
     def rows(self, rows: Ints) -> Any:
@@ -82,7 +95,7 @@ class Refitter:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """A fitted estimator that answers in the engines' form. `kept` is set for precomputed kernels."""
+    """A fitted estimator that answers in the engines' form. `kept` is set for a given kernel."""
 
     model: Any
     classes: np.ndarray | None

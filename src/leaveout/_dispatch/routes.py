@@ -13,7 +13,13 @@ from leaveout._data.design import Design
 from leaveout._data.stream import Stream, StreamBlocks
 from leaveout._dispatch.pipeline import Encoding, check_pipelines, encode, unpack
 from leaveout._dispatch.reader import Reader, Reading, Unsupported
-from leaveout._dispatch.refitter import Params, Refitter, configured, has_probabilities
+from leaveout._dispatch.refitter import (
+    Params,
+    Refitter,
+    check_refittable,
+    configured,
+    has_probabilities,
+)
 from leaveout._engines.refit import RefitEngine, RefitSpec
 
 # Each module is imported only when one of its models turns up.
@@ -49,15 +55,15 @@ class Route:
     values: list[Any] = field(default_factory=list)
 
 
-def read_model(model: Any) -> Reading:
-    """What the parameters of a model without steps mean."""
+def read_model(model: Any, params: Params | None = None) -> Reading:
+    """What a model without steps means, with its own parameters or with `params`."""
     name = type(model).__name__
     for module, names in READER_MODULES.items():
         if name in names:
             readers: list[Reader] = import_module(f"leaveout._dispatch.{module}").READERS
             for reader in readers:
                 if type(model) is reader.estimator:
-                    return reader.read(reader.params(model))
+                    return reader.read(reader.params(model, params))
     raise Unsupported(f"{name} has no closed form without a row")
 
 
@@ -76,6 +82,7 @@ def find_routes(
             key, route = router.fast(params)
             value = route.reading.value
         except Unsupported as reason:
+            check_refittable(configured(model, params) if params else model)
             _check_refits_allowed(method, data, str(reason))
             key, route, value = "refit", _refit_route(model, data, n_jobs, str(reason)), params
         route = routes.setdefault(key, route)
@@ -91,6 +98,7 @@ class _Router:
         self._model, self._data = model, data
         self._prefix = unpack(model)[2]
         self._bases: dict[Hashable, Any] = {}
+        self._settings: dict[Hashable, Params] = {}
         self._encodings: dict[Hashable, Encoding | Unsupported] = {}
 
     def fast(self, params: Params) -> tuple[Hashable, Route]:
@@ -103,7 +111,13 @@ class _Router:
         check_pipelines(base)
         steps, final, _ = unpack(base)
         own = {k.removeprefix(self._prefix): v for k, v in own.items()}
-        reading = read_model(configured(final, own) if own else final)
+        if base_key not in self._settings:
+            self._settings[base_key] = final.get_params(deep=False)
+        settings = self._settings[base_key]
+        # Cloning each candidate would cost more than a small fit.
+        plain = own.keys() <= settings.keys()
+        settings = settings | own if plain else configured(final, own).get_params(deep=False)
+        reading = read_model(final, settings)
         key = (base_key, reading.name, reading.counts_columns, reading.takes_sparse)
         encoding = self._encoding(key, lambda: _encode(steps, reading, self._data))
         if not self._data.blocks.resident and not (reading.streams or reading.name == "neighbors"):

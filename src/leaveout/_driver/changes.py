@@ -20,7 +20,7 @@ _MOST_LEADERS = 20
 
 @dataclass(frozen=True, eq=False)
 class Changes:
-    """`influences` is the mean absolute change that removing each of `rows` causes at other rows."""
+    """`influences` is the mean absolute change that removing each of `rows` causes."""
 
     strata: list[Stratum]
     rows: Ints
@@ -35,8 +35,10 @@ class Changes:
 def measure_changes(study: Study, n_pairs: int | None) -> Changes:
     n_rows = study.data.n_rows
     engine, _ = study.engine(0)
-    budget = n_pairs or int(np.clip(_PAIR_SECONDS / engine.set_cost(2), _LEAST_PAIRS, _MOST_PAIRS))
     local = engine.neighbour_pairs(0) is not None
+    # Among neighbours few pairs change anything, so many more are needed.
+    most = _MOST_PAIRS * (50 if local else 1)
+    budget = n_pairs or int(np.clip(_PAIR_SECONDS / engine.set_cost(2), _LEAST_PAIRS, most))
     if local and engine.pairs_are_exact and not study.route(0).encoding.watches:
         return _among_all_neighbours(study)
     if n_rows * (n_rows - 1) // 2 <= budget or (n_pairs is None and n_rows <= ALL_PAIRS_ROWS):
@@ -73,7 +75,7 @@ def _among_all_neighbours(study: Study) -> Changes:
 
 
 def _near_and_far(study: Study, budget: int) -> Changes:
-    """Neighbours under refitted steps: a row that is no neighbour still moves the scale a little."""
+    """Neighbours under refitted steps, where a far row still moves the scale a little."""
     n_rows, rng = study.data.n_rows, study.data.random("stability")
     others, rough = _neighbour_changes(study)
     near_share = others.shape[1] / (n_rows - 1)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from leaveout._data.arrays import take_rows
-from leaveout._data.numeric import column_names
+from leaveout._data.numeric import numeric_columns
 from leaveout._data.per_row import at
 from leaveout._driver.evaluation import Evaluation
 from leaveout._driver.study import Study
@@ -23,7 +23,6 @@ def diagnose(study: Study, result: Evaluation, summary: LossSummary) -> list[Not
     data, probe = study.data, study.data.probe
     design = study.route(result.candidate).encoding.design
     X = design.probe.X if design.columns else probe.X
-    names = [column.name for column in design.columns]
     folds = data.folds.containing(probe.positions)
     found = [doubts.duplicate_rows(_hashes(X) * 31 + _hashes(probe.y), folds, data.n_rows)]
     if np.isinf(study.loss.upper) and study.loss.lower == 0:
@@ -33,29 +32,19 @@ def diagnose(study: Study, result: Evaluation, summary: LossSummary) -> list[Not
         run = slice(0, _RUN_ROWS)
         residuals = at(data.labels.y, run) - at(result.outputs, run)
         found.append(doubts.serial_correlation(residuals[:, 0]))
-    numbers, names = _numbers(take_rows(X, slice(0, _LEAK_ROWS)), names)
+    numbers, names = numeric_columns(take_rows(X, slice(0, _LEAK_ROWS)))
     if names:
-        found.append(doubts.leaking_feature(numbers, probe.y[:_LEAK_ROWS], names))
+        names = [column.name for column in design.columns] or names
+        found.append(doubts.leaking_feature(_filled(numbers), probe.y[:_LEAK_ROWS], names))
     return [note for note in found if note is not None]
 
 
-def _numbers(table: Any, names: list[str]) -> tuple[Floats, list[str]]:
-    """The numeric columns of a dense table, with gaps filled by the column's mean."""
-    if hasattr(table, "select_dtypes"):
-        table = table.select_dtypes(["number", "bool"])
-        names, table = column_names(table), table.to_numpy(float, na_value=np.nan)
-    if (
-        hasattr(table, "iloc")
-        or issparse(table)
-        or table.ndim != 2
-        or table.dtype.kind not in "biuf"
-    ):
-        return np.empty((0, 0)), []
-    table = np.asarray(table, dtype=float)
-    if (gaps := ~np.isfinite(table)).any():
-        means = np.where(gaps, 0, table).sum(axis=0) / np.maximum((~gaps).sum(axis=0), 1)
-        table = np.where(gaps, means, table)
-    return table, names or column_names(table)
+def _filled(table: Floats) -> Floats:
+    """The table with each column's mean in its gaps."""
+    if not (gaps := ~np.isfinite(table)).any():
+        return table
+    means = np.where(gaps, 0, table).sum(axis=0) / np.maximum((~gaps).sum(axis=0), 1)
+    return np.where(gaps, means, table)
 
 
 def _hashes(table: Any) -> np.ndarray:

@@ -123,7 +123,7 @@ def _redo(study: Study, candidate: int, outputs: Array, rows: Ints) -> Ints:
 def _refine(
     study: Study, candidate: int, outputs: Floats, low: Floats, high: Floats, done: Ints
 ) -> float:
-    """Redo the rows that matter most until the rest cannot move the risk; return how far they can."""
+    """Redo the rows that matter most, and return how far the rest can still move the risk."""
     labels, loss = study.data.labels, study.loss
     unsure = (low != high).any(axis=1)
     unsure[done] = False

@@ -8,6 +8,7 @@ import numpy as np
 
 from leaveout._data.arrays import beside, namespace, on_device, to_host
 from leaveout._data.blocks import Block
+from leaveout._data.per_row import at
 from leaveout._driver.evaluation import Evaluation, evaluate
 from leaveout._driver.study import Study
 from leaveout._engines.base import HeldOut, Pass
@@ -18,15 +19,21 @@ from leaveout._types import Array, Floats, Ints
 _TIE = 1e-12
 # A risk known to this share of itself counts as exact.
 _EXACT = 1e-10
+_MOST_REMEMBERED = 2**20
 
 
 @dataclass(frozen=True, eq=False)
 class GridRisks:
-    """`errors` bound the error of `risks`, and are 0 where those are exact."""
+    """`errors` bound the error of `risks`, and are 0 where those are exact.
+
+    `losses` has those at `rows` of the candidates that were evaluated one by one, for nesting.
+    """
 
     risks: Floats
     errors: Floats
     best: Evaluation
+    rows: Ints
+    losses: dict[int, Floats]
 
 
 def first_least(values: Floats) -> Ints:
@@ -39,10 +46,12 @@ def grid_risks(study: Study) -> GridRisks:
     count = len(study.grid)
     risks, errors, settled = np.full(count, np.inf), np.zeros(count), np.zeros(count, bool)
     kept: Evaluation | None = None
+    rows, losses = _remembered_rows(study), {}
 
     def settle(candidate: int, given: Pass | None = None) -> Evaluation:
         result = evaluate(study, candidate, given)
         risks[candidate], errors[candidate], settled[candidate] = result.risk, result.error, True
+        losses[candidate] = at(result.losses, rows)
         return result if kept is None or first_least(risks) == candidate else kept
 
     for route in study.routes:
@@ -64,7 +73,19 @@ def grid_risks(study: Study) -> GridRisks:
         elif len(hopeful):
             kept = settle(int(hopeful[np.argmin(risks[hopeful])]))
         else:
-            return GridRisks(risks, errors, kept)
+            return GridRisks(risks, errors, kept, rows, losses)
+
+
+def _remembered_rows(study: Study) -> Ints:
+    """All rows if their losses take little room, and otherwise a random sample of whole folds."""
+    data = study.data
+    share = _MOST_REMEMBERED / (data.n_rows * len(study.grid))
+    if share >= 1 and data.blocks.resident:
+        return np.arange(data.n_rows)
+    if data.folds.codes is None:
+        return data.probe.positions
+    count = min(len(data.folds), max(20, int(share * len(data.folds))))
+    return data.folds.joined(data.random("folds").permutation(len(data.folds))[:count]).rows
 
 
 @dataclass(frozen=True)

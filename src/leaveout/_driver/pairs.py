@@ -11,7 +11,7 @@ from leaveout._data.per_row import at
 from leaveout._driver.evaluation import Evaluation, weighted_mean
 from leaveout._driver.study import Study
 from leaveout._inference.interval import Pairs
-from leaveout._threads import spread
+from leaveout._threads import serial_blas, spread
 from leaveout._types import Array, Floats, Ints
 
 _GRID_ROWS = 200
@@ -49,8 +49,9 @@ def sample_pairs(study: Study, result: Evaluation) -> PairSample:
             if (neighbours := engine.neighbour_pairs(local)) is not None:
                 return _among_neighbours(study, result, neighbours)
             grid = engine.design.probe.part(slice(0, min(_GRID_ROWS, len(engine.design.probe))))
-            if (quick := engine.pairs(grid.positions, local)) is not None:
-                return _on_grid(study, result, grid, quick)
+            with serial_blas():
+                if (quick := engine.pairs(grid.positions, local)) is not None:
+                    return _on_grid(study, result, grid, quick)
         return _by_sets(study, result)
     except ValueError:
         # The model cannot be fitted on so few rows, or without a rare class or level.
@@ -162,7 +163,7 @@ def _by_sets(study: Study, result: Evaluation) -> PairSample:
     folds, weight = study.data.folds, study.data.labels.weight
     engine, _ = study.engine(result.candidate)
     affordable = int(_PAIR_SECONDS / engine.set_cost(2 * folds.mean_size))
-    count = min(max(affordable, min(_LEAST_PAIRS, len(folds)), len(folds) // 8), _MOST_PAIRS)
+    count = min(max(affordable, min(_LEAST_PAIRS, len(folds)), len(folds) // 25), _MOST_PAIRS)
     first, second = draw_pairs(len(folds), count, study.data.random("pairs"))
     sets = folds.joined(np.column_stack([first, second]).ravel())
     losses = at(result.losses, sets.rows) * (1 if weight is None else at(weight, sets.rows))

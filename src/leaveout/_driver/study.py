@@ -10,7 +10,7 @@ from sklearn.base import clone, is_classifier
 from leaveout._data.dataset import Dataset
 from leaveout._data.row_sets import RowSets
 from leaveout._data.watch import changed_sets
-from leaveout._dispatch.refitter import Params, check_refittable
+from leaveout._dispatch.refitter import Params, check_estimator
 from leaveout._dispatch.routes import Route, find_routes
 from leaveout._driver.guarded import GuardedModels
 from leaveout._engines.base import Engine
@@ -49,7 +49,7 @@ class Study:
         **data_options: Any,
     ) -> "Study":
         """Check the caller's arguments. `data_options` are those of `Dataset.of`."""
-        check_refittable(model)
+        check_estimator(model)
         classifier = hasattr(model, "__sklearn_tags__") and is_classifier(model)
         data = Dataset.of(X, y, classifier=classifier, n_jobs=n_jobs, **data_options)
         return cls(clone(model), grid, data, resolve_loss(loss, data.labels), method, n_jobs)

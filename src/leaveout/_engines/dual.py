@@ -27,7 +27,7 @@ _LEAST_MARGIN = 1e-6
 class Spectrum:
     """Q = vectors · diag(gains(alpha)) · vectorsᵀ over the rows of positive weight.
 
-    `values` are eigenvalues, exactly 0 on the null space. They are None for a Cholesky factor, which
+    `values` are eigenvalues, exactly 0 on the null space, or None for a Cholesky factor, which
     serves one alpha. `condition` is that of the penalised kernel at the least alpha.
     """
 
@@ -87,8 +87,8 @@ def note_conditioning(engine: Engine, spectrum: Spectrum) -> None:
     if (error := spectrum.condition * EPS) > 1e-5:
         engine.note(
             "ill_conditioned",
-            f"The kernel matrix is nearly singular, so rounding may move predictions by {error:.0e} "
-            "of their size, here and in any refit. A larger alpha would mend that.",
+            "The kernel matrix is nearly singular, so rounding may move predictions by "
+            f"{error:.0e} of their size, here and in any refit. A larger alpha would mend that.",
         )
 
 

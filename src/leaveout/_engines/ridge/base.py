@@ -1,6 +1,6 @@
 """What tall and wide ridge share: batches of sets, and stable refits where the update is unsafe."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -37,6 +37,18 @@ class Batch:
     fits: Affine | None
 
 
+class Updater(ABC):
+    """Closed-form answers without each set of a batch, NaN where they would be unsafe."""
+
+    @abstractmethod
+    def models(self, batch: Batch) -> LinearModels: ...
+
+    def own_outputs(self, batch: Batch) -> Floats:
+        """Each model's (sets, size, targets) outputs at its left-out rows."""
+        X = batch.block.X
+        return self.models(batch).at_own(X.reshape(*batch.rows.shape, X.shape[1]))
+
+
 class RidgeEngine(Engine):
     """Candidate values are alphas."""
 
@@ -56,8 +68,8 @@ class RidgeEngine(Engine):
         return RidgeModels(self, row_sets, candidate)
 
     @abstractmethod
-    def updater(self, candidate: int) -> Callable[[Batch], LinearModels] | None:
-        """The closed-form models without each set of a batch, NaN where that would be unsafe."""
+    def updater(self, candidate: int) -> Updater | None:
+        """None where only refits are safe."""
 
     @abstractmethod
     def root_without(self, rows: Ints) -> Floats:
@@ -133,7 +145,7 @@ class RidgeModels:
     def held_out(self) -> Floats:
         engine, sets = self._engine, self._sets
         outputs = np.full((len(sets.rows), len(engine.frame.y_pivot)), np.nan)
-        for _, slots, values in self._updated(_at_own_rows):
+        for _, slots, values in self._updated(lambda updater, batch: updater.own_outputs(batch)):
             outputs[slots] = values
         unsafe = np.unique(sets.owners[np.isnan(outputs[:, 0])])
         if len(unsafe):
@@ -152,7 +164,7 @@ class RidgeModels:
     def linear(self) -> LinearModels:
         engine = self._engine
         models = LinearModels.unknown(engine.frame, len(self._sets))
-        for which, _, found in self._updated(lambda batch, found: found):
+        for which, _, found in self._updated(lambda updater, batch: updater.models(batch)):
             models.put(which, found)
         unsafe = np.flatnonzero(np.isnan(models.level[:, 0]))
         if len(unsafe):
@@ -162,12 +174,12 @@ class RidgeModels:
         return models
 
     def _updated(
-        self, keep: Callable[[Batch, LinearModels], Array]
+        self, ask: Callable[[Updater, Batch], Array]
     ) -> Iterator[tuple[Ints, Ints, Array]]:
-        """For each batch: its sets, their slots in `rows`, and what `keep` makes of its models."""
+        """For each batch: its sets, their slots in `rows`, and what `ask` gives for it."""
         engine, sets, design = self._engine, self._sets, self._engine.design
-        update = engine.updater(self._candidate)
-        if update is None:
+        updater = engine.updater(self._candidate)
+        if updater is None:
             return
         fetched = None if design.blocks.resident else design.take(sets.rows)
 
@@ -178,8 +190,7 @@ class RidgeModels:
             block = block.mapped(to_host)
             values = block.X.reshape(*rows.shape, design.n_columns)
             fits = design.affine(rows, values) if design.steps.refitted else None
-            batch = Batch(rows, block, fits)
-            return which, slots, keep(batch, update(batch))
+            return which, slots, ask(updater, Batch(rows, block, fits))
 
         def jobs() -> Iterator[tuple[Ints, Ints]]:
             for which, slots in sets.by_size():
@@ -188,7 +199,3 @@ class RidgeModels:
                 yield from ((which[part], slots[part]) for part in slices(len(which), at_once))
 
         yield from spread(work, jobs(), design.blocks.threads)
-
-
-def _at_own_rows(batch: Batch, models: LinearModels) -> Floats:
-    return models.at_own(batch.block.X.reshape(*batch.rows.shape, batch.block.X.shape[1]))

@@ -26,7 +26,7 @@ class ClassifierSpec:
 
 
 class RidgeClassifierEngine(Engine):
-    """Balanced weights differ by fold, so sets that remove the same classes share a ridge engine."""
+    """Balanced weights differ by fold: sets that remove the same classes share a ridge engine."""
 
     probabilistic = False
 

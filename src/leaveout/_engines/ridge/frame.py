@@ -132,6 +132,6 @@ class LinearModels:
         return values.reshape(-1, count, targets).swapaxes(0, 1)
 
     def at_own(self, X: Floats) -> Floats:
-        """(sets, size, targets) predictions at each model's own dense (sets, size, columns) rows."""
+        """(sets, size, targets) predictions at each model's own (sets, size, columns) rows."""
         shifted = np.where(np.isnan(X), self.fill[:, None], X) - self.pivot
         return shifted @ self.slopes.swapaxes(1, 2) + self.level[:, None]

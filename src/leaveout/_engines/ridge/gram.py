@@ -21,7 +21,7 @@ def block_gram(frame: Frame, block: Block) -> Floats:
 
 
 def gram(blocks: Blocks, frame: Frame, excluded: Ints | None = None) -> Floats:
-    """The weighted (width, width) Gram matrix. A NaN or infinite value in X shows on its diagonal."""
+    """The weighted Gram matrix. A NaN or infinite value in X shows on its diagonal."""
     return blocks.reduce(partial(_gram_without, frame, excluded, None), add, frame.width)
 
 

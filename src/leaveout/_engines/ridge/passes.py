@@ -1,6 +1,6 @@
 """The second pass of tall ridge: held-out outputs for a block of rows, on the block's device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -40,10 +40,11 @@ def _folds_steps(steps: Steps, block: Block) -> Affine:
 
 @dataclass(frozen=True, eq=False)
 class OneAlpha:
-    """The held-out residual is the fitted one over 1 - leverage."""
+    """The held-out residual is the fitted one over 1 - leverage, which may be `known` already."""
 
     frame: Frame
     basis: Basis
+    known: Floats | None = None
 
     @cached_property
     def _errors(self) -> Floats:
@@ -52,7 +53,10 @@ class OneAlpha:
     def __call__(self, block: Block) -> HeldOut:
         rows = self.frame.rows(block)
         errors = as_float64(rows @ beside(self._errors, block.y))
-        leverage = _weighted(self.basis.squared_norms(rows), block)
+        if self.known is None or np.isnan(self.known[block.rows]).any():
+            leverage = _weighted(self.basis.squared_norms(rows), block)
+        else:
+            leverage = beside(self.known[block.rows], errors)
         margin = 1 - leverage
         margin = _nan_where(margin < self.basis.least_margin, margin)
         outputs = errors / margin[:, None]
@@ -82,11 +86,15 @@ class RefittedSteps:
 
 @dataclass(frozen=True, eq=False)
 class AlphaGrid:
-    """Two products give the residuals and leverages of all `alphas`, which must be ascending."""
+    """Two products give the residuals and leverages of all `alphas`, which must be ascending.
+
+    For rows in this process, the leverages of some alphas can be `kept`, by position, in arrays.
+    """
 
     frame: Frame
     basis: Basis
     alphas: Floats
+    kept: dict[int, Floats] = field(default_factory=dict)
 
     @cached_property
     def gains(self) -> Floats:
@@ -110,6 +118,8 @@ class AlphaGrid:
         margins = beside(-self.gains, block.y) @ squares
         norms = -margins[0, :]
         margins = _weighted(margins, block)
+        for position, leverages in self.kept.items():
+            leverages[block.rows] = -to_host(margins[position, :])
         margins += 1
         if float(xp.min(margins[0, :])) < self.basis.least_margin:
             margins = _nan_where(margins < self.basis.least_margin, margins)

@@ -1,24 +1,26 @@
 """Ridge with more rows than columns: one pass to sum the Gram matrix, and one to hold out."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import null_space
 
-from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block
+from leaveout._data.design import Design
 from leaveout._data.finite import LARGEST
 from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import HeldOut, Pass
 from leaveout._engines.ridge import passes
-from leaveout._engines.ridge.base import Batch, RidgeEngine
+from leaveout._engines.ridge.base import Batch, RidgeEngine, RidgeSpec, Updater
 from leaveout._engines.ridge.basis import Basis, by_cholesky, least_margin
 from leaveout._engines.ridge.frame import LinearModels
 from leaveout._engines.ridge.gram import block_gram, gram, root
-from leaveout._engines.ridge.update import Update
+from leaveout._engines.ridge.update import Solved, Update
+from leaveout._threads import serial_blas
 from leaveout._types import Array, Floats, Ints
 
 # In multiplications. Below this a further pass is free, so the guards can be stricter.
@@ -26,7 +28,16 @@ _SMALL_WORK = 1e8
 _UNSCREENED_WORK = 3e8
 
 
+# Up to here, waking BLAS's threads costs more than it gains: they spin on through the next pass.
+_SERIAL_COLUMNS = 400
+_FAVOURITES = 3
+
+
 class TallRidge(RidgeEngine):
+    def __init__(self, design: Design, spec: RidgeSpec, values: Sequence[float], seed: int) -> None:
+        super().__init__(design, spec, values, seed)
+        self._leverages: dict[float, Floats] = {}
+
     @cached_property
     def _gram(self) -> Floats:
         design = self.design
@@ -122,7 +133,12 @@ class TallRidge(RidgeEngine):
     @cached_property
     def _bands(self) -> dict[float, Basis]:
         """For each alpha, a basis that serves it. One usually serves all."""
-        alphas, bands = sorted(set(self.values)), {}
+        serial = self._work > _SMALL_WORK / 100 and self.design.n_columns <= _SERIAL_COLUMNS
+        with serial_blas() if serial else nullcontext():
+            return self._bands_of(sorted(set(self.values)))
+
+    def _bands_of(self, alphas: list[float]) -> dict[float, Basis]:
+        bands = {}
         basis = None
         for alpha in alphas:
             # The basis of alpha = 0 lacks the directions that a refitted scaler needs.
@@ -162,29 +178,35 @@ class TallRidge(RidgeEngine):
         if band.penalty is None and len(members) > 1:  # Repeats of one alpha.
             band = band.diagonalised(steps.full.scale)
         grid = passes.AlphaGrid(frame, band, np.array([self.values[c] for c in members]))
+        if not steps.refitted and len(members) > 1:
+            return replace(grid, kept=self._favourites(grid))
         if not steps.refitted:
-            return grid if len(members) > 1 else passes.OneAlpha(frame, self._basis_of(members[0]))
+            known = self._leverages.get(self.values[members[0]])
+            return passes.OneAlpha(frame, self._basis_of(members[0]), known)
         update = self._update(band)
         work = self._work * len(members)
         if len(members) > 1 and work > _UNSCREENED_WORK and not len(update.extra):
             return passes.ScreenedGrid(grid, steps, update)
         return passes.RefittedSteps(steps, [self._update(self._basis_of(c)) for c in members])
 
-    def updater(self, candidate: int) -> Callable[[Batch], LinearModels]:
-        basis = self._basis_of(candidate)
-        frame, update, full = self.frame, self._update(basis), self.design.steps.full
+    def _favourites(self, grid: passes.AlphaGrid) -> dict[int, Floats]:
+        """Arrays for the grid to keep leverages in, which spare the winner most of its own pass.
 
-        def models(batch: Batch) -> LinearModels:
-            shape, block = batch.rows.shape, batch.block
-            rows = to_host(frame.rows(block)).reshape(*shape, frame.width)
-            weight = None if block.weight is None else block.weight.reshape(shape)
-            solution = update.solve(rows, weight, batch.fits).solution
-            sets, targets, rank = solution.shape
-            parameters = solution.reshape(sets * targets, rank) @ basis.whiten.T
-            fits = batch.fits or full.repeated(sets)
-            return frame.models(parameters.reshape(sets, targets, -1), fits)
+        Generalised cross-validation, which needs no pass, picks the likely winners.
+        """
+        design, basis = self.design, grid.basis
+        if not design.blocks.resident or self._work < _SMALL_WORK or basis.penalty is None:
+            return {}
+        seen = grid.gains * (1 - basis.alpha * basis.penalty)
+        explained = (grid.gains * (2 - seen)) @ (basis.solution**2).sum(axis=1)
+        errors = self._gram.diagonal()[self.frame.n_inputs :].sum() - explained
+        likely = np.argsort(errors / (design.n_rows - seen.sum(axis=1)) ** 2)[:_FAVOURITES]
+        kept = {int(position): np.full(design.n_rows, np.nan) for position in likely}
+        self._leverages |= {grid.alphas[position]: array for position, array in kept.items()}
+        return kept
 
-        return models
+    def updater(self, candidate: int) -> "_Updater":
+        return _Updater(self._update(self._basis_of(candidate)))
 
     def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
         basis = self._basis_of(candidate)
@@ -199,3 +221,24 @@ class TallRidge(RidgeEngine):
         solve = 2e-7 + size * width * (1e-8 + 1e-10 * width)
         solve *= 5 if self.design.steps.refitted else 1
         return solve + (size > 2) * (3e-6 + 1e-10 * min(size, width) ** 2 * max(size, width))
+
+
+class _Updater(Updater):
+    def __init__(self, update: Update) -> None:
+        self._update = update
+
+    def _solved(self, batch: Batch) -> Solved:
+        frame, shape, block = self._update.frame, batch.rows.shape, batch.block
+        rows = frame.rows(block).reshape(*shape, frame.width)
+        weight = None if block.weight is None else block.weight.reshape(shape)
+        return self._update.solve(rows, weight, batch.fits)
+
+    def own_outputs(self, batch: Batch) -> Floats:
+        return self._solved(batch).outputs
+
+    def models(self, batch: Batch) -> LinearModels:
+        update, solution = self._update, self._solved(batch).solution
+        sets, targets, rank = solution.shape
+        parameters = solution.reshape(sets * targets, rank) @ update.basis.whiten.T
+        fits = batch.fits or update.full.repeated(sets)
+        return update.frame.models(parameters.reshape(sets, targets, -1), fits)

@@ -1,15 +1,15 @@
 """The ridge solution without a set of rows, in whitened coordinates.
 
-With fixed steps this is the Woodbury identity. A refitted scaler changes the penalty, and a refitted
-imputer or centre changes the features, each by a term of order 1/n; the Woodbury solve is then a
-preconditioner, and a few corrections reach the exact solution.
+With fixed steps this is the Woodbury identity. A refitted scaler changes the penalty, and a
+refitted imputer or centre changes the features, each by a term of order 1/n. The Woodbury solve is
+then a preconditioner, and a few corrections reach the exact solution.
 
 Arrays are (sets, size, ...) for rows and (sets, targets, rank) for solutions, on any device.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from leaveout._types import Array, Floats, Ints
 
 _MOST_CORRECTIONS = 60
 _TOLERANCE = 1e-12
+# Sets with less total leverage than this are cheaper by a series than by an inverse.
+_MOST_SERIES_TRACE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +70,7 @@ class Update:
         if fits is not None:
             change = _Change(self, fits, rows)
             whitened = change.features(whitened)
-            # While this bound is below 1, each correction shrinks the error by at least that factor.
+            # While this bound is below 1, each correction shrinks the error by that factor.
             rate = xp.clip(2 * beside(change.size, rows) / xp.clip(margin, 1e-300, None), None, 1.0)
             limit = beside(_TOLERANCE * self._solution_norms, rows)
             for _ in range(_MOST_CORRECTIONS):
@@ -182,9 +184,19 @@ def _along(features: Array, solution: Array) -> Array:
 
 
 def _combined(features: Array, amounts: Array) -> Array:
-    """The (sets, targets, rank) sums of each set's features, times (sets, size, targets) amounts."""
+    """(sets, targets, rank) sums of each set's features, by (sets, size, targets) amounts."""
     amounts = namespace(features).matrix_transpose(amounts)
     return amounts * features if features.shape[1] == 1 else amounts @ features
+
+
+def _series(rows: Floats, vectors: Floats) -> Floats:
+    """(I - rowsᵀ rows)⁻¹ times `vectors`, summed as a power series."""
+    total, term = vectors.copy(), vectors
+    limit = 1e-28 * np.vecdot(vectors, vectors)
+    while (np.vecdot(term, term) > limit).any():
+        term = _combined(rows, _along(rows, term))
+        total += term
+    return total
 
 
 def _downdated_inverse(rows: Array) -> tuple[Callable[[Array], Array], Array]:
@@ -194,6 +206,9 @@ def _downdated_inverse(rows: Array) -> tuple[Callable[[Array], Array], Array]:
         margin = 1 - _along(rows, rows)
         scaled = 1 / xp.clip(margin, 1e-12, None)
         return lambda v: v + _combined(rows, _along(rows, v) * scaled), margin[:, 0, 0]
+    flat = rows.reshape(len(rows), size * rank)
+    if size > 2 and (trace := np.vecdot(flat, flat)).max() < _MOST_SERIES_TRACE:
+        return partial(_series, rows), 1 - trace
     if size <= rank:
         inverse, margin = guarded_inverse(np.eye(size) - _along(rows, rows))
         return lambda v: v + _combined(rows, inverse @ _along(rows, v)), margin

@@ -1,6 +1,7 @@
 """Ridge with at least as many columns as rows, through the (rows, rows) kernel."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +13,7 @@ from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._engines.base import Pass
 from leaveout._engines.dual import EPS, Smoother, SmootherModels, Spectrum, note_conditioning
-from leaveout._engines.ridge.base import Batch, RidgeEngine, RidgeModels
+from leaveout._engines.ridge.base import Batch, RidgeEngine, RidgeModels, Updater
 from leaveout._engines.ridge.frame import LinearModels
 from leaveout._engines.ridge.wide_steps import WideUpdate
 from leaveout._types import Array, Floats, Ints
@@ -44,7 +45,7 @@ class WideRidge(RidgeEngine):
         return self.design.weights()
 
     @cached_property
-    def _training(self) -> Array:
+    def training(self) -> Array:
         X = self.design.resident.X
         return self._features(
             X if self._weight.all() else take_rows(X, np.flatnonzero(self._weight))
@@ -55,7 +56,7 @@ class WideRidge(RidgeEngine):
         """None where only refits are safe."""
         weight = self._weight[self._weight > 0]
         require_memory(4 * len(weight) ** 2, f"Ridge on {len(weight):,} rows and more columns")
-        training = self._training
+        training = self.training
         kernel = as_float64(training @ training.T)
         xp, roots = namespace(kernel), np.sqrt(weight)
         means = to_host(kernel @ beside(weight / weight.sum(), kernel)) * self.spec.intercept
@@ -79,7 +80,9 @@ class WideRidge(RidgeEngine):
             return None
         if self.spec.intercept:
             vectors = spectrum.vectors
-            vectors -= beside(unit[:, None], vectors) * (beside(unit, vectors) @ vectors)
+            # The null space is clear of it already, and its exact zeros must stay.
+            along = to_host(beside(unit, vectors) @ vectors) * ~spectrum.null
+            vectors -= beside(unit[:, None], vectors) * beside(along, vectors)
 
         def cross(X: Array) -> Array:
             X = X if sparse.issparse(X) else beside(to_host(X), training)
@@ -94,10 +97,10 @@ class WideRidge(RidgeEngine):
         return hidden or near_cut or spectrum.condition > _MOST_KERNEL_CONDITION
 
     def _by_svd(self, rough: Spectrum, roots: Floats, intercept_column: Floats) -> Spectrum | None:
-        if sparse.issparse(self._training) and np.prod(self._training.shape) > _MOST_DENSE_FLOATS:
+        if sparse.issparse(self.training) and np.prod(self.training.shape) > _MOST_DENSE_FLOATS:
             note_conditioning(self, rough)
             return rough
-        rows = to_host(self._training) * roots[:, None]
+        rows = to_host(self.training) * roots[:, None]
         if self.spec.intercept:
             rows -= np.outer(roots, roots @ rows / (roots @ roots))
         norms = np.linalg.norm(rows, axis=0)
@@ -113,7 +116,7 @@ class WideRidge(RidgeEngine):
         if hidden or near_cut or spectrum.condition > _MOST_SVD_CONDITION:
             return None
         return Spectrum(
-            beside(spectrum.vectors, self._training), spectrum.values, spectrum.condition
+            beside(spectrum.vectors, self.training), spectrum.values, spectrum.condition
         )
 
     @property
@@ -134,29 +137,18 @@ class WideRidge(RidgeEngine):
         smoother = self._smoother
         return None if smoother is None else smoother.two_out(removed, self.values[candidate])
 
-    def updater(self, candidate: int) -> Callable[[Batch], LinearModels] | None:
+    def updater(self, candidate: int) -> Updater | None:
         smoother, alpha = self._smoother, self.values[candidate]
         if smoother is None:
             return None
         if not self.design.steps.refitted:
-            return lambda batch: self._full_fit(smoother, alpha, batch)
+            return _FullFit(self, smoother, alpha)
         gains = smoother.spectrum.gains(alpha)
         if max(smoother.spectrum.condition, gains.max() / gains.min()) > _MOST_ITERATED_CONDITION:
             return None
         vectors = to_host(smoother.spectrum.vectors)
         inverse = (vectors * gains) @ vectors.T
         return WideUpdate(self.frame, self.design.whole, self._weight, inverse, alpha)
-
-    def _full_fit(self, smoother: Smoother, alpha: float, batch: Batch) -> LinearModels:
-        """Coefficients for empty sets. Other sets come here only when the closed form has failed."""
-        models = LinearModels.unknown(self.frame, len(batch.rows))
-        if not batch.rows.size:
-            amounts = beside(smoother.dual_coefficients(alpha), self._training)
-            models.slopes[:] = to_host(self._training.T @ amounts).T
-            models.fill[:] = self.design.steps.full.fill
-            pivot = self.design.pivot[None]
-            models.level[:] = SmootherModels(smoother, RowSets.nothing(), alpha).predict(pivot)[0]
-        return models
 
     def root_without(self, rows: Ints) -> Floats:
         kept = complement(rows, self.design.n_rows)
@@ -172,6 +164,26 @@ class WideRidge(RidgeEngine):
         if self.design.steps.refitted:
             return 1e-5 + columns * (2e-7 + 2e-9 * rows)
         return 3e-7 + (size > 2) * (3e-6 + 1e-10 * size**2 * rows)
+
+
+@dataclass(frozen=True)
+class _FullFit(Updater):
+    """Coefficients for empty sets. Other sets come here only when the smoother has failed."""
+
+    engine: WideRidge
+    smoother: Smoother
+    alpha: float
+
+    def models(self, batch: Batch) -> LinearModels:
+        design, training = self.engine.design, self.engine.training
+        models = LinearModels.unknown(self.engine.frame, len(batch.rows))
+        if not batch.rows.size:
+            amounts = beside(self.smoother.dual_coefficients(self.alpha), training)
+            models.slopes[:] = to_host(training.T @ amounts).T
+            models.fill[:] = design.steps.full.fill
+            full = SmootherModels(self.smoother, RowSets.nothing(), self.alpha)
+            models.level[:] = full.predict(design.pivot[None])[0]
+        return models
 
 
 class _WideModels(RidgeModels):

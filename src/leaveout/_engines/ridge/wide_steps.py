@@ -9,7 +9,7 @@ from scipy import sparse
 
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block
-from leaveout._engines.ridge.base import Batch
+from leaveout._engines.ridge.base import Batch, Updater
 from leaveout._engines.ridge.frame import Frame, LinearModels
 from leaveout._engines.small_systems import guarded_inverse
 from leaveout._types import Floats
@@ -18,7 +18,7 @@ _MOST_ITERATIONS = 200
 _TOLERANCE = 1e-13
 
 
-class WideUpdate:
+class WideUpdate(Updater):
     """Dual vectors are (sets, targets, rows), and are 0 at the rows that a set leaves out."""
 
     def __init__(
@@ -33,7 +33,7 @@ class WideUpdate:
         self._inverse = np.zeros((len(weight), len(weight)))
         self._inverse[np.ix_(fitted, fitted)] = inverse
 
-    def __call__(self, batch: Batch) -> LinearModels:
+    def models(self, batch: Batch) -> LinearModels:
         frame, fits, rows = self._frame, batch.fits, batch.rows
         assert fits is not None
         kept = np.tile(self._weight > 0, (len(rows), 1))

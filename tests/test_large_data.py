@@ -1,0 +1,191 @@
+"""Memory maps, streams, Dask and device arrays give the answer of arrays in memory."""
+
+import os
+import pickle
+import tracemalloc
+
+import array_api_strict
+import dask.array as da
+import dask.dataframe as dd
+import joblib
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from oracle import assert_close, mixed_table, regression, uneven_weights
+from sklearn.compose import make_column_transformer
+from sklearn.dummy import DummyRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import Lasso, LinearRegression, Ridge
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeRegressor
+
+import leaveout as lo
+from leaveout._data.stream import Stream
+
+GRID = {"ridge__alpha": [0, 0.1, 10, 1000]}
+CHUNKS = (70, 0, 1, 129, 0, 100)
+
+
+def table_model(numbers=("a", "b", "c"), final=None):
+    columns = make_column_transformer(
+        (make_pipeline(SimpleImputer(), StandardScaler()), list(numbers)),
+        remainder=OneHotEncoder(handle_unknown="ignore"),
+    )
+    return make_pipeline(columns, final or Ridge())
+
+
+def assert_same(result, expected):
+    assert result.method == expected.method
+    assert result.risk == pytest.approx(expected.risk, rel=1e-9)
+    assert_close(result.predictions, expected.predictions)
+    assert_close(result.confidence_interval(), expected.confidence_interval())
+
+
+def assert_same_tuning(model, X, y, there, y_there=None, weight=None):
+    expected = lo.tune(model, GRID, X, y, sample_weight=weight)
+    tuned = lo.tune(model, GRID, there, y if y_there is None else y_there, sample_weight=weight)
+    assert_close(tuned.risks, expected.risks)
+    assert_same(tuned.best_result, expected.best_result)
+    assert_same(tuned.nested(), expected.nested())
+    estimator = pickle.loads(pickle.dumps(tuned)).best_estimator
+    assert_close(estimator.predict(X), expected.best_estimator.predict(X))
+
+
+def in_batches(frame, size=64):
+    return Stream(
+        len(frame), lambda: (frame.iloc[i : i + size] for i in range(0, len(frame), size))
+    )
+
+
+def test_a_stream_of_frames():
+    X, y = mixed_table(300, gaps=True)
+    assert_same_tuning(table_model(), X, y, in_batches(X), weight=uneven_weights(300))
+    assert_same(lo.loo(DummyRegressor(), in_batches(X), y), lo.loo(DummyRegressor(), X, y))
+
+
+def test_a_stream_refuses_what_needs_all_rows():
+    X, y = mixed_table(100)
+    for final in (Lasso(), DecisionTreeRegressor()):
+        with pytest.raises(ValueError, match="in memory"):
+            lo.loo(table_model(final=final), in_batches(X), y)
+    strict = table_model().set_params(columntransformer__remainder__handle_unknown="error")
+    with pytest.raises(ValueError, match=r"row 4 .*handle_unknown"):
+        lo.loo(strict, in_batches(X), y)
+
+
+def test_a_memory_map_is_never_loaded(tmp_path):
+    X, y = regression(400_000, 12)
+    X[:, 3:5] = np.random.default_rng(0).integers(40, size=(len(X), 2))
+    X[77, 3] = 99
+    np.save(tmp_path / "X.npy", X)
+    model = table_model([0, 1, 2, *range(5, 12)])
+    tracemalloc.start()
+    result = lo.loo(model, np.load(tmp_path / "X.npy", mmap_mode="r"), y, n_jobs=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(X) * 91 * 8 / 2
+    assert_same(result, lo.loo(model, X, y))
+
+
+def device_arrays():
+    yield pytest.param(lambda a: array_api_strict.asarray(a), id="array-api-strict")
+    yield pytest.param(lambda a: pytest.importorskip("torch").asarray(a), id="torch")
+
+
+@pytest.mark.parametrize("move", device_arrays())
+@pytest.mark.parametrize("shape", [(60, 5), (20, 40)], ids=["tall", "wide"])
+def test_device_arrays(move, shape):
+    X, y = regression(*shape)
+    X[:, 1], X[:, 2] = X[:, 0], np.arange(len(X)) == 3
+    weight = uneven_weights(len(y))
+    for steps in ([], [StandardScaler()]):
+        assert_same_tuning(make_pipeline(*steps, Ridge()), X, y, move(X), move(y), weight)
+    for model in (
+        LinearRegression(),
+        KernelRidge(kernel="rbf"),
+        KernelRidge(kernel="poly"),
+        Lasso(),
+    ):
+        for options in ({}, {"sample_weight": weight, "loss": "absolute"}, {"cv": 4}):
+            assert_same(lo.loo(model, move(X), move(y), **options), lo.loo(model, X, y, **options))
+    single = X.astype(np.float32)
+    assert_same(lo.loo(Ridge(), move(single), y), lo.loo(Ridge(), single, y))
+    X[7, 4] = np.nan
+    with pytest.raises(ValueError, match="row 7, column 4"):
+        lo.loo(Ridge(), move(X), move(y))
+
+
+@pytest.mark.parametrize("move", device_arrays())
+def test_screening_and_gaps_on_a_device(move):
+    X, y = regression(12_000, 90)
+    model = make_pipeline(SimpleImputer(), StandardScaler(), Ridge())
+    for _ in range(2):
+        assert_close(lo.tune(model, GRID, move(X), move(y)).risks, lo.tune(model, GRID, X, y).risks)
+        X, y = X[:500].copy(), y[:500]
+        X[::9, 2] = np.nan
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.mark.xdist_group("cluster")
+class TestCluster:
+    def test_uneven_and_empty_chunks(self, client):
+        X, y = regression(300, 5)
+        X[:, 2] = np.arange(300) == 3
+        there, y_there = da.from_array(X, (CHUNKS, (2, 3))), da.from_array(y, 45)
+        assert_same_tuning(make_pipeline(Ridge()), X, y, there, y_there, uneven_weights(300))
+        for model in (make_pipeline(StandardScaler(), Ridge()), KNeighborsRegressor()):
+            result = lo.loo(model, there, y_there)
+            assert isinstance(result.predictions, da.Array)
+            assert isinstance(result.losses, da.Array)
+            assert_same(result, lo.loo(model, X, y))
+
+    def test_data_frames(self, client):
+        X, y = mixed_table(120, gaps=True)
+        frame = dd.from_pandas(X.assign(y=y).reset_index(drop=True), npartitions=4)
+        frame = frame.map_partitions(lambda part: part[(part.index < 30) | (part.index >= 60)])
+        kept = np.r_[:30, 60:120]
+        result = lo.loo(table_model(), frame.drop(columns="y"), frame["y"])
+        assert_same(result, lo.loo(table_model(), X.iloc[kept], y[kept]))
+
+    def test_bad_values_are_named(self, client):
+        X, y = regression(300, 5)
+        X[250, 1] = y[99] = np.inf
+        with pytest.raises(ValueError, match="y has an infinite value at row 99"):
+            lo.loo(Ridge(), da.from_array(X, 100), da.from_array(y, 100))
+        with pytest.raises(ValueError, match="row 250, column 1"):
+            lo.loo(Ridge(), da.from_array(X, 100), np.ones(300))
+
+    def test_refits_spread_through_joblib(self, client):
+        here = os.getpid()
+
+        class Where(DummyRegressor):
+            def predict(self, X):
+                return np.full(len(X), os.getpid() != here)
+
+        with joblib.parallel_config(backend="dask"):
+            assert lo.loo(Where(), *regression(12, 2)).predictions[1:].all()
+
+    def test_a_worker_killed_midway(self, client, tmp_path):
+        X, y = regression(300, 5)
+
+        def fatal_on_second_pass(chunk, block_id=None):
+            if block_id[0] == 3:
+                count = len(list(tmp_path.iterdir()))
+                (tmp_path / str(count)).touch()
+                if count == 2:
+                    os._exit(1)
+            return chunk
+
+        there = da.from_array(X, (CHUNKS, -1)).map_blocks(fatal_on_second_pass, meta=X[:0])
+        result = lo.loo(Ridge(), there, y)
+        assert (tmp_path / "3").exists()
+        assert_same(result, lo.loo(Ridge(), X, y))

@@ -1,0 +1,69 @@
+"""Jackknife+, against its definition and its guarantee."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from oracle import assert_close, fit_without, regression
+from sklearn.impute import SimpleImputer
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import Ridge
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVR
+
+import leaveout as lo
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Ridge(),
+        KernelRidge(kernel="rbf"),
+        KNeighborsRegressor(3),
+        SVR(),
+        make_pipeline(SimpleImputer(), StandardScaler(), Ridge()),
+        make_pipeline(SimpleImputer(strategy="median"), Ridge()),
+    ],
+    ids=str,
+)
+def test_intervals_equal_their_definition(model):
+    X, y = regression(34, 3)
+    X, y, new = X[:29], y[:29], X[29:]
+    if hasattr(model, "steps"):
+        new[1, 2] = np.nan
+    fits = [fit_without(model, X, y, [i]) for i in range(29)]
+    errors = np.array([abs(fit.predict(X[[i]]) - y[i]) for i, fit in enumerate(fits)])
+    predictions = np.array([fit.predict(new) for fit in fits])
+    result = lo.prediction_intervals(model, X, y, new, confidence_level=0.9)
+    assert_close(result.low, np.sort(predictions - errors, axis=0)[2])
+    assert_close(result.high, np.sort(predictions + errors, axis=0)[26])
+    assert_close(result.predictions, fit_without(model, X, y, []).predict(new))
+    assert "guarantee only 80%" in " ".join(repr(result).split())
+
+
+def test_coverage_with_heavy_tails():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(150):
+        X = rng.normal(size=(130, 10))
+        y = X[:, 0] + rng.standard_t(2, 130)
+        result = lo.prediction_intervals(Ridge(), X[:30], y[:30], X[30:])
+        covered.append(np.mean((result.low <= y[30:]) & (y[30:] <= result.high)))
+    assert 0.88 < np.mean(covered) < 0.94
+
+
+def test_too_few_rows_give_an_infinite_interval():
+    X, y = regression(8, 2, targets=2)
+    result = lo.prediction_intervals(Ridge(), X, y, X[:3])
+    assert result.low.shape == (3, 2) and np.isinf(result.high).all()
+    assert "needs 9 rows" in result.notes[0].message
+
+
+def test_no_train_by_test_matrix_is_held():
+    X, y = regression(5000, 3)
+    tracemalloc.start()
+    lo.prediction_intervals(Ridge(), X, y, X, n_jobs=2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 5000**2 / 4

@@ -1,0 +1,156 @@
+"""Ridge on designs that break the usual shortcuts, against refits in 120-digit arithmetic."""
+
+import tracemalloc
+
+import mpmath
+import numpy as np
+import pytest
+from oracle import assert_close, refit_predictions, regression
+from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import leaveout as lo
+
+to_exact = np.frompyfunc(mpmath.mpf, 1, 1)
+
+
+def precise_loo(X, y, alpha, weight, intercept, scaled):
+    with mpmath.workdps(120):
+        X, y, weight = to_exact(X), to_exact(y), to_exact(weight)
+        predictions = []
+        for row in range(len(y)):
+            kept = np.arange(len(y)) != row
+            Z, w = X, weight[kept]
+            if scaled:
+                Z = X - X[kept].sum(axis=0) / kept.sum()
+                spread = [mpmath.sqrt(v / kept.sum()) for v in (Z[kept] ** 2).sum(axis=0)]
+                Z = Z / np.array([s if s > 1e-60 else 1 for s in spread])
+            Z, mean = Z - intercept * (w @ Z[kept]) / w.sum(), intercept * (w @ y[kept]) / w.sum()
+            system = (Z[kept].T * w) @ Z[kept] + np.eye(X.shape[1]) * (alpha or mpmath.mpf(1e-60))
+            right = (Z[kept].T * w) @ (y[kept] - mean)
+            slopes = mpmath.lu_solve(mpmath.matrix(system.tolist()), mpmath.matrix(right.tolist()))
+            predictions.append(float(mean + Z[row] @ np.array(list(slopes))))
+    return np.array(predictions)
+
+
+def hard_design(kind, rng):
+    n, weight = 11, None
+    X = rng.integers(-9, 10, (n, {"square": n - 1, "almost square": n - 2}.get(kind, 4))) * 1.0
+    if kind.startswith("wide"):
+        n, X = 8, rng.integers(-9, 10, (8, 11)) * 1.0
+    if "constant" in kind:
+        X[:, 0], X[:, 1] = 0.1, 0
+    if "collinear" in kind:
+        X[:, 0], X[:, 3] = X[:, 1] + X[:, 2], 4 * X[:, 1]
+    if "singleton" in kind:
+        X[:, 2] = np.arange(n) == 3
+    if "repeats" in kind:
+        X[1] = X[0]
+        X[5] = X[4] = X[2]
+    if "scales" in kind:
+        X *= 2.0 ** rng.integers(-20, 21, X.shape[1])
+    if "offset" in kind:
+        X += 2.0**20
+    if "outlier" in kind:
+        X[2, 1] = 1e7
+    if "weights" in kind:
+        weight = 10 ** rng.uniform(-6, 6, n)
+    return X, rng.normal(size=n) + 5, weight
+
+
+KINDS = [
+    "square",
+    "almost square",
+    "constant",
+    "collinear",
+    "collinear scales",
+    "singleton scales",
+    "singleton weights",
+    "offset",
+    "outlier",
+    "weights",
+    "wide scales",
+    "wide repeats",
+    "wide weights",
+    "wide offset constant",
+]
+
+
+@pytest.mark.parametrize("scaled", [False, True], ids=["bare", "scaled"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_hard_designs(kind, scaled):
+    rng = np.random.default_rng(KINDS.index(kind))
+    X, y, weight = hard_design(kind, rng)
+    alphas = [0.0, 1e-9, 2.0]
+    intercept = "offset" in kind or bool(rng.random() < 0.7)
+    risks = []
+    for alpha in alphas:
+        model = Ridge(alpha, fit_intercept=intercept)
+        model = make_pipeline(*[StandardScaler()] * scaled, model)
+        result = lo.loo(model, X, y, sample_weight=weight, method="exact")
+        given = np.ones(len(y)) if weight is None else weight
+        expected = precise_loo(X, y, alpha, given, intercept, scaled)
+        assert_close(result.predictions, expected, 1e-8)
+        risks.append(np.average((expected - y) ** 2, weights=weight))
+    tuned = lo.tune(model, {"ridge__alpha": alphas}, X, y, sample_weight=weight)
+    np.testing.assert_allclose(tuned.risks, risks, rtol=1e-7)
+
+
+def test_the_cut_of_linear_regression_is_followed_and_noted():
+    X, y = regression(40, 4)
+    X[:, 0] *= 1e8
+    result = lo.loo(LinearRegression(), X, y)
+    assert_close(result.predictions, refit_predictions(LinearRegression(), X, y))
+    assert "singular_value_cut" in [note.code for note in result.notes]
+    assert result.risk > 1.2 * lo.loo(Ridge(0), X, y).risk
+
+
+@pytest.mark.parametrize("layout", [np.float32, np.asfortranarray, np.int16, lambda X: X[::-1]])
+def test_any_layout_gives_the_answer_of_its_values(layout):
+    X, y = regression(9000, 30)
+    X = layout(10 * X)
+    plain = lo.loo(Ridge(), np.array(X, float, order="C"), y)
+    assert_close(lo.loo(Ridge(), X, y).predictions, plain.predictions, 1e-12)
+
+
+def test_a_large_grid_matches_single_alphas():
+    X, y = regression(12_000, 100)
+    alphas = np.logspace(-2, 5, 8)
+    tuned = lo.tune(Ridge(), {"alpha": alphas}, X, y)
+    singles = [lo.loo(Ridge(alpha), X, y) for alpha in alphas]
+    np.testing.assert_allclose(tuned.risks, [single.risk for single in singles], rtol=1e-11)
+    assert_close(tuned.best_result.predictions, singles[tuned.best_index].predictions)
+    rows = np.arange(12_000) >= 1
+    refit = Ridge(**tuned.best_params).fit(X[rows], y[rows])
+    assert tuned.best_result.predictions[0] == pytest.approx(refit.predict(X[:1])[0], rel=1e-10)
+
+
+def test_a_screened_grid_bounds_its_errors_and_finds_the_winner():
+    X, y = regression(15_000, 50)
+    X[:, 0] = np.random.default_rng(0).standard_t(1, len(X))
+    y = y + 10 * np.random.default_rng(1).normal(size=len(y))
+    alphas = np.logspace(0, 6, 10)
+    tuned = lo.tune(make_pipeline(StandardScaler(), Ridge()), {"ridge__alpha": alphas}, X, y)
+    exact = [lo.loo(make_pipeline(StandardScaler(), Ridge(a)), X, y).risk for a in alphas]
+    assert not tuned.exact.all()
+    assert (abs(tuned.risks - exact) <= tuned.risk_errors + 1e-10 * tuned.risks).all()
+    assert tuned.best_index == np.argmin(exact)
+    assert tuned.exact[tuned.best_index]
+
+
+def test_large_groups_match_refits():
+    X, y = regression(3000, 5)
+    groups = np.random.default_rng(0).integers(60, size=len(y))
+    for model in (Ridge(), make_pipeline(StandardScaler(), Ridge(30))):
+        expected = refit_predictions(model, X, y, folds=groups)
+        assert_close(lo.loo(model, X, y, groups=groups).predictions, expected)
+
+
+def test_tall_ridge_makes_no_copy_of_x():
+    X, y = regression(150_000, 100)
+    tracemalloc.start()
+    lo.tune(Ridge(), {"alpha": np.logspace(-2, 2, 50)}, X, y, n_jobs=2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 2
