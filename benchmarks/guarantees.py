@@ -40,7 +40,8 @@ def load(package, name, target, dropped):
     numbers = list(X.select_dtypes("number"))
     encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
     text = [column for column in X if column not in numbers]
-    X = X.astype(dict.fromkeys(text, "category"))
+    # Whole numbers are encoded several times faster than text.
+    X[text] = X[text].apply(lambda column: column.factorize()[0])
     columns = make_column_transformer(("passthrough", numbers), (encoder, text))
     model = make_pipeline(columns, StandardScaler(), Ridge(alpha=1))
     return model, X, np.log(y) if name == "CPS1988" else y

@@ -44,13 +44,25 @@ def population(name, n):
     elif name == "hidden column":
         X[:, 2] = 0
         X[rare, 2], y[rare] = rng.normal(size=20), np.arange(20) % 2
+    elif name == "rare levels":
+        levels = np.minimum(rng.zipf(1.5, ATOMS), 60) - 1
+        X, y = np.eye(60)[levels], np.clip(y + (levels > 10) * (levels % 2), 0, 1)
     elif name not in ("plain", "wide"):
         raise KeyError(name)
     mass[rare] = ATOMS / (20 * n)
     return Population(X, y, mass / mass.sum())
 
 
-NAMES = ["plain", "coin", "clipped", "huge losses", "far rows", "hidden column", "wide"]
+NAMES = [
+    "plain",
+    "coin",
+    "clipped",
+    "huge losses",
+    "far rows",
+    "hidden column",
+    "rare levels",
+    "wide",
+]
 
 
 def _squared(law, predictor):

@@ -109,6 +109,15 @@ def test_transfer_with_one_hot_columns(final, encoder):
         predictor.predict(frame[["b", "a", "kind"]])
 
 
+def test_transfer_survives_many_rare_levels():
+    noise = np.random.default_rng(4)
+    levels = noise.zipf(1.6, (10_000, 1)) % 200
+    target = np.clip(noise.normal(size=200)[levels[:, 0]] / 2 + noise.normal(size=10_000), -8, 8)
+    g = lo.certify(make_pipeline(OneHotEncoder(), Ridge()), levels, target, y_range=(-8, 8))
+    # The risk is about 1. A loss of 64 for each row of a level outside the pilot would double it.
+    assert 1 < g.high < 1.8
+
+
 def test_transfer_sees_the_columns_that_selection_discards():
     noise = np.random.default_rng(1)
     X, y = noise.normal(size=(150, 1000)), noise.integers(0, 2, 150).astype(float)
@@ -278,7 +287,7 @@ def test_models_that_lack_rows_or_levels_are_still_covered():
     rare = np.arange(400) == 5
     assert lo.certify(LogisticRegression(solver="newton-cholesky"), X, rare).high < 0.03
     assert lo.certify(on_frame(SVR()), frame, y, y_range=RANGE).high < 4
-    with pytest.raises(ValueError, match="fit on all rows failed.*'C' parameter"):
+    with pytest.raises(ValueError, match=r"fit on all rows failed.*'C' parameter"):
         lo.certify(SVR(C=-1), X, y, y_range=RANGE)
 
 

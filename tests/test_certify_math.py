@@ -105,9 +105,9 @@ def test_charges_add_over_blocks_and_ignore_columns_that_the_pilot_never_saw():
     whole = high(pilot, X[100:], y[100:], beta)
     assert ledger.settle(parts, 400) == pytest.approx(whole, rel=1e-12)
 
-    padded = np.c_[X, np.zeros((500, 7))]
+    padded = np.c_[X, np.zeros((500, 70))]
     pilot = pilot_of(padded[:100], y[:100], 400)
-    assert high(pilot, padded[100:], y[100:], np.r_[beta, np.zeros(7)]) == pytest.approx(whole)
+    assert high(pilot, padded[100:], y[100:], np.r_[beta, np.zeros(70)]) == pytest.approx(whole)
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name != "wide"])

@@ -27,8 +27,9 @@ def upper_bound(total_charge: Array, count: int, pivot: Array, budget: Array) ->
 def choose_pivot(pilot_losses: Floats, count: int, budget: float, above: float = 1.0) -> float:
     """The pivot over `above` that would be best if `count` later losses looked like the pilot's."""
     pivots = _PIVOTS * above
-    # One imagined loss of 1 keeps a pilot that met no large loss from staking everything.
-    total = count * charges(pilot_losses, pivots[:, None]).mean(axis=1) + charges(1.0, pivots)
+    total = count * charges(pilot_losses, pivots[:, None]).mean(axis=1)
+    # A small chance of a loss of 1 keeps a pilot that met no large loss from staking everything.
+    total += 0.1 * charges(1.0, pivots)
     return float(pivots[np.argmin(upper_bound(total, count, pivots, budget))])
 
 

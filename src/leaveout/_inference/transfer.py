@@ -19,13 +19,14 @@ import numpy as np
 from leaveout._inference.bet import choose_pivot, upper_bound
 from leaveout._inference.transfer_charge import LARGEST_STAND_IN, blurred_charges
 from leaveout._inference.transfer_pilot import PilotRows
-from leaveout._types import Floats
+from leaveout._types import Array, Floats
 
 # The share of delta kept for models that are far from the reference.
-_SPARE = 0.03
+_SPARE = 0.02
 _RUNG_RATIO = 4.0
 _PENALTIES = np.geomspace(1e-9, 1e3, 49)
 _BLURS = np.geomspace(1 / 16, 2, 11)
+_CAUTIONS = np.geomspace(1, 3, 13)
 
 
 @dataclass(frozen=True)
@@ -89,15 +90,12 @@ class Pilot:
         size, mean, probe = rows.size, rows.mean, rows.probe
         self._count, self._budget = count, -math.log(delta)
         self._origin, covariance = mean[:-1], rows.scatter / size
-        sd = np.sqrt(np.maximum(np.diag(covariance)[:-1], 0))
-        self._scale = np.where(sd > 1e-12 * np.abs(self._origin), sd, 1.0)
-        spectrum, self._rotation = np.linalg.eigh(
-            covariance[:-1, :-1] / self._scale / self._scale[:, None]
-        )
-        spectrum = np.where(spectrum > 1e-11, spectrum, 0)
+        self._scale, self._rotation, spectrum, seen = _principal_axes(rows)
         self._axes = self._rotation / self._scale[:, None]
         cross = np.where(spectrum > 0, covariance[:-1, -1] @ self._axes, 0)
-        damped = spectrum + _tune_penalty(size, spectrum, cross, covariance[-1, -1])
+        # The reference should be near a fit on all rows, which needs less penalty per row.
+        penalty = _tune_penalty(size, spectrum, seen, cross, covariance[-1, -1])
+        damped = spectrum + penalty * size / (size + count)
         self._reference = np.r_[mean[-1], cross / damped]
 
         z = np.c_[np.ones(len(probe)), (probe[:, :-1] - self._origin) @ self._axes]
@@ -139,27 +137,49 @@ class Pilot:
         main = metric == rung == 0
         share = 1 - _SPARE if main else _SPARE / (2 * (rung + 1) * (rung + 2))
         budget, count = self._budget - math.log(share), self._count
-        distance = self._distance * _RUNG_RATIO**rung
+        # A rung serves distances from its own up to the next one's.
+        distance = self._distance * _RUNG_RATIO ** (rung + 0.25)
         lengths = self._lengths[metric]
         typical = float(np.median(lengths))
 
         pivot = choose_pivot(self._losses, count, budget + 1, above=LARGEST_STAND_IN)
         spread = typical * math.sqrt(count * (self._losses.mean() + distance))
         centre = min(math.sqrt(math.sqrt(distance) * pivot / (2 * spread)), 0.25 / typical)
-        blurs = centre * _BLURS
-        rehearsed = blurred_charges(
-            self._y, self._held_out, self._held_out, blurs[:, None] * lengths, pivot
-        )
-        divergences = distance / (2 * blurs**2)
-        best = np.argmin(count * rehearsed.mean(axis=1) + divergences)
-        pivot = choose_pivot(self._losses, count, budget + 2 * divergences[best], LARGEST_STAND_IN)
-        return Wager(self._metrics[metric] / blurs[best] ** 2, pivot, budget)
+        blurs, pivots = centre * _BLURS[:, None], pivot * _CAUTIONS[:, None]
+
+        def rehearse(blur: Array, pivot: Array) -> Floats:
+            each = blurred_charges(self._y, self._held_out, self._held_out, blur * lengths, pivot)
+            total = count * each.mean(axis=-1, keepdims=True)
+            return upper_bound(total, count, pivot, budget + distance / (2 * blur**2))
+
+        blur = blurs[np.argmin(rehearse(blurs, pivot)), 0]
+        pivot = pivots[np.argmin(rehearse(blur, pivots)), 0]
+        return Wager(self._metrics[metric] / blur**2, float(pivot), budget)
 
 
-def _tune_penalty(size: int, spectrum: Floats, cross: Floats, variance: float) -> float:
+def _principal_axes(rows: PilotRows) -> tuple[Floats, Floats, Floats, Floats]:
+    """The columns' scales, the axes of the scaled columns, and the variance along each axis.
+
+    The variances come twice: as if each constant column had a 1 in one row, and as they are.
+    """
+    mean, covariance = rows.mean[:-1], rows.scatter[:-1, :-1] / rows.size
+    variance = np.diag(covariance)
+    constant = variance <= (1e-12 * mean) ** 2
+    # Indicators keep their units, so that levels seen once and never are treated alike.
+    indicator = np.isclose(variance, mean * (1 - mean), rtol=1e-9, atol=0)
+    scale = np.where(constant | indicator, 1.0, np.sqrt(variance))
+    imagined = constant / rows.size
+    spectrum, rotation = np.linalg.eigh(covariance / scale / scale[:, None] + np.diag(imagined))
+    spectrum = np.where(spectrum > 1e-11, spectrum, 0)
+    return scale, rotation, spectrum, np.maximum(spectrum - imagined @ rotation**2, 0)
+
+
+def _tune_penalty(
+    size: int, spectrum: Floats, seen: Floats, cross: Floats, variance: float
+) -> float:
     """The pilot's ridge penalty per row, by generalised cross-validation."""
     damped = spectrum + _PENALTIES[:, None]
     residual = variance - ((damped + _PENALTIES[:, None]) / damped**2) @ cross**2
     # Counting each parameter 1.4 times stops a wide pilot from being interpolated.
-    left = size - 1 - 1.4 * (spectrum / damped).sum(axis=1)
+    left = size - 1 - 1.4 * (seen / damped).sum(axis=1)
     return float(_PENALTIES[np.argmin(np.maximum(residual, 1e-15) / np.maximum(left, 1e-9) ** 2)])

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from leaveout._inference.bet import charges
-from leaveout._types import Floats
+from leaveout._types import Array, Floats
 
 # The stand-in jumps to its top this many standard deviations of blur before the loss's cap.
 _MARGIN = 1.5
@@ -51,7 +51,7 @@ def _truncated_moments(low: Floats, high: Floats, mass: Floats) -> list[Floats]:
 
 
 def blurred_charges(
-    y: Floats, reference: Floats, prediction: Floats, blur: Floats, pivot: float
+    y: Floats, reference: Floats, prediction: Floats, blur: Floats, pivot: Array
 ) -> Floats:
     """Bound each row's mean charge over the blur, in closed form. Arguments broadcast."""
     # More blur than this leaves no width, so the stand-in is the cap whatever the prediction.

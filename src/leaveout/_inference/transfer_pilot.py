@@ -10,7 +10,7 @@ _SHARE = 0.2
 # Up to this many rows the pilot is exactly its share. Beyond it, chance changes its size little.
 _EXACT_ROWS = 100_000
 # About this many of its rows are kept whole, to rehearse the bet on.
-_PROBE_ROWS = 2048
+_PROBE_ROWS = 4096
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The method "averaged": each block of rows scores a model fitted on the rows before it."""
 
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -71,7 +72,10 @@ class _Trials:
         """Each unit's mean loss, as a share of the largest possible."""
         question, sets = self._question, self._units.select(units)
         try:
-            outputs = member.outputs(self._whole.rows(sets.rows))
+            with warnings.catch_warnings():
+                # A model fitted on a part of the rows is expected to meet new levels.
+                warnings.filterwarnings("ignore", "Found unknown categories")
+                outputs = member.outputs(self._whole.rows(sets.rows))
         except ValueError as error:
             row = row_name(self._first_failure(member, sets.rows), self._data.labels)
             raise ValueError(f"The model cannot predict {row}: {error}") from error

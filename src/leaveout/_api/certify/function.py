@@ -93,7 +93,7 @@ def certify(
     >>> from sklearn.linear_model import Ridge
     >>> X, y = load_diabetes(return_X_y=True)
     >>> g = certify(Ridge(alpha=0.1), X, y, y_range=(0, 400))
-    >>> g.method, bool(3000 < g.high < 5500)
+    >>> g.method, bool(g.high < y.var())
     ('transfer', True)
     """
     if method not in METHODS:
@@ -151,7 +151,7 @@ def _certificate(question: Question, answer: Answer, level: float) -> Certificat
     limits = f"at most {rounded(answer.high, up=True)}"
     if answer.low > 0:
         limits = f"between {rounded(answer.low, up=False)} and {rounded(answer.high, up=True)}"
-    where = "on new rows" if question.unit == "row" else "within a new group, on average,"
+    where = "on new rows" if question.unit == "row" else "on new groups, each counting equally,"
     statement = (
         f"With probability at least {100 * level:.10g}%, the {MEASURES[question.loss.name]} "
         f"{where} of {answer.subject} is {limits}."

@@ -1,6 +1,8 @@
 """The fitted predictors that guarantees are about."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
 from typing import Any, NoReturn
 
 import numpy as np
@@ -101,7 +103,19 @@ class NeighborsPredictor(ClassifierMixin, _Certified):
         return self.classes[predicted(self.predict_proba(X), len(self.classes))]
 
 
-class AveragedRegressor(RegressorMixin, _Certified):
+class _Mixture(_Certified):
+    """Each of `members` has the fitted estimator as `model`, unless it is a constant."""
+
+    members: Sequence[Any]
+    weights: Floats
+
+    def _mean(self, X: Any, read: Callable[[Floats], Floats]) -> Floats:
+        self._table(X)
+        pairs = zip(self.members, self.weights, strict=True)
+        return reduce(add, (weight * read(member.outputs(X)) for member, weight in pairs))
+
+
+class AveragedRegressor(RegressorMixin, _Mixture):
     """The weighted mean of the members' predictions, each clipped to `y_range`."""
 
     def __init__(self, members: Sequence[Any], weights: Floats, y_range: Range, flat: bool) -> None:
@@ -111,15 +125,11 @@ class AveragedRegressor(RegressorMixin, _Certified):
         self.flat = flat
 
     def predict(self, X: Any) -> Floats:
-        self._table(X)
-        mean = sum(
-            weight * np.clip(member.outputs(X), *self.y_range)
-            for member, weight in zip(self.members, self.weights, strict=True)
-        )
+        mean = self._mean(X, lambda outputs: np.clip(outputs, *self.y_range))
         return np.clip(mean[:, 0] if self.flat else mean, *self.y_range)
 
 
-class AveragedClassifier(ClassifierMixin, _Certified):
+class AveragedClassifier(ClassifierMixin, _Mixture):
     """The weighted mean of the members' probabilities. The guarantee is about `predict_proba`."""
 
     def __init__(self, members: Sequence[Any], weights: Floats, classes: np.ndarray) -> None:
@@ -132,17 +142,13 @@ class AveragedClassifier(ClassifierMixin, _Certified):
         return self.classes
 
     def predict_proba(self, X: Any) -> Floats:
-        self._table(X)
-        return sum(
-            weight * member.outputs(X)[:, : len(self.classes)]
-            for member, weight in zip(self.members, self.weights, strict=True)
-        )
+        return self._mean(X, lambda outputs: outputs[:, : len(self.classes)])
 
     def predict(self, X: Any) -> np.ndarray:
         return self.classes[self.predict_proba(X).argmax(axis=1)]
 
 
-class RandomizedClassifier(ClassifierMixin, _Certified):
+class RandomizedClassifier(ClassifierMixin, _Mixture):
     """For each prediction, the answer of one member, drawn afresh with probability `weights`.
 
     Each call advances `rng`, so two calls can differ. A copy that is unpickled again for every
@@ -163,12 +169,8 @@ class RandomizedClassifier(ClassifierMixin, _Certified):
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability with which `predict` gives each class."""
-        self._table(X)
         votes = np.eye(len(self.classes))
-        return sum(
-            weight * votes[predicted(member.outputs(X), len(votes))]
-            for member, weight in zip(self.members, self.weights, strict=True)
-        )
+        return self._mean(X, lambda outputs: votes[predicted(outputs, len(votes))])
 
     def predict(self, X: Any) -> np.ndarray:
         ends = self.predict_proba(X).cumsum(axis=1)

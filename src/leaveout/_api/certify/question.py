@@ -88,8 +88,8 @@ def checked_range(y_range: Any, labels: Labels) -> tuple[float, float]:
         value = values[(values < low) | (values > high)][0]
         others = f", as are {len(rows) - 1:,} more rows" if len(rows) > 1 else ""
         raise ValueError(
-            f"y is {value} at {row_name(rows[0], labels)}, outside y_range ({low}, {high}){others}. "
-            "Correct the data, or give a range that the target cannot leave."
+            f"y is {value} at {row_name(rows[0], labels)}, outside y_range ({low}, {high})"
+            f"{others}. Correct the data, or give a range that the target cannot leave."
         )
     return low, high
 
