@@ -112,6 +112,7 @@ def parquet(folder, options):
     path = folder / "large.parquet"
     python(MAKE_PARQUET, path, options.rows)
     command = [*COMMAND, path, "--target", "y", "--model", "ridge", "--json"]
+    run(*COMMAND, Path(__file__).parents[1] / "examples/penguins.csv", "--target", "year", "--model", "ridge")
     reading = min(python(READ_TWICE, path).seconds for _ in range(2))
     print(f"{options.rows:,} x 60, {path.stat().st_size / 1e9:.1f} GB; read twice: {reading:.2f} s")
     fixed = run(*command, "--param", "alpha=1")
@@ -148,6 +149,8 @@ def main():
     parser.add_argument("--rows", type=int, default=5_000_000, help="of the Parquet file")
     parser.add_argument("--repeats", type=int, default=5, help="of the diamonds timing")
     options = parser.parse_args()
+    # Time every process as pip leaves it: with its modules compiled.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     for name in [options.job] if options.job else jobs:
         with tempfile.TemporaryDirectory() as folder:
             jobs[name](Path(folder), options)

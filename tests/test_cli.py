@@ -23,7 +23,7 @@ from sklearn.model_selection import (
 )
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
 from leaveout._cli import effort, main, run
 from leaveout._tables import limits, parquet
@@ -64,8 +64,9 @@ def answer(file, options, target="y"):
 
 
 def refits(model, frame, target="y", **options):
+    scaler = MinMaxScaler() if isinstance(model, KernelRidge) else StandardScaler()
     prepare = make_column_transformer(
-        (make_pipeline(SimpleImputer(), StandardScaler()), ["a", "b"]),
+        (make_pipeline(SimpleImputer(), scaler), ["a", "b"]),
         (OneHotEncoder(handle_unknown="ignore", sparse_output=False), ["g"]),
     )
     options.setdefault("cv", LeaveOneOut())
@@ -214,7 +215,10 @@ def test_the_chance_of_a_miss_is_split_among_the_models(file, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["parquet", "csv"])
-@pytest.mark.parametrize("options", ["--model ridge", "--model ols --groups site", "--model knn"])
+@pytest.mark.parametrize(
+    "options",
+    ["--model ridge", "--model ols --groups site", "--model ridge --folds 3", "--model knn"],
+)
 def test_a_file_left_on_disk_gives_the_same_answer(frame, tmp_path, monkeypatch, kind, options):
     path = tmp_path / f"data.{kind}"
     getattr(frame, f"to_{kind}")(path, index=False)
@@ -223,6 +227,15 @@ def test_a_file_left_on_disk_gives_the_same_answer(frame, tmp_path, monkeypatch,
     monkeypatch.setattr(parquet, "_BLOCK_BYTES", 200)
     (result,) = answer(path, options)["results"]
     assert result["risk"] == pytest.approx(expected["risk"], rel=1e-9)
+
+
+def test_a_guarantee_for_a_file_left_on_disk(frame, tmp_path, monkeypatch):
+    frame.to_parquet(tmp_path / "data.parquet")
+    monkeypatch.setattr(limits, "IN_MEMORY_BYTES", 0)
+    for feature, method in (("a", "transfer"), ("b", "averaged")):
+        options = f"--target y --features {feature} --model ols --y-range -9 9 --json"
+        found = json.loads(output(tmp_path / "data.parquet", *options.split()))
+        assert found["guarantee"]["method"] == method
 
 
 def test_long_work_is_announced_first(file, monkeypatch, capsys):

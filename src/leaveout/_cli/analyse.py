@@ -75,7 +75,7 @@ def _run_models(job: Job, arguments: Arguments, script: Script) -> Analysis:
 
 def _run_model(model: Model, job: Job, script: Script) -> ModelRun:
     script.add("")
-    pipeline, tuning, params = model.pipeline(job.prepare), None, dict(model.given)
+    pipeline, tuning, params = job.pipeline(model), None, dict(model.given)
     try:
         if model.grid:
             prefix = "" if model.name == BASELINE else f"{STEP}__"

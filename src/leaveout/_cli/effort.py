@@ -7,7 +7,7 @@ from .._report.content import BASELINE
 from .._tables import limits
 from .._tables.names import counted
 from .job import Job
-from .models import STEP, Model
+from .models import STEP, STREAMING, Model
 from .recipe import Call, make
 
 _LONG_SECONDS = 60
@@ -15,7 +15,6 @@ _QUICK_FOLDS = 10
 # Arithmetic in a second, as the engines reach it on a laptop. Only the order of size matters.
 _OPERATIONS_PER_SECOND = 3e10
 _COPIES = 3
-_FAST_SETTINGS = {"alpha", "C", "gamma", "n_neighbors"}
 _NESTED_FOLDS = 16
 
 
@@ -41,10 +40,10 @@ def announce_long_work(job: Job) -> None:
         return
     slowest = max(costs, key=lambda name: costs[name][0])
     seconds, refits = costs[slowest]
-    n_folds = job.folds or job.n_units
-    tuned = next(model.grid for model in job.models if model.name == slowest)
-    if refits and n_folds > _QUICK_FOLDS:
-        quicker = total - seconds + seconds * _QUICK_FOLDS / n_folds
+    model = next(model for model in job.models if model.name == slowest)
+    tuned = model.grid
+    if refits > (fewer := _n_refits(model, _QUICK_FOLDS)):
+        quicker = total - seconds + seconds * fewer / refits
         advice = f"--folds {_QUICK_FOLDS} would take about {_duration(quicker)}"
     elif tuned and slowest != "knn":
         advice = f"Fixing {' and '.join(tuned)} with --param would be quicker"
@@ -65,18 +64,22 @@ def _cost(model: Model, job: Job) -> tuple[float, int]:
     """Return a rough time in seconds, and the number of refits."""
     if model.name == BASELINE:
         return 0.0, 0
-    # With the command's own settings only a forest is refitted, and planning is not free.
-    if model.name == "forest" or {*model.given, *model.grid} - _FAST_SETTINGS:
+    # Planning costs a pass over the rows, which matters only beside the quickest models.
+    if model.name not in STREAMING or {*model.given, *model.grid} - {"alpha"}:
         grid = {f"{STEP}__{key}": values for key, values in model.grid.items()}
         split = {key: job.options[key] for key in ("groups", "cv") if key in job.options}
-        pipeline = model.pipeline(job.prepare)
+        pipeline = job.pipeline(model)
         plan = make(Call("leaveout.plan", pipeline, *job.data, param_grid=grid, **split))
         if plan.refits:
-            n_folds = job.folds or job.n_units
-            # Tuning is redone without each of some folds.
-            nesting = 1 + min(n_folds / 2, _NESTED_FOLDS) * bool(model.grid)
-            return plan.seconds * nesting, int(plan.refits * nesting)
+            refits = _n_refits(model, job.folds or job.n_units)
+            return plan.seconds * refits / plan.refits, refits
     return _operations(model, job) / _OPERATIONS_PER_SECOND, 0
+
+
+def _n_refits(model: Model, n_folds: int) -> int:
+    """Tuning is done on all rows, and again without each fold, or each of a sample."""
+    searches = 1 + min(n_folds // 2, _NESTED_FOLDS) * bool(model.grid)
+    return n_folds * model.n_candidates * searches
 
 
 def _operations(model: Model, job: Job) -> float:
@@ -84,7 +87,9 @@ def _operations(model: Model, job: Job) -> float:
     if model.name == "knn":
         return n * n * (width + 16) / 2
     if model.name == "kernel":
-        return 10 * n**3 * len(model.grid.get("gamma", [0]))
+        n_extreme_rows = 2 * len(job.table.numbers)  # These are refitted.
+        decompositions = 10 * n**3 * len(model.grid.get("gamma", [0]))
+        return decompositions + n_extreme_rows * model.n_candidates * (600 * n**2 + n**3 / 3)
     return 20 * n * width * min(n, width) * model.n_candidates
 
 

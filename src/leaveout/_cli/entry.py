@@ -1,5 +1,7 @@
 """Parse the arguments, run, and turn every expected failure into one message and a status."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -13,10 +15,16 @@ from .arguments import Arguments
 BAD_INPUT = 2
 INTERRUPTED = 130
 READER_GONE = 141
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
+    if argv is None:
+        # The process is ours. Searching the libraries' many objects for cycles, as they are
+        # imported and again on exit, would take a good part of a short run.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

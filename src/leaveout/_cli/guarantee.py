@@ -34,7 +34,7 @@ def certify(
     if model.name in linear:
         method, pipeline = "transfer", job.chosen(model, run)
     else:
-        method, pipeline = "averaged", model.pipeline(job.prepare, _self_tuning(model, job))
+        method, pipeline = "averaged", job.pipeline(model, _self_tuning(model, job))
     script.add("")
     X, y = job.data
     if method == "averaged" and job.table.is_streamed:

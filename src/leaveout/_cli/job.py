@@ -11,7 +11,7 @@ from .._tables import Table
 from .._tables.names import counted
 from . import models
 from .arguments import READING_OPTIONS, Arguments
-from .models import CLASSIFICATION, REGRESSION, Model
+from .models import CLASSIFICATION, REGRESSION, STEP, Model
 from .recipe import Call, Named, Script
 from .settings import read_settings
 
@@ -28,7 +28,7 @@ class Job:
     loss: str
     folds: int | None
     n_units: int  # rows, or groups if there are any
-    prepare: Named
+    preparations: dict[str, Named]  # by model
     data: tuple[Named, Named]
     options: dict[str, Any]  # the keywords of `loo` and `tune`
     remarks: list[str]
@@ -37,9 +37,16 @@ class Job:
     def table(self) -> Table:
         return self.source.value
 
+    def pipeline(self, model: Model, last_step: Call | None = None) -> Call:
+        """Return a model with the steps ahead of it."""
+        if model.name == BASELINE:
+            return model.estimator
+        steps = [("prepare", self.preparations[model.name]), (STEP, last_step or model.estimator)]
+        return Call("sklearn.pipeline.Pipeline", steps)
+
     def chosen(self, model: Model, run: ModelRun) -> Call:
         """Return a model's pipeline with the settings that its run chose."""
-        return Model(model.name, model.task, run.params).pipeline(self.prepare)
+        return self.pipeline(Model(model.name, model.task, run.params))
 
 
 def prepare_job(arguments: Arguments, script: Script) -> Job:
@@ -82,7 +89,7 @@ def prepare_job(arguments: Arguments, script: Script) -> Job:
             f"Tuning {tuned[0]} needs at least 3 folds or groups. Use more, or fix its settings "
             "with --param."
         )
-    prepare = script.assign("prepare", models.preparation(source))
+    prepare = _preparations(asked, source, script)
     return Job(
         source,
         job_models,
@@ -95,6 +102,17 @@ def prepare_job(arguments: Arguments, script: Script) -> Job:
         options,
         remarks,
     )
+
+
+def _preparations(asked: list[str], source: Named, script: Script) -> dict[str, Named]:
+    found = {}
+    if standardised := [name for name in asked if name not in (BASELINE, "kernel")]:
+        prepare = script.assign("prepare", models.preparation(source, "StandardScaler"))
+        found = dict.fromkeys(standardised, prepare)
+    if "kernel" in asked:
+        # Every row moves a mean, and with it the whole kernel matrix; few rows move a range.
+        found["kernel"] = script.assign("to_range", models.preparation(source, "MinMaxScaler"))
+    return found
 
 
 def _check_numbers(arguments: Arguments) -> None:

@@ -39,7 +39,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
 STREAMING = ("ridge", "ols", BASELINE)
 AFFINE = ("ridge", "ols", "lasso")
 
-_RIDGE_ALPHAS = [0.001, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 1e5, 1e6]
+_RIDGE_ALPHAS = [0.001, 0.01, 0.1, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 1e4, 1e5]
 _NEIGHBORS = [1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100]
 
 
@@ -60,12 +60,6 @@ class Model:
     @property
     def n_candidates(self) -> int:
         return math.prod(map(len, self.grid.values()))
-
-    def pipeline(self, prepare: Named, last_step: Call | None = None) -> Call:
-        if self.name == BASELINE:
-            return self.estimator
-        steps = [("prepare", prepare), (STEP, last_step or self.estimator)]
-        return Call("sklearn.pipeline.Pipeline", steps)
 
 
 def model_names(typed: Sequence[str]) -> list[str]:
@@ -116,8 +110,8 @@ def default_grid(
         "logistic": {"C": [0.001, 0.01, 0.1, 1.0, 10.0, 100.0]},
         "lasso": {"alpha": [_rounded(spread * 10 ** (-step / 3)) for step in range(10, -1, -1)]},
         "kernel": {
-            "alpha": [1e-4, 0.001, 0.01, 0.1, 1.0, 10.0],
-            "gamma": [_rounded(width / n_encoded) for width in (0.01, 0.1, 1)],
+            "alpha": [0.001, 0.01, 0.1, 1.0, 10.0],
+            "gamma": [_rounded(width / n_encoded) for width in (0.3, 3, 30)],
         },
     }
     if given.get("kernel") in ("linear", "cosine"):
@@ -125,11 +119,11 @@ def default_grid(
     return {key: values for key, values in grids.get(name, {}).items() if key not in given}
 
 
-def preparation(table: Named) -> Call:
+def preparation(table: Named, scaler: str) -> Call:
     """Return the steps ahead of every model, which are refitted without each held-out row."""
     steps: list[tuple[str, Call, Named]] = []
     if table.value.numbers:
-        numbers = Call("sklearn.preprocessing.StandardScaler")
+        numbers = Call(f"sklearn.preprocessing.{scaler}")
         if table.value.has_gaps:
             imputer = Call("sklearn.impute.SimpleImputer")
             numbers = Call("sklearn.pipeline.make_pipeline", imputer, numbers)

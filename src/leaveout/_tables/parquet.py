@@ -13,9 +13,9 @@ from .blocks import Block, Source
 from .cells import TEXT
 from .names import quote
 
-_BLOCK_BYTES = 24 * 2**20
+_BLOCK_BYTES = 12 * 2**20
 # Buffered reads hold a page of each column, where the default holds a whole row group.
-_BUFFER_BYTES = 64 * 2**20
+_BUFFER_BYTES = 2**16
 
 
 class Parquet(Source):
@@ -51,11 +51,10 @@ class Parquet(Source):
     def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
         stored = [self.header[at] for at in columns if at < len(self._stored)]
         n_rows = max(1, _BLOCK_BYTES // (8 * len(columns)))
-        buffer_size = min(2**20, max(2**12, _BUFFER_BYTES // len(columns)))
         row = 1
         for path, partition in self._files.items():
             with pq.ParquetFile(
-                path, metadata=self._metadata[path], buffer_size=buffer_size, pre_buffer=False
+                path, metadata=self._metadata[path], buffer_size=_BUFFER_BYTES, pre_buffer=False
             ) as file:
                 for batch in file.iter_batches(n_rows, columns=stored):
                     cells = {at: self._cells(at, batch, partition) for at in columns}
