@@ -27,10 +27,10 @@ from sklearn.preprocessing import (
 from sklearn.svm import SVC, SVR
 
 import leaveout as lo
-from leaveout._dispatch import pipeline, routes, transformers
+from leaveout._dispatch import pipeline, routes
 
-READERS = [pipeline.PIPELINE, pipeline.COLUMN_TRANSFORMER, *transformers.READERS]
-for module in routes.READER_MODULES:
+READERS = [pipeline.PIPELINE, pipeline.COLUMN_TRANSFORMER]
+for module in ("transformers", "imputer", *routes.READER_MODULES):
     READERS += import_module(f"leaveout._dispatch.{module}").READERS
 
 

@@ -95,9 +95,8 @@ class RidgeLOO(MultiOutputMixin, RegressorMixin, _SelfTuning):
         )
         slopes, level = fitted.linear.slopes[0], fitted.linear.level[0]
         level = (level - slopes @ fitted.linear.pivot) * self.fit_intercept
-        self.coef_, self.intercept_ = (
-            (slopes[0], float(level[0])) if y.ndim == 1 else (slopes, level)
-        )
+        self.coef_ = slopes[0] if y.ndim == 1 else slopes
+        self.intercept_ = float(level[0]) if y.ndim == 1 else level
         return self
 
     def predict(self, X: Any) -> Floats:

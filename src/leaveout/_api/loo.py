@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from leaveout._api.frames import target_columns
 from leaveout._api.result import Plottable
-from leaveout._data.arrays import is_lazy
+from leaveout._data.arrays import is_lazy, sums_by
 from leaveout._data.dataset import Labels
 from leaveout._data.folds import Folds
 from leaveout._data.per_row import by_chunk, frozen, rowwise
@@ -242,11 +242,12 @@ class LooResult(Plottable):
         """
         import pandas as pd
 
-        columns: dict[str, Any]
         columns = target_columns({"observed": self.targets, "prediction": self.predictions})
         losses, leverage = np.asarray(self.losses), self._run.leverage
         columns["loss"] = losses
-        columns["leverage"] = np.nan if leverage is None else np.asarray(leverage)
+        columns["leverage"] = (
+            np.full(len(losses), np.nan) if leverage is None else np.asarray(leverage)
+        )
         fitted = self._loss(np.asarray(self._labels.y), np.asarray(self._fitted))
         columns["influence"] = losses - fitted
         return pd.DataFrame(columns, index=self._labels.index)
@@ -266,8 +267,8 @@ class LooResult(Plottable):
             return merge(by_chunk(summarise, values, weight))
         weight = np.ones(len(groups)) if weight is None else np.asarray(weight)
         totals, masses = (
-            np.bincount(groups, np.asarray(values) * weight),
-            np.bincount(groups, weight),
+            sums_by(groups, np.asarray(values) * weight),
+            sums_by(groups, weight),
         )
         return summarise(totals / np.where(masses > 0, masses, 1), masses)
 

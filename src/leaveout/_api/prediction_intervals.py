@@ -82,10 +82,10 @@ def prediction_intervals(
     else:
         limits = spread(partial(_limits, rank), _blocks(study, X_new), data.blocks.threads)
         low, high = np.concatenate(list(limits), axis=1)
-    arrays = (frozen(labels.decoded(array)) for array in (low, high, predictions))
+    low, high, predictions = (frozen(labels.decoded(part)) for part in (low, high, predictions))
     how = "refit" if engine.method == "refit" else "exact"
     index = X_new.index if hasattr(X_new, "iloc") else None
-    return PredictionIntervals(*arrays, confidence_level, how, tuple(notes), index)
+    return PredictionIntervals(low, high, predictions, confidence_level, how, tuple(notes), index)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -81,9 +81,12 @@ def stability(
     how = "refit" if study.route(0).reason else "exact"
     study.release()
     values, errors = _norms(changes, orders)
-    arrays = (orders, values, errors, changes.rows[top], changes.influences[top])
     return Stability(
-        *map(frozen, arrays),
+        q=frozen(orders),
+        values=frozen(values),
+        standard_errors=frozen(errors),
+        influential_rows=frozen(changes.rows[top]),
+        influences=frozen(changes.influences[top]),
         n_rows=study.data.n_rows,
         n_pairs=changes.n_pairs,
         all_pairs=changes.complete,

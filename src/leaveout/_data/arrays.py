@@ -7,7 +7,7 @@ import numpy as np
 from array_api_compat import array_namespace, device, is_array_api_obj, is_cupy_array, to_device
 from scipy.sparse import issparse, vstack
 
-from leaveout._types import Array
+from leaveout._types import Array, Floats, Ints
 
 
 def on_device(array: Array) -> bool:
@@ -68,3 +68,8 @@ def stack_rows(tables: Sequence[Any]) -> Any:
 def is_lazy(value: Any) -> bool:
     """Whether `value` is a Dask collection."""
     return hasattr(value, "__dask_graph__")
+
+
+def sums_by(codes: Ints, values: Array, count: int = 0) -> Floats:
+    """The sum of `values` for each of at least `count` codes, as floats even if there are none."""
+    return np.bincount(codes, values, count).astype(float, copy=False)

@@ -76,7 +76,7 @@ class DaskBlocks(Blocks):
     def take(self, rows: Ints) -> Block:
         wanted, back = np.unique(rows, return_inverse=True)
         owners = np.unique(np.searchsorted(np.cumsum(self.sizes), wanted, side="right"))
-        owners = owners if len(owners) else [0]
+        owners = owners if len(owners) else np.zeros(1, np.intp)
         parts = _compute([dask.delayed(Block.among)(self.chunks[i], wanted) for i in owners])
         X, y = (stack_rows([getattr(part, name) for part in parts]) for name in ("X", "y"))
         weight = None if parts[0].weight is None else stack_rows([part.weight for part in parts])

@@ -182,7 +182,7 @@ def as_table(X: Any, what: str = "X") -> Any:
             X = X.copy()
             X.sum_duplicates()
     elif isinstance(X, np.ndarray):
-        X = X.astype(float).filled(np.nan) if np.ma.isMaskedArray(X) else X
+        X = np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else X
         X = X if isinstance(X, np.memmap) else np.asarray(X)
     elif not _is_pandas(X) and not on_device(X):
         X = _converted(what, X)
@@ -213,7 +213,7 @@ def _host(what: str, values: Any) -> np.ndarray:
     if values is None:
         raise ValueError(f"{what} is None; give one value a row.")
     if np.ma.isMaskedArray(values):
-        values = values.astype(object).filled(np.nan)
+        values = np.ma.filled(values.astype(object), np.nan)
     values = to_host(values)
     if values.ndim == 0:
         raise ValueError(f"{what} must have one value a row, not the single value {values}.")

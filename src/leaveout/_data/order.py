@@ -32,7 +32,7 @@ class ColumnOrder:
     def quantiles(self, removed: Floats, level: float, columns: Mask | None = None) -> Floats:
         """(sets, columns) quantiles without each set of (sets, size, columns) rows."""
         found = np.zeros((len(removed), removed.shape[2]))
-        for j in self.values if columns is None else np.flatnonzero(columns):
+        for j in self.values if columns is None else np.flatnonzero(columns).tolist():
             rank = level * (self._left(removed, j) - 1)
             low, high = self._at(
                 removed, j, np.stack([np.floor(rank), np.ceil(rank)]).astype(np.intp)

@@ -49,7 +49,7 @@ class RowSets:
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
-    def __getitem__(self, index: int) -> Ints:
+    def __getitem__(self, index: int | np.integer) -> Ints:
         return self.rows[self.bounds[index] : self.bounds[index + 1]]
 
     def __iter__(self) -> Iterator[Ints]:

@@ -151,7 +151,7 @@ class Steps:
         self, order: ColumnOrder, removed: Floats, center: Floats, scale: Floats
     ) -> tuple[Floats, Floats]:
         center = center.copy()
-        for j in np.flatnonzero(self._kinds["range"] | self._kinds["max_abs"]):
+        for j in np.flatnonzero(self._kinds["range"] | self._kinds["max_abs"]).tolist():
             column = self.columns[j]
             low, high = order.extremes(removed, j)
             width = high - low if column.scale == "range" else np.maximum(-low, high)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from leaveout._data.arrays import to_host
+from leaveout._data.arrays import on_device, to_host
 from leaveout._data.blocks import Block
 from leaveout._data.finite import check_finite
 from leaveout._data.memory import require_memory
@@ -100,6 +100,10 @@ class Flow:
             raise Unsupported(f"{name} comes after a scaler or imputer, so its output changes too")
         return replace(self, columns=tuple(replace(c, impute=None) for c in self.columns))
 
+    def require_all_rows(self, what: str) -> None:
+        if not self.findings.complete:
+            raise Unsupported(f"{what} needs all rows in memory")
+
     def check_finite(self) -> None:
         rows = self.findings.rows
         check_finite(
@@ -115,7 +119,9 @@ class Flow:
 def side_by_side(tables: Sequence[Array], keep_sparse: bool) -> Array:
     """Numeric tables as one, sparse if `keep_sparse`."""
     if keep_sparse:
-        return sparse.hstack([sparse.csr_array(_hosted(table)) for table in tables], format="csr")
+        return sparse.hstack(
+            [sparse.csr_array(off_device(table)) for table in tables], format="csr"
+        )
     widths = np.cumsum([0] + [table.shape[1] for table in tables])
     require_memory(float(tables[0].shape[0]) * widths[-1], f"A table of {widths[-1]:,} columns")
     joined = np.empty((tables[0].shape[0], widths[-1]))
@@ -124,8 +130,17 @@ def side_by_side(tables: Sequence[Array], keep_sparse: bool) -> Array:
     return joined
 
 
-def _hosted(table: Array) -> Array:
-    return table if sparse.issparse(table) else to_host(table)
+def giving_arrays(step: Any) -> Any:
+    """The step, set to give arrays whatever scikit-learn's global output setting is."""
+    return step.set_output(transform="default")
+
+
+def unchanged(table: Any) -> Any:
+    return table
+
+
+def off_device(table: Any) -> Any:
+    return to_host(table) if on_device(table) else table
 
 
 def _through(stages: tuple[Encode, ...], table: Any) -> Any:
@@ -135,4 +150,4 @@ def _through(stages: tuple[Encode, ...], table: Any) -> Any:
 
 
 def _selected(positions: Ints, table: Any) -> Any:
-    return table.iloc[:, positions] if hasattr(table, "iloc") else _hosted(table)[:, positions]
+    return table.iloc[:, positions] if hasattr(table, "iloc") else off_device(table)[:, positions]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -97,9 +98,10 @@ def _read_all(steps: Sequence[Any], reading: Reading, X: Any, findings: Findings
 def _read(step: Any, flow: Flow) -> Flow:
     if step is None or (isinstance(step, str) and step == "passthrough"):
         return flow
-    from leaveout._dispatch.transformers import READERS
-
-    for reader in (PIPELINE, COLUMN_TRANSFORMER, *READERS):
+    # scikit-learn's imputers take a tenth of a second to import.
+    module = "imputer" if type(step).__name__ == "SimpleImputer" else "transformers"
+    readers = import_module(f"leaveout._dispatch.{module}").READERS
+    for reader in (PIPELINE, COLUMN_TRANSFORMER, *readers):
         if type(step) is reader.estimator:
             return reader.read(step, reader.params(step), flow)
     raise Unsupported(f"the step {type(step).__name__} has no closed form without a row")

@@ -10,6 +10,8 @@ import numpy as np
 from leaveout._data.design import Design
 from leaveout._engines.base import Method
 
+Params = dict[str, Any]
+
 
 class Unsupported(Exception):
     """No fast engine applies; the message says why."""

@@ -14,10 +14,10 @@ from leaveout._data.dataset import Dataset, Labels
 from leaveout._data.finite import reject_unusable
 from leaveout._data.numeric import numeric_columns
 from leaveout._data.row_sets import complement
+from leaveout._dispatch.flow import unchanged
 from leaveout._dispatch.pipeline import unpack
+from leaveout._dispatch.reader import Params
 from leaveout._types import Floats, Ints
-
-Params = dict[str, Any]
 
 
 def configured(model: Any, params: Params) -> Any:
@@ -138,7 +138,7 @@ def fitted_steps(model: Any, X: Any, y: Any) -> Any:
     """A function that encodes rows by the steps ahead of the model, fitted on X and y."""
     steps = unpack(model)[0]
     if not steps:
-        return lambda table: table
+        return unchanged
     ahead = Pipeline([(str(i), clone(step, safe=False)) for i, step in enumerate(steps)])
     return ahead.fit(X, y).transform
 

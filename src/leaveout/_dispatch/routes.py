@@ -11,6 +11,7 @@ from leaveout._data.blocks import Block
 from leaveout._data.dataset import Dataset
 from leaveout._data.design import Design
 from leaveout._data.stream import Stream, StreamBlocks
+from leaveout._dispatch.flow import unchanged
 from leaveout._dispatch.pipeline import Encoding, check_pipelines, encode, unpack
 from leaveout._dispatch.reader import Reader, Reading, Unsupported
 from leaveout._dispatch.refitter import (
@@ -169,14 +170,10 @@ def _no_columns(table: Any) -> np.ndarray:
     return np.empty((table.shape[0], 0))
 
 
-def _unchanged(table: Any) -> Any:
-    return table
-
-
 def _refit_route(model: Any, data: Dataset, n_jobs: int | None, reason: str) -> Route:
     spec = RefitSpec(Refitter.of(model, data), n_jobs, has_probabilities(model))
     reading = Reading("refit", RefitEngine, spec, None, "refit")
-    return Route(model, reading, _featureless(data, _unchanged), reason)
+    return Route(model, reading, _featureless(data, unchanged), reason)
 
 
 def _check_refits_allowed(method: str, data: Dataset, reason: str) -> None:

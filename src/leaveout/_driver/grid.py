@@ -80,7 +80,9 @@ def _remembered_rows(study: Study) -> Ints:
     """All rows if their losses take little room, and otherwise a random sample of whole folds."""
     data = study.data
     share = _MOST_REMEMBERED / (data.n_rows * len(study.grid))
-    if share >= 1 and data.blocks.resident:
+    # Ridge scores a whole grid at once, so its losses would have to be computed again.
+    again = data.folds.codes is None and any(route.reading.streams for route in study.routes)
+    if share >= 1 and data.blocks.resident and not again:
         return np.arange(data.n_rows)
     if data.folds.codes is None:
         return data.probe.positions

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from leaveout._data.arrays import to_host
+from leaveout._data.arrays import sums_by, to_host
 from leaveout._data.blocks import Block, slices
 from leaveout._driver.evaluation import evaluate
 from leaveout._driver.grid import weighted_sums
@@ -44,10 +44,10 @@ def _set_sums(study: Study, candidate: int, outer: Ints) -> Floats:
     if len(outer) == count:
         first, second = np.triu_indices(count, 1)
         losses = pair_losses(study, candidate, first, second)
-        totals = np.bincount(first, losses[:, 1], count) + np.bincount(second, losses[:, 0], count)
+        totals = sums_by(first, losses[:, 1], count) + sums_by(second, losses[:, 0], count)
         return totals[outer]
     slot, second = np.nonzero(outer[:, None] != np.arange(count))
-    return np.bincount(slot, pair_losses(study, candidate, outer[slot], second)[:, 1], len(outer))
+    return sums_by(slot, pair_losses(study, candidate, outer[slot], second)[:, 1], len(outer))
 
 
 def _neighbour_sums(study: Study, candidate: int) -> Floats:
@@ -62,7 +62,7 @@ def _neighbour_sums(study: Study, candidate: int) -> Floats:
     )
     sums = losses @ weight - losses * weight
     for rows, others, changes in neighbour_changes(study, candidate, losses):
-        sums += np.bincount(others.ravel(), (changes * weight[rows, None]).ravel(), n_rows)
+        sums += sums_by(others.ravel(), (changes * weight[rows, None]).ravel(), n_rows)
     return sums
 
 
@@ -81,8 +81,9 @@ def _quick_sums(study: Study, members: list[int], outer: Ints) -> Floats:
     design = engine.design
     size = max(_OUTER_ROWS_AT_ONCE, design.n_columns)
     for part in slices(len(outer), size):
-        quick = [engine.pairs(outer[part], study.engine(c)[1]) for c in members]
-        if any(function is None for function in quick):
+        offered = (engine.pairs(outer[part], study.engine(c)[1]) for c in members)
+        quick = [function for function in offered if function is not None]
+        if len(quick) < len(members):
             break
         work = partial(_block_sums, quick, study.loss, outer[part])
         width = max(len(outer[part]) * (design.n_classes or 1), design.n_columns)
@@ -99,7 +100,7 @@ def _add_unknown(
     for local in np.unique(entries[:, 0]):
         _, slot, rows = entries[entries[:, 0] == local].T
         losses = pair_losses(study, members[local], outer[slot], rows)[:, 1]
-        sums[local] += np.bincount(slot, losses, len(outer))
+        sums[local] += sums_by(slot, losses, len(outer))
 
 
 def _add_sums(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leaveout._data.arrays import to_host
+from leaveout._data.arrays import sums_by, to_host
 from leaveout._data.per_row import at, by_chunk, frozen, rowwise
 from leaveout._driver.evaluation import Evaluation, evaluate, weighted_mean
 from leaveout._driver.grid import GridRisks, first_least
@@ -95,7 +95,7 @@ def _sampled(study: Study, grid: GridRisks, count: int, rough: bool) -> Nested:
     pool, owners = np.unique(data.folds.containing(grid.rows), return_inverse=True)
     weight, losses = labels.weights_at(grid.rows), _remembered_losses(study, grid)
     shifts = abs(
-        np.array([np.bincount(owners, row) for row in (losses - losses[best.candidate]) * weight])
+        np.array([sums_by(owners, row) for row in (losses - losses[best.candidate]) * weight])
     )
     candidates = _contenders(study, grid, shifts, weight.sum())
     drawn, chances = proportional_sample(
@@ -113,8 +113,8 @@ def _sampled(study: Study, grid: GridRisks, count: int, rough: bool) -> Nested:
     offset, error = estimated_total(extra / total_weight, chances * share)
     unit = "rows" if data.folds.codes is None else "folds"
     message = (
-        f"The cost of tuning, {offset:.2g} ± {error:.1g}, was estimated from a sample of the {unit} "
-        "and added to the risk. Each row keeps its plain held-out loss."
+        f"The cost of tuning, {offset:.2g} ± {error:.1g}, was estimated from a sample of the "
+        f"{unit} and added to the risk. Each row keeps its plain held-out loss."
     )
     notes = (*best.notes, Note("sampled_nesting", message))
     return Nested(replace(best, risk=best.risk + offset, notes=notes), offset, error)

@@ -7,7 +7,7 @@ from scipy.special import gammaln
 
 from leaveout._inference.summary import LossSummary
 from leaveout._notes import Note
-from leaveout._types import Floats, Ints
+from leaveout._types import Array, Floats, Ints
 
 _LEAST_ROWS = 12
 
@@ -64,11 +64,11 @@ def serial_correlation(residuals: Floats) -> Note | None:
     )
 
 
-def leaking_feature(X: Floats, y: Floats | Ints, names: Sequence[str]) -> Note | None:
+def leaking_feature(X: Floats, y: Array, names: Sequence[str]) -> Note | None:
     """`y` is (rows, targets) values, or class codes."""
     if len(y) < _LEAST_ROWS:
         return None
-    suspects = _copies(X, y) if y.ndim == 2 else _separators(X, y.astype(np.intp))
+    suspects = _copies(X, y) if y.ndim == 2 else _separators(X, y)
     if not len(suspects):
         return None
     return Note(

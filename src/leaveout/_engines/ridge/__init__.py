@@ -18,6 +18,6 @@ def ridge_engine(
     """The engine that suits the design's shape."""
     rows = design.n_rows
     if design.blocks.resident and design.probe.weight is not None:
-        rows = np.count_nonzero(design.weights())
+        rows = int(np.count_nonzero(design.weights()))
     wide = design.blocks.resident and design.n_columns + spec.intercept >= rows > 2
     return (WideRidge if wide else TallRidge)(design, spec, values, seed)

@@ -14,7 +14,7 @@ from leaveout._data.row_sets import RowSets
 from leaveout._data.steps import Affine
 from leaveout._engines.base import Engine
 from leaveout._engines.ridge.frame import Frame, LinearModels
-from leaveout._engines.ridge.solve import Factor, factor
+from leaveout._engines.ridge.solve import Factor, factor, triangle_of
 from leaveout._progress import progress
 from leaveout._threads import serial_blas, spread
 from leaveout._types import Array, Floats, Ints
@@ -132,7 +132,7 @@ def _roots(
         yield root
         return
     if len(root) > 2 * root.shape[1]:
-        root = np.linalg.qr(root[np.argsort(-abs(root[:, 0]), kind="stable")], mode="r")
+        root = triangle_of(root, abs(root[:, 0]))
     middle = (start + stop) // 2
     yield from _roots(root, rows, needed, sets, start, middle)
     yield from _roots(root, rows, needed, sets, middle, stop)

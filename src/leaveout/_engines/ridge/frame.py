@@ -108,7 +108,7 @@ class LinearModels:
         shape = (count, len(frame.y_pivot), len(frame.pivot))
         return cls(frame.pivot, np.full(shape[:2], np.nan), np.zeros(shape), np.zeros(shape[::2]))
 
-    def put(self, sets: Ints | int, models: "LinearModels") -> None:
+    def put(self, sets: Ints | np.intp, models: "LinearModels") -> None:
         self.level[sets], self.slopes[sets], self.fill[sets] = (
             part if np.ndim(sets) else part[0]
             for part in (models.level, models.slopes, models.fill)

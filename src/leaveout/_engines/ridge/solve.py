@@ -67,13 +67,16 @@ def factor(
     system = np.block(
         [[features @ span, targets], [penalty, np.zeros((len(scale), targets.shape[1]))]]
     )
-    # Heavy rows first: Householder reflections would otherwise smear their rounding over the rest.
-    system = system[np.argsort(-_norms(system[:, : span.shape[1]].T), kind="stable")]
     rank = span.shape[1]
-    triangle = np.linalg.qr(system, mode="r")[:rank]
+    triangle = triangle_of(system, _norms(system[:, :rank].T))[:rank]
     inverse = solve_triangular(triangle[:, :rank], np.eye(rank), check_finite=False)
     condition = float(_norms((_norms(triangle[:, :rank])[:, None] * inverse).T).max())
     return Factor(span @ inverse, triangle[:, rank:], condition, truncated)
+
+
+def triangle_of(rows: Floats, sizes: Floats) -> Floats:
+    """The R of a QR factorisation. Large rows go first, or their rounding would swamp the rest."""
+    return np.asarray(np.linalg.qr(rows[np.argsort(-sizes, kind="stable")], mode="r"))
 
 
 def _norms(matrix: Floats) -> Floats:

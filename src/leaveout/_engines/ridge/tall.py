@@ -24,8 +24,8 @@ from leaveout._threads import serial_blas
 from leaveout._types import Array, Floats, Ints
 
 # In multiplications. Below this a further pass is free, so the guards can be stricter.
-_SMALL_WORK = 1e8
-_UNSCREENED_WORK = 3e8
+_SMALL_WORK = 1e7
+_UNSCREENED_WORK = 1e8
 
 
 # Up to here, waking BLAS's threads costs more than it gains: they spin on through the next pass.
@@ -133,7 +133,7 @@ class TallRidge(RidgeEngine):
     @cached_property
     def _bands(self) -> dict[float, Basis]:
         """For each alpha, a basis that serves it. One usually serves all."""
-        serial = self._work > _SMALL_WORK / 100 and self.design.n_columns <= _SERIAL_COLUMNS
+        serial = self._work > _SMALL_WORK / 10 and self.design.n_columns <= _SERIAL_COLUMNS
         with serial_blas() if serial else nullcontext():
             return self._bands_of(sorted(set(self.values)))
 
@@ -184,7 +184,7 @@ class TallRidge(RidgeEngine):
             known = self._leverages.get(self.values[members[0]])
             return passes.OneAlpha(frame, self._basis_of(members[0]), known)
         update = self._update(band)
-        work = self._work * len(members)
+        work = self._work * len(self.values)
         if len(members) > 1 and work > _UNSCREENED_WORK and not len(update.extra):
             return passes.ScreenedGrid(grid, steps, update)
         return passes.RefittedSteps(steps, [self._update(self._basis_of(c)) for c in members])
@@ -195,7 +195,7 @@ class TallRidge(RidgeEngine):
         Generalised cross-validation, which needs no pass, picks the likely winners.
         """
         design, basis = self.design, grid.basis
-        if not design.blocks.resident or self._work < _SMALL_WORK or basis.penalty is None:
+        if not design.blocks.resident or self._work < 10 * _SMALL_WORK or basis.penalty is None:
             return {}
         seen = grid.gains * (1 - basis.alpha * basis.penalty)
         explained = (grid.gains * (2 - seen)) @ (basis.solution**2).sum(axis=1)

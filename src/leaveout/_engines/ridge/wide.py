@@ -15,6 +15,7 @@ from leaveout._engines.base import Pass
 from leaveout._engines.dual import EPS, Smoother, SmootherModels, Spectrum, note_conditioning
 from leaveout._engines.ridge.base import Batch, RidgeEngine, RidgeModels, Updater
 from leaveout._engines.ridge.frame import LinearModels
+from leaveout._engines.ridge.solve import triangle_of
 from leaveout._engines.ridge.wide_steps import WideUpdate
 from leaveout._types import Array, Floats, Ints
 
@@ -104,8 +105,8 @@ class WideRidge(RidgeEngine):
         if self.spec.intercept:
             rows -= np.outer(roots, roots @ rows / (roots @ roots))
         norms = np.linalg.norm(rows, axis=0)
-        columns = np.vstack([intercept_column, rows.T[np.argsort(-norms)]])
-        vectors, values, _ = np.linalg.svd(np.linalg.qr(columns, mode="r").T)
+        columns = np.vstack([intercept_column, rows.T])
+        vectors, values, _ = np.linalg.svd(triangle_of(columns, np.r_[np.inf, norms]).T)
         alpha, size = min(self.values), values[0] ** 2
         noise = (8 * EPS) ** 2 * len(values) * size
         spectrum = Spectrum.from_eigenvalues(vectors, values**2, noise, alpha, size)

@@ -38,7 +38,7 @@ class WideUpdate(Updater):
         assert fits is not None
         kept = np.tile(self._weight > 0, (len(rows), 1))
         np.put_along_axis(kept, rows, False, axis=1)
-        ones = (kept * np.sqrt(self._weight))[:, None]
+        ones = np.where(kept, np.sqrt(self._weight), 0.0)[:, None]
         if not (mass := _dots(ones, ones)).all():
             return LinearModels.unknown(frame, len(rows))
         fills = (fits.fill - frame.pivot)[:, None, frame.gaps]
