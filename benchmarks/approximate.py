@@ -1,92 +1,15 @@
-"""Speed and accuracy of the logistic, Poisson and lasso engines.
+"""How close the logistic, Poisson and lasso engines come to converged refits, on random problems."""
 
-Run `python benchmarks/approximate.py [speed | bbai | limits]`.
-"""
-
-import sys
-import time
 from functools import partial
 
 import numpy as np
-import pandas as pd
 from sklearn.base import is_classifier
-from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import ElasticNet, Lasso, LassoCV, LogisticRegression, PoissonRegressor
+from sklearn.linear_model import ElasticNet, LogisticRegression, PoissonRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import leaveout as lo
-
-SHAPES = [(20_000, 50), (5_000, 300)]
-
-
-def seconds(call, repeats=4):
-    # Idle BLAS threads spin for a moment, which would count against the next call.
-    time.sleep(0.2)
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def show(name, ours, peer, theirs, target):
-    print(
-        f"{name:<44} {ours * 1e3:6.0f} ms   {peer:<16} {theirs * 1e3:6.0f} ms   "
-        f"ratio {ours / theirs:5.2f} (at most {target})"
-    )
-
-
-def two_classes(n, d):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(n, d))
-    return X, (2 * X @ rng.normal(size=d) / np.sqrt(d) + rng.logistic(size=n) > 0).astype(int)
-
-
-def speed():
-    model = LogisticRegression(solver="newton-cholesky")
-    for n, d in SHAPES:
-        X, y = two_classes(n, d)
-        fit = seconds(partial(model.fit, X, y))
-        for loss in ("zero_one", "log"):
-            ours = seconds(partial(lo.loo, model, X, y, loss=loss))
-            show(f"logistic {n:,} x {d}, {loss}", ours, "one fit", fit, 2)
-
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(5_000, 200))
-    y = X[:, :20] @ rng.normal(size=20) + 3 * rng.normal(size=len(X))
-    peer = LassoCV(alphas=50, cv=5)
-    theirs = seconds(partial(peer.fit, X, y))
-    ours = seconds(partial(lo.tune, Lasso(), {"alpha": peer.alphas_}, X, y), repeats=3)
-    show("lasso 5,000 x 200, 50 alphas", ours, "5-fold LassoCV", theirs, 10)
-
-    X, y = two_classes(20_000, 12)
-    gappy = np.flatnonzero(rng.random(len(X)) < 0.1)
-    X[gappy, rng.integers(12, size=len(gappy))] = np.nan
-    numbers, levels = [f"x{j}" for j in range(12)], {"a": 3, "b": 8, "c": 20}
-    table = pd.DataFrame(X, columns=numbers)
-    for name, count in levels.items():
-        table[name] = pd.Categorical(rng.integers(count, size=len(X)).astype(str))
-    steps = [
-        ("numbers", make_pipeline(SimpleImputer(), StandardScaler()), numbers),
-        ("levels", OneHotEncoder(handle_unknown="ignore"), list(levels)),
-    ]
-    pipeline = make_pipeline(ColumnTransformer(steps), model)
-    ours, fit = (seconds(partial(f, table, y)) for f in (partial(lo.loo, pipeline), pipeline.fit))
-    show("imputer + scaler + one-hot, 20,000 rows", ours, "one fit", fit, 10)
-
-
-def against_bbai():
-    model, problems = LogisticRegression(), [two_classes(n, d) for n, d in SHAPES]
-    ours = [seconds(partial(lo.loo, model, X, y, loss="log")) for X, y in problems]
-    # Importing bbai starts a process that keeps one core busy, so all else is timed first.
-    import bbai.glm
-
-    for (X, y), time_taken in zip(problems, ours, strict=True):
-        theirs = seconds(partial(bbai.glm.LogisticRegression(C=1.0).fit, X, y))
-        show(f"logistic {len(X):,} x {X.shape[1]}, log", time_taken, "bbai", theirs, 0.5)
 
 
 def random_problem(family, rng):
@@ -135,6 +58,4 @@ def limits(count=100):
 
 
 if __name__ == "__main__":
-    parts = {"speed": speed, "limits": limits, "bbai": against_bbai}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    limits()

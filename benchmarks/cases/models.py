@@ -1,0 +1,110 @@
+"""Kernels, generalised linear models, the lasso, and refits."""
+
+import numpy as np
+from sklearn.dummy import DummyRegressor
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import Lasso, LassoCV, LogisticRegression, PoissonRegressor
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVR
+
+import leaveout as lo
+from cases.data import classification, prepared, regression, table
+from cases.registry import Race, add
+from cases.ridge import against_one_fit
+
+NEWTON = LogisticRegression(solver="newton-cholesky")
+
+
+def logistic(n, d):
+    X, y = classification(n, d)
+
+    def bbai():
+        import bbai.glm
+
+        bbai.glm.LogisticRegression(C=1.0).fit(X, y)
+
+    return Race(lambda: lo.loo(NEWTON, X, y, loss="log"), {"bbai": bbai}, lambda: NEWTON.fit(X, y))
+
+
+def lasso_path(n, d):
+    X, y = regression(n, d)
+    y = X[:, :20].sum(axis=1) + 3 * np.random.default_rng(1).normal(size=n)
+    folds = LassoCV(alphas=50, cv=5).fit(X, y)
+    return Race(
+        lambda: lo.tune(Lasso(), {"alpha": folds.alphas_}, X, y), fit=lambda: folds.fit(X, y)
+    )
+
+
+def kernel_grid(n, d):
+    from himalaya.kernel_ridge import KernelRidgeCV
+
+    X, y = regression(n, d)
+    alphas = np.logspace(-3, 2, 20)
+    peer = KernelRidgeCV(alphas, kernel="rbf", kernel_params={"gamma": 1 / d}, cv=5)
+    return Race(
+        lambda: lo.tune(KernelRidge(kernel="rbf"), {"alpha": alphas}, X, y),
+        {"himalaya (5-fold)": lambda: peer.fit(X, y)},
+    )
+
+
+def refits(n, d):
+    X, y = regression(n, d)
+    peers = {
+        "cross_val_predict": lambda: cross_val_predict(SVR(), X, y, cv=LeaveOneOut(), n_jobs=-1)
+    }
+    return Race(lambda: lo.loo(SVR(), X, y), peers, traced=False)
+
+
+def counts(n, d):
+    X, y = regression(n, d)
+    return X, np.random.default_rng(0).poisson(np.exp(y / 4))
+
+
+GROUP = "Other models"
+for n, d in [(20_000, 50), (5_000, 300)]:
+    add(GROUP, f"logistic, {n:,} × {d}", logistic, n, d, at_least={"bbai": 2}, most_fits=2)
+add(GROUP, "logistic, 500 × 15", logistic, 500, 15)
+for name, model, make_data, most in [
+    ("logistic, 7 classes, 9,001 × 23", NEWTON, lambda: classification(9_001, 23, 7), None),
+    (
+        "logistic, table with gaps, 20,000 rows",
+        prepared(NEWTON),
+        lambda: table(*classification(20_000, 12)),
+        10,
+    ),
+    (
+        "Poisson, 30,000 × 40",
+        PoissonRegressor(solver="newton-cholesky"),
+        lambda: counts(30_000, 40),
+        None,
+    ),
+    ("kernel ridge, 4,000 × 20", KernelRidge(kernel="rbf"), lambda: regression(4_000, 20), 2),
+    (
+        "scaler and kernel ridge, 1,000 × 8",
+        make_pipeline(StandardScaler(), KernelRidge(kernel="rbf")),
+        lambda: regression(1_000, 8),
+        None,
+    ),
+    (
+        "Gaussian process, 2,000 × 5",
+        GaussianProcessRegressor(RBF(2.0), alpha=0.5, optimizer=None),
+        lambda: regression(2_000, 5),
+        None,
+    ),
+    ("the mean, 1,000,000 rows", DummyRegressor(), lambda: regression(1_000_000, 1), None),
+]:
+    add(GROUP, name, against_one_fit, model, make_data, most_fits=most)
+add(GROUP, "kernel ridge, 2,000 × 20, 20 alphas", kernel_grid, 2_000, 20)
+add(
+    GROUP,
+    "lasso, 5,000 × 200, 50 alphas (a fit is 5-fold LassoCV)",
+    lasso_path,
+    5_000,
+    200,
+    most_fits=10,
+)
+add(GROUP, "refits of SVR, 300 × 5", refits, 300, 5)
