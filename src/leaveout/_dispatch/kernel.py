@@ -1,6 +1,7 @@
 """KernelRidge, and GaussianProcessRegressor with a fixed kernel."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,13 @@ from leaveout._data.arrays import to_host
 from leaveout._data.design import Design
 from leaveout._dispatch.linear import ridge_reading
 from leaveout._dispatch.reader import Reader, Reading, Unsupported, number
-from leaveout._engines.kernel import KernelEngine, KernelSpec
-from leaveout._engines.kernels import NamedKernel, ProcessKernel
+from leaveout._engines.kernel import (
+    KernelEngine,
+    KernelSpec,
+    NamedKernel,
+    ProcessKernel,
+    worth_estimating,
+)
 from leaveout._engines.ridge import RidgeSpec
 
 
@@ -29,16 +35,25 @@ def _check(spec: KernelSpec, design: Design, is_sparse: bool) -> KernelSpec:
             raise Unsupported("the precomputed kernel is rescaled, or is not symmetric")
     if isinstance(spec.kernel, ProcessKernel) and (is_sparse or design.probe.weight is not None):
         raise Unsupported("a Gaussian process takes neither sparse X nor sample weights")
-    if any(c.center or c.scale == "standard" for c in columns) or any(
-        columns[j].impute == "mean" for j in design.steps.gaps
-    ):
-        raise Unsupported("each fold's own mean or variance changes the whole kernel matrix")
     return spec
+
+
+def _for_single_rows(reading: Reading, design: Design) -> Reading:
+    if not worth_estimating(reading.spec, design):
+        return reading
+    return replace(reading, spec=replace(reading.spec, estimated=True), method="approximate")
 
 
 def _reading(spec: KernelSpec, alpha: float) -> Reading:
     return Reading(
-        "kernel", KernelEngine, spec, alpha, counts_columns=True, takes_sparse=True, check=_check
+        "kernel",
+        KernelEngine,
+        spec,
+        alpha,
+        counts_columns=True,
+        takes_sparse=True,
+        check=_check,
+        for_single_rows=_for_single_rows,
     )
 
 

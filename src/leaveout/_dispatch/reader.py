@@ -44,6 +44,8 @@ class Reading:
     check : callable, optional
         Given the spec, the design and whether scikit-learn would see it as sparse, it returns the
         spec to use, or raises `Unsupported`.
+    for_single_rows : callable, optional
+        Given this reading and the design, it returns the reading to use when each fold is one row.
     """
 
     name: str
@@ -56,6 +58,7 @@ class Reading:
     streams: bool = False
     ignores_features: bool = False
     check: Callable[[Any, Design, bool], Any] | None = None
+    for_single_rows: Callable[["Reading", Design], "Reading"] | None = None
 
 
 @dataclass(frozen=True)

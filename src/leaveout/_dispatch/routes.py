@@ -126,6 +126,8 @@ class _Router:
         if reading.check is not None:
             spec = reading.check(reading.spec, encoding.design, encoding.is_sparse)
             reading = replace(reading, spec=spec)
+        if reading.for_single_rows is not None and self._data.folds.codes is None:
+            reading = reading.for_single_rows(reading, encoding.design)
         return (key, reading.engine, reading.spec), Route(base, reading, encoding)
 
     def _encoding(self, key: Hashable, make: Callable[[], Encoding]) -> Encoding:

@@ -1,0 +1,139 @@
+"""Kernel matrices in float64, on the device of their input."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from scipy.spatial.distance import cdist
+
+from leaveout._data.arrays import as_float64, beside, namespace, on_device, take_rows, to_host
+from leaveout._data.blocks import batch_size, slices
+from leaveout._data.design import typical
+from leaveout._threads import spread, thread_count
+from leaveout._types import Array, Floats
+
+# Past this, gamma |x|² leaves the expanded square of a distance with too few digits.
+_MOST_EXPANDED = 1e3
+
+
+class Kernel(ABC):
+    @abstractmethod
+    def __call__(self, X: Array, Y: Array | None) -> Array:
+        """A fresh matrix: the training one if `Y` is None, else that of new rows X against Y."""
+
+    @property
+    @abstractmethod
+    def stationary(self) -> bool:
+        """Whether shifting all rows alike leaves the matrix as it is."""
+
+    def rbf_gamma(self, n_columns: int) -> float | None:
+        """The gamma of exp(-gamma |x - y|²), if the kernel is that."""
+        return None
+
+    def write(self, X: Floats, out: Floats) -> None:
+        """Put the training matrix of dense host rows in `out`, on the calling thread."""
+        if (gamma := self.rbf_gamma(X.shape[1])) is None:
+            out[...] = self(X, None)
+        else:
+            _write_rbf(X, X, gamma, out, threads=1)
+
+
+@dataclass(frozen=True)
+class NamedKernel(Kernel):
+    """One of scikit-learn's pairwise kernels, by name or as a function of two rows."""
+
+    metric: Any
+    params: tuple[tuple[str, Any], ...]
+
+    @property
+    def stationary(self) -> bool:
+        return self.metric in ("rbf", "laplacian")
+
+    def rbf_gamma(self, n_columns: int) -> float | None:
+        return self._gamma(n_columns) if self.metric == "rbf" else None
+
+    def _gamma(self, n_columns: int) -> float:
+        gamma = dict(self.params)["gamma"]
+        return 1 / n_columns if gamma is None else gamma
+
+    def __call__(self, X: Array, Y: Array | None) -> Array:
+        params = dict(self.params)
+        if self.metric == "precomputed":
+            return as_float64(X) + 0.0
+        if not issparse(X) and not issparse(Y):
+            X, Y = as_float64(X), None if Y is None else as_float64(Y)
+            if self.metric == "rbf":
+                return _rbf(X, X if Y is None else Y, self._gamma(X.shape[1]))
+            if self.metric in ("poly", "polynomial", "sigmoid"):
+                inner = (self._gamma(X.shape[1]) * X) @ (X if Y is None else Y).T
+                inner += params["coef0"]
+                if self.metric == "sigmoid":
+                    return namespace(X).tanh(inner)
+                # A general power costs many times more than the default degree's two products.
+                return inner * inner * inner if params["degree"] == 3 else inner ** params["degree"]
+        from sklearn.metrics.pairwise import pairwise_kernels
+
+        tables = [
+            t if t is None else t.astype(float) if issparse(t) else to_host(t) for t in (X, Y)
+        ]
+        return beside(pairwise_kernels(*tables, self.metric, filter_params=True, **params), X)
+
+
+@dataclass(frozen=True, eq=False)
+class ProcessKernel(Kernel):
+    """A Gaussian process kernel with fixed hyperparameters."""
+
+    kernel: Any
+
+    @property
+    def stationary(self) -> bool:
+        return bool(self.kernel.is_stationary())
+
+    def __call__(self, X: Array, Y: Array | None) -> Array:
+        # Its length scale would divide a large offset and round the differences away.
+        pivot = typical(to_host(X if Y is None else Y)) * self.stationary
+        return beside(self.kernel(to_host(X) - pivot, None if Y is None else to_host(Y) - pivot), X)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ProcessKernel) and bool(self.kernel == other.kernel)
+
+    def __hash__(self) -> int:
+        return hash(repr(self.kernel))
+
+
+def _rbf(X: Array, Y: Array, gamma: float) -> Array:
+    if on_device(X):
+        if (factors := _exponent_factors(X, Y, gamma)) is not None:
+            return namespace(X).exp(factors[0] @ factors[1].T)
+        return beside(_rbf(to_host(X), to_host(Y), gamma), X)
+    kernel = np.empty((len(X), len(Y)))
+    _write_rbf(X, Y, gamma, kernel, thread_count(None) if kernel.size > 2**19 else 1)
+    return kernel
+
+
+def _exponent_factors(X: Array, Y: Array, gamma: float) -> tuple[Array, Array] | None:
+    """Two tables whose product is -gamma |x - y|², or None if that would lose digits."""
+    xp = namespace(X)
+    pivot = beside(typical(to_host(take_rows(Y, slice(0, min(65, Y.shape[0]))))), X)
+    X, Y = X - pivot, Y - pivot
+    x_norms, y_norms = (-gamma * xp.vecdot(table, table)[:, None] for table in (X, Y))
+    if not float(xp.min(y_norms)) >= -_MOST_EXPANDED:
+        return None
+    left = xp.concat([2 * gamma * X, x_norms, xp.ones_like(x_norms)], axis=1)
+    return left, xp.concat([Y, xp.ones_like(y_norms), y_norms], axis=1)
+
+
+def _write_rbf(X: Floats, Y: Floats, gamma: float, out: Floats, threads: int) -> None:
+    factors = _exponent_factors(X, Y, gamma)
+
+    def write(part: slice) -> None:
+        if factors is None:
+            np.multiply(cdist(X[part], Y, "sqeuclidean"), -gamma, out=out[part])
+        else:
+            np.matmul(factors[0][part], factors[1].T, out=out[part])
+        np.exp(out[part], out=out[part])
+
+    for _ in spread(write, slices(len(X), batch_size(len(Y), least=64)), threads):
+        pass
