@@ -1,4 +1,4 @@
-"""How close the logistic, Poisson and lasso engines come to converged refits, on random problems."""
+"""How close the logistic, Poisson and lasso engines come to converged refits."""
 
 from functools import partial
 

@@ -4,17 +4,22 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 import joblib
+import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller sees it)
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# glibc hands large arrays back to the system until it has seen a larger one freed. Without this,
+# every block's working arrays fault their pages in anew, which can double the time of a pass.
+np.empty(30 * 2**20, np.uint8)
 
 
 class _BlasLimit:
@@ -59,6 +64,13 @@ def _blas_threads() -> int:
 
 _LIMIT = _BlasLimit()
 serial_blas = _LIMIT.held
+# Factorising a matrix up to this size is quicker on one thread: the others are slow to wake, and
+# then spin on through the work that follows.
+SERIAL_SIZE = 400
+
+
+def serial_blas_if(condition: bool) -> AbstractContextManager[None]:
+    return serial_blas() if condition else nullcontext()
 
 
 def thread_count(n_jobs: int | None) -> int:

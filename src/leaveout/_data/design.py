@@ -104,16 +104,22 @@ class Design:
 
     @cached_property
     def pivot(self) -> Floats:
-        """A typical value of each column, to subtract before sums of products. 0 if X is sparse."""
+        """A typical value of each column, to subtract before sums of products.
+
+        It is 0 if X is sparse, or if every column straddles 0 anyway, which saves a copy.
+        """
         if issparse(self.probe.X):
             return np.zeros(self.n_columns)
-        return typical(self.probe.X)
+        head = self.probe.X[:_PIVOT_ROWS]
+        least = len(head) / 8
+        straddles = ((head <= 0).sum(axis=0) >= least) & ((head >= 0).sum(axis=0) >= least)
+        return np.zeros(self.n_columns) if straddles.all() else typical(head)
 
     @cached_property
     def steps(self) -> Steps:
         return self.survey(lambda block: 0, 0)[0] if self.needs_survey else self._steps(None)
 
-    @property
+    @cached_property
     def needs_survey(self) -> bool:
         return any(column.learns or column.level for column in self.columns)
 

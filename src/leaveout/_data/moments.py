@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from leaveout._data.arrays import as_float64, beside, namespace, to_host
-from leaveout._types import Array, Floats
+from leaveout._types import Array, Floats, Ints
 
 # Subtracting all but this share of a sum of squares still leaves twelve digits.
 _LEAST_SHARE_LEFT = 1e-4
@@ -51,9 +51,13 @@ class ColumnMoments:
                 total = to_host(ones @ values)
             offset = total / np.maximum(count, 1)
             values *= values
-            # The pivot is a median, within a standard deviation of the mean: little cancels.
+            # The pivot lies within a few standard deviations of the mean: little cancels.
             squares = np.maximum(to_host(ones @ values) - total * offset, 0)
         return cls(n_rows, pivot, count, offset, squares)
+
+    def only(self, columns: Ints) -> "ColumnMoments":
+        arrays = (self.pivot, self.count, self.offset, self.squares)
+        return ColumnMoments(self.n_rows, *(array[columns] for array in arrays))
 
     def __add__(self, other: "ColumnMoments") -> "ColumnMoments":
         count = self.count + other.count

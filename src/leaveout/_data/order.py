@@ -29,6 +29,11 @@ class ColumnOrder:
             zeros[j] = X.shape[0] - len(nonzero)
         return cls(values, zeros)
 
+    def only(self, columns: Ints) -> "ColumnOrder":
+        kept = [(new, old) for new, old in enumerate(columns.tolist()) if old in self.values]
+        values = {new: self.values[old] for new, old in kept}
+        return ColumnOrder(values, {new: self.zeros[old] for new, old in kept})
+
     def quantiles(self, removed: Floats, level: float, columns: Mask | None = None) -> Floats:
         """(sets, columns) quantiles without each set of (sets, size, columns) rows."""
         found = np.zeros((len(removed), removed.shape[2]))

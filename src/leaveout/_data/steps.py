@@ -65,6 +65,9 @@ class Affine:
     def __getitem__(self, sets: int | slice | Ints) -> "Affine":
         return Affine(self.fill[sets], self.center[sets], self.scale[sets], self.lost[sets])
 
+    def only(self, columns: Ints) -> "Affine":
+        return Affine(*(part[..., columns] for part in vars(self).values()))
+
     def repeated(self, count: int) -> "Affine":
         """A single fit, as that of `count` sets."""
         return Affine(*(np.broadcast_to(part, (count, len(part))) for part in vars(self).values()))
@@ -108,7 +111,20 @@ class Steps:
     @cached_property
     def refitted(self) -> bool:
         """Whether folds differ in fill, centre or scale. Lost levels do not count."""
-        return len(self.gaps) > 0 or any(column.rescaled for column in self.columns)
+        return len(self.active) > 0
+
+    @cached_property
+    def active(self) -> Ints:
+        """The columns whose fill, centre or scale differs by fold."""
+        if self.moments is None:
+            return np.empty(0, np.intp)
+        return np.union1d(self.gaps, np.flatnonzero(self.where(lambda column: column.rescaled)))
+
+    def only(self, columns: Ints) -> "Steps":
+        """The steps of some columns."""
+        moments = None if self.moments is None else self.moments.only(columns)
+        order = None if self.order is None else self.order.only(columns)
+        return Steps(tuple(self.columns[j] for j in columns), moments, order)
 
     @cached_property
     def full(self) -> Affine:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,8 @@ class Flow:
 
     @classmethod
     def start(cls, X: Any, findings: Findings) -> "Flow":
-        columns = tuple(Column(name) for name in column_names(X))
+        names = column_names(X) if hasattr(X, "columns") or len(X.shape) != 2 else None
+        columns = _numbered(X.shape[1]) if names is None else tuple(map(Column, names))
         return cls(X, columns, findings, (), sparse.issparse(X))
 
     @property
@@ -114,6 +115,11 @@ class Flow:
         """A branch that starts with some of the columns."""
         branch = replace(self, stages=(), columns=tuple(self.columns[j] for j in positions))
         return branch.then(partial(_selected, positions))
+
+
+@lru_cache(maxsize=4)
+def _numbered(width: int) -> tuple[Column, ...]:
+    return tuple(Column(str(j)) for j in range(width))
 
 
 def side_by_side(tables: Sequence[Array], keep_sparse: bool) -> Array:

@@ -19,14 +19,16 @@ from leaveout._types import Array, Mask
 
 def _impute(step: Any, params: Params, flow: Flow) -> Flow:
     strategy = params["strategy"]
+    marker = params["missing_values"]
+    marked_by_nan = isinstance(marker, float) and np.isnan(marker)
     if any(column.learns for column in flow.columns):
-        if not flow.findings.complete or flow.gap_counts().any():
+        if not marked_by_nan or not flow.findings.complete or flow.gap_counts().any():
             raise Unsupported("an imputer comes after a scaler or another imputer")
         return flow
     if strategy not in ("mean", "constant") or params["add_indicator"]:
         flow.require_all_rows("an imputer that reads more than the mean")
     by_fold = strategy in ("mean", "median")
-    if by_fold and not (isinstance(marker := params["missing_values"], float) and marker != marker):
+    if by_fold and not marked_by_nan:
         raise Unsupported(f"SimpleImputer has missing_values={marker!r}")
     flow = flow.numbers() if by_fold else flow.then(off_device)
     if by_fold and not flow.findings.complete:

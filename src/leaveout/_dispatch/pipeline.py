@@ -81,6 +81,8 @@ def encode(steps: Sequence[Any], reading: Reading, data: Dataset, blocks: Blocks
 
 
 def _read_all(steps: Sequence[Any], reading: Reading, X: Any, findings: Findings) -> Flow:
+    if steps and len(X.shape) != 2:
+        raise Unsupported(f"the step {type(steps[0]).__name__} does not take a table")
     flow = Flow.start(X, findings)
     if sparse.issparse(X) and not reading.takes_sparse:
         raise Unsupported(f"the {reading.name} engine does not take sparse X")

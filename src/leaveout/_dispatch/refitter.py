@@ -1,9 +1,11 @@
 """Fitting the caller's own estimator on some rows."""
 
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
@@ -19,10 +21,14 @@ from leaveout._dispatch.pipeline import unpack
 from leaveout._dispatch.reader import Params
 from leaveout._types import Floats, Ints
 
+_COPY_SETTINGS = ("copy", "copy_X", "copy_x", "copy_X_train")
+
 
 def configured(model: Any, params: Params) -> Any:
-    """An unfitted copy of `model` with `params` set."""
-    return clone(model).set_params(**clone(params, safe=False)) if params else clone(model)
+    """An unfitted copy of `model` with `params` set, which never writes to its input."""
+    model = clone(model).set_params(**clone(params, safe=False)) if params else clone(model)
+    copies = [key for key in model.get_params() if key.rpartition("__")[2] in _COPY_SETTINGS]
+    return model.set_params(**dict.fromkeys(copies, True)) if copies else model
 
 
 def check_estimator(model: Any) -> None:
@@ -136,10 +142,10 @@ class Fitted:
 
 def fitted_steps(model: Any, X: Any, y: Any) -> Any:
     """A function that encodes rows by the steps ahead of the model, fitted on X and y."""
-    steps = unpack(model)[0]
+    steps = unpack(configured(model, {}))[0]
     if not steps:
         return unchanged
-    ahead = Pipeline([(str(i), clone(step, safe=False)) for i, step in enumerate(steps)])
+    ahead = Pipeline([(str(i), step) for i, step in enumerate(steps)])
     return ahead.fit(X, y).transform
 
 
@@ -150,8 +156,16 @@ def is_pairwise(model: Any) -> bool:
 def _weight_option(model: Any, weight: Floats) -> dict[str, Floats]:
     """`sample_weight` for the final step. Neighbours take none: there it weights only the risk."""
     _, final, prefix = unpack(model)
-    if type(final).__module__.startswith("sklearn.neighbors") and not has_fit_parameter(
-        final, "sample_weight"
-    ):
-        return {}
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in signature(final.fit).parameters.values())
+    if not has_fit_parameter(final, "sample_weight"):
+        if "Neighbors" in type(final).__name__:
+            return {}
+        if not takes_any:
+            raise ValueError(f"{type(final).__name__} takes no sample_weight.")
+    if get_config()["enable_metadata_routing"]:
+        return {"sample_weight": weight}
+    # A search or a target transformer hands its options on to the model inside.
+    inner = getattr(final, "regressor", getattr(final, "estimator", None))
+    if takes_any and type(inner) is Pipeline:
+        return {prefix + key: value for key, value in _weight_option(inner, weight).items()}
     return {f"{prefix}sample_weight": weight}

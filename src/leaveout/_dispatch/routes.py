@@ -103,9 +103,11 @@ class _Router:
         self._encodings: dict[Hashable, Encoding | Unsupported] = {}
 
     def fast(self, params: Params) -> tuple[Hashable, Route]:
-        own = {k: v for k, v in params.items() if k.startswith(self._prefix)}
+        # If the grid swaps a last step, even that step's own settings need the whole model.
+        swapped = any(self._prefix.startswith(f"{key}__") for key in params)
+        own = {k: v for k, v in params.items() if k.startswith(self._prefix) and not swapped}
         shared = {k: v for k, v in params.items() if k not in own}
-        base_key = tuple((k, v if isinstance(v, Hashable) else id(v)) for k, v in shared.items())
+        base_key = tuple((k, v if np.isscalar(v) else id(v)) for k, v in shared.items())
         if base_key not in self._bases:
             self._bases[base_key] = configured(self._model, shared) if shared else self._model
         base = self._bases[base_key]

@@ -32,6 +32,8 @@ def _min_max(step: Any, params: Params, flow: Flow) -> Flow:
     low, high = params["feature_range"]
     if not low < high:
         raise Unsupported(f"feature_range={params['feature_range']!r} is empty")
+    # A lost level would become a column of constants, not of zeros.
+    flow.findings.levels_mixed |= low != 0 and any(column.level for column in flow.columns)
     return _rescale(flow, scale="range", span=(float(low), float(high)))
 
 

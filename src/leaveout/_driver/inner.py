@@ -14,7 +14,7 @@ from leaveout._driver.study import Study
 from leaveout._losses import Loss
 from leaveout._types import Array, Floats, Ints
 
-_OUTER_ROWS_AT_ONCE = 128
+_OUTER_ROWS_AT_ONCE = 256
 
 
 def inner_sums(study: Study, candidates: Ints, outer: Ints, rough: bool) -> Floats:

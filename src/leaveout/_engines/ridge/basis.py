@@ -1,15 +1,18 @@
 """Coordinates that whiten the penalised Gram matrix for a range of alphas at once."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.sparse import issparse
 
-from leaveout._data.arrays import as_float64, beside, namespace
+from leaveout._data.arrays import beside, namespace
+from leaveout._data.blocks import slices
 from leaveout._types import Array, Floats
 
 _EPS = np.finfo(float).eps
-_PANEL_COLUMNS = 48
+_PANEL_COLUMNS = 36
 _MOST_PANELS = 8
 
 
@@ -28,7 +31,7 @@ class Basis:
     penalty : (rank,) or None
         The penalty's eigenvalues, if the basis diagonalises it.
     triangular : bool
-        Whether `lifted` is zero below its first subdiagonal.
+        Whether this comes from a well-conditioned Cholesky factor, and X has no gaps.
     """
 
     alpha: float
@@ -62,20 +65,30 @@ class Basis:
         scaled = {"whiten": self.whiten * roots, "lifted": self.lifted * roots}
         return replace(self, alpha=alpha, solution=roots[:, None] * self.solution, **scaled)
 
-    def squared_norms(self, rows: Array) -> Array:
-        """|U|² for augmented rows; a triangular basis skips nearly half of the product."""
-        xp, (inputs, rank) = namespace(rows), self.lifted.shape
-        dense = self.triangular and not hasattr(rows, "tocsr")
-        panels = min(max(1, rank // _PANEL_COLUMNS), _MOST_PANELS) if dense else 1
-        lifted, total = beside(self.lifted, rows), 0.0
-        for panel in range(panels):
-            start, stop = rank * panel // panels, rank * (panel + 1) // panels
-            used = inputs if stop == rank else stop + 1
-            part = as_float64(rows[:, :used] @ lifted[:used, start:stop])
-            total = total + (
-                np.einsum("ij,ij->i", part, part) if xp is np else xp.vecdot(part, part)
-            )
+    def whitened(self, rows: Array) -> Array:
+        """U, for augmented rows."""
+        return rows[:, : len(self.lifted)] @ beside(self.lifted, rows)
+
+    @cached_property
+    def _panels(self) -> list[Floats]:
+        """The slopes' part of `lifted` in strips of columns, each without its zeros."""
+        slopes, rank = self.lifted[1:], self.lifted.shape[1]
+        width = max(_PANEL_COLUMNS, rank // _MOST_PANELS)
+        return [np.array(slopes[: part.stop, part], order="C") for part in slices(rank, width)]
+
+    def triangular_norms(self, shifted: Array) -> Array:
+        """|U|² for rows of X less the pivot, with little more than half of the full product."""
+        level, slopes = self.lifted[0], self.lifted[1:]
+        total = shifted @ beside(2 * slopes @ level, shifted) + float(level @ level)
+        for panel in [slopes] if issparse(shifted) else self._panels:
+            used = shifted if len(panel) == len(slopes) else shifted[:, : len(panel)]
+            total += squared_lengths(used @ beside(panel, shifted))
         return total
+
+
+def squared_lengths(rows: Array) -> Array:
+    xp = namespace(rows)
+    return np.einsum("ij,ij->i", rows, rows) if xp is np else xp.vecdot(rows, rows)
 
 
 def least_margin(condition: float) -> float:

@@ -36,11 +36,23 @@ class Frame:
     def marks(self) -> slice:
         return slice(1 + len(self.pivot), self.n_inputs)
 
+    def shifted(self, X: Array) -> Array:
+        """X less the pivot, in float64. It may be X itself, so it must not be written to."""
+        if not self.pivot.any():
+            return X if sparse.issparse(X) else as_float64(X)
+        return as_float64(X) - beside(self.pivot, X) if on_device(X) else to_host(X) - self.pivot
+
     def rows(self, block: Block) -> Array:
-        """The (rows, width) augmented rows: sparse if X is sparse and has no gaps."""
+        """The (rows, width) augmented rows: sparse if X is."""
         X, marks = block.X, self.marks
-        if sparse.issparse(X) and not len(self.gaps):
-            parts = [np.ones((len(block), 1)), X, block.y - self.y_pivot]
+        if sparse.issparse(X):
+            absent = X[:, self.gaps]
+            absent.data = np.isnan(absent.data)
+            if len(self.gaps):
+                X = sparse.csr_array(
+                    (np.where(np.isnan(X.data), 0, X.data), X.indices, X.indptr), X.shape
+                )
+            parts = [np.ones((len(block), 1)), X, absent, block.y - self.y_pivot]
             return sparse.hstack([sparse.csr_array(part) for part in parts], "csr", dtype=float)
         if on_device(X):
             xp = namespace(X)
@@ -118,16 +130,14 @@ class LinearModels:
         """(sets, points, targets) predictions."""
         count, targets, width = self.slopes.shape
         flat = self.slopes.reshape(-1, width)
-        if sparse.issparse(X) and not self.pivot.any() and not np.isnan(X.data).any():
-            values = X @ flat.T
-        else:
+        X = X if sparse.issparse(X) else to_host(X)
+        values = (to_host(X) - self.pivot if self.pivot.any() else X) @ flat.T
+        if np.isnan(values[:, 0]).any():
             shifted = to_host(X) - self.pivot
             gaps = np.isnan(shifted)
             shifted[gaps] = 0
-            values = shifted @ flat.T
-            if gaps.any():
-                filled = (self.fill - self.pivot)[:, None] * self.slopes
-                values += gaps @ filled.reshape(-1, width).T
+            filled = (self.fill - self.pivot)[:, None] * self.slopes
+            values = shifted @ flat.T + gaps @ filled.reshape(-1, width).T
         values += self.level.ravel()
         return values.reshape(-1, count, targets).swapaxes(0, 1)
 

@@ -6,7 +6,7 @@ from operator import add
 
 import numpy as np
 
-from leaveout._data.arrays import as_float64, beside, to_host
+from leaveout._data.arrays import as_float64, beside, namespace, to_host
 from leaveout._data.blocks import Block, Blocks
 from leaveout._engines.ridge.frame import Frame
 from leaveout._types import Floats, Ints
@@ -14,10 +14,24 @@ from leaveout._types import Floats, Ints
 _EPS = np.finfo(float).eps
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def block_gram(frame: Frame, block: Block) -> Floats:
-    with np.errstate(invalid="ignore", over="ignore"):
+    if len(frame.gaps):
         rows = frame.weighted_rows(block)
         return to_host(rows.T @ rows)
+    # Without gaps, X need not be copied in between the ones and the targets.
+    X, xp = frame.shifted(block.X), namespace(block.y)
+    sides = xp.concat([xp.ones_like(block.y[:, :1]), block.y - beside(frame.y_pivot, X)], axis=1)
+    if block.weight is not None:
+        roots = xp.sqrt(block.weight)[:, None]
+        X, sides = X * roots, sides * roots
+    total = np.empty((frame.width, frame.width))
+    inner, outer = slice(1, frame.n_inputs), np.r_[0, frame.n_inputs : frame.width]
+    total[inner, inner] = to_host(X.T @ X)
+    total[outer, inner] = products = to_host(sides.T @ X)
+    total[inner, outer] = products.T
+    total[outer[:, None], outer] = to_host(sides.T @ sides)
+    return total
 
 
 def gram(blocks: Blocks, frame: Frame, excluded: Ints | None = None) -> Floats:

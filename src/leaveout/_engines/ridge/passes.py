@@ -5,11 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from leaveout._data.arrays import as_float64, beside, namespace, to_host
+from leaveout._data.arrays import beside, namespace, to_host
 from leaveout._data.blocks import Block
-from leaveout._data.steps import Affine, Steps
 from leaveout._engines.base import HeldOut
-from leaveout._engines.ridge.basis import Basis
+from leaveout._engines.ridge.basis import Basis, squared_lengths
 from leaveout._engines.ridge.frame import Frame
 from leaveout._engines.ridge.update import Update
 from leaveout._types import Array, Floats
@@ -34,10 +33,6 @@ def _weighted(values: Array, block: Block) -> Array:
     return values if block.weight is None else values * block.weight
 
 
-def _folds_steps(steps: Steps, block: Block) -> Affine:
-    return steps.without(to_host(block.X)[:, None])
-
-
 @dataclass(frozen=True, eq=False)
 class OneAlpha:
     """The held-out residual is the fitted one over 1 - leverage, which may be `known` already."""
@@ -51,12 +46,21 @@ class OneAlpha:
         return _errors_map(self.basis, self.basis.solution.T)
 
     def __call__(self, block: Block) -> HeldOut:
-        rows = self.frame.rows(block)
-        errors = as_float64(rows @ beside(self._errors, block.y))
-        if self.known is None or np.isnan(self.known[block.rows]).any():
-            leverage = _weighted(self.basis.squared_norms(rows), block)
+        frame, basis = self.frame, self.basis
+        if basis.triangular:
+            # Two products are not worth building the augmented rows for.
+            rows, errors_map = frame.shifted(block.X), self._errors[: frame.n_inputs]
+            errors = rows @ beside(errors_map[1:], rows) - block.y
+            errors += beside(errors_map[0] + frame.y_pivot, rows)
         else:
+            rows = frame.rows(block)
+            errors = rows @ beside(self._errors, rows)
+        if self.known is not None and not np.isnan(self.known[block.rows]).any():
             leverage = beside(self.known[block.rows], errors)
+        elif basis.triangular:
+            leverage = _weighted(basis.triangular_norms(rows), block)
+        else:
+            leverage = _weighted(squared_lengths(basis.whitened(rows)), block)
         margin = 1 - leverage
         margin = _nan_where(margin < self.basis.least_margin, margin)
         outputs = errors / margin[:, None]
@@ -69,16 +73,13 @@ class OneAlpha:
 class RefittedSteps:
     """Exact outputs for each of `updates`, with the steps refitted without each row."""
 
-    steps: Steps
     updates: list[Update]
 
     def __call__(self, block: Block) -> HeldOut:
         first = self.updates[0]
-        rows = as_float64(first.frame.rows(block))[:, None, :]
-        weight = None if block.weight is None else block.weight[:, None]
-        fits, outputs = _folds_steps(self.steps, block), []
+        rows, fits, outputs = first.frame.rows(block), first.fits_without_each(block.X), []
         for update in self.updates:
-            solved = update.solve(rows, weight, fits)
+            solved = update.solve(rows, (len(block), 1), block.weight, fits)
             outputs.append(solved.outputs[:, 0, :])
         stacked = namespace(rows).stack(outputs)
         return HeldOut(stacked, leverage=1 - solved.margin, fitted=solved.fitted[:, 0, :])
@@ -149,7 +150,6 @@ class ScreenedGrid:
     """
 
     grid: AlphaGrid
-    steps: Steps
     update: Update
 
     @cached_property
@@ -163,7 +163,7 @@ class ScreenedGrid:
         xp = namespace(block.y)
         errors, norms = self.grid.residuals(block)
         shares, slopes = self._constants
-        changes = self.update.penalty_changes(_folds_steps(self.steps, block))
+        changes = self.update.penalty_changes(self.update.fits_without_each(block.X))
         changes *= changes
         largest = beside(np.sqrt(changes @ np.ones(changes.shape[1])), block.y)
         room = 1 - _weighted(norms, block) - float(shares.max()) * largest
@@ -190,10 +190,10 @@ class TwoOut:
 
     def _parts(self, block: Block) -> tuple[Floats, Floats, Floats, Floats]:
         rows = self.frame.rows(block)
-        whitened = rows[:, : self.frame.n_inputs] @ self.basis.lifted
+        whitened = self.basis.whitened(rows)
         errors = whitened @ self.basis.solution - to_host(rows[:, self.frame.n_inputs :])
         weight = np.ones(len(block)) if block.weight is None else block.weight
-        margin = 1 - weight * np.einsum("ij,ij->i", whitened, whitened)
+        margin = 1 - weight * squared_lengths(whitened)
         margin[margin < self.basis.least_margin] = np.nan
         return whitened, errors / margin[:, None], margin, weight
 
@@ -215,7 +215,8 @@ class TwoOut:
         coupling *= -weight * margin
         coupling += 1
         floor = self.basis.least_margin / np.fmin(margin, least)
-        if not coupling.min() > np.fmax.reduce(floor):
+        # Two leverages that sum to well under 1 rule out a small determinant.
+        if least + np.fmin.reduce(margin) < 1.1:
             coupling[coupling < floor] = np.nan
         outputs /= coupling[..., None]
         outputs += block.y

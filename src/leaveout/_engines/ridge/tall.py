@@ -1,7 +1,6 @@
 """Ridge with more rows than columns: one pass to sum the Gram matrix, and one to hold out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -20,7 +19,7 @@ from leaveout._engines.ridge.basis import Basis, by_cholesky, least_margin
 from leaveout._engines.ridge.frame import LinearModels
 from leaveout._engines.ridge.gram import block_gram, gram, root
 from leaveout._engines.ridge.update import Solved, Update
-from leaveout._threads import serial_blas
+from leaveout._threads import SERIAL_SIZE, serial_blas_if
 from leaveout._types import Array, Floats, Ints
 
 # In multiplications. Below this a further pass is free, so the guards can be stricter.
@@ -28,8 +27,6 @@ _SMALL_WORK = 1e7
 _UNSCREENED_WORK = 1e8
 
 
-# Up to here, waking BLAS's threads costs more than it gains: they spin on through the next pass.
-_SERIAL_COLUMNS = 400
 _FAVOURITES = 3
 
 
@@ -133,8 +130,7 @@ class TallRidge(RidgeEngine):
     @cached_property
     def _bands(self) -> dict[float, Basis]:
         """For each alpha, a basis that serves it. One usually serves all."""
-        serial = self._work > _SMALL_WORK / 10 and self.design.n_columns <= _SERIAL_COLUMNS
-        with serial_blas() if serial else nullcontext():
+        with serial_blas_if(self._work > _SMALL_WORK / 10 and self.design.n_columns <= SERIAL_SIZE):
             return self._bands_of(sorted(set(self.values)))
 
     def _bands_of(self, alphas: list[float]) -> dict[float, Basis]:
@@ -156,11 +152,10 @@ class TallRidge(RidgeEngine):
 
     def _update(self, basis: Basis) -> Update:
         frame, steps = self.frame, self.design.steps
-        scaled = np.flatnonzero(steps.where(lambda column: column.scale is not None))
         extra = np.arange(frame.marks.start, frame.marks.stop)
         if not frame.intercept and any(c.center or c.scale == "range" for c in steps.columns):
             extra = np.append(extra, 0)
-        return Update(frame, basis, steps.full, scaled, extra, self._gram[:, extra])
+        return Update(frame, basis, steps, extra, self._gram[:, extra])
 
     def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         if folds is not None:
@@ -186,8 +181,8 @@ class TallRidge(RidgeEngine):
         update = self._update(band)
         work = self._work * len(self.values)
         if len(members) > 1 and work > _UNSCREENED_WORK and not len(update.extra):
-            return passes.ScreenedGrid(grid, steps, update)
-        return passes.RefittedSteps(steps, [self._update(self._basis_of(c)) for c in members])
+            return passes.ScreenedGrid(grid, update)
+        return passes.RefittedSteps([self._update(self._basis_of(c)) for c in members])
 
     def _favourites(self, grid: passes.AlphaGrid) -> dict[int, Floats]:
         """Arrays for the grid to keep leverages in, which spare the winner most of its own pass.
@@ -228,10 +223,9 @@ class _Updater(Updater):
         self._update = update
 
     def _solved(self, batch: Batch) -> Solved:
-        frame, shape, block = self._update.frame, batch.rows.shape, batch.block
-        rows = frame.rows(block).reshape(*shape, frame.width)
-        weight = None if block.weight is None else block.weight.reshape(shape)
-        return self._update.solve(rows, weight, batch.fits)
+        update, block = self._update, batch.block
+        fits = batch.fits and batch.fits.only(update.steps.active)
+        return update.solve(update.frame.rows(block), batch.rows.shape, block.weight, fits)
 
     def own_outputs(self, batch: Batch) -> Floats:
         return self._solved(batch).outputs
@@ -240,5 +234,5 @@ class _Updater(Updater):
         update, solution = self._update, self._solved(batch).solution
         sets, targets, rank = solution.shape
         parameters = solution.reshape(sets * targets, rank) @ update.basis.whiten.T
-        fits = batch.fits or update.full.repeated(sets)
+        fits = batch.fits or update.steps.full.repeated(sets)
         return update.frame.models(parameters.reshape(sets, targets, -1), fits)

@@ -13,8 +13,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from leaveout._data.arrays import beside, namespace
-from leaveout._data.steps import Affine
+from leaveout._data.arrays import as_float64, beside, namespace, take_rows, to_host
+from leaveout._data.steps import Affine, Steps
 from leaveout._engines.ridge.basis import Basis
 from leaveout._engines.ridge.frame import Frame
 from leaveout._engines.small_systems import guarded_inverse
@@ -38,26 +38,30 @@ class Solved:
 
 @dataclass(frozen=True, eq=False)
 class Update:
-    """`full` are the steps of all rows, and `scaled` the columns whose scale differs by fold.
+    """`extra` are the augmented columns that a fold adds to its features.
 
-    `extra` are the augmented columns that a fold adds to its features: the gap marks, and the ones
-    if the centre matters. `coupling` is the Gram matrix's (width, extra) part.
+    Those are the gap marks, and the ones if the centre matters. `coupling` is the Gram matrix's
+    (width, extra) part. The folds' `fits` cover the active columns of the steps only.
     """
 
     frame: Frame
     basis: Basis
-    full: Affine
-    scaled: Ints
+    steps: Steps
     extra: Ints
     coupling: Floats
 
     @np.errstate(over="ignore", invalid="ignore")  # Sets that diverge are marked unsafe.
-    def solve(self, rows: Array, weight: Array | None, fits: Affine | None) -> Solved:
-        """Remove each set of augmented `rows`. `fits` are the sets' steps, if those differ."""
-        xp, inputs = namespace(rows), self.frame.n_inputs
-        whitened = _times(rows[..., :inputs], self.basis.lifted)
-        targets = rows[..., inputs:]
-        root = None if weight is None else xp.sqrt(weight)[..., None]
+    def solve(
+        self, rows: Array, shape: tuple[int, ...], weight: Array | None, fits: Affine | None
+    ) -> Solved:
+        """Remove each of the (sets, size) sets, whose augmented `rows` follow one another."""
+        frame, xp = self.frame, namespace(rows)
+        whitened = self.basis.whitened(rows)
+        whitened = xp.reshape(whitened, (*shape, whitened.shape[1]))
+        tail = as_float64(rows[:, frame.marks.start :])
+        tail = xp.reshape(tail, (*shape, tail.shape[1]))
+        marks, targets = tail[..., : len(frame.gaps)], tail[..., len(frame.gaps) :]
+        root = None if weight is None else xp.reshape(xp.sqrt(weight), (*shape, 1))
         inverse, margin = _downdated_inverse(whitened if root is None else whitened * root)
         safe = margin > self.basis.least_margin
         start = beside(self.basis.solution.T, rows)
@@ -68,7 +72,7 @@ class Update:
         fitted = _times(whitened, self.basis.solution)
         solution = start - inverse(pull(whitened, targets - fitted))
         if fits is not None:
-            change = _Change(self, fits, rows)
+            change = _Change(self, fits, marks)
             whitened = change.features(whitened)
             # While this bound is below 1, each correction shrinks the error by that factor.
             rate = xp.clip(2 * beside(change.size, rows) / xp.clip(margin, 1e-300, None), None, 1.0)
@@ -94,14 +98,25 @@ class Update:
         return np.linalg.norm(self.basis.solution, axis=0) + 1e-290
 
     @cached_property
+    def active(self) -> Steps:
+        return self.steps.only(self.steps.active)
+
+    def fits_without_each(self, X: Array) -> Affine:
+        """The active steps without each row of X in turn; NaN where that needs another pass."""
+        columns = self.steps.active
+        if len(columns) < X.shape[1]:
+            X = take_rows(X.T, columns).T
+        return self.active.without(to_host(X)[:, None])
+
+    @cached_property
     def penalised(self) -> Floats:
-        """The (scaled, rank) map from a solution to the slopes of the standardised columns."""
+        """The (active, rank) map from a solution to the slopes of the standardised columns."""
         slopes = self.basis.whiten[int(self.frame.intercept) :]
-        return self.full.scale[self.scaled, None] * slopes[self.scaled]
+        return self.active.full.scale[:, None] * slopes[self.steps.active]
 
     @cached_property
     def penalty_share(self) -> float:
-        """A bound on the scaled columns' part of the penalty, as a share of the whole system."""
+        """A bound on the active columns' part of the penalty, as a share of the whole system."""
         return min(1.0, self.basis.alpha * float((self.penalised**2).sum()))
 
     @cached_property
@@ -109,9 +124,8 @@ class Update:
         return self.basis.lifted.T @ self.coupling[: self.frame.n_inputs]
 
     def penalty_changes(self, fits: Affine) -> Floats:
-        """The (sets, scaled) relative change of each penalty."""
-        every = len(self.scaled) == len(self.full.scale)
-        ratio = (fits.scale if every else fits.scale[:, self.scaled]) / self.full.scale[self.scaled]
+        """The (sets, active) relative change of each penalty."""
+        ratio = fits.scale / self.active.full.scale
         ratio *= ratio
         ratio -= 1
         return ratio
@@ -120,29 +134,28 @@ class Update:
 class _Change:
     """How the folds' systems differ from the one with the steps of all rows."""
 
-    def __init__(self, update: Update, fits: Affine, rows: Array) -> None:
-        self._update, self._rows = update, rows
-        frame, full = update.frame, update.full
-        self._slopes = update.basis.lifted[1 : frame.marks.start]
-        self._gap_slopes = self._slopes[frame.gaps]
+    def __init__(self, update: Update, fits: Affine, marks: Array) -> None:
+        self._update, self._marks = update, marks
+        full, gaps = update.active.full, update.active.gaps
+        slopes = update.basis.lifted[1 + update.steps.active]
+        self._gap_slopes = slopes[gaps]
         changes = update.penalty_changes(fits)
-        fills = fits.fill[:, frame.gaps] - full.fill[frame.gaps]
+        fills = fits.fill[:, gaps] - full.fill[gaps]
         reach = abs(fills) * np.linalg.norm(self._gap_slopes, axis=1)
         self._shift = None
-        if len(update.extra) > len(frame.gaps):
-            shift = (full.center - fits.center) @ self._slopes
+        if len(update.extra) > len(gaps):
+            shift = (full.center - fits.center) @ slopes
             reach = np.column_stack([reach, np.linalg.norm(shift, axis=1)])
-            self._shift = beside(shift[:, None], rows)
+            self._shift = beside(shift[:, None], marks)
         moved = reach @ np.sqrt(update.coupling[update.extra].diagonal())
         penalty = update.penalty_share * np.sqrt(np.einsum("sp,sp->s", changes, changes))
         self.size = penalty + moved * (2 + moved)
         changes *= -update.basis.alpha
-        self._penalty, self._fills = beside(changes[:, None], rows), beside(fills[:, None], rows)
+        self._penalty, self._fills = beside(changes[:, None], marks), beside(fills[:, None], marks)
 
     def features(self, whitened: Array) -> Array:
         if len(self._gap_slopes):
-            marks = self._rows[..., self._update.frame.marks]
-            whitened = whitened + _times(marks * self._fills, self._gap_slopes)
+            whitened = whitened + _times(self._marks * self._fills, self._gap_slopes)
         return whitened if self._shift is None else whitened + self._shift
 
     def gradient(self, solution: Array) -> Array:
@@ -192,7 +205,7 @@ def _combined(features: Array, amounts: Array) -> Array:
 def _series(rows: Floats, vectors: Floats) -> Floats:
     """(I - rowsᵀ rows)⁻¹ times `vectors`, summed as a power series."""
     total, term = vectors.copy(), vectors
-    limit = 1e-28 * np.vecdot(vectors, vectors)
+    limit = 1e-26 * np.vecdot(vectors, vectors)
     while (np.vecdot(term, term) > limit).any():
         term = _combined(rows, _along(rows, term))
         total += term

@@ -17,6 +17,7 @@ from leaveout._engines.ridge.base import Batch, RidgeEngine, RidgeModels, Update
 from leaveout._engines.ridge.frame import LinearModels
 from leaveout._engines.ridge.solve import triangle_of
 from leaveout._engines.ridge.wide_steps import WideUpdate
+from leaveout._threads import SERIAL_SIZE, serial_blas_if
 from leaveout._types import Array, Floats, Ints
 
 # Of the kernel matrix: past the first an SVD replaces it, and past the second, refits.
@@ -35,11 +36,11 @@ class WideRidge(RidgeEngine):
             if sparse.issparse(self.design.probe.X):
                 return sparse.csr_array(X, dtype=float) * (1 / full.scale)
             X = to_host(X)
-        if any(column.learns for column in steps.columns):
+        if self.design.needs_survey:
             X = full.apply(X)
             X -= beside((self.design.pivot - full.center) / full.scale * intercept, X)
             return X
-        return as_float64(X) - beside(self.design.pivot, X) if intercept else as_float64(X)
+        return self.frame.shifted(X) if intercept else as_float64(X)
 
     @cached_property
     def _weight(self) -> Floats:
@@ -74,7 +75,8 @@ class WideRidge(RidgeEngine):
                 np.stack([pull, unit]), kernel
             )
         spectrum: Spectrum | None
-        spectrum = Spectrum.of(kernel, self.values, size)
+        with serial_blas_if(len(weight) <= SERIAL_SIZE):
+            spectrum = Spectrum.of(kernel, self.values, size)
         if self._is_doubtful(spectrum, size):
             spectrum = self._by_svd(spectrum, roots, unit * np.sqrt(middling))
         if spectrum is None:
