@@ -112,7 +112,14 @@ def parquet(folder, options):
     path = folder / "large.parquet"
     python(MAKE_PARQUET, path, options.rows)
     command = [*COMMAND, path, "--target", "y", "--model", "ridge", "--json"]
-    run(*COMMAND, Path(__file__).parents[1] / "examples/penguins.csv", "--target", "year", "--model", "ridge")
+    run(
+        *COMMAND,
+        Path(__file__).parents[1] / "examples/penguins.csv",
+        "--target",
+        "year",
+        "--model",
+        "ridge",
+    )
     reading = min(python(READ_TWICE, path).seconds for _ in range(2))
     print(f"{options.rows:,} x 60, {path.stat().st_size / 1e9:.1f} GB; read twice: {reading:.2f} s")
     fixed = run(*command, "--param", "alpha=1")

@@ -69,6 +69,12 @@ def test_bad_input_gets_one_message_and_status_2(file, capsys, arguments, messag
     assert [path.read_bytes() for path in file.parent.iterdir()] == [before]
 
 
+def test_an_error_about_a_row_gives_its_line(file, capsys):
+    file.write_text(file.read_text().replace("7.5,", "1e200,"))
+    assert main(["data.csv", *OLS]) == 2
+    assert "at line 5" in capsys.readouterr().err
+
+
 def test_work_that_cannot_fit_in_memory_is_refused(file, capsys, monkeypatch):
     monkeypatch.setattr(limits, "free_memory", lambda: 1_000)
     assert main(["data.csv", "--target", "y", "--model", "kernel"]) == 2

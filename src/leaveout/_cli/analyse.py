@@ -1,5 +1,6 @@
 """From the arguments to an `Analysis`: read the file, run each model, compare them."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._report.content import BASELINE, Analysis, ModelRun
+from .._tables import Table
 from .arguments import Arguments
 from .effort import announce_long_work, check_memory
 from .guarantee import certify
@@ -76,22 +78,36 @@ def _run_models(job: Job, arguments: Arguments, script: Script) -> Analysis:
 def _run_model(model: Model, job: Job, script: Script) -> ModelRun:
     script.add("")
     pipeline, tuning, params = job.pipeline(model), None, dict(model.given)
+    X, y = job.data
+    if model.name == BASELINE and job.table.is_streamed:
+        script.add("# The baseline ignores X, so a stand-in spares a pass over the file.")
+        X = script.assign("stand_in", Call("numpy.reshape", job.source.attribute("lines"), (-1, 1)))
     try:
         if model.grid:
             prefix = "" if model.name == BASELINE else f"{STEP}__"
             grid = {prefix + key: values for key, values in model.grid.items()}
-            call = Call("leaveout.tune", pipeline, grid, *job.data, **job.options)
+            call = Call("leaveout.tune", pipeline, grid, X, y, **job.options)
             search = script.assign(f"{model.name}_tuning", call)
             result = script.assign(model.name, search.method("nested")).value
             tuning = search.value
             params |= {key: tuning.best_params[prefix + key] for key in model.grid}
         else:
-            call = Call("leaveout.loo", pipeline, *job.data, **job.options)
+            call = Call("leaveout.loo", pipeline, X, y, **job.options)
             result = script.assign(model.name, call).value
     except ValueError as error:
-        raise ValueError(f"{model.name}: {error}") from error
+        raise ValueError(f"{model.name}: {_with_lines(str(error), job.table)}") from error
     notes = dict.fromkeys([*result.notes, *getattr(tuning, "notes", ())])
     return ModelRun(model.name, params, result, tuning, tuple(model.grid), tuple(notes))
+
+
+def _with_lines(message: str, table: Table) -> str:
+    """The library counts the rows of X from 0; the user knows them by their place in the file."""
+
+    def place(found: re.Match[str]) -> str:
+        row = int(found[1])
+        return f"{table.place} {table.lines[row]}" if row < len(table.lines) else found[0]
+
+    return re.sub(r"\brow (\d+)\b", place, message)
 
 
 def _has_quick_stability(best: ModelRun, job: Job) -> bool:

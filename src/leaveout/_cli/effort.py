@@ -85,12 +85,13 @@ def _n_refits(model: Model, n_folds: int) -> int:
 def _operations(model: Model, job: Job) -> float:
     n, width = len(job.table.y), job.table.n_encoded
     if model.name == "knn":
-        return n * n * (width + 16) / 2
+        return n * n * (width + 16) * (2 if model.grid else 0.5)
     if model.name == "kernel":
         n_extreme_rows = 2 * len(job.table.numbers)  # These are refitted.
         decompositions = 10 * n**3 * len(model.grid.get("gamma", [0]))
         return decompositions + n_extreme_rows * model.n_candidates * (600 * n**2 + n**3 / 3)
-    return 20 * n * width * min(n, width) * model.n_candidates
+    passes = 20 if model.name in STREAMING else 100
+    return passes * n * width * min(n, width) * model.n_candidates
 
 
 def _duration(seconds: float) -> str:

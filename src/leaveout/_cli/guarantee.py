@@ -7,7 +7,7 @@ from .job import Job
 from .models import AFFINE, CLASSIFICATION, REGRESSION, Model
 from .recipe import Call, Script
 
-_TUNED_BY_LOO = {
+_TUNED_BY_LOO: dict[tuple[str, ...], str] = {
     ("ridge", REGRESSION, "alpha"): "RidgeLOO",
     ("knn", REGRESSION, "n_neighbors"): "KNeighborsRegressorLOO",
     ("knn", CLASSIFICATION, "n_neighbors"): "KNeighborsClassifierLOO",
@@ -25,7 +25,7 @@ def certify(
     model: Model, run: ModelRun, job: Job, y_range: tuple[float, float] | None, script: Script
 ) -> Any:
     """Return the certificate for `model`, which was chosen as the best of those asked for."""
-    options = {key: job.options[key] for key in ("loss", "groups") if key in job.options}
+    options = {key: value for key, value in job.options.items() if key != "cv"}
     if job.table.task == REGRESSION:
         options["y_range"] = y_range
     # One bound serves all linear models at once; each other model would need its own.

@@ -82,7 +82,7 @@ def prepare_job(arguments: Arguments, script: Script) -> Job:
     settings = read_settings(arguments.param, asked, table.task)
     job_models = [
         _model(name, settings.get(name, {}), table, loss, n_training, arguments.y_range)
-        for name in dict.fromkeys([BASELINE, *asked])
+        for name in [*(name for name in asked if name != BASELINE), BASELINE]
     ]
     if not n_training and (tuned := [model.name for model in job_models if model.grid]):
         raise ValueError(

@@ -187,10 +187,7 @@ class Analysis:
                 f"The {rows} were split into {self.folds} folds{whole}, and each fold was "
                 "predicted from the others."
             )
-        if self.groups:
-            each = f'Each "{self.groups}" among the {rows}'
-        else:
-            each = f"Each of the {rows}"
+        each = f'Each "{self.groups}" among the {rows}' if self.groups else f"Each of the {rows}"
         return f"{each} was held out in turn, and predicted from the others."
 
     @property

@@ -187,9 +187,9 @@ class Delimited(Source):
                 yield line
 
         n_lines, start = len(lines), 0
-        supply = chain(islice(lines, n_lines), more())
+        supply: Iterator[str] = chain(islice(lines, n_lines), more())
         if self._dialect["delimiter"] == " ":
-            supply = chain(line.strip() + "\n" for line in supply)  # type: ignore[assignment]
+            supply = (line.strip() + "\n" for line in supply)
         reader = csv.reader(supply, **self._dialect)
         try:
             while start < n_lines:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 
 from .._types import Mask
 from . import limits
@@ -86,6 +87,7 @@ class Scan:
             start += len(block.lines)
             if start <= len(self._keep) and keep.any():
                 yield block.filter(keep)
+        pa.default_memory_pool().release_unused()  # What the reader freed, NumPy may need next.
         if start != len(self._keep):
             raise ValueError("The file changed while it was being read.")
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from .._data.stream import Stream
 from .._types import Ints
@@ -188,6 +189,7 @@ def read_table(
     )
     with read_errors_explained():
         table = _read(path, options)
+    pa.default_memory_pool().release_unused()
     return table if stream else table.loaded()
 
 
@@ -224,6 +226,9 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
         advice = f" Dropped: {listing(why, 5)}. Name one with --features to keep it." * bool(why)
         raise ValueError(f"No column is left to predict {quote(tally.name)} from.{advice}")
 
+    lines = scan.outcomes.lines
+    del scan.outcomes  # A large file's scan lives on, for its passes.
+
     def batches() -> Iterator[pd.DataFrame]:
         with read_errors_explained():
             for block in scan.blocks(list(used)):
@@ -236,7 +241,7 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
         X=next(batches()) if scan.is_small else Stream(len(target.values), batches),
         y=target.values,
         groups=groups,
-        lines=scan.outcomes.lines,
+        lines=lines,
         place=source.place,
         target=tally.name,
         task=target.task,
