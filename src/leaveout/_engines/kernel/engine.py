@@ -1,4 +1,4 @@
-"""The kernel engine: closed forms where a fold keeps the kernel matrix, and fold solves where not."""
+"""Closed forms where a fold keeps the kernel matrix of all rows, and fold solves elsewhere."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
@@ -23,9 +23,15 @@ _EXACT_SECONDS = 1.0
 
 def worth_estimating(spec: KernelSpec, design: Design) -> bool:
     """Whether solving each row's fold would be slow."""
-    return _all_folds_differ(spec, design) and (
-        design.n_rows * _seconds(spec, design, 1) > _EXACT_SECONDS
-    )
+    if not _all_folds_differ(spec, design):
+        return False
+    # Without a formula for its derivatives, each of up to three for a column costs a kernel.
+    saves = _is_rbf(spec) or 3 * design.n_columns < design.n_rows
+    return saves and design.n_rows * _seconds(spec, design, 1) > _EXACT_SECONDS
+
+
+def _is_rbf(spec: KernelSpec) -> bool:
+    return spec.kernel.rbf_gamma(1) is not None
 
 
 def _all_folds_differ(spec: KernelSpec, design: Design) -> bool:
@@ -35,9 +41,8 @@ def _all_folds_differ(spec: KernelSpec, design: Design) -> bool:
 
 
 def _seconds(spec: KernelSpec, design: Design, size: int) -> float:
-    is_rbf = spec.kernel.rbf_gamma(max(design.n_columns, 1)) is not None
     others = 3e-4 + design.n_rows**2 * (5e-9 + 2e-10 * design.n_columns)
-    return fold_seconds(design.n_rows, design.n_columns, size) + (0 if is_rbf else others)
+    return fold_seconds(design.n_rows, design.n_columns, size) + (0 if _is_rbf(spec) else others)
 
 
 class KernelEngine(Engine):

@@ -29,16 +29,18 @@ _PROBES = 24
 _SAFETY = 4.0
 # The third term is left out while it could move the squared error by less than this share.
 _SPARE = 4e-4
-# With more directions, solving a fold is quicker than its third term.
-_MOST_DIRECTIONS = 150
+# Its products are in float32 while that moves no residual by more than this share.
+_MOST_ROUNDING = 1e-5
 
 
 class Estimator:
+    """What all alphas share. Rows that are not `smooth` move too far for a series."""
+
     def __init__(self, system: System, solver: FoldSolver, seed: int) -> None:
         self.system, self._solver, self._seed = system, solver, seed
         self.singles = RowSets.singles(np.arange(len(solver.X)))
         self._folds = solver.steps(self.singles.rows[:, None])
-        self.slopes = Slopes(system.spec.kernel, solver.X, system.design.steps, self._folds)
+        self.slopes = Slopes(system.spec.kernel, solver.X, system.design, self._folds)
         self.sizes = np.linalg.norm(self.slopes.moves, axis=1)
         small = abs(self.slopes.moves).max(axis=1, initial=0) <= _LARGEST_MOVE
         self.smooth = small & ~self.slopes.jumps
@@ -55,7 +57,7 @@ class Estimator:
         if fits:
             self._correct(list(fits.values()))
         for at, fit in fits.items():
-            if len(alphas) == 1 and len(self.slopes.columns) <= _MOST_DIRECTIONS:
+            if len(alphas) == 1:
                 fit.add_third_term()
             outputs[at], limits[at] = fit.outputs(), fit.limits()
         unsafe = [at for at in inverses if at not in fits]
@@ -81,8 +83,9 @@ class Estimator:
         amounts = np.vstack([fit.amounts for fit in fits])
         tests = np.array([fit.tests(self.probes) for fit in fits])
         changes = np.empty((len(self.probes), len(fits) + len(amounts), len(self.sizes)))
+        change, threads = np.empty_like(slopes.matrix), self.system.design.blocks.threads
         for at, row in enumerate(self.probes):
-            change = kernel(self._folds[row].apply(self._solver.X), None)
+            kernel.write(self._folds[row].apply(self._solver.X), change, threads)
             change -= slopes.matrix
             changes[at] = np.vstack([tests[:, at], amounts]) @ change
         applied = np.split(slopes.applied(amounts), len(fits))
@@ -110,6 +113,7 @@ class _Fit:
         fit_norms = abs(np.vecdot(own, own @ matrix)) + own.T**2 * test_norms[:, None]
         self._third_scale = shared.sizes * leverage / self._diagonal
         self._rest_scale = shared.sizes[:, None] ** 2 * np.sqrt(test_norms[:, None] * fit_norms)
+        self._curvature = np.ones(len(weight))
         self._third, self._rest = np.zeros_like(own.T), np.zeros_like(own.T)
 
     def tests(self, rows: Ints) -> Floats:
@@ -142,7 +146,7 @@ class _Fit:
         crossed = np.vecdot(
             solved[:, None], changed_amounts - own[..., None] * changed_tests[:, None]
         )
-        rest = (abs(curved) + abs(crossed))[:, :width]
+        rest = abs(crossed - curved)[:, :width]
         self._rest = _largest_ratio(rest, self._rest_scale[rows]) * self._rest_scale
 
     def add_third_term(self) -> None:
@@ -151,12 +155,18 @@ class _Fit:
         slack = weight * np.vecdot(self._third, 2 * residuals + self._third)
         order = np.argsort(slack)
         rows = order[np.cumsum(slack[order]) > _SPARE * (weight @ residuals**2).sum()]
-        if len(rows):
-            slopes, tests, forms = self._shared.slopes, self.tests(rows), np.zeros(len(rows))
-            for moves, slope in zip(slopes.moves[rows].T, slopes.matrices(), strict=True):
-                forms += moves * np.vecdot(tests @ slope, tests)
-            self._shift[rows] += self.amounts.T[rows] * forms[:, None]
-            self._third[rows] *= self._curvature[rows, None]
+        slopes = self._shared.slopes
+        # Each direction costs a kernel, as does each row that the driver refines.
+        if len(rows) <= len(slopes.columns):
+            return
+        tests, amounts = self.tests(rows), self.amounts.T[rows]
+        noise = np.finfo(np.float32).eps * slopes.matrix.diagonal().max()
+        rounding = noise * np.vecdot(tests, tests) * self._shared.sizes[rows]
+        single = 1e-25 < noise < 1e15 and (rounding * self._diagonal[rows]).max() < _MOST_ROUNDING
+        forms = slopes.forms(tests.astype(np.float32) if single else tests)
+        self._shift[rows] += amounts * np.vecdot(forms, slopes.moves[rows])[:, None]
+        self._third[rows] *= self._curvature[rows, None]
+        self._third[rows] += single * rounding[:, None] * abs(amounts[:, : self._third.shape[1]])
 
     def outputs(self) -> Floats:
         singles = self._shared.singles

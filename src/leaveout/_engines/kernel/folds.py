@@ -34,8 +34,8 @@ _BATCH_FLOATS = 2**21
 
 def fold_seconds(n_rows: int, n_columns: int, size: int) -> float:
     """About how long one fold of `size` rows takes, for one alpha."""
-    solving = 1e-9 if _iterates(n_rows, size) else 4e-9 + 5e-12 * n_rows
-    return 1.5e-4 + n_rows**2 * (1e-9 + 2e-11 * n_columns + solving)
+    solving = 1.5e-9 if _iterates(n_rows, size) else 4e-9 + 5e-12 * n_rows
+    return 1.5e-4 + n_rows**2 * (1.2e-9 + 1e-11 * n_columns + solving)
 
 
 def _iterates(n_rows: int, size: int) -> bool:
@@ -59,7 +59,7 @@ class FoldSolver:
     def X(self) -> Floats:
         """The design's rows, dense and on the host."""
         n_rows, n_columns = self._design.n_rows, self._design.n_columns
-        floats = n_rows * (4 * n_columns + (3 + self._design.blocks.threads) * n_rows)
+        floats = n_rows * (4 * n_columns + (5 + self._design.blocks.threads) * n_rows)
         require_memory(floats, f"A kernel for each fold of {n_rows:,} rows")
         return as_float64(to_host(self._design.whole.X))
 
@@ -98,13 +98,16 @@ class FoldSolver:
     def predict(self, sets: RowSets, coefficients: Floats, X: Floats) -> Floats:
         """(sets, points, targets) outputs at new rows."""
 
+        # A large cross kernel has threads of its own.
+        threads = self._design.blocks.threads if 2**14 < len(X) * len(self.X) <= 2**20 else 1
+
         def outputs(index: int) -> Floats:
             steps = self.steps(sets[index][None])[0]
             if np.isnan(coefficients[index]).any():
                 return np.full((len(X), coefficients.shape[1]), np.nan)
             return self._kernel(steps.apply(X), steps.apply(self.X)) @ coefficients[index].T
 
-        return np.array([outputs(index) for index in range(len(sets))])
+        return np.array(list(spread(outputs, range(len(sets)), threads)))
 
     def _solved(
         self, sets: RowSets, alphas: Sequence[float]
@@ -134,10 +137,11 @@ class FoldSolver:
         weights = np.tile(self._system.weight, (len(rows), 1))
         weights[each, rows] = 0
         kernels, steps = np.empty((len(rows), n_rows, n_rows)), self.steps(rows)
+        threads = 1 if any(inverses) else self._design.blocks.threads
         for fold, kernel in enumerate(kernels):
             features = steps[fold].apply(self.X)
             if np.isfinite(features).all():
-                self._kernel.write(features, kernel)
+                self._kernel.write(features, kernel, threads)
             else:
                 kernel.fill(np.nan)
         amounts = np.full((len(alphas), len(rows), *targets.shape), np.nan)

@@ -16,6 +16,8 @@ from leaveout._types import Array, Floats
 
 # Past this, gamma |x|² leaves the expanded square of a distance with too few digits.
 _MOST_EXPANDED = 1e3
+_TILE_ROWS = 64
+_LEAST_THREADED = 2**20
 
 
 class Kernel(ABC):
@@ -32,12 +34,12 @@ class Kernel(ABC):
         """The gamma of exp(-gamma |x - y|²), if the kernel is that."""
         return None
 
-    def write(self, X: Floats, out: Floats) -> None:
-        """Put the training matrix of dense host rows in `out`, on the calling thread."""
+    def write(self, X: Floats, out: Floats, threads: int) -> None:
+        """Put the training matrix of dense host rows in `out`."""
         if (gamma := self.rbf_gamma(X.shape[1])) is None:
             out[...] = self(X, None)
         else:
-            _write_rbf(X, X, gamma, out, threads=1)
+            _write_rbf(X, X, gamma, out, threads)
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ def _rbf(X: Array, Y: Array, gamma: float) -> Array:
             return namespace(X).exp(factors[0] @ factors[1].T)
         return beside(_rbf(to_host(X), to_host(Y), gamma), X)
     kernel = np.empty((len(X), len(Y)))
-    _write_rbf(X, Y, gamma, kernel, thread_count(None) if kernel.size > 2**19 else 1)
+    _write_rbf(X, Y, gamma, kernel, thread_count(None))
     return kernel
 
 
@@ -129,11 +131,17 @@ def _write_rbf(X: Floats, Y: Floats, gamma: float, out: Floats, threads: int) ->
     factors = _exponent_factors(X, Y, gamma)
 
     def write(part: slice) -> None:
+        # Exponentials take most of the time, and a symmetric matrix needs only half of them.
+        columns = slice(part.start if X is Y else 0, None)
         if factors is None:
-            np.multiply(cdist(X[part], Y, "sqeuclidean"), -gamma, out=out[part])
+            tile = -gamma * cdist(X[part], Y[columns], "sqeuclidean")
         else:
-            np.matmul(factors[0][part], factors[1].T, out=out[part])
-        np.exp(out[part], out=out[part])
+            tile = factors[0][part] @ factors[1][columns].T
+        out[part, columns] = np.exp(tile, out=tile)
+        if X is Y:
+            out[part.stop :, part] = tile[:, len(tile) :].T
 
-    for _ in spread(write, slices(len(X), batch_size(len(Y), least=64)), threads):
+    size = _TILE_ROWS if X is Y else batch_size(len(Y), least=_TILE_ROWS)
+    threads = threads if out.size > _LEAST_THREADED else 1
+    for _ in spread(write, slices(len(X), size), threads):
         pass

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.linalg import get_blas_funcs
 
-from leaveout._data.steps import Affine, Steps
+from leaveout._data.design import Design
+from leaveout._data.steps import Affine
 from leaveout._engines.kernel.functions import Kernel
 from leaveout._types import Floats, Mask
 
@@ -23,18 +25,19 @@ class Slopes:
     matrix : (rows, rows)
         The kernel under the steps of all rows.
     jumps : (rows,) bool
-        Folds that change the extreme of a range, which no direction covers.
+        Folds that change the extreme of a range or lose a level, which no direction covers.
     """
 
-    def __init__(self, kernel: Kernel, X: Floats, steps: Steps, folds: Affine) -> None:
-        full, self._kernel = steps.full, kernel
+    def __init__(self, kernel: Kernel, X: Floats, design: Design, folds: Affine) -> None:
+        steps, full = design.steps, design.steps.full
+        self._kernel, self._threads = kernel, design.blocks.threads
         self.features = features = full.apply(X)
         self.matrix = kernel(features, None)
         spread = features.std(axis=0)
         spread[spread == 0] = 1
         ranged = steps.where(lambda column: column.scale in ("range", "max_abs"))
         differs = (folds.scale != full.scale) | (folds.center != full.center)
-        self.jumps: Mask = differs[:, ranged].any(axis=1)
+        self.jumps: Mask = differs[:, ranged].any(axis=1) | folds.lost.any(axis=1)
         gaps = np.isnan(X)
         middle = features.mean(axis=0) * kernel.stationary
         kinds = [
@@ -51,24 +54,34 @@ class Slopes:
         self.moves = np.hstack([moves[:, used] for used, moves, _ in kinds])
         self.directions = np.vstack([ways.T[used] for used, _, ways in kinds])
 
-    def matrices(self) -> Iterator[Floats]:
-        """The derivative of the kernel matrix along each direction."""
+    def _differences(self, dtype: np.dtype) -> Iterator[Floats]:
+        """`_STEP` times the derivative of the kernel along each direction, in one reused array."""
+        stepped = np.empty_like(self.matrix)
+        difference = stepped if dtype == stepped.dtype else np.empty_like(stepped, dtype)
         for column, direction in zip(self.columns, self.directions, strict=True):
             moved = self.features.copy()
             moved[:, column] += _STEP * direction
-            slope = self._kernel(moved, None)
-            slope -= self.matrix
-            slope /= _STEP
-            yield slope
+            self._kernel.write(moved, stepped, self._threads)
+            yield np.subtract(stepped, self.matrix, out=difference)
+
+    def forms(self, vectors: Floats) -> Floats:
+        """(vectors, directions) values of vᵀ G v for each derivative G, in the vectors' type."""
+        forms = np.empty((len(vectors), len(self.columns)))
+        triangular_product = get_blas_funcs("trmm", (vectors,))
+        for index, difference in enumerate(self._differences(vectors.dtype)):
+            # G is symmetric, so one triangle gives half of the form for half of the work.
+            difference.flat[:: len(difference) + 1] /= 2
+            forms[:, index] = np.vecdot(triangular_product(2.0, difference.T, vectors.T).T, vectors)
+        return forms / _STEP
 
     def applied(self, vectors: Floats) -> Floats:
         """(vectors, directions, rows) products of the derivatives with (vectors, rows)."""
         gamma = self._kernel.rbf_gamma(self.features.shape[1])
         products = np.empty((len(vectors), *self.directions.shape))
         if gamma is None:
-            for index, slope in enumerate(self.matrices()):
-                products[:, index] = vectors @ slope
-            return products
+            for index, difference in enumerate(self._differences(vectors.dtype)):
+                products[:, index] = vectors @ difference
+            return products / _STEP
         # The derivative is -2 gamma K[a, b] (z[a] - z[b]) (q[a] - q[b]), multiplied out.
         z, q = (self.features - self.features.mean(axis=0)).T[self.columns], self.directions
         for product, vector in zip(products, vectors, strict=True):
