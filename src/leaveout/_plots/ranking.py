@@ -1,0 +1,54 @@
+"""Named risks from best to worst, with their intervals if they have any."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from leaveout._plots.labels import distinct_labels, keep_literal
+from leaveout._plots.style import ACCENT, HIGHLIGHT, RiskScale, dress, number_ticks
+
+if TYPE_CHECKING:
+    from leaveout._api.compare import Comparison
+
+MOST_RANKED = 15
+
+
+def draw_comparison(comparison: "Comparison", ax: Axes, scale: RiskScale | None = None) -> None:
+    results, level = comparison.results, comparison.confidence_level
+    shown = dict(list(results.items())[:MOST_RANKED])
+    scale = scale or RiskScale.plain(results[comparison.best].loss)
+    risks = [scale.of(result.risk) for result in shown.values()]
+    ends = np.array([[*map(scale.of, r.confidence_interval(level))] for r in shown.values()])
+    draw_ranking(ax, list(shown), risks, scale, len(results))
+    known = np.r_[risks, ends[np.isfinite(ends)]]
+    margin = 0.06 * (np.ptp(known) or abs(known[0]) or 1)
+    limits = (known.min() - margin, known.max() + margin)
+    rows = np.arange(len(shown))
+    ax.hlines(rows, *ends.clip(*limits).T, _colours(len(shown)), linewidth=2.5, alpha=0.45)
+    for side, arrow in enumerate("<>"):
+        open_ended = rows[np.isinf(ends[:, side])]
+        edge = np.full(len(open_ended), limits[side])
+        ax.plot(edge, open_ended, arrow, color=ACCENT, clip_on=False, in_layout=False)
+    ax.set_xlim(limits)
+    ax.set_xlabel(f"{scale.label}\nwith {100 * level:g}% intervals")
+
+
+def draw_ranking(
+    ax: Axes, names: Sequence[object], risks: Sequence[float], scale: RiskScale, n_ranked: int
+) -> None:
+    """Draw the first few of `n_ranked` risks, the best at the top."""
+    rows = np.arange(len(names))
+    ax.scatter(risks, rows, 42, _colours(len(names)), linewidths=0, zorder=3)
+    ax.set_yticks(rows, distinct_labels(names, 32))
+    keep_literal(*ax.get_yticklabels())
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    remark = f"The best {len(names)} of {n_ranked:,}" * (n_ranked > len(names))
+    dress(ax, scale.label, "", grid="x", remark=remark)
+    ax.spines["left"].set_visible(False)
+    number_ticks(ax.xaxis, scale.suffix)
+
+
+def _colours(count: int) -> list[str]:
+    return [HIGHLIGHT] + [ACCENT] * (count - 1)

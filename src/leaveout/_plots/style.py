@@ -1,0 +1,101 @@
+"""The look that all drawings share. It is set on their axes, never on Matplotlib."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.ticker import Formatter, LogLocator, MaxNLocator, NullLocator
+
+from leaveout._plots.labels import keep_literal
+
+ACCENT, HIGHLIGHT, GREY = "#1f63a8", "#c8501a", "#7b8794"
+# Readers with any common kind of colour blindness can tell these apart.
+SERIES = (ACCENT, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#6b4c9a")
+SHADES = LinearSegmentedColormap.from_list("shades", ["#f4f7fb", "#7fb0de", "#123f6d"])
+DENSITY = LinearSegmentedColormap.from_list("density", ["#b4d0ec", ACCENT, "#0b2543"])
+
+
+@dataclass(frozen=True)
+class RiskScale:
+    """How risks are shown: an axis label, a rising function of the risk, and a sign after ticks."""
+
+    label: str
+    of: Callable[[Any], Any] = float
+    suffix: str = ""
+
+    @classmethod
+    def plain(cls, loss: str) -> "RiskScale":
+        return cls(f"Held-out risk ({loss} loss)")
+
+
+class PlainNumbers(Formatter):
+    """Ticks as people write numbers, with no shared offset and enough digits to differ."""
+
+    def __init__(self, suffix: str = "") -> None:
+        self.suffix = suffix
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return self.fix_minus(compact(x, 6)) + self.suffix
+
+    def format_ticks(self, values: list[float]) -> list[str]:
+        # Rounding leaves the tick for 0 at about 1e-17 on an evenly spaced axis.
+        noise = 1e-9 * min((abs(a - b) for a, b in pairwise(values)), default=0)
+        exact = [0.0 if abs(value) < noise else value for value in values]
+        for digits in range(6, 16):
+            labels = [compact(value, digits) for value in exact]
+            if len(set(labels)) == len(labels):
+                break
+        return [self.fix_minus(label) + self.suffix for label in labels]
+
+
+def compact(value: float, digits: int) -> str:
+    """A number in few characters: 2,500, 40k, 1.5M, 1e-6."""
+    if 1e4 <= abs(value) < 1e12:
+        thousands = int(math.log10(abs(value)) // 3)
+        return f"{value / 1000**thousands:.{max(digits, 3)}g}{' kMB'[thousands]}"
+    digits = max(digits, 4) if 100 <= abs(value) < 1e4 else digits
+    return f"{value:,.{digits}g}".replace("e-0", "e-").replace("e+", "e")
+
+
+def number_ticks(axis: Axis, suffix: str = "") -> None:
+    """Give a linear or logarithmic axis a few plain ticks. Call it once the data are drawn."""
+    low, high = sorted(axis.get_view_interval())
+    if axis.get_scale() == "linear" or (axis.get_scale() == "log" and high < 5 * low):
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    elif axis.get_scale() == "log":
+        between = (1, 2, 5) if high < 300 * low else (1,)
+        axis.set_major_locator(LogLocator(subs=between, numticks=9 if len(between) > 1 else 6))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(PlainNumbers(suffix))
+
+
+def dress(ax: Axes, xlabel: str, ylabel: str, *, grid: Any = "both", remark: str = "") -> None:
+    """Label the axes and quieten their frame. `remark` says what is left out of the drawing."""
+    keep_literal(ax.set_xlabel(xlabel), ax.set_ylabel(ylabel))
+    if remark:
+        keep_literal(ax.set_title(remark, loc="left", fontsize="small", color=GREY))
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    ax.tick_params(length=0, pad=5)
+    ax.set_axisbelow(True)
+    ax.grid(False)
+    if grid:
+        ax.grid(True, axis=grid, color=GREY, alpha=0.18, linewidth=0.7)
+
+
+def add_legend(ax: Axes) -> None:
+    legend = ax.legend(fontsize="small", edgecolor="none", handlelength=1.6, labelspacing=0.3)
+    keep_literal(*legend.get_texts())
+
+
+def add_diagonal(ax: Axes, low: float, high: float) -> None:
+    """Give both axes one range, and draw the line on which they agree."""
+    margin = 0.04 * (high - low)
+    ends = (low - margin, high + margin)
+    ax.plot(ends, ends, color=GREY, linewidth=1, linestyle="--", zorder=2)
+    ax.set(xlim=ends, ylim=ends)

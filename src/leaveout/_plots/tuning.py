@@ -1,0 +1,107 @@
+"""The risks of a grid's candidates."""
+
+import math
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from leaveout._plots.labels import shortened
+from leaveout._plots.ranking import MOST_RANKED, draw_ranking
+from leaveout._plots.style import HIGHLIGHT, SERIES, RiskScale, add_legend, dress, number_ticks
+from leaveout._types import Floats
+
+if TYPE_CHECKING:
+    from leaveout._api.tune import TuneResult
+
+_MOST_MARKERS = 30
+# A scale is logarithmic once its largest value is this many times its least.
+_WIDE = 20
+
+
+def draw_tuning(tuning: "TuneResult", ax: Axes, scale: RiskScale | None = None) -> None:
+    """Draw risk against the numeric setting with most values, or rank the candidates if none is.
+
+    There is a curve for each value of the other settings, or for the best few.
+    """
+    scale = scale or RiskScale.plain(tuning.best_result.loss)
+    candidates = _varied(tuning.params)
+    risks = np.array([scale.of(risk) if np.isfinite(risk) else np.nan for risk in tuning.risks])
+    ranked = np.argsort(risks, kind="stable")
+    along = _numeric_setting(candidates)
+    if along is None:
+        shown = ranked[:MOST_RANKED]
+        names = [_describe(candidates[at]) or "as given" for at in shown]
+        draw_ranking(ax, names, list(risks[shown]), scale, len(risks))
+        return
+    x = np.array([params.pop(along) for params in candidates], dtype=float)
+    curves: dict[str, list[int]] = {}
+    for at in ranked:
+        curves.setdefault(_describe(candidates[at]), []).append(at)
+    drawn = sorted(list(curves)[: len(SERIES)], key=lambda name: min(curves[name]))
+    for name, colour in zip(drawn, SERIES, strict=False):
+        on = sorted(curves[name], key=x.__getitem__)
+        marker = "o" if len(on) <= _MOST_MARKERS else ""
+        ax.plot(
+            x[on], risks[on], marker=marker, markersize=3.5, color=colour, label=shortened(name, 36)
+        )
+    visible = np.concatenate([curves[name] for name in drawn])
+    rough = visible[~tuning.exact[visible]]
+    if 0 < len(rough) < len(visible):
+        hollow = {"markersize": 4, "markerfacecolor": "white", "color": SERIES[0]}
+        ax.plot(x[rough], risks[rough], "o", label="approximate", **hollow)
+    best = tuning.best_index
+    label = f"best: {_describe({along: x[best]})}"
+    ax.plot(x[best], risks[best], "o", color=HIGHLIGHT, markersize=7.5, label=label, zorder=4)
+    _scale_settings(ax, x)
+    if np.nanmax(risks[visible]) > _WIDE * risks[best] > 0:
+        ax.set_yscale("log")
+    remark = f"The best {len(drawn)} of {len(curves):,} curves" * (len(curves) > len(drawn))
+    dress(ax, shortened(along, 40), scale.label, remark=remark)
+    number_ticks(ax.yaxis, scale.suffix)
+    add_legend(ax)
+
+
+def _varied(candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The settings that differ between candidates, without step names unless those are needed."""
+    names = dict.fromkeys(name for params in candidates for name in params)
+    varied = [n for n in names if len({repr(params.get(n, ...)) for params in candidates}) > 1]
+    ends = [name.rpartition("__")[2] for name in varied]
+    short = {n: end if ends.count(end) == 1 else n for n, end in zip(varied, ends, strict=True)}
+    return [{short[n]: params[n] for n in varied if n in params} for params in candidates]
+
+
+def _numeric_setting(candidates: list[dict[str, Any]]) -> str | None:
+    def is_number(value: Any) -> bool:
+        return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+    numeric = [n for n in candidates[0] if all(is_number(params.get(n)) for params in candidates)]
+    return max(numeric, key=lambda n: len({params[n] for params in candidates}), default=None)
+
+
+def _describe(params: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name} = {f'{value:.4g}' if isinstance(value, float) else value}"
+        for name, value in params.items()
+    )
+
+
+def _scale_settings(ax: Axes, x: Floats) -> None:
+    values = np.unique(x)
+    positive, steps = values[values > 0], np.diff(values)
+    logarithmic = (
+        values[0] >= 0 and positive[-1] >= _WIDE * positive[0] and steps.max() > 2 * steps.min()
+    )
+    if logarithmic and values[0] == 0:
+        # Zero has no logarithm, so it gets a linear stretch of its own at the left.
+        first, last = math.floor(math.log10(positive[0])), math.floor(math.log10(positive[-1]))
+        stride = (last - first) // 5 + 1
+        ax.set_xscale("symlog", linthresh=10.0**first, linscale=stride)
+        ax.set_xticks([0, *10.0 ** np.arange(first, last + 1, stride)])
+    elif logarithmic:
+        ax.set_xscale("log")
+    number_ticks(ax.xaxis)
+    if not logarithmic and (values % 1 == 0).all():
+        ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))

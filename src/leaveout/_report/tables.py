@@ -1,0 +1,83 @@
+"""The cells of the report's tables."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leaveout._plots.labels import shortened
+from leaveout._report.content import Analysis, ModelRun, plain_number
+
+if TYPE_CHECKING:
+    from leaveout._tables import Column
+
+_MOST_ROWS = 10
+_MOST_COLUMNS = 200
+_ROLES = ("target", "groups", "number", "category", "date", "dropped")
+
+
+def verdict(analysis: Analysis, run: ModelRun) -> str:
+    """How `run` stands against the best model, by their paired losses."""
+    best = analysis.best
+    if run is best:
+        return ""
+    difference = analysis.comparison.difference(run.name, best.name)
+    p = "p\xa0<\xa00.001" if difference.pvalue < 0.001 else f"p\xa0=\xa0{difference.pvalue:.2g}"
+    if not difference.distinguishable:
+        return f"too close to call ({p})"
+    return f"{'worse' if difference.estimate > 0 else 'better'} ({p})"
+
+
+def influential_rows(analysis: Analysis) -> list[dict[str, str]]:
+    """The rows whose loss falls most when the best model may see them."""
+    result = analysis.best.result
+    frame = result.to_frame()
+    influence = frame["influence"].to_numpy()
+    rows = np.flatnonzero(influence > 0)
+    # Right or wrong leaves many ties, of which the most confident mistakes come first.
+    sure = np.zeros(len(rows))
+    if result.probabilities is not None:
+        sure = np.asarray(result.probabilities.max(axis=1))[rows]
+    return [
+        {
+            "line": str(analysis.lines[row]),
+            "observed": _cell(analysis, analysis.y[row], digits=10),
+            "predicted": _cell(analysis, frame["prediction"].iloc[row]),
+            "influence": plain_number(influence[row]),
+        }
+        for row in rows[np.lexsort((-sure, -influence[rows]))[:_MOST_ROWS]]
+    ]
+
+
+def moving_rows(analysis: Analysis) -> list[dict[str, str]]:
+    """The rows whose removal changes the other rows' losses most."""
+    stability = analysis.stability
+    if stability is None:
+        return []
+    return [
+        {
+            "line": str(analysis.lines[row]),
+            "observed": _cell(analysis, analysis.y[row], digits=10),
+            "change": plain_number(change),
+        }
+        for row, change in zip(stability.influential_rows, stability.influences, strict=True)
+        if change > 0
+    ][: _MOST_ROWS // 2]
+
+
+def listed_columns(analysis: Analysis) -> tuple[list["Column"], dict[str, int]]:
+    """The columns to list, by role, and how many more of each role there are."""
+    telling = sorted(
+        analysis.columns,
+        key=lambda c: (c.role not in _ROLES[:2], not c.detail or "--features" in c.detail),
+    )
+    listed = set(telling[:_MOST_COLUMNS])
+    columns = [column for column in analysis.columns if column in listed]
+    columns.sort(key=lambda column: _ROLES.index(column.role))
+    return columns, Counter(column.role for column in telling[_MOST_COLUMNS:])
+
+
+def _cell(analysis: Analysis, value: Any, digits: int | None = None) -> str:
+    if analysis.task == "classification":
+        return shortened(value, 40)
+    return plain_number(value) if digits is None else f"{value:,.{digits}g}"
