@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from oracle import assert_close, classification, mixed_table, refit_predictions, regression
 from sklearn import config_context
-from sklearn.compose import ColumnTransformer
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.feature_selection import SelectKBest, f_regression
@@ -153,3 +154,52 @@ def test_polars_frames():
     for model in (make_pipeline(columns, Ridge()), make_pipeline(columns, SVR())):
         result = lo.loo(model, pl.from_pandas(X), pl.Series(y))
         assert_close(result.predictions, refit_predictions(model, X, y))
+
+
+def test_text_goes_to_refits_even_ahead_of_ridge():
+    texts = ["red apple", "green apple", "red car", "fast car", "blue car", "apple pie"]
+    model, y = make_pipeline(CountVectorizer(), Ridge()), np.arange(6.0)
+    assert_close(lo.loo(model, texts, y).predictions, refit_predictions(model, np.array(texts), y))
+
+
+def test_steps_that_work_in_place_never_touch_the_input():
+    X, y = regression(11_000, 100)
+    before = X.copy()
+    model = make_pipeline(StandardScaler(copy=False), Ridge(copy_X=False))
+    lo.tune(model, {"ridge__alpha": [1, 2]}, X, y)
+    lo.loo(model, X, y, cv=3, method="refit")
+    lo.prediction_intervals(model, X[:12], y[:12], X[12:20], method="refit")
+    assert np.array_equal(X, before)
+
+
+def test_steps_that_look_idle_are_not_skipped():
+    X, y = regression(20, 3)
+    X[[2, 5], 0] = -999
+    second = SimpleImputer(missing_values=-999, strategy="constant", fill_value=0)
+    model = make_pipeline(SimpleImputer(), second, Ridge())
+    assert_close(lo.loo(model, X, y).predictions, refit_predictions(model, X, y))
+
+    levels = np.array(list("aabbaabbaabbaabbaabc"))[:, None]
+    encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    model = make_pipeline(encoder, MinMaxScaler((-1, 1)), Ridge(fit_intercept=False))
+    assert_close(lo.loo(model, levels, y).predictions, refit_predictions(model, levels, y))
+
+
+@pytest.mark.parametrize(
+    "scaler", [StandardScaler(), StandardScaler(with_std=False), MinMaxScaler()]
+)
+def test_a_huge_outlier_leaves_no_trace_in_its_own_fold(scaler):
+    X, y = regression(30, 3)
+    X[4, 2], X[[7, 9], 2] = 1e15, np.nan
+    model = make_pipeline(SimpleImputer(), scaler, Ridge())
+    expected = clone(model).fit(np.delete(X, 4, 0), np.delete(y, 4)).predict(X[[4]])
+    assert_close(lo.loo(model, X, y).predictions[[4]], expected)
+
+
+def test_weights_reach_a_model_inside_another():
+    (X, y), weight = regression(15, 3), np.arange(1.0, 16)
+    inner = make_pipeline(StandardScaler(), Ridge())
+    wrapped = lo.loo(TransformedTargetRegressor(inner), X, y, sample_weight=weight)
+    assert_close(wrapped.predictions, refit_predictions(inner, X, y, weight))
+    with pytest.raises(ValueError, match="PLSRegression takes no sample_weight"):
+        lo.loo(PLSRegression(), X, y, sample_weight=weight)

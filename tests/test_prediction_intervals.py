@@ -24,6 +24,7 @@ import leaveout as lo
         KNeighborsRegressor(3),
         SVR(),
         make_pipeline(SimpleImputer(), StandardScaler(), Ridge()),
+        make_pipeline(SimpleImputer(), Ridge()),
         make_pipeline(SimpleImputer(strategy="median"), Ridge()),
     ],
     ids=str,

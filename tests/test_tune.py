@@ -37,6 +37,11 @@ SEARCHES = {
         {"kneighborsregressor__n_neighbors": [2, 3, 4, 5]},
         regression(20, 3),
     ),
+    "mixed": (
+        make_pipeline(StandardScaler(), Ridge()),
+        {"standardscaler": [None, StandardScaler()], "ridge__alpha": [1, 5, 30]},
+        regression(12, 3),
+    ),
     "lasso": (Lasso(), {"alpha": [0.03, 0.1, 0.2]}, regression(16, 5)),
     "tree": (DecisionTreeRegressor(), {"max_depth": [1, 2]}, regression(12, 2)),
 }
@@ -93,6 +98,7 @@ def test_a_grid_may_swap_steps_and_mix_engines():
         {"standardscaler": [MinMaxScaler(), "passthrough"], "ridge__alpha": [1, 10]},
         {"ridge": [KNeighborsRegressor()], "ridge__n_neighbors": [2, 4]},
         {"ridge__positive": [True]},
+        {"ridge": [make_pipeline(MinMaxScaler(), Ridge())], "ridge__ridge__alpha": [1, 2]},
     ]
     search = GridSearchCV(model, grid, cv=LeaveOneOut(), scoring="neg_mean_squared_error").fit(X, y)
     np.testing.assert_allclose(

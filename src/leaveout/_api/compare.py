@@ -161,6 +161,17 @@ def _held_out(name: str, result: object) -> LooResult:
 
 
 def _test(a: LooResult, b: LooResult, level: float) -> tuple[tuple[float, float], float]:
+    """A tuned model must differ both with and without the cost of tuning, which is itself noisy."""
+    (low, high), pvalue = _paired_test(a, b, level)
+    if a._plain is None and b._plain is None:
+        return (low, high), pvalue
+    first, second = a._plain or a, b._plain or b
+    (plain_low, plain_high), plain_pvalue = _paired_test(first, second, level)
+    agree = (a.risk - b.risk) * (first.risk - second.risk) > 0
+    return (min(low, plain_low), max(high, plain_high)), max(pvalue, plain_pvalue) if agree else 1.0
+
+
+def _paired_test(a: LooResult, b: LooResult, level: float) -> tuple[tuple[float, float], float]:
     shift = a._offset - b._offset
     gaps = rowwise(lambda first, second: first - second + shift, a.losses, b.losses)
     return difference_test(

@@ -205,6 +205,11 @@ class LooResult(Plottable):
             mean, noise = self._summary.mean, ndtri((1 + confidence_level) / 2) * self._offset_error
             low = max(self.risk - hypot(mean - low, noise), loss.lower)
             high = min(self.risk + hypot(high - mean, noise), loss.upper)
+        if self._plain is not None:
+            # The pairs do not see how unstable the choice itself is, but the gap to its plain
+            # estimate does.
+            plain = self._plain.confidence_interval(confidence_level)
+            low, high = min(low, plain.low), max(high, plain.high)
         return Interval(low, high)
 
     def score(self, name: str) -> float:

@@ -10,17 +10,17 @@ import numpy as np
 
 from leaveout._api.frames import target_columns
 from leaveout._api.result import Result
-from leaveout._data.arrays import take_rows
+from leaveout._data.arrays import take_rows, to_host
 from leaveout._data.blocks import batch_size, slices
 from leaveout._data.dataset import as_table
 from leaveout._data.per_row import frozen
 from leaveout._data.row_sets import RowSets
-from leaveout._driver.guarded import encoded
+from leaveout._dispatch.pipeline import has_imputer
 from leaveout._driver.study import Study
 from leaveout._notes import Note
 from leaveout._text import figure
 from leaveout._threads import spread
-from leaveout._types import Floats
+from leaveout._types import Floats, Mask
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -157,19 +157,22 @@ def _like(X_new: Any, X: Any) -> Any:
 
 
 def _able_to_encode(study: Study, X_new: Any) -> Study:
-    """Fall back on refits if X_new has gaps in a column whose imputer had nothing to do on X."""
-    route = study.route(0)
-    try:
-        encoded(route, X_new)
-    except ValueError as error:
-        if study.method != "auto" or not study.data.blocks.resident:
-            raise
-        study = Study(study.model, study.grid, study.data, study.loss, "refit", study.n_jobs)
-        try:
-            study.without(RowSets.nothing(), 0).predict(X_new)
-        except ValueError:
-            raise error from None
-    return study
+    """Refit if X_new has gaps in a column where X has none: the engine has no fill for those."""
+    data = study.data
+    if not data.blocks.resident or study.route(0).reason or not has_imputer(study.model):
+        return study
+    if not (_gappy(X_new) & ~_gappy(data.X)).any():
+        return study
+    if study.method != "auto":
+        raise ValueError('X_new has gaps in a column where X has none. Use method="auto".')
+    return Study(study.model, study.grid, data, study.loss, "refit", study.n_jobs)
+
+
+def _gappy(table: Any) -> Mask:
+    """Which columns have a missing value."""
+    import pandas as pd
+
+    return np.asarray(pd.isna(table if hasattr(table, "iloc") else to_host(table))).any(axis=0)
 
 
 def _blocks(study: Study, X_new: Any) -> Iterator[tuple[Floats, Floats]]:

@@ -9,10 +9,12 @@ from scipy.sparse import issparse, vstack
 
 from leaveout._types import Array, Floats, Ints
 
+_NUMPY = (np.ndarray, np.generic)
+
 
 def on_device(array: Array) -> bool:
     """Whether `array` belongs to an array API library other than NumPy."""
-    return not isinstance(array, np.ndarray | np.generic) and is_array_api_obj(array)
+    return not isinstance(array, _NUMPY) and is_array_api_obj(array)
 
 
 def namespace(array: Array) -> Any:
@@ -22,6 +24,8 @@ def namespace(array: Array) -> Any:
 
 def to_host(array: Array) -> Any:
     """`array` as a dense NumPy array."""
+    if type(array) is np.ndarray:
+        return array
     if issparse(array):
         return array.toarray()
     if is_cupy_array(array):
@@ -43,6 +47,13 @@ def as_float64(array: Array) -> Array:
     array = array.toarray() if issparse(array) else array
     xp = namespace(array)
     return xp.astype(array, xp.float64, copy=False)
+
+
+def sum_over_rows(a: Array, b: Array) -> Floats:
+    """aᵀb on the host. Unlike `@`, `dot` lets other threads run even when its result is small."""
+    if type(a) is np.ndarray and type(b) is np.ndarray and a.shape[1] * b.shape[1] < 1024:
+        return np.dot(a.T, b)
+    return to_host(a.T @ b)
 
 
 def take_rows(table: Any, rows: Any) -> Any:

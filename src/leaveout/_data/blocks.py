@@ -159,6 +159,8 @@ class ArrayBlocks(Blocks):
 
     def map(self, work: Callable[[Block], Result], width: int) -> Iterator[Result]:
         threads = 1 if on_device(self.whole.X) else self.threads
+        if self.n_rows * width <= _CACHE_FLOATS:
+            return iter([work(self.whole)])
         return visit(work, self.whole.split(width), self.n_rows, threads)
 
     def take(self, rows: Ints) -> Block:

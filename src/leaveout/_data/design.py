@@ -154,17 +154,21 @@ class Design:
             removed = to_host(self.take(rows.ravel()).X)
             removed = removed.reshape(*rows.shape, self.n_columns)
         affine = self.steps.without(removed)
-        for index in np.flatnonzero(np.isnan(affine.scale).any(axis=1)):
-            affine.scale[index] = self._scale_afresh(rows[index], removed[index])
+        if len(unsure := np.flatnonzero(np.isnan(affine.scale).any(axis=1))):
+            affine = replace(affine, fill=affine.fill.copy(), center=affine.center.copy())
+        for index in unsure:
+            fit = self._afresh(rows[index], removed[index])
+            affine.fill[index], affine.center[index] = fit.fill, fit.center
+            affine.scale[index] = fit.scale
         return affine
 
-    def _scale_afresh(self, rows: Ints, removed: Floats) -> Floats:
+    def _afresh(self, rows: Ints, removed: Floats) -> Affine:
         def remaining(pivot: Floats) -> ColumnMoments:
             return self.blocks.reduce(partial(_moments_without, pivot, rows), add, self.n_columns)
 
         # The usual pivot can lie among the removed rows, far from all others.
         moments = remaining(remaining(self.pivot).mean)
-        return self.steps.without(removed[None], moments).scale[0]
+        return self.steps.without(removed[None], moments)[0]
 
 
 def typical(values: Floats) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import issparse
 
-from leaveout._data.arrays import as_float64, beside, namespace, to_host
+from leaveout._data.arrays import as_float64, beside, namespace, sum_over_rows
 from leaveout._types import Array, Floats, Ints
 
 # Subtracting all but this share of a sum of squares still leaves twelve digits.
@@ -40,19 +40,19 @@ class ColumnMoments:
             return cls(n_rows, pivot, count, mean, stored + zeros * mean**2)
         X = as_float64(X)
         xp = namespace(X)
-        ones = beside(np.ones(n_rows), X)
+        ones = beside(np.ones((n_rows, 1)), X)
         with np.errstate(invalid="ignore", over="ignore"):
             values = X - beside(pivot, X)
-            total = to_host(ones @ values)
+            total = sum_over_rows(ones, values)[0]
             if np.isnan(total).any():
                 gaps = xp.isnan(values)
                 values = xp.where(gaps, xp.zeros_like(values), values)
-                count -= to_host(ones @ xp.astype(gaps, xp.float64))
-                total = to_host(ones @ values)
+                count -= sum_over_rows(ones, xp.astype(gaps, xp.float64))[0]
+                total = sum_over_rows(ones, values)[0]
             offset = total / np.maximum(count, 1)
             values *= values
             # The pivot lies within a few standard deviations of the mean: little cancels.
-            squares = np.maximum(to_host(ones @ values) - total * offset, 0)
+            squares = np.maximum(sum_over_rows(ones, values)[0] - total * offset, 0)
         return cls(n_rows, pivot, count, offset, squares)
 
     def only(self, columns: Ints) -> "ColumnMoments":

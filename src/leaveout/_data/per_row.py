@@ -38,6 +38,8 @@ def by_chunk(function: Callable[..., Result], first: Array, *others: Array | Non
 
 def rows_where(test: Callable[..., Array], first: Array, *others: Array | None) -> Ints:
     """The positions of the rows that pass `test`."""
+    if not is_lazy(first):
+        return np.flatnonzero(test(first, *others))
     found = by_chunk(lambda *parts: (len(parts[0]), np.flatnonzero(test(*parts))), first, *others)
     starts = np.cumsum([0] + [size for size, _ in found])
     return np.concatenate([start + rows for start, (_, rows) in zip(starts, found, strict=False)])

@@ -74,6 +74,15 @@ class RowSets:
     def select(self, sets: Ints) -> "RowSets":
         return RowSets(self.rows[self.slots(sets)], np.cumsum(np.r_[0, self.sizes[sets]]))
 
+    def by_similar_size(self) -> Iterator[tuple[Ints, Ints]]:
+        """Like `by_size` in fewer tables: a set may be padded with repeats of its last slot."""
+        steps = 2 ** np.maximum(np.frexp(self.sizes)[1] - 4, 0)
+        padded = -(-self.sizes // steps) * steps
+        for size in np.flatnonzero(np.bincount(padded)):
+            sets = np.flatnonzero(padded == size)
+            slots = self.bounds[sets, None] + np.arange(size)
+            yield sets, np.minimum(slots, self.bounds[sets + 1, None] - 1)
+
     def by_size(self) -> Iterator[tuple[Ints, Ints]]:
         """For each size: which sets have it, and their (sets, size) slots in `rows`."""
         for size in np.flatnonzero(np.bincount(self.sizes)):

@@ -129,6 +129,9 @@ class Steps:
     @cached_property
     def full(self) -> Affine:
         """The steps fitted on all rows, as a single fit."""
+        if self.moments is None:
+            zeros = np.zeros(len(self.columns))
+            return Affine(zeros, zeros, zeros + 1, zeros > 0)
         return self.without(np.empty((1, 0, len(self.columns))))[0]
 
     def without(self, removed: Floats, moments: ColumnMoments | None = None) -> Affine:
@@ -139,8 +142,7 @@ class Steps:
         """
         shape = (len(removed), len(self.columns))
         if self.moments is None:
-            zeros = np.broadcast_to(0.0, shape)
-            return Affine(zeros, zeros, np.broadcast_to(1.0, shape), np.broadcast_to(False, shape))
+            return self.full.repeated(len(removed))
         rest = self.moments.minus(removed) if moments is None else moments
         kinds = self._kinds
         fill = mean = np.broadcast_to(rest.mean, shape)
@@ -159,6 +161,9 @@ class Steps:
         # scikit-learn's rule for a constant column, which keeps scale 1.
         constant = variance <= (rest.n_rows * _EPS * mean) ** 2
         scale = np.where(constant | lost | ~kinds["standard"], 1.0, np.sqrt(variance))
+        if kinds["unscaled"].any():
+            # A mean loses its digits together with the sum of squares.
+            scale[np.isnan(squares) & kinds["unscaled"] & ~lost] = np.nan
         if self.order is not None:
             center, scale = self._by_extremes(self.order, removed, center, scale)
         return Affine(fill, center, scale, lost)
@@ -171,7 +176,7 @@ class Steps:
             column = self.columns[j]
             low, high = order.extremes(removed, j)
             width = high - low if column.scale == "range" else np.maximum(-low, high)
-            scale[:, j] = np.where(width < 10 * _EPS, 1.0, width)
+            scale[:, j] *= np.where(width < 10 * _EPS, 1.0, width)
             if column.scale == "range":
                 scale[:, j] /= column.span[1] - column.span[0]
                 center[:, j] = low - column.span[0] * scale[:, j]
@@ -181,9 +186,12 @@ class Steps:
     def _kinds(self) -> dict[str, Mask]:
         scales = np.array([column.scale or "" for column in self.columns])
         median = self.where(lambda column: column.impute == "median")
+        center = self.where(lambda column: column.center)
+        has_gaps = np.isin(np.arange(len(self.columns)), self.gaps)
         return {
-            "median": median & np.isin(np.arange(len(self.columns)), self.gaps),
+            "median": median & has_gaps,
+            "unscaled": (scales != "standard") & (center | (has_gaps & ~median)),
             "level": self.where(lambda column: column.level),
-            "center": self.where(lambda column: column.center),
+            "center": center,
             **{kind: scales == kind for kind in ("standard", "range", "max_abs")},
         }

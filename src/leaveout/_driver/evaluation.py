@@ -43,7 +43,7 @@ def evaluate(study: Study, candidate: int, given: Pass | None = None) -> Evaluat
         (given,) = engine.held_out(data.folds.sets, [local])
     parts = engine.design.blocks.gather(partial(_host_arrays, given.on), given.width)
     outputs = parts["outputs"]
-    doubtful = np.union1d(rows_where(_unknown, outputs), study.fragile_rows(candidate))
+    doubtful = np.concatenate([rows_where(_unknown, outputs), study.fragile_rows(candidate)])
     redone = _redo(study, candidate, outputs, doubtful)
     method, error = engine.method, 0.0
     if "low" in parts:
@@ -83,8 +83,8 @@ def fitted_outputs(study: Study, candidate: int) -> Array:
 
 
 def weighted_mean(values: Array, weight: Array | None) -> float:
-    total, mass = np.sum(by_chunk(_totals, values, weight), axis=0)
-    return float(total / mass)
+    totals, masses = zip(*by_chunk(_totals, values, weight), strict=True)
+    return float(sum(totals) / sum(masses))
 
 
 def _totals(values: Floats, weight: Floats | None) -> tuple[float, float]:

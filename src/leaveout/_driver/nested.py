@@ -39,8 +39,8 @@ def nest(study: Study, grid: GridRisks, most_folds: int | None) -> Nested:
         return Nested(best)
     if len(folds) < 3:
         raise ValueError(f"Nested tuning needs at least 3 folds, and there are {len(folds)}.")
-    count, rough = _effort(study, best.candidate) if most_folds is None else (most_folds, False)
-    if rough and not study.engine(best.candidate)[0].pairs_are_exact:
+    count, rough, exact = (most_folds, False, True) if most_folds else _effort(study)
+    if rough and not exact:
         message = (
             "The choice without each row was made by a quick, approximate leave-two-out. The "
             "losses of the chosen models are exact."
@@ -57,22 +57,27 @@ def nest(study: Study, grid: GridRisks, most_folds: int | None) -> Nested:
     return Nested(replace(best, outputs=frozen(outputs), losses=losses, risk=risk))
 
 
-def _effort(study: Study, candidate: int) -> tuple[int, bool]:
-    """How many outer folds to do, and whether to use the engine's quick leave-two-out."""
+def _effort(study: Study) -> tuple[int, bool, bool]:
+    """How many outer folds to do, whether by a quick leave-two-out, and whether that is exact."""
     folds, count = study.data.folds, len(study.grid)
-    engine, local = study.engine(candidate)
-    per_fold = len(folds) * count * engine.set_cost(2 * folds.mean_size)
-    affordable = max(int(_SET_SECONDS[engine.method] / per_fold), _LEAST_SAMPLED)
+    per_fold, exact = 0.0, True
+    for route in study.routes:
+        engine, local = study.engine(route.candidates[0])
+        seconds = len(folds) * len(route.candidates) * engine.set_cost(2 * folds.mean_size)
+        per_fold += seconds / _SET_SECONDS[engine.method]
+        exact &= engine.pairs_are_exact
+    affordable = max(int(1 / per_fold), _LEAST_SAMPLED)
     # With all folds, each pair serves twice.
     complete = affordable >= len(folds) / 2
-    if folds.codes is None and (engine.pairs_are_exact or not complete):
+    alike = len({route.reading.name for route in study.routes}) == 1
+    if folds.codes is None and alike and (exact or not complete):
         if engine.neighbour_pairs(local) is not None:
-            return len(folds), True
+            return len(folds), True, exact
         if engine.pairs(engine.design.probe.positions[:1], local) is not None:
             if len(folds) ** 2 * count <= _MOST_QUICK_PAIRS:
-                return len(folds), True
-            return max(_LEAST_SAMPLED, _SAMPLED_QUICK_PAIRS // (len(folds) * count)), True
-    return (len(folds) if complete else affordable), False
+                return len(folds), True, exact
+            return max(_LEAST_SAMPLED, _SAMPLED_QUICK_PAIRS // (len(folds) * count)), True, exact
+    return (len(folds) if complete else affordable), False, True
 
 
 def _rechosen(

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -182,18 +182,23 @@ class RidgeModels:
         if updater is None:
             return
         fetched = None if design.blocks.resident else design.take(sets.rows)
+        # Rows of no weight can pad large sets to one size, unless steps would count them.
+        padded = not design.steps.refitted and sets.sizes.max(initial=0) > 16
 
         def work(job: tuple[Ints, Ints]) -> tuple[Ints, Ints, Array]:
             which, slots = job
             rows = sets.rows[slots]
             block = design.take(rows.ravel()) if fetched is None else fetched.part(slots.ravel())
             block = block.mapped(to_host)
+            if padded:
+                own = (np.diff(slots, prepend=-1) > 0).ravel()
+                block = replace(block, weight=own * (1.0 if block.weight is None else block.weight))
             values = block.X.reshape(*rows.shape, design.n_columns)
             fits = design.affine(rows, values) if design.steps.refitted else None
             return which, slots, ask(updater, Batch(rows, block, fits))
 
         def jobs() -> Iterator[tuple[Ints, Ints]]:
-            for which, slots in sets.by_size():
+            for which, slots in sets.by_similar_size() if padded else sets.by_size():
                 size = slots.shape[1]
                 at_once = batch_size(engine.batch_width(size), least=256 // max(size, 1))
                 yield from ((which[part], slots[part]) for part in slices(len(which), at_once))

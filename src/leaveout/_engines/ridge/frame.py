@@ -81,7 +81,8 @@ class Frame:
     def features(self, rows: Floats, fit: Affine) -> Floats:
         """The (rows, parameters) features of one fit of the steps, from augmented host rows."""
         features = rows[:, : self.marks.start].copy()
-        features[:, 1 + self.gaps] += rows[:, self.marks] * (fit.fill - self.pivot)[self.gaps]
+        if len(self.gaps):
+            features[:, 1 + self.gaps] += rows[:, self.marks] * (fit.fill - self.pivot)[self.gaps]
         if self.intercept:
             return features
         return features[:, 1:] + np.outer(rows[:, 0], self.pivot - fit.center)
@@ -89,6 +90,8 @@ class Frame:
     def lift(self, parameters: Floats, fit: Affine) -> Floats:
         """(parameters, k) vectors as (n_inputs, k) ones that act on augmented rows."""
         slopes = parameters[int(self.intercept) :]
+        if self.intercept and not len(self.gaps):
+            return parameters
         level = parameters[0] if self.intercept else (self.pivot - fit.center) @ slopes
         filled = (fit.fill - self.pivot)[self.gaps, None] * slopes[self.gaps]
         return np.vstack([level, slopes, filled])

@@ -6,7 +6,7 @@ from operator import add
 
 import numpy as np
 
-from leaveout._data.arrays import as_float64, beside, namespace, to_host
+from leaveout._data.arrays import as_float64, beside, namespace, sum_over_rows
 from leaveout._data.blocks import Block, Blocks
 from leaveout._engines.ridge.frame import Frame
 from leaveout._types import Floats, Ints
@@ -18,7 +18,7 @@ _EPS = np.finfo(float).eps
 def block_gram(frame: Frame, block: Block) -> Floats:
     if len(frame.gaps):
         rows = frame.weighted_rows(block)
-        return to_host(rows.T @ rows)
+        return sum_over_rows(rows, rows)
     # Without gaps, X need not be copied in between the ones and the targets.
     X, xp = frame.shifted(block.X), namespace(block.y)
     sides = xp.concat([xp.ones_like(block.y[:, :1]), block.y - beside(frame.y_pivot, X)], axis=1)
@@ -27,10 +27,10 @@ def block_gram(frame: Frame, block: Block) -> Floats:
         X, sides = X * roots, sides * roots
     total = np.empty((frame.width, frame.width))
     inner, outer = slice(1, frame.n_inputs), np.r_[0, frame.n_inputs : frame.width]
-    total[inner, inner] = to_host(X.T @ X)
-    total[outer, inner] = products = to_host(sides.T @ X)
+    total[inner, inner] = sum_over_rows(X, X)
+    total[outer, inner] = products = sum_over_rows(sides, X)
     total[inner, outer] = products.T
-    total[outer[:, None], outer] = to_host(sides.T @ sides)
+    total[outer[:, None], outer] = sum_over_rows(sides, sides)
     return total
 
 
@@ -71,4 +71,4 @@ def _gram_without(
         return block_gram(frame, block)
     rows = frame.weighted_rows(block)
     whitened = as_float64(rows @ beside(whiten, block.y))
-    return to_host(whitened.T @ whitened)
+    return sum_over_rows(whitened, whitened)

@@ -22,6 +22,7 @@ from leaveout._types import Array, Floats, Ints
 
 _MOST_CORRECTIONS = 60
 _TOLERANCE = 1e-12
+_MOST_PENALTY_LOST = 0.99
 # Sets with less total leverage than this are cheaper by a series than by an inverse.
 _MOST_SERIES_TRACE = 0.5
 
@@ -76,6 +77,7 @@ class Update:
             whitened = change.features(whitened)
             # While this bound is below 1, each correction shrinks the error by that factor.
             rate = xp.clip(2 * beside(change.size, rows) / xp.clip(margin, 1e-300, None), None, 1.0)
+            safe &= ~xp.isnan(rate)
             limit = beside(_TOLERANCE * self._solution_norms, rows)
             for _ in range(_MOST_CORRECTIONS):
                 gradient = change.gradient(solution) + (start - solution)
@@ -148,8 +150,11 @@ class _Change:
             reach = np.column_stack([reach, np.linalg.norm(shift, axis=1)])
             self._shift = beside(shift[:, None], marks)
         moved = reach @ np.sqrt(update.coupling[update.extra].diagonal())
-        penalty = update.penalty_share * np.sqrt(np.einsum("sp,sp->s", changes, changes))
-        self.size = penalty + moved * (2 + moved)
+        lengths = np.sqrt(np.einsum("sp,sp->s", changes, changes))
+        self.size = update.penalty_share * lengths + moved * (2 + moved)
+        # If a penalty all but vanishes, corrections are tiny long before they have converged.
+        large = np.flatnonzero(lengths > _MOST_PENALTY_LOST)
+        self.size[large[changes[large].min(axis=1, initial=0) < -_MOST_PENALTY_LOST]] = np.nan
         changes *= -update.basis.alpha
         self._penalty, self._fills = beside(changes[:, None], marks), beside(fills[:, None], marks)
 
