@@ -90,8 +90,8 @@ def _operations(model: Model, job: Job) -> float:
         n_extreme_rows = 2 * len(job.table.numbers)  # These are refitted.
         decompositions = 10 * n**3 * len(model.grid.get("gamma", [0]))
         return decompositions + n_extreme_rows * model.n_candidates * (600 * n**2 + n**3 / 3)
-    passes = 20 if model.name in STREAMING else 100
-    return passes * n * width * min(n, width) * model.n_candidates
+    each_candidate = 4 if model.name in STREAMING else 100
+    return n * width * min(n, width) * (20 + each_candidate * model.n_candidates)
 
 
 def _duration(seconds: float) -> str:
