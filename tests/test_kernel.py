@@ -184,8 +184,8 @@ def test_an_approximate_risk_is_within_its_stated_error(name):
     result = lo.loo(model, X, y, sample_weight=weight)
     exact = lo.loo(model, X, y, sample_weight=weight, method="exact")
     assert (result.method, exact.method) == ("approximate", "exact")
-    assert abs(result.risk - exact.risk) <= result._run.error + 1e-9 * exact.risk
-    assert result._run.error <= 1e-3 * exact.risk
+    assert abs(result.risk - exact.risk) <= result.approximation_error + 1e-9 * exact.risk
+    assert result.approximation_error <= 1e-3 * exact.risk
     rows = [0, 1, 4, 50]
     expected = [fit_without(model, X, y, [i], weight).predict(rows_of(X, [i]))[0] for i in rows]
     assert_close(exact.predictions[rows], expected)
@@ -211,7 +211,7 @@ def test_a_grid_has_the_risks_of_its_members(alphas, monkeypatch):
     screened = lo.tune(model, grid, X, y)
     assert screened.best_params == exact.best_params
     assert screened.best_result.risk == pytest.approx(min(alone), rel=1e-3)
-    assert (abs(screened.risks - exact.risks) <= screened._grid.errors + 1e-9).all()
+    assert (abs(screened.risks - exact.risks) <= screened.risk_errors + 1e-9).all()
 
 
 def test_nested_tuning_equals_a_search_without_each_row():

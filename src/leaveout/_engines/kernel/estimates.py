@@ -65,8 +65,9 @@ class Estimator:
             if which and rows.any():
                 sets = RowSets.singles(np.flatnonzero(rows))
                 solved = self._solver.held_out(sets, [alphas[at] for at in which])
-                outputs[np.ix_(which, sets.rows)] = system.with_means(solved, sets, sets.owners)
-                limits[np.ix_(which, sets.rows)] = 0
+                cells = np.ix_(np.array(which), sets.rows)
+                outputs[cells] = system.with_means(solved, sets, sets.owners)
+                limits[cells] = 0
         return outputs, limits
 
     @cached_property

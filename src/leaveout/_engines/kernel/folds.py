@@ -34,8 +34,8 @@ _BATCH_FLOATS = 2**21
 
 def fold_seconds(n_rows: int, n_columns: int, size: int) -> float:
     """About how long one fold of `size` rows takes, for one alpha."""
-    solving = 1.5e-9 if _iterates(n_rows, size) else 4e-9 + 5e-12 * n_rows
-    return 1.5e-4 + n_rows**2 * (1.2e-9 + 1e-11 * n_columns + solving)
+    solving = 2.5e-9 if _iterates(n_rows, size) else 5e-9 + 5e-12 * n_rows
+    return 1.5e-4 + n_rows**2 * (3e-9 + 1e-11 * n_columns + solving)
 
 
 def _iterates(n_rows: int, size: int) -> bool:
@@ -166,7 +166,7 @@ class FoldSolver:
             return matrix
 
         matrix, right = weighted(alpha), roots * self._system.targets[kept]
-        size = float(np.linalg.norm(matrix))
+        size = float(np.sqrt(np.einsum("ij,ij->", matrix, matrix)))
         amounts = np.zeros(self._system.targets.shape)
         if not len(kept) or not np.isfinite(size):
             return amounts.T * np.nan

@@ -12,6 +12,7 @@ from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.dual import Smoother, Spectrum
 from leaveout._engines.kernel.functions import Kernel
+from leaveout._threads import serial_blas
 from leaveout._types import Array, Floats, Ints
 
 # One eigendecomposition costs more than this many Cholesky inverses.
@@ -128,11 +129,15 @@ class System:
             roots = beside(np.sqrt(self.weight[self._fitted]), kernel)
             kernel *= roots
             kernel *= roots[:, None]
-        size = float(namespace(kernel).linalg.vector_norm(kernel))
+        # NumPy's BLAS threads, once woken, would spin beside SciPy's during a factorisation.
+        with serial_blas():
+            size = float(namespace(kernel).linalg.vector_norm(kernel))
         if not np.isfinite(size):
             raise ValueError("The kernel matrix has NaN or infinite values. Rescale X.")
         spectrum = Spectrum.of(kernel, alphas, size or 1.0)
-        return Smoother(spectrum, replace(whole, y=self.targets), self.weight, False, inputs.cross)
+        with serial_blas():
+            whole = replace(whole, y=self.targets)
+            return Smoother(spectrum, whole, self.weight, False, inputs.cross)
 
 
 class _Inputs:
