@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
-from leaveout._plots.style import ACCENT, GREY, SERIES, add_legend, dress, number_ticks
+from leaveout._plots.style import ACCENT, GREY, SERIES, add_legend, dress, loss_words, number_ticks
 from leaveout._text import figure
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def draw_stability(stability: "Stability", ax: Axes) -> None:
     ax.set_xticks(labelled, [_order(q) for q in stability.q[order][labelled]])
     ax.margins(y=0.12)
     ax.set(xlim=(-0.7, len(order) - 0.3), ylim=(0, None))
-    dress(ax, "Order q", f"Change in {stability.loss} loss", grid="y")
+    dress(ax, "Order q", f"Change in {loss_words(stability.loss)}", grid="y")
     number_ticks(ax.yaxis)
 
 
@@ -53,7 +53,7 @@ def draw_stability_curve(curve: "StabilityCurve", ax: Axes) -> None:
     ax.set(xscale="log", yscale="log" if logarithmic else "linear")
     remarks = [f"{len(shown)} of {len(curve.q)} orders"] * (len(shown) < len(curve.q))
     remarks += ["Values of 0 are not drawn"] * bool(logarithmic and not positive.all())
-    dress(ax, "Rows", f"Change in {curve.loss} loss", remark=". ".join(remarks))
+    dress(ax, "Rows", f"Change in {loss_words(curve.loss)}", remark=". ".join(remarks))
     number_ticks(ax.xaxis)
     number_ticks(ax.yaxis)
     add_legend(ax)

@@ -11,7 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import Formatter, LogLocator, MaxNLocator, NullLocator
 
-from leaveout._plots.labels import keep_literal
+from leaveout._plots.labels import keep_literal, shortened
 
 ACCENT, HIGHLIGHT, GREY = "#1f63a8", "#c8501a", "#7b8794"
 # Readers with any common kind of colour blindness can tell these apart.
@@ -30,7 +30,11 @@ class RiskScale:
 
     @classmethod
     def plain(cls, loss: str) -> "RiskScale":
-        return cls(f"Held-out risk ({loss} loss)")
+        return cls(f"Held-out risk ({loss_words(loss)})")
+
+
+def loss_words(loss: str) -> str:
+    return f"{shortened(loss, 30).replace('zero_one', 'zero-one')} loss"
 
 
 class PlainNumbers(Formatter):
@@ -75,10 +79,10 @@ def number_ticks(axis: Axis, suffix: str = "") -> None:
 
 
 def dress(ax: Axes, xlabel: str, ylabel: str, *, grid: Any = "both", remark: str = "") -> None:
-    """Label the axes and quieten their frame. `remark` says what is left out of the drawing."""
+    """Label the axes and quieten their frame. `remark` goes above them, in small type."""
     keep_literal(ax.set_xlabel(xlabel), ax.set_ylabel(ylabel))
     if remark:
-        keep_literal(ax.set_title(remark, loc="left", fontsize="small", color=GREY))
+        keep_literal(ax.set_title(remark, loc="left", fontsize="small"))
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)
     ax.tick_params(length=0, pad=5)
@@ -89,7 +93,7 @@ def dress(ax: Axes, xlabel: str, ylabel: str, *, grid: Any = "both", remark: str
 
 
 def add_legend(ax: Axes) -> None:
-    legend = ax.legend(fontsize="small", edgecolor="none", handlelength=1.6, labelspacing=0.3)
+    legend = ax.legend(fontsize="small", edgecolor="#dde3ea", handlelength=1.6, labelspacing=0.3)
     keep_literal(*legend.get_texts())
 
 

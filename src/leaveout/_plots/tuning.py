@@ -53,15 +53,16 @@ def draw_tuning(tuning: "TuneResult", ax: Axes, scale: RiskScale | None = None) 
         hollow = {"markersize": 4, "markerfacecolor": "white", "color": SERIES[0]}
         ax.plot(x[rough], risks[rough], "o", label="approximate", **hollow)
     best = tuning.best_index
-    label = f"best: {_describe({along: x[best]})}"
-    ax.plot(x[best], risks[best], "o", color=HIGHLIGHT, markersize=7.5, label=label, zorder=4)
+    ax.plot(x[best], risks[best], "o", color=HIGHLIGHT, markersize=7.5, zorder=4)
     _scale_settings(ax, x)
     if np.nanmax(risks[visible]) > _WIDE * risks[best] > 0:
         ax.set_yscale("log")
-    remark = f"The best {len(drawn)} of {len(curves):,} curves" * (len(curves) > len(drawn))
+    remark = f"Best: {shortened(_describe({along: x[best]}), 40)}"
+    remark += f". Top {len(drawn)} of {len(curves):,} curves" * (len(curves) > len(drawn))
     dress(ax, shortened(along, 40), scale.label, remark=remark)
     number_ticks(ax.yaxis, scale.suffix)
-    add_legend(ax)
+    if ax.get_legend_handles_labels()[0]:
+        add_legend(ax)
 
 
 def _varied(candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:

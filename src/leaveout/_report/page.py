@@ -24,7 +24,8 @@ def render(analysis: Analysis) -> str:
     return environment.get_template("page.html").render(
         a=analysis,
         best=analysis.best,
-        level=f"{CONFIDENCE_LEVEL:.0%}",
+        confidence_level=CONFIDENCE_LEVEL,
+        sentence=lambda text: text[:1].upper() + text[1:],
         charts=charts(analysis),
         verdicts={run.name: tables.verdict(analysis, run) for run in analysis.ranked},
         influential_rows=tables.influential_rows(analysis),

@@ -16,16 +16,16 @@ _MOST_COLUMNS = 200
 _ROLES = ("target", "groups", "number", "category", "date", "dropped")
 
 
-def verdict(analysis: Analysis, run: ModelRun) -> str:
-    """How `run` stands against the best model, by their paired losses."""
+def verdict(analysis: Analysis, run: ModelRun) -> tuple[str, str]:
+    """How `run` stands against the best model, by their paired losses, and the p-value."""
     best = analysis.best
     if run is best:
-        return ""
+        return "–", ""
     difference = analysis.comparison.difference(run.name, best.name)
-    p = "p\xa0<\xa00.001" if difference.pvalue < 0.001 else f"p\xa0=\xa0{difference.pvalue:.2g}"
+    p = "p < 0.001" if difference.pvalue < 0.001 else f"p = {difference.pvalue:.2g}"
     if not difference.distinguishable:
-        return f"too close to call ({p})"
-    return f"{'worse' if difference.estimate > 0 else 'better'} ({p})"
+        return "too close to call", p
+    return "worse" if difference.estimate > 0 else "better", p
 
 
 def influential_rows(analysis: Analysis) -> list[dict[str, str]]:
