@@ -66,6 +66,14 @@ def test_a_stream_of_frames():
     assert_same(lo.loo(DummyRegressor(), in_batches(X), y), lo.loo(DummyRegressor(), X, y))
 
 
+def test_groups_of_a_stream_are_fetched_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr("leaveout._engines.ridge.base._FETCHED_FLOATS", 5000)
+    X, y = mixed_table(6000)
+    groups = np.random.default_rng(0).integers(40, size=6000)
+    expected = lo.loo(table_model(), X, y, groups=groups)
+    assert_same(lo.loo(table_model(), in_batches(X, 2000), y, groups=groups), expected)
+
+
 def test_a_stream_refuses_what_needs_all_rows():
     X, y = mixed_table(100)
     for final in (Lasso(), DecisionTreeRegressor()):

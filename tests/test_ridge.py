@@ -5,7 +5,8 @@ import tracemalloc
 import mpmath
 import numpy as np
 import pytest
-from oracle import assert_close, refit_predictions, regression
+from oracle import assert_close, fit_without, refit_predictions, regression, uneven_weights
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -154,3 +155,32 @@ def test_tall_ridge_makes_no_copy_of_x():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        make_pipeline(SimpleImputer(), LinearRegression()),
+        make_pipeline(SimpleImputer(), StandardScaler(), LinearRegression(fit_intercept=False)),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("gaps", [[], [7, 8, 9]])
+def test_a_fold_whose_own_fill_or_centre_empties_a_column(model, gaps):
+    X, y = regression(30, 3)
+    X[:, 2] = np.arange(30) == 4
+    X[gaps, 2] = np.nan
+    assert_close(lo.loo(model, X, y).predictions, refit_predictions(model, X, y))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("alpha", [0.3, 3, 3000])
+def test_a_scaler_on_many_rows(alpha, weighted):
+    """Here one correction, or a few, must recover what the scale of all rows would miss."""
+    X, y = regression(6000, 3, targets=2)
+    X[:, 1] = 7
+    weight = uneven_weights(6000) if weighted else None
+    model = make_pipeline(StandardScaler(), Ridge(alpha))
+    rows = [1, *np.argsort(-abs(X[:, 0]))[:4]]
+    expected = [fit_without(model, X, y, [row], weight).predict(X[[row]])[0] for row in rows]
+    assert_close(lo.loo(model, X, y, sample_weight=weight).predictions[rows], expected, 1e-12)

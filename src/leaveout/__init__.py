@@ -19,10 +19,46 @@ _MODULES = {
     "_notes": ("Note",),
     "_tables": ("read_table", "Table"),
 }
-__all__ = ["bounds", *(name for names in _MODULES.values() for name in names)]
+__all__ = [
+    "Certificate",
+    "Comparison",
+    "Difference",
+    "Interval",
+    "KNeighborsClassifierLOO",
+    "KNeighborsRegressorLOO",
+    "LooResult",
+    "Note",
+    "Plan",
+    "PredictionIntervals",
+    "RidgeLOO",
+    "Stability",
+    "StabilityCurve",
+    "Table",
+    "TuneResult",
+    "bounds",
+    "certify",
+    "compare",
+    "loo",
+    "plan",
+    "prediction_intervals",
+    "read_table",
+    "stability",
+    "tune",
+]
 
 if TYPE_CHECKING:
-    pass
+    from leaveout import bounds
+    from leaveout._api.certify import Certificate, certify
+    from leaveout._api.compare import Comparison, Difference, compare
+    from leaveout._api.loo import LooResult, loo
+    from leaveout._api.plan import Plan, plan
+    from leaveout._api.prediction_intervals import PredictionIntervals, prediction_intervals
+    from leaveout._api.stability import Stability, StabilityCurve, stability
+    from leaveout._api.tune import TuneResult, tune
+    from leaveout._estimators import KNeighborsClassifierLOO, KNeighborsRegressorLOO, RidgeLOO
+    from leaveout._inference.interval import Interval
+    from leaveout._notes import Note
+    from leaveout._tables import Table, read_table
 
 
 def __getattr__(name: str) -> Any:

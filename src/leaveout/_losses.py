@@ -134,7 +134,12 @@ def _custom(function: Callable[..., Any], labels: Labels, y: Array, outputs: Arr
     if known.any():
         truth = np.broadcast_to(y, known.shape + y.shape[1:])[known]
         guess = predicted(outputs[known], labels.n_classes)
-        values = np.asarray(function(labels.decoded(truth), labels.decoded(guess)), dtype=float)
+        try:
+            values = np.asarray(function(labels.decoded(truth), labels.decoded(guess)), dtype=float)
+        except TypeError as error:
+            raise TypeError(
+                f"A loss function takes (y_true, y_pred); it is no scorer: {error}"
+            ) from error
         if values.shape[:1] != (len(truth),):
             raise ValueError(
                 "A loss function takes (y_true, y_pred) and must return one value a row, but it "

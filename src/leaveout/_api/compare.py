@@ -30,7 +30,7 @@ class Difference:
     low, high : float
         An interval that holds for all pairs of the comparison at once (Bonferroni).
     pvalue : float
-        For no difference, adjusted for the number of pairs (Holm).
+        For no difference, adjusted for the number of pairs in the same way.
     distinguishable : bool
         Whether `pvalue` is below one minus the confidence level.
     """
@@ -69,12 +69,10 @@ def compare(
         _check_paired(next(iter(plain)), other, plain)
     level = 1 - (1 - confidence_level) / len(pairs)
     tests = [_test(ranked[a], ranked[b], level) for a, b in pairs]
-    pvalues = np.array([pvalue for _, pvalue in tests])
-    order = np.argsort(pvalues)
-    pvalues[order] = np.maximum.accumulate(pvalues[order] * np.arange(len(pairs), 0, -1)).clip(0, 1)
+    pvalues = [min(1.0, pvalue * len(pairs)) for _, pvalue in tests]
     differences = {
         (a, b): Difference(ranked[a].risk - ranked[b].risk, *interval, p, p < 1 - confidence_level)
-        for (a, b), (interval, _), p in zip(pairs, tests, pvalues.tolist(), strict=True)
+        for (a, b), (interval, _), p in zip(pairs, tests, pvalues, strict=True)
     }
     return Comparison(confidence_level, ranked, differences)
 

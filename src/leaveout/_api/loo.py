@@ -313,7 +313,7 @@ class LooResult(Plottable):
     def _rows(self) -> list[tuple[str, str]]:
         low, high = self.confidence_interval()
         how = f"{self.method} {self._folds.describe()} on {self._folds.n_rows:,} rows"
-        if self.method == "approximate":
+        if self.approximation_error:
             how += f", within {self.approximation_error:.1g} of refits"
         if self._plain is not None:
             how += ", tuning included"

@@ -53,8 +53,8 @@ def plan(
     reason = (
         slowest.reason
         or {
-            "exact": "every step and the model can be refitted without a row in closed form",
-            "approximate": "the fit is iterative, so each row is estimated, checked and refined",
+            "exact": "an engine leaves rows out of the model and of every step",
+            "approximate": "there is no cheap exact formula, so each row is estimated and checked",
         }[reading.method]
     )
     fits = len(study.data.folds) * len(slowest.candidates) if slowest.reason else 0

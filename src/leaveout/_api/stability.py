@@ -62,7 +62,7 @@ def stability(
     >>> from sklearn.linear_model import Ridge
     >>> X, y = load_diabetes(return_X_y=True)
     >>> stability(Ridge(alpha=0.1), X[:200], y[:200], q=[1, 2]).values.round(1)
-    array([0.0, 0.0])
+    array([38.9, 78.1])
     """
     orders = np.array(q, dtype=float, ndmin=1)
     if orders.ndim > 1 or not len(orders) or not (orders >= 1).all():

@@ -149,7 +149,11 @@ class TuneResult(Plottable):
 
     @cached_property
     def best_estimator(self) -> Any:
-        """The model with `best_params`, fitted on all rows."""
+        """The model with `best_params`, fitted on all rows.
+
+        Ridge and least squares get the engine's `coef_` and `intercept_`, without the solver's
+        by-products such as `n_iter_`. Neighbours on rows that are not in memory give None.
+        """
         return fitted_estimator(self.best_result._data_study(), self.best_index)
 
     def nested(self, *, max_folds: int | None = None) -> LooResult:

@@ -34,9 +34,9 @@ class DaskBlocks(Blocks):
     @classmethod
     def of(cls, parts: Sequence[Any], sizes: tuple[int, ...], y: Any, weight: Any) -> "DaskBlocks":
         """From delayed parts of X, and y and weights that `aligned` has cut the same way."""
-        weights = [None] * len(sizes) if weight is None else weight.to_delayed().ravel()
+        weights = [None] * len(sizes) if weight is None else _delayed(weight)
         spans = pairwise(np.cumsum([0, *sizes]).tolist())
-        fields = zip(spans, parts, y.to_delayed().ravel(), weights, strict=True)
+        fields = zip(spans, parts, _delayed(y), weights, strict=True)
         return cls([dask.delayed(_block)(*field) for field in fields], sizes)
 
     def map(self, work: Callable[[Block], Result], width: int) -> Iterator[Result]:
@@ -109,7 +109,7 @@ def parts_of(X: Any) -> tuple[list[Any], tuple[int, ...]]:
         if X.ndim != 2:
             raise ValueError(f"X must have two dimensions, rows and columns; it has {X.ndim}.")
         X = _with_known_sizes(X).rechunk({1: -1})
-        parts, sizes = X.to_delayed().ravel(), X.chunks[0]
+        parts, sizes = _delayed(X), X.chunks[0]
     else:
         parts, sizes = X.to_delayed(), X.map_partitions(len).compute()
     kept = [(part, int(size)) for part, size in zip(parts, sizes, strict=True) if size]
@@ -126,6 +126,11 @@ def as_array(values: Any) -> Any:
 def aligned(values: Any, sizes: tuple[int, ...]) -> Any:
     """Per-row `values` in chunks of `sizes` whole rows."""
     return values.rechunk((sizes, *[-1] * (values.ndim - 1)))
+
+
+def _delayed(array: Any) -> Any:
+    # Optimising would give one key different tasks from call to call, which the scheduler logs.
+    return array.to_delayed(optimize_graph=False).ravel()
 
 
 def _with_known_sizes(array: Any) -> Any:

@@ -12,6 +12,7 @@ from scipy.sparse import issparse
 from leaveout._data.arrays import take_rows, to_host
 from leaveout._data.blocks import ArrayBlocks, Block, Blocks
 from leaveout._data.finite import check_finite
+from leaveout._data.memory import require_memory
 from leaveout._data.moments import ColumnMoments
 from leaveout._data.order import ColumnOrder
 from leaveout._data.steps import Affine, Column, Steps
@@ -93,6 +94,7 @@ class Design:
             found = order.take(np.searchsorted(known, rows, sorter=order), mode="clip")
             if (known[found] == rows).all():
                 return self.probe.part(found)
+            require_memory(4.0 * len(rows) * self.n_columns, f"Fetching {len(rows):,} rows at once")
         return self.blocks.take(rows)
 
     def check_finite(self) -> None:

@@ -75,14 +75,17 @@ def _by_first_row(codes: Ints | None) -> Ints | None:
 
 
 def _split(cv: Any, groups: Ints | None, X: Any, y: np.ndarray, classifier: bool) -> Ints:
-    from sklearn.model_selection import GroupKFold, LeaveOneOut, check_cv
+    from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, StratifiedKFold, check_cv
 
     n_rows = len(y)
     if type(cv) is LeaveOneOut:
         return np.arange(n_rows)
     if isinstance(cv, Integral) and groups is not None:
         cv = GroupKFold(cv)
-    splits = check_cv(cv, y, classifier=classifier).split(X, y, groups)
+    splitter = check_cv(cv, y, classifier=classifier)
+    # The others warn that they ignore groups, which the error bar still uses.
+    ignores = isinstance(splitter, KFold | StratifiedKFold)
+    splits = splitter.split(X, y, None if ignores else groups)
     codes = np.full(n_rows, -1)
     for fold, (train, test) in enumerate(splits):
         if not len(train) or not len(test):

@@ -17,6 +17,7 @@ class ColumnMoments:
     """Unweighted statistics of the values that are not NaN. Arrays end in the column axis.
 
     `offset` is the mean minus `pivot`, a typical value: large means then cost no digits.
+    `stored` counts the nonzeros of a sparse matrix, which tells when only zeros are left.
     """
 
     n_rows: int
@@ -24,6 +25,7 @@ class ColumnMoments:
     count: Floats
     offset: Floats
     squares: Floats
+    stored: Ints | None = None
 
     @property
     def mean(self) -> Floats:
@@ -35,9 +37,10 @@ class ColumnMoments:
         count = np.full(len(pivot), float(n_rows))
         if issparse(X) and not pivot.any() and np.isfinite(X.data).all():
             mean = np.bincount(X.indices, X.data, len(pivot)) / max(n_rows, 1)
-            stored = np.bincount(X.indices, (X.data - mean[X.indices]) ** 2, len(pivot))
-            zeros = n_rows - np.bincount(X.indices, minlength=len(pivot))
-            return cls(n_rows, pivot, count, mean, stored + zeros * mean**2)
+            indices, values = X.indices[X.data != 0], X.data[X.data != 0]
+            stored = np.bincount(indices, minlength=len(pivot))
+            squares = np.bincount(indices, (values - mean[indices]) ** 2, len(pivot))
+            return cls(n_rows, pivot, count, mean, squares + (n_rows - stored) * mean**2, stored)
         X = as_float64(X)
         xp = namespace(X)
         ones = beside(np.ones((n_rows, 1)), X)
@@ -57,7 +60,9 @@ class ColumnMoments:
 
     def only(self, columns: Ints) -> "ColumnMoments":
         arrays = (self.pivot, self.count, self.offset, self.squares)
-        return ColumnMoments(self.n_rows, *(array[columns] for array in arrays))
+        pivot, count, offset, squares = (array[columns] for array in arrays)
+        stored = None if self.stored is None else self.stored[columns]
+        return ColumnMoments(self.n_rows, pivot, count, offset, squares, stored)
 
     def __add__(self, other: "ColumnMoments") -> "ColumnMoments":
         count = self.count + other.count
@@ -66,7 +71,8 @@ class ColumnMoments:
             share = other.count / np.maximum(count, 1)
             squares = self.squares + other.squares + step**2 * self.count * share
             offset = self.offset + step * share
-        return ColumnMoments(self.n_rows + other.n_rows, self.pivot, count, offset, squares)
+        stored = None if self.stored is None or other.stored is None else self.stored + other.stored
+        return ColumnMoments(self.n_rows + other.n_rows, self.pivot, count, offset, squares, stored)
 
     def minus(self, removed: Floats) -> "ColumnMoments":
         """The moments without each of (sets, size, columns) rows; `squares` is NaN if unsure."""
@@ -83,4 +89,8 @@ class ColumnMoments:
         own = total**2 if size == 1 else np.einsum("sip,sip->sp", deviations, deviations)
         squares = self.squares - own - total * step
         squares[squares < _LEAST_SHARE_LEFT * self.squares] = np.nan
-        return ColumnMoments(self.n_rows - size, self.pivot, count, self.offset - step, squares)
+        offset = self.offset - step
+        if self.stored is not None:
+            emptied = np.count_nonzero(removed, axis=1) == self.stored
+            offset[emptied] = squares[emptied] = 0
+        return ColumnMoments(self.n_rows - size, self.pivot, count, offset, squares)

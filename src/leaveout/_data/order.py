@@ -1,6 +1,7 @@
 """Quantiles and extremes of columns without a set of rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import issparse
@@ -38,24 +39,43 @@ class ColumnOrder:
         """(sets, columns) quantiles without each set of (sets, size, columns) rows."""
         found = np.zeros((len(removed), removed.shape[2]))
         for j in self.values if columns is None else np.flatnonzero(columns).tolist():
-            rank = level * (self._left(removed, j) - 1)
+            rank = level * (self._left(removed[:, :, j], j) - 1)
             low, high = self._at(
-                removed, j, np.stack([np.floor(rank), np.ceil(rank)]).astype(np.intp)
+                removed[:, :, j], j, np.stack([np.floor(rank), np.ceil(rank)]).astype(np.intp)
             )
             found[:, j] = low + (rank % 1) * (high - low)
         return found
 
-    def extremes(self, removed: Floats, j: int) -> Floats:
-        """The (2, sets) least and greatest values of column j without each set."""
-        left = self._left(removed, j)
-        return self._at(removed, j, np.stack([np.zeros_like(left), left - 1]))
+    def extremes(self, removed: Floats, columns: Ints) -> Floats:
+        """The (2, sets, columns) least and greatest values without each set."""
+        limits, copies = self._limits[:, :, columns]
+        found = np.repeat(limits[:, None], len(removed), axis=1)
+        # Only a set that removes every copy of an extreme value changes it.
+        hits = (removed[:, :, columns] == limits[:, None, None]).sum(axis=2)
+        changed = (hits >= copies[:, None]).any(axis=0)
+        for slot in np.flatnonzero(changed.any(axis=0)):
+            j, sets = int(columns[slot]), np.flatnonzero(changed[:, slot])
+            gone = removed[sets, :, j]
+            left = self._left(gone, j)
+            found[:, sets, slot] = self._at(gone, j, np.stack([np.zeros_like(left), left - 1]))
+        return found
+
+    @cached_property
+    def _limits(self) -> Floats:
+        """Each column's least and greatest value, and how often those occur."""
+        table = np.zeros((2, 2, max(self.values, default=0) + 1))
+        for j, values in self.values.items():
+            ends = [*values[:1], *values[-1:], *[0.0] * bool(self.zeros[j])] or [0.0]
+            for side, end in enumerate((min(ends), max(ends))):
+                table[:, side, j] = end, (values == end).sum() if end else self.zeros[j]
+        return table
 
     def _left(self, removed: Floats, j: int) -> Ints:
-        return len(self.values[j]) + self.zeros[j] - (~np.isnan(removed[:, :, j])).sum(axis=1)
+        return len(self.values[j]) + self.zeros[j] - (~np.isnan(removed)).sum(axis=1)
 
     def _at(self, removed: Floats, j: int, ranks: Ints) -> Floats:
         values, zeros = self.values[j], self.zeros[j]
-        gone = np.sort(removed[:, :, j], axis=1)
+        gone = np.sort(removed, axis=1)
         smaller = np.searchsorted(values, gone) + zeros * ~(gone <= 0)
         # How many remaining values precede each removed one; ties are removed from the left.
         preceding = np.maximum.accumulate(smaller - np.arange(gone.shape[1]), axis=1)

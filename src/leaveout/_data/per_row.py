@@ -67,7 +67,10 @@ def _tasks(
     columns = [
         [None] * len(sizes)
         if array is None
-        else da.asarray(array).rechunk((sizes, *[-1] * (array.ndim - 1))).to_delayed().ravel()
+        else da.asarray(array)
+        .rechunk((sizes, *[-1] * (array.ndim - 1)))
+        .to_delayed(optimize_graph=False)
+        .ravel()
         for array in (first, *others)
     ]
     task = dask.delayed(lambda *parts: function(*parts))

@@ -161,6 +161,10 @@ class Steps:
         # scikit-learn's rule for a constant column, which keeps scale 1.
         constant = variance <= (rest.n_rows * _EPS * mean) ** 2
         scale = np.where(constant | lost | ~kinds["standard"], 1.0, np.sqrt(variance))
+        if kinds["level"].any():
+            # The scale of a lost column is idle, so it may as well stay near that of all rows.
+            kept = np.sqrt(self.moments.squares / self.moments.n_rows)
+            scale = np.where(lost & kinds["standard"], kept, scale)
         if kinds["unscaled"].any():
             # A mean loses its digits together with the sum of squares.
             scale[np.isnan(squares) & kinds["unscaled"] & ~lost] = np.nan
@@ -168,18 +172,34 @@ class Steps:
             center, scale = self._by_extremes(self.order, removed, center, scale)
         return Affine(fill, center, scale, lost)
 
+    def variance_changes(self, X: Floats) -> Floats:
+        """The relative change of each squared scale without each dense row of X, which has no gaps.
+
+        It is reliable only while it is well above -1.
+        """
+        moments, full = self.moments, self.full
+        if moments is None or self.order is not None:
+            return (self.without(X[:, None]).scale / full.scale) ** 2 - 1
+        n = moments.n_rows
+        varies = self._kinds["standard"] & (abs(moments.squares / full.scale**2 / n - 1) < 1e-9)
+        changes = X - moments.mean
+        changes *= changes
+        changes *= varies * -n / ((n - 1) * full.scale) ** 2
+        changes += varies / (n - 1)
+        return changes
+
     def _by_extremes(
         self, order: ColumnOrder, removed: Floats, center: Floats, scale: Floats
     ) -> tuple[Floats, Floats]:
+        ranged = self._kinds["range"]
+        columns = np.flatnonzero(ranged | self._kinds["max_abs"])
+        low, high = order.extremes(removed, columns)
+        spans = np.array([self.columns[j].span for j in columns]).reshape(-1, 2)
+        widths = np.where(ranged[columns], high - low, np.maximum(-low, high))
+        widths = np.where(widths < 10 * _EPS, 1.0, widths) / (spans[:, 1] - spans[:, 0])
         center = center.copy()
-        for j in np.flatnonzero(self._kinds["range"] | self._kinds["max_abs"]).tolist():
-            column = self.columns[j]
-            low, high = order.extremes(removed, j)
-            width = high - low if column.scale == "range" else np.maximum(-low, high)
-            scale[:, j] *= np.where(width < 10 * _EPS, 1.0, width)
-            if column.scale == "range":
-                scale[:, j] /= column.span[1] - column.span[0]
-                center[:, j] = low - column.span[0] * scale[:, j]
+        center[:, columns] = (low - spans[:, 0] * widths) * ranged[columns]
+        scale[:, columns] *= widths
         return center, scale
 
     @cached_property

@@ -28,6 +28,8 @@ def class_codes(y: Array) -> tuple[Array, np.ndarray]:
         classes = np.unique(np.concatenate(by_chunk(_distinct, y)))
     except TypeError:
         raise ValueError("y mixes text and numbers. Give all classes one type.") from None
+    if classes.dtype == object and not isinstance(classes[0], str):
+        classes = np.array(classes.tolist())
     if len(classes) < 2:
         raise ValueError(f"y has only one class, {classes.tolist()[0]!r}; a classifier needs two.")
     if classes.dtype.kind == "f" and (odd := classes[classes % 1 != 0]).size:

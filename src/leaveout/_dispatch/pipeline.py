@@ -120,6 +120,8 @@ def _pipeline(step: Any, params: dict[str, Any], flow: Flow) -> Flow:
 
 
 def _column_transformer(step: Any, params: dict[str, Any], flow: Flow) -> Flow:
+    # A lost level would shift the positions of the columns after it.
+    flow.findings.levels_mixed |= any(column.level for column in flow.columns)
     chosen = [
         (inner, _positions(columns, flow.table)) for _, inner, columns in params["transformers"]
     ]
@@ -156,7 +158,7 @@ def _positions(columns: Any, table: Any) -> Ints:
     """The columns that a ColumnTransformer's selector picks."""
     every = np.arange(table.shape[1])
     names = getattr(table, "columns", None)
-    if type(columns) is make_column_selector and names is not None:
+    if type(columns) is make_column_selector and names is not None and names.is_unique:
         return names.get_indexer(columns(table))
     if isinstance(columns, slice):
         by_name = isinstance(columns.start, str) or isinstance(columns.stop, str)

@@ -82,6 +82,9 @@ class Refitter:
             if "contains NaN" in str(error) or "contains infinity" in str(error):
                 numbers, names = numeric_columns(self.X)
                 passes = np.full(len(names), "NaN" not in str(error))
+                suspects = np.array(names)[~np.isfinite(numbers).all(axis=0)]
+                if len(suspects) > 1 and unpack(model)[0]:
+                    raise ValueError(f"{error} Look in columns {', '.join(suspects)}.") from None
                 reject_unusable("X", numbers, range(len(numbers)), names, passes)
             raise
         return fitted

@@ -1,5 +1,6 @@
 """An engine's models, with a refit for each set that the engine cannot vouch for."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -66,7 +67,10 @@ class GuardedModels:
         keep_sparse = issparse(route.encoding.design.probe.X)
 
         def features(X: Any) -> Array:
-            table = transform(X)
+            with warnings.catch_warnings():
+                # That a level is unknown here is the very reason for the refit.
+                warnings.filterwarnings("ignore", "Found unknown categories")
+                table = transform(X)
             table = numeric(table, column_names(table))
             table = take_rows(table.T, kept).T if is_pairwise(route.model) else table
             return table if keep_sparse and issparse(table) else to_host(table)

@@ -121,6 +121,8 @@ def _sampled(study: Study, grid: GridRisks, count: int, rough: bool) -> Nested:
         f"The cost of tuning, {offset:.2g} ± {error:.1g}, was estimated from a sample of the "
         f"{unit} and added to the risk. Each row keeps its plain held-out loss."
     )
+    if not offset and not error:
+        message = f"Tuning was redone without each of a sample of the {unit}, and added no error."
     notes = (*best.notes, Note("sampled_nesting", message))
     return Nested(replace(best, risk=best.risk + offset, notes=notes), offset, error)
 

@@ -110,9 +110,13 @@ class Engine(ABC):
         """
         sets = RowSets.singles(np.arange(self.design.n_rows)) if folds is None else folds
         for candidate in candidates:
-            outputs = self.without(sets, candidate).held_out()
+            outputs = self.first_outputs(sets, candidate)
             outputs[sets.rows] = outputs.copy()
             yield stored_pass(candidate, outputs)
+
+    def first_outputs(self, row_sets: RowSets, candidate: int) -> Floats:
+        """What the default pass offers: NaN here lets the driver count the refits that follow."""
+        return self.without(row_sets, candidate).held_out()
 
     def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
         """A quick leave-two-out, or None if there is none.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from leaveout._engines.ridge.solve import Factor, factor, triangle_of
 from leaveout._progress import progress
 from leaveout._threads import serial_blas, spread
 from leaveout._types import Array, Floats, Ints
+
+_FETCHED_FLOATS = 2**24
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,9 @@ class RidgeEngine(Engine):
 
     def without(self, row_sets: RowSets, candidate: int) -> "RidgeModels":
         return RidgeModels(self, row_sets, candidate)
+
+    def first_outputs(self, row_sets: RowSets, candidate: int) -> Floats:
+        return self.without(row_sets, candidate).closed_form()
 
     @abstractmethod
     def updater(self, candidate: int) -> Updater | None:
@@ -142,11 +147,15 @@ class RidgeModels:
     def __init__(self, engine: RidgeEngine, sets: RowSets, candidate: int) -> None:
         self._engine, self._sets, self._candidate = engine, sets, candidate
 
-    def held_out(self) -> Floats:
-        engine, sets = self._engine, self._sets
-        outputs = np.full((len(sets.rows), len(engine.frame.y_pivot)), np.nan)
+    def closed_form(self) -> Floats:
+        """`held_out`, with NaN for the sets that need a refit."""
+        outputs = np.full((len(self._sets.rows), len(self._engine.frame.y_pivot)), np.nan)
         for _, slots, values in self._updated(lambda updater, batch: updater.own_outputs(batch)):
             outputs[slots] = values
+        return outputs
+
+    def held_out(self) -> Floats:
+        engine, sets, outputs = self._engine, self._sets, self.closed_form()
         unsafe = np.unique(sets.owners[np.isnan(outputs[:, 0])])
         if len(unsafe):
             again = sets.select(unsafe)
@@ -181,15 +190,13 @@ class RidgeModels:
         updater = engine.updater(self._candidate)
         if updater is None:
             return
-        fetched = None if design.blocks.resident else design.take(sets.rows)
         # Rows of no weight can pad large sets to one size, unless steps would count them.
         padded = not design.steps.refitted and sets.sizes.max(initial=0) > 16
 
-        def work(job: tuple[Ints, Ints]) -> tuple[Ints, Ints, Array]:
-            which, slots = job
+        def work(job: tuple[Ints, Ints, Callable[[Ints], Block]]) -> tuple[Ints, Ints, Array]:
+            which, slots, take = job
             rows = sets.rows[slots]
-            block = design.take(rows.ravel()) if fetched is None else fetched.part(slots.ravel())
-            block = block.mapped(to_host)
+            block = take(rows.ravel()).mapped(to_host)
             if padded:
                 own = (np.diff(slots, prepend=-1) > 0).ravel()
                 block = replace(block, weight=own * (1.0 if block.weight is None else block.weight))
@@ -197,10 +204,29 @@ class RidgeModels:
             fits = design.affine(rows, values) if design.steps.refitted else None
             return which, slots, ask(updater, Batch(rows, block, fits))
 
-        def jobs() -> Iterator[tuple[Ints, Ints]]:
+        def jobs() -> Iterator[tuple[Ints, Ints, Callable[[Ints], Block]]]:
             for which, slots in sets.by_similar_size() if padded else sets.by_size():
                 size = slots.shape[1]
                 at_once = batch_size(engine.batch_width(size), least=256 // max(size, 1))
-                yield from ((which[part], slots[part]) for part in slices(len(which), at_once))
+                for part in slices(len(which), at_once):
+                    yield which[part], slots[part], design.take
 
-        yield from spread(work, jobs(), design.blocks.threads)
+        def fetched_jobs() -> Iterator[tuple[Ints, Ints, Callable[[Ints], Block]]]:
+            """Out of core, one pass fetches the rows of as many batches as fit the budget."""
+            listed = list(jobs())
+            rounds = (
+                np.cumsum([job[1].size for job in listed]) * design.n_columns // _FETCHED_FLOATS
+            )
+            for members in RowSets.partition(np.unique(rounds, return_inverse=True)[1]):
+                wanted = np.unique(
+                    np.concatenate([sets.rows[listed[i][1].ravel()] for i in members])
+                )
+                take = partial(_among, design.take(wanted))
+                yield from ((*listed[i][:2], take) for i in members)
+
+        queue = jobs() if design.blocks.resident else fetched_jobs()
+        yield from spread(work, queue, design.blocks.threads)
+
+
+def _among(block: Block, rows: Ints) -> Block:
+    return block.part(np.searchsorted(block.positions, rows))

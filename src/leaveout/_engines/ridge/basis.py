@@ -11,7 +11,6 @@ from leaveout._data.arrays import beside, namespace
 from leaveout._data.blocks import slices
 from leaveout._types import Array, Floats
 
-_EPS = np.finfo(float).eps
 _PANEL_COLUMNS = 36
 _MOST_PANELS = 8
 
@@ -89,11 +88,6 @@ class Basis:
 def squared_lengths(rows: Array) -> Array:
     xp = namespace(rows)
     return np.einsum("ij,ij->i", rows, rows) if xp is np else xp.vecdot(rows, rows)
-
-
-def least_margin(condition: float) -> float:
-    """The margin that keeps the error of a held-out residual under about 1e-8 of its size."""
-    return float(np.clip(1e8 * _EPS * condition, 1e-4, 1e-2))
 
 
 def by_cholesky(system: Floats, most_condition: float) -> tuple[Floats, float] | None:

@@ -77,10 +77,15 @@ class RefittedSteps:
 
     def __call__(self, block: Block) -> HeldOut:
         first = self.updates[0]
-        rows, fits, outputs = first.frame.rows(block), first.fits_without_each(block.X), []
+        rows, fits, outputs = first.frame.rows(block), None, []
+        changes = None if len(first.extra) else first.changes_without_each(block.X)
         for update in self.updates:
-            solved = update.solve(rows, (len(block), 1), block.weight, fits)
+            solved = None if changes is None else update.first_order(rows, block.weight, *changes)
+            if solved is None:
+                fits = fits or first.fits_without_each(block.X)
+                solved = update.solve(rows, (len(block), 1), block.weight, fits)
             outputs.append(solved.outputs[:, 0, :])
+        assert solved is not None
         stacked = namespace(rows).stack(outputs)
         return HeldOut(stacked, leverage=1 - solved.margin, fitted=solved.fitted[:, 0, :])
 
@@ -163,9 +168,9 @@ class ScreenedGrid:
         xp = namespace(block.y)
         errors, norms = self.grid.residuals(block)
         shares, slopes = self._constants
-        changes = self.update.penalty_changes(self.update.fits_without_each(block.X))
+        changes, lengths = self.update.changes_without_each(block.X)
         changes *= changes
-        largest = beside(np.sqrt(changes @ np.ones(changes.shape[1])), block.y)
+        largest = beside(lengths, block.y)
         room = 1 - _weighted(norms, block) - float(shares.max()) * largest
         room = _nan_where(~(room > 0.1), room)
         length = xp.sqrt(norms)

@@ -15,7 +15,7 @@ from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import HeldOut, Pass
 from leaveout._engines.ridge import passes
 from leaveout._engines.ridge.base import Batch, RidgeEngine, RidgeSpec, Updater
-from leaveout._engines.ridge.basis import Basis, by_cholesky, least_margin
+from leaveout._engines.ridge.basis import Basis, by_cholesky
 from leaveout._engines.ridge.frame import LinearModels
 from leaveout._engines.ridge.gram import block_gram, gram, root
 from leaveout._engines.ridge.update import Solved, Update
@@ -67,9 +67,20 @@ class TallRidge(RidgeEngine):
     def _work(self) -> float:
         return float(self.design.n_rows) * (self.design.n_columns + 1) ** 2
 
-    @property
+    @cached_property
     def _most_condition(self) -> float:
-        return 1e4 if self._work < _SMALL_WORK else 1e7
+        if self._work < _SMALL_WORK:
+            return 1e4
+        # A level seen once has a leverage near 1. Without spare digits, each would cost a refit.
+        steps, rows = self.design.steps, self.design.n_rows
+        levels = steps.where(lambda column: column.level)
+        lone = 0 if steps.moments is None else (steps.moments.mean[levels] * rows < 1.5).sum()
+        return 1e4 if lone > 3 else 1e7
+
+    def _least_margin(self, condition: float) -> float:
+        """The margin that keeps a held-out residual's error under about 1e-8 of its size."""
+        floor = 1e-4 if self._work < _SMALL_WORK else 1e-6
+        return min(max(1e8 * np.finfo(float).eps * condition, floor), 1e-2)
 
     def _basis(self, alpha: float) -> Basis:
         total, frame, full = self._gram, self.frame, self.design.steps.full
@@ -82,7 +93,7 @@ class TallRidge(RidgeEngine):
             solution = whiten.T @ products[frame.n_inputs :].T
             lifted, triangular = frame.lift(whiten, full), not len(frame.gaps)
             basis = Basis(
-                alpha, whiten, lifted, solution, least_margin(condition), None, triangular
+                alpha, whiten, lifted, solution, self._least_margin(condition), None, triangular
             )
         else:
             basis = self._stable_basis(alpha)
@@ -110,7 +121,7 @@ class TallRidge(RidgeEngine):
                 slopes = np.vstack([-ones[1:] @ slopes / ones[0], slopes])
             whiten, lifted = np.hstack([whiten, slopes]), np.pad(lifted, ((0, 0), (0, unseen)))
             solution = np.pad(solution, ((0, unseen), (0, 0)))
-        return Basis(alpha, whiten, lifted, solution, least_margin(found.condition))
+        return Basis(alpha, whiten, lifted, solution, self._least_margin(found.condition))
 
     def _cut_margin(self, basis: Basis) -> float:
         """The margin above which no fold's least singular value can fall under the cut."""
@@ -232,6 +243,7 @@ class _Updater(Updater):
 
     def models(self, batch: Batch) -> LinearModels:
         update, solution = self._update, self._solved(batch).solution
+        assert solution is not None
         sets, targets, rank = solution.shape
         parameters = solution.reshape(sets * targets, rank) @ update.basis.whiten.T
         fits = batch.fits or update.steps.full.repeated(sets)

@@ -15,7 +15,7 @@ import numpy as np
 
 from leaveout._data.arrays import as_float64, beside, namespace, take_rows, to_host
 from leaveout._data.steps import Affine, Steps
-from leaveout._engines.ridge.basis import Basis
+from leaveout._engines.ridge.basis import Basis, squared_lengths
 from leaveout._engines.ridge.frame import Frame
 from leaveout._engines.small_systems import guarded_inverse
 from leaveout._types import Array, Floats, Ints
@@ -31,7 +31,7 @@ _MOST_SERIES_TRACE = 0.5
 class Solved:
     """Each set's solution and outputs at its rows (NaN if unsafe), and the full fit's there."""
 
-    solution: Array
+    solution: Array | None
     outputs: Array
     fitted: Array
     margin: Array
@@ -77,7 +77,9 @@ class Update:
             whitened = change.features(whitened)
             # While this bound is below 1, each correction shrinks the error by that factor.
             rate = xp.clip(2 * beside(change.size, rows) / xp.clip(margin, 1e-300, None), None, 1.0)
-            safe &= ~xp.isnan(rate)
+            # The change of features could cancel what little is left in some direction.
+            least = xp.clip(margin, 0.0, None) / max(1, min(shape[1], whitened.shape[2]))
+            safe &= ~xp.isnan(rate) & (xp.sqrt(least) > 1.5 * beside(change.moved, rows))
             limit = beside(_TOLERANCE * self._solution_norms, rows)
             for _ in range(_MOST_CORRECTIONS):
                 gradient = change.gradient(solution) + (start - solution)
@@ -103,12 +105,51 @@ class Update:
     def active(self) -> Steps:
         return self.steps.only(self.steps.active)
 
+    def _active_part(self, X: Array) -> Floats:
+        columns = self.steps.active
+        return to_host(X if len(columns) == X.shape[1] else take_rows(X.T, columns).T)
+
     def fits_without_each(self, X: Array) -> Affine:
         """The active steps without each row of X in turn; NaN where that needs another pass."""
-        columns = self.steps.active
-        if len(columns) < X.shape[1]:
-            X = take_rows(X.T, columns).T
-        return self.active.without(to_host(X)[:, None])
+        return self.active.without(self._active_part(X)[:, None])
+
+    def changes_without_each(self, X: Array) -> tuple[Floats, Floats]:
+        """`penalty_changes` without each row of X, and their lengths: NaN where they are large."""
+        changes = self.active.variance_changes(self._active_part(X))
+        lengths = np.sqrt(np.einsum("sp,sp->s", changes, changes))
+        lengths[lengths > 0.5] = np.nan
+        return changes, lengths
+
+    def first_order(
+        self, rows: Array, weight: Array | None, changes: Floats, lengths: Floats
+    ) -> Solved | None:
+        """The outputs of `solve` for single rows, if one correction is proved enough for all.
+
+        On large data it nearly always is, and no row then needs a solution of its own.
+        """
+        basis, xp, weight = self.basis, namespace(rows), 1.0 if weight is None else weight
+        # Each correction shrinks the error by about this factor.
+        if not self.penalty_share * lengths.max() < 1e3 * np.sqrt(_TOLERANCE):
+            return None
+        whitened = basis.whitened(rows)
+        norms = squared_lengths(whitened)
+        margin = 1 - weight * norms
+        if not float(xp.min(margin)) > 0.5:
+            return None
+        fitted = whitened @ beside(basis.solution, rows)
+        own = (fitted - as_float64(rows[:, self.frame.n_inputs :])) * (weight / margin)[:, None]
+        reach = whitened @ beside(self.penalised.T, rows)
+        slopes = self.penalised @ basis.solution
+        sizes = to_host(xp.sqrt(squared_lengths(reach)))[:, None] * abs(to_host(own))
+        sizes += np.linalg.norm(slopes, axis=0)
+        left = 8 * self.penalty_share**1.5 * np.sqrt(basis.alpha) * lengths[:, None] ** 2 * sizes
+        if not (left <= _TOLERANCE * self._solution_norms).all():
+            return None
+        pulls = reach * beside(changes, rows)
+        moves = pulls @ beside(slopes, rows) + xp.vecdot(pulls, reach)[:, None] * own
+        fitted += beside(self.frame.y_pivot, rows)
+        outputs = fitted + own * norms[:, None] - moves * (basis.alpha / margin[:, None])
+        return Solved(None, outputs[:, None, :], fitted[:, None, :], margin)
 
     @cached_property
     def penalised(self) -> Floats:
@@ -149,7 +190,7 @@ class _Change:
             shift = (full.center - fits.center) @ slopes
             reach = np.column_stack([reach, np.linalg.norm(shift, axis=1)])
             self._shift = beside(shift[:, None], marks)
-        moved = reach @ np.sqrt(update.coupling[update.extra].diagonal())
+        self.moved = moved = reach @ np.sqrt(update.coupling[update.extra].diagonal())
         lengths = np.sqrt(np.einsum("sp,sp->s", changes, changes))
         self.size = update.penalty_share * lengths + moved * (2 + moved)
         # If a penalty all but vanishes, corrections are tiny long before they have converged.

@@ -198,17 +198,12 @@ class _WideModels(RidgeModels):
         super().__init__(engine, sets, candidate)
         self._quick = SmootherModels(smoother, sets, engine.values[candidate])
 
-    def _refitted(self, unsafe: Ints) -> RidgeModels:
-        return RidgeModels(self._engine, self._sets.select(unsafe), self._candidate)
-
-    def held_out(self) -> Floats:
-        outputs = self._quick.held_out()
-        if len(unsafe := np.unique(self._sets.owners[np.isnan(outputs[:, 0])])):
-            outputs[self._sets.slots(unsafe)] = self._refitted(unsafe).held_out()
-        return outputs
+    def closed_form(self) -> Floats:
+        return self._quick.held_out()
 
     def predict(self, X: Array) -> Floats:
         outputs = self._quick.predict(X)
         if len(unsafe := np.flatnonzero(np.isnan(outputs[:, 0, 0]))):
-            outputs[unsafe] = self._refitted(unsafe).predict(X)
+            refits = RidgeModels(self._engine, self._sets.select(unsafe), self._candidate)
+            outputs[unsafe] = refits.predict(X)
         return outputs
