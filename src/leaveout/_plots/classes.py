@@ -43,14 +43,18 @@ def draw_confusion(result: "LooResult", ax: Axes) -> None:
     size = "medium" if n_shown <= 5 else "small" if n_shown <= 7 else "x-small"
     for (row, column), count in np.ndenumerate(counts):
         if count or n_shown <= 5:
-            text = f"{count:,.0f}" if n_shown <= 3 and count >= 100 else _brief(count, n_shown)
+            text = (
+                f"{count:,.0f}" if n_shown <= 3 and count >= 100 else _brief(count.item(), n_shown)
+            )
             colour = "white" if shares[row, column] > 0.65 else "#1b2733"
             ax.text(column, row, text, ha="center", va="center", fontsize=size, color=colour)
     labels = distinct_labels(classes[shown], 14)
     across = labels + ["(others)"] * cut
     slanted = max(map(len, across)) * len(across) > 28
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    ax.set_xticks(range(len(across)), across, fontsize=size, **slant)
+    ax.set_xticks(range(len(across)), across, fontsize=size)
+    if slanted:
+        for label in ax.get_xticklabels():
+            label.set(rotation=40, ha="right", rotation_mode="anchor")
     ax.set_yticks(range(n_shown), labels, fontsize=size)
     keep_literal(*ax.get_xticklabels(), *ax.get_yticklabels())
     remarks = [f"The {n_shown} commonest of {len(classes):,} classes"] * cut

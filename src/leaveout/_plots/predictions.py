@@ -52,7 +52,7 @@ def draw_predictions(
         cells = ax.hexbin(
             x, y, gridsize=_CELLS_ACROSS, extent=extent, mincnt=1, cmap=DENSITY, linewidths=0.2
         )
-        cells.set_norm(LogNorm(1, max(np.max(cells.get_array()), 10)))
+        cells.set_norm(LogNorm(1, np.asarray(cells.get_array()).max(initial=10)))
         # An inset takes no room from the other axes of the caller's figure.
         key = ax.figure.colorbar(cells, cax=ax.inset_axes((1.03, 0, 0.03, 1)))
         key.outline.set_visible(False)

@@ -26,7 +26,8 @@ def draw_comparison(comparison: "Comparison", ax: Axes, scale: RiskScale | None 
     margin = 0.06 * (np.ptp(known) or abs(known[0]) or 1)
     limits = (known.min() - margin, known.max() + margin)
     rows = np.arange(len(shown))
-    ax.hlines(rows, *ends.clip(*limits).T, _colours(len(shown)), linewidth=2.5, alpha=0.45)
+    lows, highs = ends.clip(*limits).T
+    ax.hlines(rows, lows, highs, _colours(len(shown)), linewidth=2.5, alpha=0.45)
     for side, arrow in enumerate("<>"):
         open_ended = rows[np.isinf(ends[:, side])]
         edge = np.full(len(open_ended), limits[side])

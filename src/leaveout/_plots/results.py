@@ -31,6 +31,7 @@ _DRAWINGS: dict[str, Callable[[Any, Axes], None]] = {
 def draw(result: Any, ax: Axes | None = None) -> Axes:
     """Draw `result` on `ax`, or in a new figure that may have more panels. Return the first."""
     drawing = _DRAWINGS.get(type(result).__name__)
+    panels: list[Panel]
     panels = [partial(drawing, result)] if drawing else _held_out_panels(result, ax is None)
     axes = _new_axes(len(panels)) if ax is None else [ax]
     for panel, place in zip(panels, axes, strict=True):
@@ -40,10 +41,10 @@ def draw(result: Any, ax: Axes | None = None) -> Axes:
 
 def _held_out_panels(result: "LooResult", several: bool) -> list[Panel]:
     if result.classes is not None:
-        calibrated = several and result.probabilities is not None
-        return [
-            partial(each, result) for each in [draw_confusion, draw_calibration][: 1 + calibrated]
-        ]
+        panels: list[Panel] = [partial(draw_confusion, result)]
+        if several and result.probabilities is not None:
+            panels.append(partial(draw_calibration, result))
+        return panels
     n_targets = result.targets.shape[1] if result.targets.ndim > 1 else 1
     if several and 1 < n_targets <= _MOST_TARGET_PANELS:
         return [partial(draw_predictions, result, target=j) for j in range(n_targets)]

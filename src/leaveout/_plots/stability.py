@@ -51,6 +51,9 @@ def draw_stability_curve(curve: "StabilityCurve", ax: Axes) -> None:
     if curve.proved_exponents is not None and logarithmic:
         ax.plot([], [], "--", color=GREY, linewidth=1, label="proved rate")
     ax.set(xscale="log", yscale="log" if logarithmic else "linear")
+    if logarithmic:  # Room for the legend, above the curves.
+        low, high = ax.get_ylim()
+        ax.set_ylim(low, high * (high / low) ** (0.07 * (len(shown) + 1)))
     remarks = [f"{len(shown)} of {len(curve.q)} orders"] * (len(shown) < len(curve.q))
     remarks += ["Values of 0 are not drawn"] * bool(logarithmic and not positive.all())
     dress(ax, "Rows", f"Change in {loss_words(curve.loss)}", remark=". ".join(remarks))

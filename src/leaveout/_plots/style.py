@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.ticker import Formatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import Formatter, LogLocator, MaxNLocator, NullLocator, ScalarFormatter
 
 from leaveout._plots.labels import keep_literal, shortened
 
@@ -75,7 +75,9 @@ def number_ticks(axis: Axis, suffix: str = "") -> None:
         between = (1, 2, 5) if high < 300 * low else (1,)
         axis.set_major_locator(LogLocator(subs=between, numticks=9 if len(between) > 1 else 6))
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(PlainNumbers(suffix))
+    # Far from zero, plain ticks would run into each other: those get a shared offset.
+    narrow = high - low < 1e-4 * abs(high) and not suffix
+    axis.set_major_formatter(ScalarFormatter(useOffset=True) if narrow else PlainNumbers(suffix))
 
 
 def dress(ax: Axes, xlabel: str, ylabel: str, *, grid: Any = "both", remark: str = "") -> None:

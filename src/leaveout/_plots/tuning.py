@@ -33,8 +33,12 @@ def draw_tuning(tuning: "TuneResult", ax: Axes, scale: RiskScale | None = None) 
     along = _numeric_setting(candidates)
     if along is None:
         shown = ranked[:MOST_RANKED]
-        names = [_describe(candidates[at]) or "as given" for at in shown]
-        draw_ranking(ax, names, list(risks[shown]), scale, len(risks))
+        settings = list(dict.fromkeys(name for params in candidates for name in params))
+        names = [", ".join(_value(candidates[at].get(n, "–")) for n in settings) for at in shown]
+        draw_ranking(
+            ax, [name or "as given" for name in names], list(risks[shown]), scale, len(risks)
+        )
+        ax.set_ylabel(shortened(", ".join(settings), 44))
         return
     x = np.array([params.pop(along) for params in candidates], dtype=float)
     curves: dict[str, list[int]] = {}
@@ -50,7 +54,7 @@ def draw_tuning(tuning: "TuneResult", ax: Axes, scale: RiskScale | None = None) 
     visible = np.concatenate([curves[name] for name in drawn])
     rough = visible[~tuning.exact[visible]]
     if 0 < len(rough) < len(visible):
-        hollow = {"markersize": 4, "markerfacecolor": "white", "color": SERIES[0]}
+        hollow: dict[str, Any] = {"markersize": 4, "markerfacecolor": "white", "color": SERIES[0]}
         ax.plot(x[rough], risks[rough], "o", label="approximate", **hollow)
     best = tuning.best_index
     ax.plot(x[best], risks[best], "o", color=HIGHLIGHT, markersize=7.5, zorder=4)
@@ -83,10 +87,11 @@ def _numeric_setting(candidates: list[dict[str, Any]]) -> str | None:
 
 
 def _describe(params: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{name} = {f'{value:.4g}' if isinstance(value, float) else value}"
-        for name, value in params.items()
-    )
+    return ", ".join(f"{name} = {_value(value)}" for name, value in params.items())
+
+
+def _value(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _scale_settings(ax: Axes, x: Floats) -> None:

@@ -41,7 +41,7 @@ def influential_rows(analysis: Analysis) -> list[dict[str, str]]:
     return [
         {
             "line": str(analysis.lines[row]),
-            "observed": _cell(analysis, analysis.y[row], digits=10),
+            "observed": _cell(analysis, analysis.y[row]),
             "predicted": _cell(analysis, frame["prediction"].iloc[row]),
             "influence": plain_number(influence[row]),
         }
@@ -57,7 +57,7 @@ def moving_rows(analysis: Analysis) -> list[dict[str, str]]:
     return [
         {
             "line": str(analysis.lines[row]),
-            "observed": _cell(analysis, analysis.y[row], digits=10),
+            "observed": _cell(analysis, analysis.y[row]),
             "change": plain_number(change),
         }
         for row, change in zip(stability.influential_rows, stability.influences, strict=True)
@@ -77,7 +77,9 @@ def listed_columns(analysis: Analysis) -> tuple[list["Column"], dict[str, int]]:
     return columns, Counter(column.role for column in telling[_MOST_COLUMNS:])
 
 
-def _cell(analysis: Analysis, value: Any, digits: int | None = None) -> str:
+def _cell(analysis: Analysis, value: Any) -> str:
     if analysis.task == "classification":
         return shortened(value, 40)
-    return plain_number(value) if digits is None else f"{value:,.{digits}g}"
+    if float(value).is_integer() and abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return plain_number(value)
