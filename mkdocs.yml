@@ -34,6 +34,7 @@ nav:
       - Benchmarks: benchmarks.md
   - Inside:
       - Nearest neighbours: neighbors.md
+      - Kernels: kernels.md
       - Approximations: approximations.md
       - Theory: theory.md
       - Architecture: architecture.md

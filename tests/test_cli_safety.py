@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from leaveout._cli import exports, main, run
-from leaveout._tables import limits
 
 OLS = ["--target", "y", "--model", "ols"]
 
@@ -76,7 +75,8 @@ def test_an_error_about_a_row_gives_its_line(file, capsys):
 
 
 def test_work_that_cannot_fit_in_memory_is_refused(file, capsys, monkeypatch):
-    monkeypatch.setattr(limits, "free_memory", lambda: 1_000)
+    file.write_text("x,y\n" + "".join(f"{row % 97 / 7},{row % 89 / 3}\n" for row in range(1000)))
+    monkeypatch.setattr("leaveout._data.memory.free_memory", lambda: 1_000_000)
     assert main(["data.csv", "--target", "y", "--model", "kernel"]) == 2
     assert "GB of memory" in capsys.readouterr().err
 

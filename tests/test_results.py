@@ -99,6 +99,7 @@ def test_each_misleading_pattern_is_noted_and_clean_data_has_none():
     assert codes(lo.loo(Ridge(), X[twice], y[twice], groups=twice)) == []
     assert codes(lo.loo(Ridge(), X, y + 90 * (np.arange(300) == 5))) == ["concentrated_risk"]
     assert codes(lo.loo(Ridge(), X, y + 3 * np.sin(np.arange(300) / 9))) == ["serial_correlation"]
+    assert codes(lo.loo(Ridge(), X, y, groups=np.arange(300) % 4)) == ["few_groups"]
     leaky = np.column_stack([X, 2 * y + 1])
     assert "Column 4 " in lo.loo(Ridge(), leaky, y).notes[-1].message
     assert codes(lo.loo(RidgeClassifier(), leaky, y > 3)) == ["leaking_feature"]

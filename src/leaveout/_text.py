@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Sequence
 
 _WIDTH = 88
+# Persian and Indic spelling needs these, and no terminal acts on them.
+_JOINERS = "\u200c\u200d"
 
 
 def figure(value: float) -> str:
@@ -14,7 +16,7 @@ def figure(value: float) -> str:
 
 def printable(text: str) -> str:
     """`text` with control characters spelt out, so that a terminal does not act on them."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or c in _JOINERS else repr(c)[1:-1] for c in text)
 
 
 def as_plain_table(title: str, rows: Sequence[tuple[str, str]]) -> str:

@@ -11,7 +11,7 @@ from leaveout._api.loo import LooResult
 from leaveout._api.result import Plottable
 from leaveout._api.tune import TuneResult
 from leaveout._data.per_row import by_chunk, rowwise
-from leaveout._inference.interval import difference_test
+from leaveout._inference.interval import difference_test, tail_probability
 from leaveout._notes import Note
 from leaveout._text import figure
 from leaveout._types import Array
@@ -60,14 +60,12 @@ def compare(
     """
     if not isinstance(results, Mapping) or len(results) < 2:
         raise ValueError("compare needs a dict of at least two results, by name.")
-    if not 0 < confidence_level < 1:
-        raise ValueError(f"confidence_level must lie between 0 and 1, got {confidence_level!r}.")
     plain = {name: _held_out(name, result) for name, result in results.items()}
     ranked = dict(sorted(plain.items(), key=lambda item: item[1].risk))
     pairs = list(combinations(ranked, 2))
     for other in list(plain)[1:]:
         _check_paired(next(iter(plain)), other, plain)
-    level = 1 - (1 - confidence_level) / len(pairs)
+    level = 1 - 2 * tail_probability(confidence_level) / len(pairs)
     tests = [_test(ranked[a], ranked[b], level) for a, b in pairs]
     pvalues = [min(1.0, pvalue * len(pairs)) for _, pvalue in tests]
     differences = {

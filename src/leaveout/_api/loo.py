@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from leaveout._api.frames import target_columns
-from leaveout._api.result import Plottable
+from leaveout._api.result import Plottable, retained
 from leaveout._data.arrays import is_lazy, sums_by
 from leaveout._data.dataset import Labels
 from leaveout._data.folds import Folds
@@ -291,9 +291,7 @@ class LooResult(Plottable):
         return fitted_outputs(self._data_study(), self._run.candidate) if fitted is None else fitted
 
     def _data_study(self) -> Study:
-        if self._study is None:
-            raise ValueError("This needs X, which was too large to be pickled with the result.")
-        return self._study
+        return retained(self._study)
 
     def _unchanged_study(self) -> Study:
         study = self._data_study()
@@ -302,8 +300,6 @@ class LooResult(Plottable):
 
     def _state(self) -> dict[str, Any]:
         state = super()._state()
-        if self._study is not None and not self._study.data.owned:
-            state["_study"] = None
         if is_lazy(self.losses):
             import dask
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import ParameterGrid
 
-from leaveout._api.result import Result
+from leaveout._api.result import Result, retained
 from leaveout._api.tune import Grid
 from leaveout._data.row_sets import complement
 from leaveout._dispatch.routes import Route
@@ -79,15 +79,16 @@ class Plan(Result):
     method: str
     reason: str
     refits: int
-    _study: Study
+    _study: Study | None
 
     @cached_property
     def seconds(self) -> float | None:
         """A rough time for the refits, from timing two fits on a sample; None without refits."""
         if not self.refits:
             return None
-        route = next(route for route in self._study.routes if route.reason)
-        return self.refits * _fit_seconds(self._study, route) / worker_count(self._study.n_jobs)
+        study = retained(self._study)
+        route = next(route for route in study.routes if route.reason)
+        return self.refits * _fit_seconds(study, route) / worker_count(study.n_jobs)
 
     def _rows(self) -> list[tuple[str, str]]:
         rows = [("engine", self.engine), ("method", self.method), ("reason", self.reason)]

@@ -17,6 +17,7 @@ from leaveout._data.per_row import frozen
 from leaveout._data.row_sets import RowSets
 from leaveout._dispatch.pipeline import has_imputer
 from leaveout._driver.study import Study
+from leaveout._inference.interval import tail_probability
 from leaveout._notes import Note
 from leaveout._text import figure
 from leaveout._threads import spread
@@ -60,8 +61,7 @@ def prediction_intervals(
     -------
     PredictionIntervals
     """
-    if not 0 < confidence_level < 1:
-        raise ValueError(f"confidence_level must lie between 0 and 1, got {confidence_level!r}.")
+    miss = 2 * tail_probability(confidence_level)
     study = Study.of(model, X, y, method=method, n_jobs=n_jobs, rng=rng)
     data, labels = study.data, study.data.labels
     if labels.classes is not None:
@@ -69,12 +69,12 @@ def prediction_intervals(
     X_new = _like(as_table(X_new, "X_new"), data.probe.X)
     study = _able_to_encode(study, X_new)
     n_rows, engine = data.n_rows, study.engine(0)[0]
-    rank = floor((1 - confidence_level) * (n_rows + 1) + 1e-9)
+    rank = floor(miss * (n_rows + 1) + 1e-9)
     predictions = study.without(RowSets.nothing(), 0).predict(X_new)[0]
     notes = study.notes(0)
     if rank < 1:
         low, high = np.full(predictions.shape, -np.inf), np.full(predictions.shape, np.inf)
-        needed = int(np.ceil(1 / (1 - confidence_level) - 1 - 1e-9))
+        needed = int(np.ceil(1 / miss - 1 - 1e-9))
         message = (
             f"A finite interval at this level needs {needed:,} rows, and there are {n_rows:,}."
         )
@@ -172,7 +172,7 @@ def _gappy(table: Any) -> Mask:
     """Which columns have a missing value."""
     import pandas as pd
 
-    return np.asarray(pd.isna(table if hasattr(table, "iloc") else to_host(table))).any(axis=0)
+    return np.asarray(pd.isna(table if hasattr(table, "iloc") else to_host(table)).any(axis=0))
 
 
 def _blocks(study: Study, X_new: Any) -> Iterator[tuple[Floats, Floats]]:

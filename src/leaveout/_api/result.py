@@ -7,6 +7,8 @@ import cloudpickle
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from leaveout._driver.study import Study
+
 
 class Result:
     """A base for frozen results: pickling, printing, and the notebook display."""
@@ -16,7 +18,11 @@ class Result:
         raise NotImplementedError
 
     def _state(self) -> dict[str, Any]:
-        return dict(vars(self))
+        """What is pickled: everything but a large X, which belongs to the caller."""
+        state = dict(vars(self))
+        if state.get("_study") is not None and not state["_study"].data.owned:
+            state["_study"] = None
+        return state
 
     def __getstate__(self) -> bytes:
         # A loss or a model may be a lambda, or defined in a notebook.
@@ -36,6 +42,12 @@ class Result:
         from leaveout._text import as_html_table
 
         return as_html_table(type(self).__name__, self._rows())
+
+
+def retained(study: "Study | None") -> "Study":
+    if study is None:
+        raise ValueError("This needs X, which was too large to be pickled with the result.")
+    return study
 
 
 class Plottable(Result):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leaveout._api.result import Plottable
+from leaveout._api.result import Plottable, retained
 from leaveout._data.per_row import frozen
 from leaveout._dispatch.rates import at_fraction, proved_exponent
 from leaveout._driver.changes import Changes, measure_changes
@@ -152,9 +152,7 @@ class Stability(Plottable):
         repeats : int
             The most disjoint subsets of each size to pool.
         """
-        study = self._study
-        if study is None:
-            raise ValueError("This needs X, which was too large to be pickled with the result.")
+        study = retained(self._study)
         study.data.check_unchanged()
         if sizes is None:
             halved = self.n_rows // 2 ** np.arange(5)
@@ -188,10 +186,6 @@ class Stability(Plottable):
 
         columns = {"stability": self.values, "standard_error": self.standard_errors}
         return pd.DataFrame(columns, pd.Index(self.q, name="q"))
-
-    def _state(self) -> dict[str, Any]:
-        keep = self._study is not None and self._study.data.owned
-        return super()._state() | ({} if keep else {"_study": None})
 
     def _rows(self) -> list[tuple[str, str]]:
         rows = [

@@ -3,8 +3,8 @@
 import math
 import sys
 
+from .._data.memory import require_memory
 from .._report.content import BASELINE
-from .._tables import limits
 from .._tables.names import counted
 from .job import Job
 from .models import STEP, STREAMING, Model
@@ -29,7 +29,7 @@ def check_memory(job: Job) -> None:
         if model.name == "kernel":
             floats, advice = floats + n_rows**2, "It holds every pair of rows; try --model knn."
         what = f"{model.name} on {n_rows:,} rows and {width:,} features"
-        limits.check_memory(8 * _COPIES * floats, what, advice)
+        require_memory(_COPIES * floats, what, advice)
 
 
 def announce_long_work(job: Job) -> None:
@@ -87,9 +87,7 @@ def _operations(model: Model, job: Job) -> float:
     if model.name == "knn":
         return n * n * (width + 16) * (2 if model.grid else 0.5)
     if model.name == "kernel":
-        n_extreme_rows = 2 * len(job.table.numbers)  # These are refitted.
-        decompositions = 10 * n**3 * len(model.grid.get("gamma", [0]))
-        return decompositions + n_extreme_rows * model.n_candidates * (600 * n**2 + n**3 / 3)
+        return len(model.grid.get("gamma", [0])) * (10 * n**3 + 24_000 * n**2)
     each_candidate = 4 if model.name in STREAMING else 100
     return n * width * min(n, width) * (20 + each_candidate * model.n_candidates)
 

@@ -1,7 +1,9 @@
 """What is to be run: the table, the models with their grids, and how rows are held out."""
 
 import math
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,7 +30,7 @@ class Job:
     loss: str
     folds: int | None
     n_units: int  # rows, or groups if there are any
-    preparations: dict[str, Named]  # by model
+    prepare: Named
     data: tuple[Named, Named]
     options: dict[str, Any]  # the keywords of `loo` and `tune`
     remarks: list[str]
@@ -41,7 +43,7 @@ class Job:
         """Return a model with the steps ahead of it."""
         if model.name == BASELINE:
             return model.estimator
-        steps = [("prepare", self.preparations[model.name]), (STEP, last_step or model.estimator)]
+        steps = [("prepare", self.prepare), (STEP, last_step or model.estimator)]
         return Call("sklearn.pipeline.Pipeline", steps)
 
     def chosen(self, model: Model, run: ModelRun) -> Call:
@@ -89,7 +91,7 @@ def prepare_job(arguments: Arguments, script: Script) -> Job:
             f"Tuning {tuned[0]} needs at least 3 folds or groups. Use more, or fix its settings "
             "with --param."
         )
-    prepare = _preparations(asked, source, script)
+    prepare = script.assign("prepare", models.preparation(source))
     return Job(
         source,
         job_models,
@@ -102,17 +104,6 @@ def prepare_job(arguments: Arguments, script: Script) -> Job:
         options,
         remarks,
     )
-
-
-def _preparations(asked: list[str], source: Named, script: Script) -> dict[str, Named]:
-    found = {}
-    if standardised := [name for name in asked if name not in (BASELINE, "kernel")]:
-        prepare = script.assign("prepare", models.preparation(source, "StandardScaler"))
-        found = dict.fromkeys(standardised, prepare)
-    if "kernel" in asked:
-        # Every row moves a mean, and with it the whole kernel matrix; few rows move a range.
-        found["kernel"] = script.assign("to_range", models.preparation(source, "MinMaxScaler"))
-    return found
 
 
 def _check_numbers(arguments: Arguments) -> None:
@@ -134,7 +125,14 @@ def _read(arguments: Arguments, asked: list[str], loss: str | None, script: Scri
         script.add('# "-" is standard input. Put the name of the file in its place.')
     if "task" not in options and (task := models.implied_task(asked, loss)):
         options["task"] = task
-    call = Call("leaveout.read_table", arguments.file, arguments.target, **options)
+    # The report shows this call, and need not show the name of the user's account.
+    home = f"{Path.home()}{os.sep}"
+    file = (
+        f"~{os.sep}{arguments.file[len(home) :]}"
+        if arguments.file.startswith(home)
+        else arguments.file
+    )
+    call = Call("leaveout.read_table", file, arguments.target, **options)
     source = script.assign("table", call)
     if source.value.is_streamed and source.value.task == CLASSIFICATION:
         return script.assign("table", source.method("loaded"))

@@ -112,7 +112,7 @@ def default_grid(
         "lasso": {"alpha": [_rounded(spread * 10 ** (-step / 3)) for step in range(10, -1, -1)]},
         "kernel": {
             "alpha": [0.001, 0.01, 0.1, 1.0, 10.0],
-            "gamma": [_rounded(width / n_encoded) for width in (0.3, 3, 30)],
+            "gamma": [_rounded(width / n_encoded) for width in (0.01, 0.1, 1)],
         },
     }
     if given.get("kernel") in ("linear", "cosine"):
@@ -128,11 +128,11 @@ def _ridge_alphas(n_rows: int, n_encoded: int) -> list[float]:
     return [_RIDGE_ALPHAS[0], *(_rounded(n_rows / share) for share in (1_000, 100, 10))]
 
 
-def preparation(table: Named, scaler: str) -> Call:
+def preparation(table: Named) -> Call:
     """Return the steps ahead of every model, which are refitted without each held-out row."""
     steps: list[tuple[str, Call, Named]] = []
     if table.value.numbers:
-        numbers = Call(f"sklearn.preprocessing.{scaler}")
+        numbers = Call("sklearn.preprocessing.StandardScaler")
         if table.value.has_gaps:
             imputer = Call("sklearn.impute.SimpleImputer")
             numbers = Call("sklearn.pipeline.make_pipeline", imputer, numbers)

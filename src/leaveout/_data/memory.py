@@ -2,14 +2,15 @@
 
 import psutil
 
-_SMALL_BYTES = 2**28
+
+def free_memory() -> int:
+    return int(psutil.virtual_memory().available)
 
 
-def require_memory(floats: float, what: str) -> None:
-    """Raise if `floats` float64 numbers cannot fit in this machine's memory."""
-    needed = 8 * floats
-    if needed > _SMALL_BYTES and needed > (total := psutil.virtual_memory().total):
+def require_memory(floats: float, what: str, advice: str = "Use fewer rows or columns.") -> None:
+    """Refuse work that needs more float64 numbers than this machine has room for."""
+    if floats > 2**20 and (needed := 8 * floats) > (free := free_memory()):
         raise ValueError(
-            f"{what} needs about {needed / 1e9:,.0f} GB of memory, and this machine has "
-            f"{total / 1e9:,.0f} GB. Use fewer rows or columns."
+            f"{what} needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is "
+            f"free. {advice}"
         )

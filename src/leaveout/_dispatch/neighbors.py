@@ -26,7 +26,7 @@ def _read(params: Mapping[str, Any]) -> Reading:
     if not isinstance(k, Integral) or int(k) < 1:
         raise Unsupported(f"n_neighbors={k!r} is not a whole number from 1")
     spec = NeighborsSpec(_metric(params), by_distance=params["weights"] == "distance")
-    return Reading("neighbors", NeighborsEngine, spec, int(k), takes_sparse=True)
+    return Reading("neighbors", NeighborsEngine, spec, int(k), takes_sparse=True, tiles=True)
 
 
 def _metric(params: Mapping[str, Any]) -> Metric:

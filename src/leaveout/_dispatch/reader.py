@@ -39,6 +39,8 @@ class Reading:
         is refitted.
     streams : bool
         Whether the engine needs only passes over blocks, so that a memory map is never loaded.
+    tiles : bool
+        Whether the engine can work on pairs of blocks when the rows are not in memory.
     ignores_features : bool
         Whether the model never looks at X, so that the steps ahead of it do not matter.
     check : callable, optional
@@ -56,6 +58,7 @@ class Reading:
     counts_columns: bool = False
     takes_sparse: bool = False
     streams: bool = False
+    tiles: bool = False
     ignores_features: bool = False
     check: Callable[[Any, Design, bool], Any] | None = None
     for_single_rows: Callable[["Reading", Design], "Reading"] | None = None

@@ -123,7 +123,7 @@ class _Router:
         reading = read_model(final, settings)
         key = (base_key, reading.name, reading.counts_columns, reading.takes_sparse)
         encoding = self._encoding(key, lambda: _encode(steps, reading, self._data))
-        if not self._data.blocks.resident and not (reading.streams or reading.name == "neighbors"):
+        if not self._data.blocks.resident and not (reading.streams or reading.tiles):
             raise Unsupported(f"{type(final).__name__} has no engine for rows in blocks")
         if reading.check is not None:
             spec = reading.check(reading.spec, encoding.design, encoding.is_sparse)

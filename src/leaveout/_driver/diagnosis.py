@@ -28,7 +28,9 @@ def diagnose(study: Study, result: Evaluation, summary: LossSummary) -> list[Not
     if np.isinf(study.loss.upper) and study.loss.lower == 0:
         unit = "rows" if data.folds.groups is None else "groups"
         found.append(doubts.concentrated_risk(summary, unit))
-    if data.folds.groups is None and data.labels.classes is None:
+    if data.folds.groups is not None:
+        found.append(doubts.few_groups(summary.count))
+    elif data.labels.classes is None:
         run = slice(0, _RUN_ROWS)
         residuals = at(data.labels.y, run) - at(result.outputs, run)
         found.append(doubts.serial_correlation(residuals[:, 0]))

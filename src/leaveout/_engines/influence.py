@@ -63,7 +63,11 @@ class Influence:
         """(I - Q D)⁻¹, or I where that is too near singular."""
         usable = self.top_leverage < HIGHEST_LEVERAGE
         matrix = np.eye(self.hat.shape[1]) - self.hat * usable[:, None, None]
-        return 1 / matrix if matrix.shape[1] == 1 else np.linalg.inv(matrix)
+        return (
+            np.reciprocal(matrix)
+            if matrix.shape[1] == 1
+            else np.asarray(np.linalg.inv(matrix), float)
+        )
 
     def step(self, slope: Floats, rest: Floats | None) -> tuple[Floats, Floats]:
         """The Newton step without each row, whose fold has the gradient `rest` - z × `slope`.

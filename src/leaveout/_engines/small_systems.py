@@ -27,7 +27,7 @@ def _inverse(matrices: Floats) -> Floats:
         (a, b), (c, d) = matrices.transpose(1, 2, 0)
         return (np.array([[d, -b], [-c, a]]) / (a * d - b * c)).transpose(2, 0, 1)
     try:
-        return np.linalg.inv(matrices)
+        return np.asarray(np.linalg.inv(matrices), float)
     except np.linalg.LinAlgError:
         # One singular matrix fails the whole stack.
         singular = np.linalg.slogdet(matrices)[0] == 0

@@ -10,6 +10,7 @@ from leaveout._notes import Note
 from leaveout._types import Array, Floats, Ints
 
 _LEAST_ROWS = 12
+_LEAST_GROUPS = 10
 
 
 def duplicate_rows(keys: np.ndarray, folds: Ints, n_rows: int) -> Note | None:
@@ -43,6 +44,16 @@ def concentrated_risk(summary: LossSummary, unit: str) -> Note | None:
         f"{count:,} of the {summary.count:,} {unit} carr{'ies' if count == 1 else 'y'} "
         f"{carried[count - 1]:.0%} of the error, so the estimate rests on very little. Check "
         "the largest losses for mistakes in the data.",
+    )
+
+
+def few_groups(count: int) -> Note | None:
+    if count >= _LEAST_GROUPS:
+        return None
+    return Note(
+        "few_groups",
+        f"There are only {count} groups, so the error bar rests on {count} numbers. It can be very "
+        "wide, or narrow by luck.",
     )
 
 

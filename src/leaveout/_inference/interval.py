@@ -56,7 +56,7 @@ def risk_interval(
     lower: float = 0.0,
 ) -> Interval:
     """An interval for the true risk, for losses in [lower, upper]; `binary` for the 0-1 loss."""
-    tail = _tail_probability(confidence_level)
+    tail = tail_probability(confidence_level)
     if _uninformative(summary):
         return Interval(lower, upper)
     if binary:
@@ -77,7 +77,7 @@ def difference_test(
     The paired differences lie in [-bound, bound]. The interval leaves out 0 exactly when the
     p-value is below ``1 - confidence_level``.
     """
-    tail = _tail_probability(confidence_level)
+    tail = tail_probability(confidence_level)
     if _uninformative(summary):
         return Interval(-bound, bound), 1.0
     down, up = _sides(summary, pairs, -bound, bound, paired=True)
@@ -153,7 +153,8 @@ def _error_rate_interval(summary: LossSummary, pairs: Pairs, tail: float) -> Int
     return Interval(float(min(low, rate)), float(max(high, rate)))
 
 
-def _tail_probability(confidence_level: float) -> float:
+def tail_probability(confidence_level: float) -> float:
+    """The chance of a miss on one side."""
     if not 0 < confidence_level < 1:
         raise ValueError(
             f"confidence_level must lie strictly between 0 and 1, such as 0.95; "

@@ -18,18 +18,3 @@ def check(found: int, limit: int, what: str, advice: str = "") -> None:
     """Refuse when `found` is past `limit`; `what` names the thing counted."""
     if found > limit:
         raise ValueError(f"{what}: {found:,} is past the limit of {limit:,}. {advice}".rstrip())
-
-
-def free_memory() -> int:
-    import psutil
-
-    return int(psutil.virtual_memory().available)
-
-
-def check_memory(needed: float, what: str, advice: str) -> None:
-    """Refuse work that needs more bytes than the machine has free."""
-    if needed > (free := free_memory()):
-        raise ValueError(
-            f"{what} needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB "
-            f"is free. {advice}"
-        )

@@ -32,7 +32,7 @@ _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa
 
 def open_source(name: str | os.PathLike[str], options: Options) -> Source:
     """Open a file or a Parquet folder; "-" is standard input."""
-    path, piped = Path(name), os.fspath(name) == "-"
+    path, piped = Path(name).expanduser(), os.fspath(name) == "-"
     if not piped and not path.exists():
         if not path.parent.is_dir():
             raise ValueError(f"There is no folder {quote(str(path.parent))}.")

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from .._data.memory import require_memory
 from .._data.stream import Stream
 from .._types import Ints
-from . import limits
 from .cells import Gaps
 from .convert import as_frame
 from .features import read_features
@@ -100,8 +100,8 @@ class Table:
         """Return the table with `X` in memory, or refuse if it would not fit."""
         if not self.is_streamed:
             return self
-        limits.check_memory(
-            2 * 8 * len(self.y) * (len(self.numbers) + len(self.categories)),
+        require_memory(
+            2 * len(self.y) * (len(self.numbers) + len(self.categories)),
             "Holding the table",
             "Ridge and least squares can read it from disk instead (--model ridge).",
         )

@@ -19,6 +19,7 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
+from .._data.memory import require_memory
 from . import limits
 from .blocks import Block, Source
 from .cells import TEXT
@@ -46,7 +47,7 @@ class Workbook(Source):
                 f"The file cannot be read as a workbook ({error}). If it is an archive, unpack "
                 "it; if it has a password, save it without one."
             ) from error
-        limits.check_memory(100 * sheet.height * sheet.width, "The sheet", _SAVE_AS)
+        require_memory(12 * sheet.height * sheet.width, "The sheet", _SAVE_AS)
         rows = sheet.to_python(skip_empty_area=False) if sheet.height else []
         _fill_merged(rows, sheet)
         layout = find_layout(_head(rows, options), options, self.place)

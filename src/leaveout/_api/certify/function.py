@@ -162,7 +162,10 @@ def _certificate(question: Question, answer: Answer, level: float) -> Certificat
     if question.y_range is not None:
         low, high = question.y_range
         assumptions.append(f"The target always lies between {low:.12g} and {high:.12g}.")
-    assumptions += [*answer.assumptions, "This is not the best of several seeds or methods."]
+    assumptions += [
+        *answer.assumptions,
+        "This bound was not picked as the lowest of several, unless the level allows for that.",
+    ]
 
     notes, (baseline, constant) = answer.notes, _baseline(question)
     if answer.high >= baseline:

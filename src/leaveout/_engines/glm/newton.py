@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -141,9 +142,8 @@ def quasi_newton(
             done = np.abs(descent) <= tolerance**2
             if done.any():
                 found[active[done]], converged[active[done]] = (coef + direction)[done], True
-                active, coef, length, current, direction, descent = (
-                    part[~done] for part in (active, coef, length, current, direction, descent)
-                )
+                going: list[Any] = [active, coef, length, current, direction, descent]
+                active, coef, length, current, direction, descent = (part[~done] for part in going)
                 history = [(a[~done], b[~done], c[~done]) for a, b, c in history]
                 if not len(active):
                     break

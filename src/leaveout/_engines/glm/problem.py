@@ -49,7 +49,7 @@ class Problem:
 
     @cached_property
     def penalty(self) -> Floats:
-        return self.strength * (np.arange(self.features.shape[1]) < self.n_penalised)
+        return np.where(np.arange(self.features.shape[1]) < self.n_penalised, self.strength, 0.0)
 
     @cached_property
     def damping(self) -> float:

@@ -7,17 +7,19 @@ also copes with duplicate columns and with an active set as large as the rank.
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from leaveout._engines.compilation import compiler
 from leaveout._types import Floats, Ints, Mask
 
 # A column is dependent if less than this share of its squared length is its own.
 _DEPENDENT = 1e-12
 
-_ARITHMETIC: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-compiled = njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_ARITHMETIC)
+_ARITHMETIC = {"reassoc", "contract"}
+compiled = compiler(fastmath=_ARITHMETIC, no_cfunc_wrapper=True)
 # Functions that only compiled code calls build sooner without a way in from Python.
-internal = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_ARITHMETIC)
+internal = compiler(
+    cached=False, fastmath=_ARITHMETIC, no_cfunc_wrapper=True, no_cpython_wrapper=True
+)
 
 
 @compiled
@@ -60,7 +62,7 @@ def _solve(
             coef[k] = 0
         sign[k] = (coef[k] > 0) - (coef[k] < 0)
 
-    entering = np.intp(-1)
+    entering: Any = np.intp(-1)
     for _ in range(1000 + 50 * width):
         if entering >= 0 and _append(gram, lower, active, size, entering):
             size, entering = size + 1, -1
@@ -79,7 +81,7 @@ def _solve(
                 work[j] -= coef[active[j]]
             length = 1.0
 
-        leaving = np.intp(-1)
+        leaving: Any = np.intp(-1)
         for j in range(size):
             if work[j] * sign[active[j]] < 0 and -coef[active[j]] / work[j] < length:
                 leaving, length = j, -coef[active[j]] / work[j]

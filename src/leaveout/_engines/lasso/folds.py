@@ -183,7 +183,7 @@ class Folds:
         sums = np.ascontiguousarray(-removed.mT) @ removed
         sums += whole
         cancelled = np.einsum("skk->sk", sums) < LEAST_SHARE_LEFT * whole.diagonal()
-        for index in np.flatnonzero(cancelled.any(axis=1)):
+        for index in np.flatnonzero(cancelled.any(axis=1)).tolist():
             self._recompute(sums[index], index, which, cancelled[index])
         if len(gram.masks):
             moves = np.zeros((len(sums), len(gram.masks), gram.n_features))

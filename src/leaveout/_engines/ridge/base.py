@@ -222,7 +222,7 @@ class RidgeModels:
                     np.concatenate([sets.rows[listed[i][1].ravel()] for i in members])
                 )
                 take = partial(_among, design.take(wanted))
-                yield from ((*listed[i][:2], take) for i in members)
+                yield from ((listed[i][0], listed[i][1], take) for i in members)
 
         queue = jobs() if design.blocks.resident else fetched_jobs()
         yield from spread(work, queue, design.blocks.threads)

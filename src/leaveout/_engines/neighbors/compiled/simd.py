@@ -1,4 +1,4 @@
-"""Compilation, and the vector operations that the compiler does not find by itself.
+"""The vector operations that the compiler does not find by itself.
 
 They take flat arrays and offsets, check no bounds, and may read `LANES` entries past the last one
 that matters. numba's cache watches only a kernel's own file: clear it after changing this one.
@@ -7,10 +7,11 @@ that matters. numba's cache watches only a kernel's own file: clear it after cha
 from collections.abc import Callable
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+
+from leaveout._engines.compilation import compiler
 
 LANES = 32
 # A sorted list is stored in a multiple of this many bytes.
@@ -19,16 +20,7 @@ REGISTER_BYTES = 32
 # Callers leave out the first argument of an intrinsic, which a type checker cannot know.
 intrinsic: Callable[[Any], Any] = extending.intrinsic
 _INT = ir.IntType(32)
-_FLAGS = {"contract", "reassoc", "nsz"}
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use, to run without the GIL; cache on disk if any place is writable."""
-    options: dict[str, Any] = {"nogil": True, "fastmath": _FLAGS, "error_model": "numpy"}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:
-        return numba.njit(**options)(function)
+kernel = compiler(fastmath={"contract", "reassoc", "nsz"})
 
 
 class Vectors:
