@@ -82,7 +82,6 @@ def on_frame(model, **encoder):
         make_pipeline(PolynomialFeatures(2), MinMaxScaler(), Ridge()),
         make_pipeline(StandardScaler(), PCA(3), SelectKBest(f_regression, k=2), Ridge()),
     ],
-    ids=str,
 )
 def test_transfer_is_about_the_users_own_fit(model):
     g = lo.certify(model, X, y, y_range=RANGE)
@@ -93,8 +92,8 @@ def test_transfer_is_about_the_users_own_fit(model):
     assert np.mean((y - g.predictor.predict(X)) ** 2) < g.high < 15
 
 
-@pytest.mark.parametrize("final", [Ridge(), Lasso(alpha=0.01)], ids=str)
-@pytest.mark.parametrize("encoder", [{}, {"drop": "first"}, {"sparse_output": False}], ids=str)
+@pytest.mark.parametrize("final", [Ridge(), Lasso(alpha=0.01)])
+@pytest.mark.parametrize("encoder", [{}, {"drop": "first"}, {"sparse_output": False}])
 def test_transfer_with_one_hot_columns(final, encoder):
     g = lo.certify(on_frame(final, **encoder), frame, y, y_range=RANGE)
     expected = np.clip(on_frame(final, **encoder).fit(frame, y).predict(frame), *RANGE)
@@ -160,7 +159,6 @@ class Subclass(Ridge):
         (Ridge(), {"loss": "absolute"}),
         (Ridge(), {"groups": np.arange(400) // 4}),
     ],
-    ids=str,
 )
 @pytest.mark.filterwarnings("ignore")
 def test_what_transfer_does_not_cover_is_averaged(model, options):

@@ -23,7 +23,7 @@ from sklearn.model_selection import (
 )
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from leaveout._cli import effort, main, run
 from leaveout._tables import limits, parquet
@@ -64,9 +64,8 @@ def answer(file, options, target="y"):
 
 
 def refits(model, frame, target="y", **options):
-    scaler = MinMaxScaler() if isinstance(model, KernelRidge) else StandardScaler()
     prepare = make_column_transformer(
-        (make_pipeline(SimpleImputer(), scaler), ["a", "b"]),
+        (make_pipeline(SimpleImputer(), StandardScaler()), ["a", "b"]),
         (OneHotEncoder(handle_unknown="ignore", sparse_output=False), ["g"]),
     )
     options.setdefault("cv", LeaveOneOut())

@@ -1,17 +1,20 @@
 """The estimators that tune themselves."""
 
 import numpy as np
+import pytest
 from oracle import assert_close, classification, regression
 from sklearn.linear_model import RidgeCV
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator
 
 import leaveout as lo
 
 
-@parametrize_with_checks([lo.RidgeLOO(), lo.KNeighborsClassifierLOO(), lo.KNeighborsRegressorLOO()])
-def test_scikit_learn_checks(estimator, check):
-    check(estimator)
+@pytest.mark.parametrize(
+    "kind", [lo.RidgeLOO, lo.KNeighborsClassifierLOO, lo.KNeighborsRegressorLOO]
+)
+def test_scikit_learn_checks(kind):
+    check_estimator(kind(), on_skip=None)
 
 
 def test_ridge_agrees_with_ridge_cv_on_easy_data():

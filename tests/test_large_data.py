@@ -103,7 +103,7 @@ def device_arrays():
     yield pytest.param(lambda a: pytest.importorskip("torch").asarray(a), id="torch")
 
 
-@pytest.mark.parametrize("move", device_arrays())
+@pytest.mark.parametrize("move", list(device_arrays()))
 @pytest.mark.parametrize("shape", [(60, 5), (20, 40)], ids=["tall", "wide"])
 def test_device_arrays(move, shape):
     X, y = regression(*shape)
@@ -126,7 +126,7 @@ def test_device_arrays(move, shape):
         lo.loo(Ridge(), move(X), move(y))
 
 
-@pytest.mark.parametrize("move", device_arrays())
+@pytest.mark.parametrize("move", list(device_arrays()))
 def test_screening_and_gaps_on_a_device(move):
     X, y = regression(12_000, 90)
     model = make_pipeline(SimpleImputer(), StandardScaler(), Ridge())

@@ -92,7 +92,7 @@ class DaskBlocks(Blocks):
     def _arrays(self, results: list[Any]) -> dict[str, Array]:
         results = list(dask.persist(*results))
         layout = _compute([dask.delayed(_layout)(result) for result in results])[0]
-        return {
+        arrays = {
             name: da.concatenate(
                 [
                     da.from_delayed(result[name], (size, *shape), dtype)
@@ -101,6 +101,7 @@ class DaskBlocks(Blocks):
             )
             for name, (shape, dtype) in layout.items()
         }
+        return dask.persist(arrays)[0]
 
 
 def parts_of(X: Any) -> tuple[list[Any], tuple[int, ...]]:
@@ -124,13 +125,12 @@ def as_array(values: Any) -> Any:
 
 
 def aligned(values: Any, sizes: tuple[int, ...]) -> Any:
-    """Per-row `values` in chunks of `sizes` whole rows."""
-    return values.rechunk((sizes, *[-1] * (values.ndim - 1)))
+    """Per-row `values` in chunks of `sizes` whole rows, kept on the workers."""
+    return values.rechunk((sizes, *[-1] * (values.ndim - 1))).persist()
 
 
 def _delayed(array: Any) -> Any:
-    # Optimising would give one key different tasks from call to call, which the scheduler logs.
-    return array.to_delayed(optimize_graph=False).ravel()
+    return array.to_delayed().ravel()
 
 
 def _with_known_sizes(array: Any) -> Any:

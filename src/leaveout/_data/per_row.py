@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any, TypeVar
+from uuid import uuid4
 
 import numpy as np
 
@@ -15,25 +16,21 @@ def rowwise(function: Callable[..., Array], first: Array, *others: Array | None)
     """The array that a row-by-row `function` makes of aligned arrays, lazy if they are."""
     if not is_lazy(first):
         return function(first, *others)
-    import dask.array as da
-
-    parts = _tasks(function, first, others)
     sample = function(*(_empty(array) for array in (first, *others)))
-    return da.concatenate(
-        [
-            da.from_delayed(part, (size, *sample.shape[1:]), sample.dtype)
-            for part, size in zip(parts, first.chunks[0], strict=True)
-        ]
-    )
+    axes = dict(zip("yz", sample.shape[1:], strict=False))
+    return _blockwise(function, (first, *others), "i" + "".join(axes), new_axes=axes, meta=sample)
 
 
 def by_chunk(function: Callable[..., Result], first: Array, *others: Array | None) -> list[Result]:
     """The small result of `function` on each chunk of aligned arrays."""
     if not is_lazy(first):
         return [function(first, *others)]
-    import dask
 
-    return list(dask.compute(*_tasks(function, first, others)))
+    def boxed(*parts: Array) -> np.ndarray:
+        return np.fromiter([function(*parts)], object)
+
+    options = {"adjust_chunks": {"i": 1}, "meta": np.empty(0, object)}
+    return list(_blockwise(boxed, (first, *others), "i", **options).compute())
 
 
 def rows_where(test: Callable[..., Array], first: Array, *others: Array | None) -> Ints:
@@ -57,24 +54,22 @@ def frozen(array: Array) -> Array:
     return array
 
 
-def _tasks(
-    function: Callable[..., Any], first: Array, others: tuple[Array | None, ...]
-) -> list[Any]:
-    import dask
+def _blockwise(
+    function: Callable[..., Any], arrays: tuple[Any, ...], indices: str, **options: Any
+) -> Array:
+    """`function` on whole rows of each array, in the row chunks of the first."""
     import dask.array as da
 
-    sizes = first.chunks[0]
-    columns = [
-        [None] * len(sizes)
-        if array is None
-        else da.asarray(array)
-        .rechunk((sizes, *[-1] * (array.ndim - 1)))
-        .to_delayed(optimize_graph=False)
-        .ravel()
-        for array in (first, *others)
-    ]
-    task = dask.delayed(lambda *parts: function(*parts))
-    return [task(*parts) for parts in zip(*columns, strict=True)]
+    sizes, arguments = arrays[0].chunks[0], []
+    for letter, array in zip("abcdefgh", arrays, strict=False):
+        if array is None:
+            arguments += [None, None]
+        else:
+            array = da.asarray(array).rechunk((sizes, *[-1] * (array.ndim - 1)))
+            arguments += [array, ("i" + letter)[: array.ndim]]
+    # A name of its own spares hashing the function, which may hold a whole model.
+    name = f"rows-{uuid4().hex}"
+    return da.blockwise(function, indices, *arguments, concatenate=True, name=name, **options)
 
 
 def _empty(array: Array | None) -> Array | None:

@@ -10,6 +10,7 @@ from sklearn.linear_model import LinearRegression, Ridge
 from leaveout._data.dataset import Dataset, as_table
 from leaveout._data.steps import Affine
 from leaveout._dispatch.pipeline import unpack
+from leaveout._dispatch.refitter import in_this_process
 from leaveout._engines.ridge.frame import LinearModels
 
 
@@ -17,6 +18,7 @@ def takes_coefficients(model: Any) -> bool:
     return type(unpack(model)[1]) in (Ridge, LinearRegression)
 
 
+@in_this_process()
 def with_coefficients(model: Any, fit: LinearModels, steps: Affine, data: Dataset) -> Any:
     """`model` with its steps fitted by scikit-learn, and the exact solution in its last step."""
     ahead, final, _ = unpack(model)

@@ -1,9 +1,12 @@
 """Fitting the caller's own estimator on some rows."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from inspect import signature
 from typing import Any
 
+import joblib
 import numpy as np
 from sklearn import get_config
 from sklearn.base import clone
@@ -29,6 +32,17 @@ def configured(model: Any, params: Params) -> Any:
     model = clone(model).set_params(**clone(params, safe=False)) if params else clone(model)
     copies = [key for key in model.get_params() if key.rpartition("__")[2] in _COPY_SETTINGS]
     return model.set_params(**dict.fromkeys(copies, True)) if copies else model
+
+
+@contextmanager
+def in_this_process() -> Iterator[None]:
+    """Keep one fit's own joblib calls off a Dask cluster, which is there for whole refits.
+
+    A ColumnTransformer would otherwise send each of its columns there, which can even hang.
+    """
+    on_cluster = "Dask" in type(joblib.parallel.get_active_backend()[0]).__name__
+    with joblib.parallel_config(backend="sequential") if on_cluster else nullcontext():
+        yield
 
 
 def check_estimator(model: Any) -> None:
@@ -66,6 +80,7 @@ class Refitter:
         X = to_host(data.native) if on_device(data.native) else data.native
         return cls(model, X, data.labels, data.seed)
 
+    @in_this_process()
     def fit(self, params: Params, removed: Ints) -> "Fitted":
         """The model with `params`, fitted without the rows `removed`."""
         model = self._seeded(configured(self.model, params))
@@ -115,6 +130,7 @@ class Fitted:
             return X
         return X.iloc[:, self.kept] if hasattr(X, "iloc") else X[:, self.kept]
 
+    @in_this_process()
     def outputs(self, X: Any) -> Floats:
         X = self.columns_of(X)
         predictions = np.asarray(self.model.predict(X))
@@ -143,13 +159,14 @@ class Fitted:
         return every
 
 
+@in_this_process()
 def fitted_steps(model: Any, X: Any, y: Any) -> Any:
     """A function that encodes rows by the steps ahead of the model, fitted on X and y."""
     steps = unpack(configured(model, {}))[0]
     if not steps:
         return unchanged
     ahead = Pipeline([(str(i), step) for i, step in enumerate(steps)])
-    return ahead.fit(X, y).transform
+    return in_this_process()(ahead.fit(X, y).transform)
 
 
 def is_pairwise(model: Any) -> bool:

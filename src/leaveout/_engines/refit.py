@@ -95,7 +95,10 @@ def _batches(
         rest = sets[done:]
         if rest and (chosen or (workers > 1 and each * len(rest) > _WORTH_WORKERS_SECONDS)):
             size = max(1, min(int(_TASK_SECONDS / max(each, 1e-6)), len(rest) // (2 * workers)))
-            tasks = (joblib.delayed(work)(rest[part]) for part in slices(len(rest), size))
+            # No arguments: joblib's Dask backend would scatter each one, and can hang doing so.
+            tasks = (
+                joblib.delayed(partial(work, rest[part]))() for part in slices(len(rest), size)
+            )
             yield from joblib.Parallel(workers, return_as="generator")(tasks)
             return
 

@@ -49,8 +49,8 @@ def converge(fit: Fit, first: FirstStep, folds: Folds) -> Solved:
         settled[which] &= np.abs(moves).max(axis=(1, 2), initial=0) < _SUSPECT_MOVE
 
     doubts = set()
-    for index in np.flatnonzero(~settled).tolist():
-        coef[index], own = folds.refit(index, coef[index] if near[index] else None)
+    for index in np.flatnonzero(~settled):
+        coef[index], own = folds.refit(int(index), coef[index] if near[index] else None)
         doubts |= doubts_about(own)
         if problem.damping and len(own.inverse.root) < len(fit.inverse.root):
             doubts.add("undetermined")
