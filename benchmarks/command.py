@@ -54,6 +54,11 @@ import sys, pyarrow.parquet
 for _ in range(2):
     pyarrow.parquet.read_table(sys.argv[1])
 """
+READ_TWICE_BY_PANDAS = """
+import sys, pandas
+for _ in range(2):
+    pandas.read_parquet(sys.argv[1])
+"""
 IN_MEMORY = """
 import sys, pandas, leaveout
 from sklearn.linear_model import Ridge
@@ -122,6 +127,8 @@ def parquet(folder, options):
     )
     reading = min(python(READ_TWICE, path).seconds for _ in range(2))
     print(f"{options.rows:,} x 60, {path.stat().st_size / 1e9:.1f} GB; read twice: {reading:.2f} s")
+    by_pandas = min(python(READ_TWICE_BY_PANDAS, path).seconds for _ in range(2))
+    print(f"the same by pandas: {by_pandas:.2f} s")
     fixed = run(*command, "--param", "alpha=1")
     print(
         f"alpha=1: {fixed.seconds:.2f} s, {fixed.seconds / reading:.2f}x (target: at most 3); "

@@ -128,6 +128,8 @@ def side_by_side(tables: Sequence[Array], keep_sparse: bool) -> Array:
         return sparse.hstack(
             [sparse.csr_array(off_device(table)) for table in tables], format="csr"
         )
+    if len(tables) == 1 and isinstance(tables[0], np.ndarray):
+        return tables[0]
     widths = np.cumsum([0] + [table.shape[1] for table in tables])
     require_memory(float(tables[0].shape[0]) * widths[-1], f"A table of {widths[-1]:,} columns")
     joined = np.empty((tables[0].shape[0], widths[-1]))
