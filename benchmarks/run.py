@@ -18,6 +18,7 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import groupby
 
 from cases import CASES
+from joblib.externals.loky import get_reusable_executor
 
 REPEAT_SECONDS = 0.7
 HEADER = (
@@ -71,6 +72,8 @@ def measure(name):
         f"{floors:.1f}" if floors else "",
         ", ".join(text if met else f"**{text} missed**" for text, met in checks),
     ]
+    # Idle joblib workers would keep this process alive for minutes.
+    get_reusable_executor().shutdown(kill_workers=True)
     return f"| {' | '.join(cells)} |"
 
 

@@ -51,8 +51,12 @@ def as_float64(array: Array) -> Array:
 
 def sum_over_rows(a: Array, b: Array) -> Floats:
     """aᵀb on the host. Unlike `@`, `dot` lets other threads run even when its result is small."""
-    if type(a) is np.ndarray and type(b) is np.ndarray and a.shape[1] * b.shape[1] < 1024:
-        return np.dot(a.T, b)
+    if type(a) is np.ndarray and type(b) is np.ndarray:
+        if a.shape[1] <= 2 and b.flags.forc:
+            # A matrix product would first copy all of b.
+            return np.array([np.dot(column, b) for column in np.ascontiguousarray(a.T)])
+        if a.shape[1] * b.shape[1] < 1024:
+            return np.dot(a.T, b)
     return to_host(a.T @ b)
 
 

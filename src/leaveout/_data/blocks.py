@@ -17,6 +17,8 @@ Result = TypeVar("Result")
 
 # A block's working arrays should stay in cache, yet be long enough to hide the cost of Python.
 _CACHE_FLOATS = 2**17
+# A pass hands each block to a thread, which costs more again.
+_PASS_FLOATS = 2**19
 _DEVICE_FLOATS = 2**26
 _LEAST_ROWS = 512
 _MOST_FLOATS = 2**23
@@ -81,7 +83,8 @@ class Block:
     def split(self, width: int) -> Iterator["Block"]:
         """Cut into blocks of the right size for work that takes `width` numbers a row."""
         # A block's (width, width) sum should cost less to handle than the block itself.
-        size = batch_size(width, least=max(_LEAST_ROWS, 2 * min(width, self.X.shape[-1])))
+        least = max(_LEAST_ROWS, 2 * min(width, self.X.shape[-1]), _PASS_FLOATS // max(width, 1))
+        size = batch_size(width, least=least)
         if on_device(self.X):
             size = max(1, _DEVICE_FLOATS // width)
         return map(self.part, slices(len(self), size))

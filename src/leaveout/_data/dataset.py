@@ -17,7 +17,7 @@ from leaveout._threads import thread_count
 from leaveout._types import Array, Ints
 
 _PROBE_ROWS = 5_000
-_PROBE_FLOATS = 2**20
+_PROBE_FLOATS = 2**19
 _LEAST_PROBE_ROWS = 200
 
 

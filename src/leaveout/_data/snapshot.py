@@ -10,7 +10,7 @@ from leaveout._data.arrays import namespace, on_device, take_rows, to_host
 from leaveout._types import Array
 
 _MOST_COPIED = 2**20
-_SAMPLED_ROWS = 256
+_SAMPLED_ROWS, _SAMPLED_VALUES = 256, 2**15
 
 
 def is_small(X: Any) -> bool:
@@ -28,7 +28,8 @@ def fingerprint(X: Any) -> tuple[Any, ...]:
 
     A file on disk is only sampled: reading all of it would cost as much as a pass.
     """
-    sample = take_rows(X, np.linspace(0, X.shape[0] - 1, _SAMPLED_ROWS).astype(np.intp))
+    count = np.clip(_SAMPLED_VALUES // np.prod(X.shape[1:], dtype=int), 8, _SAMPLED_ROWS)
+    sample = take_rows(X, np.linspace(0, X.shape[0] - 1, count).astype(np.intp))
     if hasattr(X, "iloc"):
         import pandas as pd
 

@@ -86,7 +86,7 @@ def _quick_sums(study: Study, members: list[int], outer: Ints) -> Floats:
         if len(quick) < len(members):
             break
         work = partial(_block_sums, quick, study.loss, outer[part])
-        width = max(len(outer[part]) * (design.n_classes or 1), design.n_columns)
+        width = max(2 * len(outer[part]) * (design.n_classes or 1), design.n_columns)
         sums[:, part], unknown = design.blocks.reduce(work, _add_sums, width)
         _add_unknown(study, members, outer[part], sums[:, part], unknown)
     return sums

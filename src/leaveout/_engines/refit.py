@@ -17,7 +17,7 @@ from leaveout._progress import progress
 from leaveout._types import Floats, Ints
 
 # Starting worker processes takes about this long, so shorter jobs stay in this one.
-_WORTH_WORKERS_SECONDS = 4.0
+_WORTH_WORKERS_SECONDS = 3.0
 _TASK_SECONDS = 0.5
 
 # One fit's outputs at its left-out rows, and at new rows.

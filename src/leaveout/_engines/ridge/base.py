@@ -207,7 +207,9 @@ class RidgeModels:
         def jobs() -> Iterator[tuple[Ints, Ints, Callable[[Ints], Block]]]:
             for which, slots in sets.by_similar_size() if padded else sets.by_size():
                 size = slots.shape[1]
-                at_once = batch_size(engine.batch_width(size), least=256 // max(size, 1))
+                at_once = batch_size(
+                    engine.batch_width(size), least=(4096 if padded else 256) // max(size, 1)
+                )
                 for part in slices(len(which), at_once):
                     yield which[part], slots[part], design.take
 

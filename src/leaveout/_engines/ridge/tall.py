@@ -141,7 +141,9 @@ class TallRidge(RidgeEngine):
     @cached_property
     def _bands(self) -> dict[float, Basis]:
         """For each alpha, a basis that serves it. One usually serves all."""
-        with serial_blas_if(self._work > _SMALL_WORK / 10 and self.design.n_columns <= SERIAL_SIZE):
+        with serial_blas_if(
+            self._work > _SMALL_WORK / 10 and self.design.n_columns <= 4 * SERIAL_SIZE
+        ):
             return self._bands_of(sorted(set(self.values)))
 
     def _bands_of(self, alphas: list[float]) -> dict[float, Basis]:

@@ -14,6 +14,7 @@ from leaveout._data.row_sets import RowSets, complement
 from leaveout._engines.base import Pass
 from leaveout._engines.dual import EPS, Smoother, SmootherModels, Spectrum, note_conditioning
 from leaveout._engines.ridge.base import Batch, RidgeEngine, RidgeModels, Updater
+from leaveout._engines.ridge.basis import squared_lengths
 from leaveout._engines.ridge.frame import LinearModels
 from leaveout._engines.ridge.solve import triangle_of
 from leaveout._engines.ridge.wide_steps import WideUpdate
@@ -64,7 +65,7 @@ class WideRidge(RidgeEngine):
         means = to_host(kernel @ beside(weight / weight.sum(), kernel)) * self.spec.intercept
         if self.design.probe.weight is not None:
             kernel *= beside(np.outer(roots, roots), kernel)
-        size = float(xp.linalg.vector_norm(kernel)) or 1.0
+        size = float(xp.sum(squared_lengths(kernel))) ** 0.5 or 1.0
         unit = roots / np.linalg.norm(roots) * self.spec.intercept
         # The direction of the intercept gets a middling eigenvalue, and is projected out later.
         middling = float(xp.linalg.trace(kernel)) / len(weight) or 1.0
