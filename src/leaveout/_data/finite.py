@@ -18,6 +18,10 @@ def check_finite(names: Sequence[str], imputed: Mask, block: Block) -> None:
     values = block.X.data if issparse(block.X) else block.X
     if 0 in values.shape:
         return
+    if isinstance(values, np.ndarray) and values.dtype == np.float64 and values.flags.forc:
+        flat = values.ravel(order="K")
+        if np.einsum("i,i", flat, flat) < LARGEST**2:  # One sweep, where the extremes take two.
+            return
     xp = namespace(values)
     if not (float(xp.min(values)) > -LARGEST and float(xp.max(values)) < LARGEST):
         reject_unusable("X", to_host(block.X), block.positions, names, imputed)

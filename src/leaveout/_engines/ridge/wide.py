@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import blas
 
 from leaveout._data.arrays import as_float64, beside, namespace, take_rows, to_host
 from leaveout._data.blocks import Block
@@ -18,7 +19,7 @@ from leaveout._engines.ridge.basis import squared_lengths
 from leaveout._engines.ridge.frame import LinearModels
 from leaveout._engines.ridge.solve import triangle_of
 from leaveout._engines.ridge.wide_steps import WideUpdate
-from leaveout._threads import SERIAL_SIZE, serial_blas_if
+from leaveout._threads import SERIAL_SIZE, serial_blas, serial_blas_if
 from leaveout._types import Array, Floats, Ints
 
 # Of the kernel matrix: past the first an SVD replaces it, and past the second, refits.
@@ -72,9 +73,7 @@ class WideRidge(RidgeEngine):
         if self.spec.intercept:
             pull = to_host(kernel @ beside(unit, kernel))
             pull -= unit * (unit @ pull + middling) / 2
-            kernel -= beside(np.stack([unit, pull], 1), kernel) @ beside(
-                np.stack([pull, unit]), kernel
-            )
+            _subtract_product(kernel, np.stack([unit, pull], 1), np.stack([pull, unit]))
         spectrum: Spectrum | None
         with serial_blas_if(len(weight) <= SERIAL_SIZE):
             spectrum = Spectrum.of(kernel, self.values, size)
@@ -86,7 +85,7 @@ class WideRidge(RidgeEngine):
             vectors = spectrum.vectors
             # The null space is clear of it already, and its exact zeros must stay.
             along = to_host(beside(unit, vectors) @ vectors) * ~spectrum.null
-            vectors -= beside(unit[:, None], vectors) * beside(along, vectors)
+            _subtract_product(vectors, unit[:, None], along[None])
 
         def cross(X: Array) -> Array:
             X = X if sparse.issparse(X) else beside(to_host(X), training)
@@ -168,6 +167,17 @@ class WideRidge(RidgeEngine):
         if self.design.steps.refitted:
             return 1e-5 + columns * (2e-7 + 2e-9 * rows)
         return 3e-7 + (size > 2) * (3e-6 + 1e-10 * size**2 * rows)
+
+
+def _subtract_product(matrix: Array, left: Floats, right: Floats) -> None:
+    """matrix -= left @ right, in one sweep where BLAS can work in place."""
+    if not isinstance(matrix, np.ndarray) or not matrix.flags.forc:
+        matrix -= beside(left, matrix) @ beside(right, matrix)
+    elif matrix.flags.f_contiguous:
+        with serial_blas():
+            blas.dgemm(-1.0, left, right, 1.0, matrix, overwrite_c=True)
+    else:
+        _subtract_product(matrix.T, right.T, left.T)
 
 
 @dataclass(frozen=True)
