@@ -60,7 +60,8 @@ def _blockwise(
     """`function` on whole rows of each array, in the row chunks of the first."""
     import dask.array as da
 
-    sizes, arguments = arrays[0].chunks[0], []
+    sizes = arrays[0].chunks[0]
+    arguments: list[Any] = []
     for letter, array in zip("abcdefgh", arrays, strict=False):
         if array is None:
             arguments += [None, None]
