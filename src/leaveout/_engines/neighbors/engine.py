@@ -73,7 +73,8 @@ class NeighborsEngine(Engine):
         # A worker cannot ask the full fit about its own block: that needs all the other blocks.
         if len(ks) == 1 and (folds is None or not self.design.blocks.resident):
             fitted = partial(_with_self, self._space, self._each_row, self._kept(ks[0]))
-        width = max(max(ks), len(ks) * self._ballot.n_outputs)
+        # Ranking holds several arrays of that width at once.
+        width = 4 * max(max(ks), len(ks) * self._ballot.n_outputs)
         yield Pass(candidates, partial(_voted, self._ballot, ks, nearest, fitted), width)
 
     def neighbour_pairs(self, candidate: int) -> Callable[[Block], tuple[Ints, Floats]]:
