@@ -15,7 +15,7 @@ from leaveout._data.finite import check_finite
 from leaveout._data.memory import require_memory
 from leaveout._data.moments import ColumnMoments
 from leaveout._data.order import ColumnOrder
-from leaveout._data.steps import Affine, Column, Steps
+from leaveout._data.steps import Affine, Column, Steps, numbered_columns
 from leaveout._types import Floats, Ints
 
 _PIVOT_ROWS = 65
@@ -61,7 +61,7 @@ class Design:
     ) -> "Design":
         """A design on ready features, with no steps."""
         whole = replace(whole, rows=slice(0, len(whole)))
-        columns = [Column(str(j)) for j in range(whole.X.shape[1])]
+        columns = numbered_columns(whole.X.shape[1])
         return cls(ArrayBlocks(whole, threads), columns, n_classes, whole, classes)
 
     @cached_property

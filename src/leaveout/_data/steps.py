@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -47,6 +47,12 @@ class Column:
     @property
     def learns(self) -> bool:
         return self.rescaled or self.impute is not None
+
+
+@lru_cache(maxsize=4)
+def numbered_columns(width: int) -> tuple[Column, ...]:
+    """Columns that are named by position, and learn nothing."""
+    return tuple(Column(str(j)) for j in range(width))
 
 
 @dataclass(frozen=True, eq=False)

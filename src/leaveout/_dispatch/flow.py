@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from leaveout._data.blocks import Block
 from leaveout._data.finite import check_finite
 from leaveout._data.memory import require_memory
 from leaveout._data.numeric import column_names, numeric
-from leaveout._data.steps import Column
+from leaveout._data.steps import Column, numbered_columns
 from leaveout._data.watch import Watch
 from leaveout._dispatch.reader import Unsupported
 from leaveout._types import Array, Ints
@@ -65,7 +65,7 @@ class Flow:
     @classmethod
     def start(cls, X: Any, findings: Findings) -> "Flow":
         names = column_names(X) if hasattr(X, "columns") or len(X.shape) != 2 else None
-        columns = _numbered(X.shape[1]) if names is None else tuple(map(Column, names))
+        columns = numbered_columns(X.shape[1]) if names is None else tuple(map(Column, names))
         return cls(X, columns, findings, (), sparse.issparse(X))
 
     @property
@@ -115,11 +115,6 @@ class Flow:
         """A branch that starts with some of the columns."""
         branch = replace(self, stages=(), columns=tuple(self.columns[j] for j in positions))
         return branch.then(partial(_selected, positions))
-
-
-@lru_cache(maxsize=4)
-def _numbered(width: int) -> tuple[Column, ...]:
-    return tuple(Column(str(j)) for j in range(width))
 
 
 def side_by_side(tables: Sequence[Array], keep_sparse: bool) -> Array:

@@ -44,13 +44,13 @@ def first_least(values: Floats) -> Ints:
 
 def grid_risks(study: Study) -> GridRisks:
     count = len(study.grid)
-    risks, errors, settled = np.full(count, np.inf), np.zeros(count), np.zeros(count, bool)
+    risks, errors = np.full(count, np.inf), np.zeros(count)
     kept: Evaluation | None = None
     rows, losses = _remembered_rows(study), {}
 
     def settle(candidate: int, given: Pass | None = None) -> Evaluation:
         result = evaluate(study, candidate, given)
-        risks[candidate], errors[candidate], settled[candidate] = result.risk, result.error, True
+        risks[candidate], errors[candidate] = result.risk, result.error
         losses[candidate] = at(result.losses, rows)
         return result if kept is None or first_least(risks) == candidate else kept
 
@@ -66,12 +66,13 @@ def grid_risks(study: Study) -> GridRisks:
     # Finish the screened candidates that could still win.
     while True:
         best = int(first_least(risks))
-        hopeful = np.flatnonzero(~settled & (errors > 0) & (risks - errors < risks[best]))
+        in_reach = np.flatnonzero((errors > 0) & (risks - errors < risks[best]))
+        hopeful = [candidate for candidate in in_reach.tolist() if candidate not in losses]
         if kept is None or kept.candidate != best:
             kept = None
             kept = settle(best)
-        elif len(hopeful):
-            kept = settle(int(hopeful[np.argmin(risks[hopeful])]))
+        elif hopeful:
+            kept = settle(min(hopeful, key=risks.__getitem__))
         else:
             return GridRisks(risks, errors, kept, rows, losses)
 

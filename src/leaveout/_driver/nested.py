@@ -9,6 +9,7 @@ from leaveout._data.per_row import at, by_chunk, frozen, rowwise
 from leaveout._driver.evaluation import Evaluation, evaluate, weighted_mean
 from leaveout._driver.grid import GridRisks, first_least
 from leaveout._driver.inner import inner_sums
+from leaveout._driver.pairs import mean_weight
 from leaveout._driver.study import Study
 from leaveout._inference.sampling import estimated_total, proportional_sample
 from leaveout._inference.summary import merge, summarise
@@ -112,9 +113,7 @@ def _sampled(study: Study, grid: GridRisks, count: int, rough: bool) -> Nested:
         slots = np.searchsorted(outer, data.folds.containing(rows))
         np.add.at(extra, slots, change * labels.weights_at(rows))
     share = len(pool) / len(data.folds)
-    total_weight = data.n_rows * (
-        1 if labels.weight is None else weighted_mean(labels.weight, None)
-    )
+    total_weight = data.n_rows * mean_weight(study)
     offset, error = estimated_total(extra / total_weight, chances * share)
     unit = "rows" if data.folds.codes is None else "folds"
     message = (

@@ -76,8 +76,7 @@ def pair_losses(study: Study, candidate: int, first: Ints, second: Ints) -> Floa
     for part in slices(len(first), max(batch_size(width), _REMOVED_ROWS_AT_ONCE // width)):
         sets = folds.joined(first[part], second[part])
         losses = study.loss(at(labels.y, sets.rows), study.held_out(sets, candidate))
-        if labels.weight is not None:
-            losses *= at(labels.weight, sets.rows)
+        losses *= labels.weights_at(sets.rows)
         slots = 2 * sets.owners + (folds.containing(sets.rows) == second[part][sets.owners])
         sums[part] = np.bincount(slots, losses).reshape(-1, 2)
     return sums
@@ -109,7 +108,7 @@ def _no_pairs() -> PairSample:
     return PairSample(Pairs(np.empty(0), np.empty(0), 0.0), b"")
 
 
-def _mean_weight(study: Study) -> float:
+def mean_weight(study: Study) -> float:
     weight = study.data.labels.weight
     return 1.0 if weight is None else weighted_mean(weight, None)
 
@@ -118,7 +117,7 @@ def _changes(study: Study, block: Block, outputs: Array, losses: Floats) -> Floa
     """Weighted (..., rows) changes from `losses`; 0 where the engine could not tell."""
     changes = study.loss(block.y, to_host(outputs)) - losses
     if block.weight is not None:
-        changes *= block.weight / _mean_weight(study)
+        changes *= block.weight / mean_weight(study)
     changes[np.isnan(changes)] = 0
     return changes
 
@@ -160,15 +159,15 @@ def _among_neighbours(
 
 
 def _by_sets(study: Study, result: Evaluation) -> PairSample:
-    folds, weight = study.data.folds, study.data.labels.weight
+    folds, labels = study.data.folds, study.data.labels
     engine, _ = study.engine(result.candidate)
     affordable = int(_PAIR_SECONDS / engine.set_cost(2 * folds.mean_size))
     count = min(max(affordable, min(_LEAST_PAIRS, len(folds)), len(folds) // 25), _MOST_PAIRS)
     first, second = draw_pairs(len(folds), count, study.data.random("pairs"))
     sets = folds.joined(np.column_stack([first, second]).ravel())
-    losses = at(result.losses, sets.rows) * (1 if weight is None else at(weight, sets.rows))
+    losses = at(result.losses, sets.rows) * labels.weights_at(sets.rows)
     alone = np.bincount(sets.owners, losses).reshape(-1, 2)
-    fold_weight = _mean_weight(study) * folds.n_rows / len(folds)
+    fold_weight = mean_weight(study) * folds.n_rows / len(folds)
     changes = (pair_losses(study, result.candidate, first, second) - alone) / fold_weight
     pairs = Pairs(changes[:, 0], changes[:, 1], 1 / len(first))
     return PairSample(pairs, first.tobytes() + second.tobytes())
