@@ -27,13 +27,15 @@ class Case:
         self.model, self.X, self.y, self.weight = model, X, y, weight
         self.impute, self.scale = steps or (None, None)
         self.n_rows = len(y)
-        n_classes = int(y.max()) + 1 if is_classifier(model) else None
-        self.whole = Block(slice(0, len(y)), X, y if n_classes else y.reshape(len(y), -1), weight)
+        classes = np.arange(int(y.max()) + 1) if is_classifier(model) else None
+        self.whole = Block(
+            slice(0, len(y)), X, y.reshape(len(y), -1) if classes is None else y, weight
+        )
         columns = [
             Column(str(j), self.impute, self.scale, center=self.scale == "standard")
             for j in range(X.shape[1])
         ]
-        design = Design(ArrayBlocks(self.whole, threads), columns, n_classes, self.whole)
+        design = Design(ArrayBlocks(self.whole, threads), columns, self.whole, classes)
         reading = read(model)
         spec = reading.check(reading.spec, design, False)
         self.engine = reading.engine(design, spec, values or [reading.value], 0)

@@ -1,9 +1,13 @@
 """Literal refits by scikit-learn: what every fast path must reproduce."""
 
+from functools import partial
+
 import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
+
+from leaveout._data.stream import Part, Stream
 
 
 def rows_of(X, rows):
@@ -71,3 +75,15 @@ def mixed_table(n, seed=0, gaps=False):
         frame.iloc[rng.choice(n, n // 5, replace=False), 0] = np.nan
         frame.iloc[rng.choice(n, n // 7, replace=False), 2] = np.nan
     return frame, y + (frame["colour"] == "red").to_numpy()
+
+
+def in_batches(table, size=64):
+    """A stream of the table: three batches to a part, after an empty part."""
+
+    def part(rows):
+        batches = [rows_of(rows, slice(at, at + size)) for at in range(0, len(rows), size)]
+        return Part(len(rows), partial(iter, batches))
+
+    starts = range(0, len(table), 3 * size)
+    runs = [slice(0, 0), *(slice(at, at + 3 * size) for at in starts)]
+    return Stream([part(rows_of(table, run)) for run in runs])

@@ -42,7 +42,7 @@ from sklearn.utils.validation import check_is_fitted
 import leaveout as lo
 from leaveout._api.certify import function
 from leaveout._api.certify.result import rounded
-from leaveout._data.stream import Stream
+from leaveout._data.stream import Part, Stream
 
 RANGE = (0, 10)
 rng = np.random.default_rng(0)
@@ -186,7 +186,7 @@ def test_transfer_out_of_core_gives_the_answer_in_memory(tmp_path, scaled):
     chunks = (150, 0, 1, 249)
     tables = [
         (np.load(tmp_path / "X.npy", mmap_mode="r"), y),
-        (Stream(400, lambda: iter(np.split(X, [150, 150, 151]))), y),
+        (Stream([Part(400, lambda: iter(np.split(X, [150, 150, 151])))]), y),
         (da.from_array(X, (chunks, 4)), da.from_array(y, 64)),
     ]
     expected = lo.certify(model, X, y, y_range=RANGE)
@@ -198,7 +198,7 @@ def test_transfer_out_of_core_gives_the_answer_in_memory(tmp_path, scaled):
 
 def test_transfer_on_a_stream_of_frames():
     model = on_frame(Ridge(), handle_unknown="ignore", sparse_output=False)
-    stream = Stream(400, lambda: (frame.iloc[i : i + 90] for i in range(0, 400, 90)))
+    stream = Stream([Part(400, lambda: (frame.iloc[i : i + 90] for i in range(0, 400, 90)))])
     g, expected = (lo.certify(model, table, y, y_range=RANGE) for table in (stream, frame))
     assert g.high == pytest.approx(expected.high, rel=1e-9)
     np.testing.assert_allclose(g.predictor.predict(frame), expected.predictor.predict(frame))
@@ -208,7 +208,7 @@ def test_transfer_on_a_stream_of_frames():
 
 def test_a_stream_is_never_held_whole():
     batch = np.random.default_rng(2).normal(size=(2000, 60))
-    stream = Stream(200_000, lambda: (batch.copy() for _ in range(100)))
+    stream = Stream([Part(200_000, lambda: (batch.copy() for _ in range(100)))])
     tracemalloc.start()
     lo.certify(Ridge(), stream, np.tile(batch[:, 0], 100), y_range=(-9, 9), n_jobs=1)
     peak = tracemalloc.get_traced_memory()[1]

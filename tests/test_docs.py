@@ -21,7 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import leaveout as lo
-from leaveout._data.stream import Stream
+from leaveout._data.stream import Part, Stream
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
@@ -152,10 +152,10 @@ def test_the_navigation_has_every_page():
 
 def test_the_table_of_passes():
     rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(12_000, 4)), rng.random(12_000)
+    X, y = rng.normal(size=(60_000, 4)), rng.random(60_000)
     X[:, 3] = rng.integers(3, size=len(X))
-    gappy, collinear = X.copy(), X[:, [0, 0, 1]]
-    gappy[::10, 0] = np.nan
+    gappy, late, collinear = X.copy(), X.copy(), X[:, [0, 0, 1]]
+    gappy[::10, 0] = late[-1, 0] = np.nan
     one_hot = make_column_transformer(
         (OneHotEncoder(handle_unknown="ignore"), [3]), remainder=StandardScaler()
     )
@@ -168,8 +168,8 @@ def test_the_table_of_passes():
                 batches.append(batch)
                 yield batch
 
-        job(make_pipeline(*steps, Ridge(alpha)), Stream(len(rows), read))
-        return len(batches) / 10
+        job(make_pipeline(*steps, Ridge(alpha)), Stream([Part(len(rows), read)]))
+        return len(batches) // 10  # The first batch is read once more, to see the columns.
 
     def loo(model, stream):
         lo.loo(model, stream, y).confidence_interval()
@@ -188,6 +188,7 @@ def test_the_table_of_passes():
         "`StandardScaler` in `loo`": passes(loo, X, StandardScaler()) - plain,
         "`StandardScaler` in `certify`": passes(certify, X, StandardScaler()) - passes(certify, X),
         "Gaps to impute": passes(loo, gappy, SimpleImputer()) - plain,
+        "A column whose first gap is after row 5,000": passes(loo, late, SimpleImputer()) - plain,
         "One-hot encoding": passes(loo, X, one_hot) - plain,
         "Collinear columns with a small alpha": passes(loo, collinear, alpha=1e-8) - plain,
     }

@@ -11,7 +11,7 @@ import joblib
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from oracle import assert_close, mixed_table, regression, uneven_weights
+from oracle import assert_close, in_batches, mixed_table, regression, uneven_weights
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyRegressor
 from sklearn.impute import SimpleImputer
@@ -23,7 +23,6 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import leaveout as lo
-from leaveout._data.stream import Stream
 
 GRID = {"ridge__alpha": [0, 0.1, 10, 1000]}
 CHUNKS = (70, 0, 1, 129, 0, 100)
@@ -54,12 +53,6 @@ def assert_same_tuning(model, X, y, there, y_there=None, weight=None):
     assert_close(estimator.predict(X), expected.best_estimator.predict(X))
 
 
-def in_batches(frame, size=64):
-    return Stream(
-        len(frame), lambda: (frame.iloc[i : i + size] for i in range(0, len(frame), size))
-    )
-
-
 def test_a_stream_of_frames():
     X, y = mixed_table(300, gaps=True)
     assert_same_tuning(table_model(), X, y, in_batches(X), weight=uneven_weights(300))
@@ -72,6 +65,16 @@ def test_groups_of_a_stream_are_fetched_a_few_at_a_time(monkeypatch):
     groups = np.random.default_rng(0).integers(40, size=6000)
     expected = lo.loo(table_model(), X, y, groups=groups)
     assert_same(lo.loo(table_model(), in_batches(X, 2000), y, groups=groups), expected)
+
+
+@pytest.mark.parametrize("strategy", ["mean", "constant"])
+def test_a_stream_whose_first_rows_are_unlike_the_rest(strategy):
+    X, y = regression(12_000, 3)
+    X[:6000, 0], X[:6000, 1] = np.nan, 0
+    X[6000:, :2] += 1e5
+    X[-1, 2] = np.nan
+    model = make_pipeline(SimpleImputer(strategy=strategy), StandardScaler(), Ridge(30))
+    assert_same(lo.loo(model, in_batches(X, 1000), y), lo.loo(model, X, y))
 
 
 def test_a_stream_refuses_what_needs_all_rows():

@@ -11,6 +11,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from oracle import in_batches
 from scipy.sparse import csr_array, issparse
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
@@ -24,7 +25,7 @@ from leaveout._data.cluster import DaskBlocks, parts_of
 from leaveout._data.design import Design
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._data.steps import Column
-from leaveout._data.stream import Stream, StreamBlocks
+from leaveout._data.stream import StreamBlocks
 from leaveout._dispatch.neighbors import READERS
 from leaveout._dispatch.reader import Unsupported
 from leaveout._engines.neighbors import NeighborsEngine, NeighborsSpec, coordinates, search
@@ -39,11 +40,11 @@ SCALERS = {"standard": StandardScaler, "range": MinMaxScaler, "max_abs": MaxAbsS
 
 
 def engine_for(X, y, ks, metric="euclidean", by_distance=False, columns=None, **options):
-    n_classes = None if y.ndim == 2 else int(y.max()) + 1
+    classes = None if y.ndim == 2 else np.arange(int(y.max()) + 1)
     whole = Block(slice(0, len(y)), X, y, options.get("weight"))
     columns = columns or [Column(str(j)) for j in range(X.shape[1])]
     blocks = ArrayBlocks(whole, options.get("threads", 1))
-    design = Design(blocks, columns, n_classes, whole.to_host())
+    design = Design(blocks, columns, whole.to_host(), classes)
     return NeighborsEngine(design, NeighborsSpec(metric, by_distance), ks, options.get("seed", 0))
 
 
@@ -415,8 +416,8 @@ def test_rows_that_stay_in_blocks(place, impute, scale, metric):
         parts, _ = parts_of(da.from_array(X, (sizes, -1)))
         blocks = DaskBlocks.of(parts, sizes, da.from_array(y, (sizes, -1)), None)
     else:
-        blocks = StreamBlocks(Stream(150, lambda: iter(np.split(X, [70, 73]))), y, None, 1)
-    there = NeighborsEngine(Design(blocks, columns, None, here.design.probe), here.spec, [5], 0)
+        blocks = StreamBlocks(in_batches(X, 70).stretches(y, None), 1)
+    there = NeighborsEngine(Design(blocks, columns, here.design.probe), here.spec, [5], 0)
     whole, pairs = here.design.whole, RowSets.uniform(np.array([[0, 149], [71, 72], [5, 0]]))
 
     def answers(engine):

@@ -83,20 +83,32 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def spread(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """Map `work` over `items` in order, holding only a few of them at a time."""
+    """Map `work` over `items` in order. Each thread draws its own item, so none waits in memory."""
     items = iter(items)
-    head = list(islice(items, 2))
+    head = deque(islice(items, 2))
+    source = chain((head.popleft() for _ in range(len(head))), items)
     if threads == 1 or len(head) < 2:
-        yield from map(work, chain(head, items))
+        yield from map(work, source)
         return
-    pending: deque[Future[Result]] = deque()
+
+    def step(turn: threading.Event, drawn: threading.Event) -> list[Result]:
+        turn.wait()
+        try:
+            item = list(islice(source, 1))
+        finally:
+            drawn.set()
+        return list(map(work, item))
+
+    pending: deque[Future[list[Result]]] = deque()
+    turn = threading.Event()
+    turn.set()
     with serial_blas(), ThreadPoolExecutor(threads) as pool:
         try:
-            for item in chain(head, items):
-                pending.append(pool.submit(work, item))
-                if len(pending) > 2 * threads:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+            while True:
+                while len(pending) <= 2 * threads:
+                    pending.append(pool.submit(step, turn, turn := threading.Event()))
+                if not (results := pending.popleft().result()):
+                    return
+                yield results.pop()
         finally:
             pool.shutdown(cancel_futures=True)

@@ -66,7 +66,7 @@ def prediction_intervals(
     data, labels = study.data, study.data.labels
     if labels.classes is not None:
         raise ValueError("prediction_intervals is for regression, and the model is a classifier.")
-    X_new = _like(as_table(X_new, "X_new"), data.probe.X)
+    X_new = _like(as_table(X_new, "X_new"), data.head.X)
     study = _able_to_encode(study, X_new)
     n_rows, engine = data.n_rows, study.engine(0)[0]
     rank = floor(miss * (n_rows + 1) + 1e-9)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._report.content import BASELINE, Analysis, ModelRun
-from .._tables import Table
+from .._tables.table import Table, release_buffers
 from .arguments import Arguments
 from .effort import announce_long_work, check_memory
 from .guarantee import certify
@@ -96,6 +96,7 @@ def _run_model(model: Model, job: Job, script: Script) -> ModelRun:
             result = script.assign(model.name, call).value
     except ValueError as error:
         raise ValueError(f"{model.name}: {_with_lines(str(error), job.table)}") from error
+    release_buffers()
     notes = dict.fromkeys([*result.notes, *getattr(tuning, "notes", ())])
     return ModelRun(model.name, params, result, tuning, tuple(model.grid), tuple(notes))
 

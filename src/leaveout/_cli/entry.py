@@ -15,7 +15,7 @@ from .arguments import Arguments
 BAD_INPUT = 2
 INTERRUPTED = 130
 READER_GONE = 141
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -58,6 +58,7 @@ def prepare_job(arguments: Arguments, script: Script) -> Job:
     _check_numbers(arguments)
     source, remarks = _read(arguments, asked, loss, script), []
     table: Table = source.value
+    table.y.flags.writeable = False  # The results can then share it.
     if not asked and table.is_streamed:
         asked = [BASELINE, "ridge"]
         remarks.append("The file is large, so knn was left out. --model knn would load it whole.")

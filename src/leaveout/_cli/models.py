@@ -40,7 +40,6 @@ STREAMING = ("ridge", "ols", BASELINE)
 AFFINE = ("ridge", "ols", "lasso")
 
 _RIDGE_ALPHAS = [0.001, 0.01, 0.1, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 1e4, 1e5]
-_TALL = 5_000
 _NEIGHBORS = [1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100]
 
 
@@ -106,7 +105,7 @@ def default_grid(
 ) -> dict[str, list[Any]]:
     """Return the settings to tune. `spread` is the target's scale, which only the lasso needs."""
     grids: dict[str, dict[str, list[Any]]] = {
-        "ridge": {"alpha": _ridge_alphas(n_training, n_encoded)},
+        "ridge": {"alpha": _RIDGE_ALPHAS},
         "knn": {"n_neighbors": [k for k in _NEIGHBORS if k <= max(n_training, 1)]},
         "logistic": {"C": [0.001, 0.01, 0.1, 1.0, 10.0, 100.0]},
         "lasso": {"alpha": [_rounded(spread * 10 ** (-step / 3)) for step in range(10, -1, -1)]},
@@ -120,14 +119,6 @@ def default_grid(
     return {key: values for key, values in grids.get(name, {}).items() if key not in given}
 
 
-def _ridge_alphas(n_rows: int, n_encoded: int) -> list[float]:
-    # A penalty can lower the risk by about n_encoded / n_rows of itself at most. Where that is
-    # nothing, the small alphas all tie, and telling them apart would cost a pass for each.
-    if n_rows < _TALL * n_encoded or n_rows < 100 * _TALL:
-        return _RIDGE_ALPHAS
-    return [_RIDGE_ALPHAS[0], *(_rounded(n_rows / share) for share in (1_000, 100, 10))]
-
-
 def preparation(table: Named) -> Call:
     """Return the steps ahead of every model, which are refitted without each held-out row."""
     steps: list[tuple[str, Call, Named]] = []
@@ -138,9 +129,11 @@ def preparation(table: Named) -> Call:
             numbers = Call("sklearn.pipeline.make_pipeline", imputer, numbers)
         steps.append(("numbers", numbers, table.attribute("numbers")))
     if table.value.categories:
-        encoder = Call(
-            "sklearn.preprocessing.OneHotEncoder", handle_unknown="ignore", sparse_output=False
-        )
+        options: dict[str, Any] = {"handle_unknown": "ignore", "sparse_output": False}
+        if table.value.is_streamed:
+            # This spares a pass. A level that a fold lacks gets no slope either way.
+            options["categories"] = table.attribute("levels")
+        encoder = Call("sklearn.preprocessing.OneHotEncoder", **options)
         steps.append(("categories", encoder, table.attribute("categories")))
     return Call("sklearn.compose.ColumnTransformer", steps)
 

@@ -49,12 +49,18 @@ def as_float64(array: Array) -> Array:
     return xp.astype(array, xp.float64, copy=False)
 
 
+def by_column(matrix: np.ndarray) -> bool:
+    """Whether each column lies together in memory, as a data frame's do."""
+    return matrix.strides[0] < matrix.strides[1]
+
+
 def sum_over_rows(a: Array, b: Array) -> Floats:
     """aᵀb on the host. Unlike `@`, `dot` lets other threads run even when its result is small."""
     if type(a) is np.ndarray and type(b) is np.ndarray:
-        if a.shape[1] <= 2 and b.flags.forc:
-            # A matrix product would first copy all of b.
-            return np.array([np.dot(column, b) for column in np.ascontiguousarray(a.T)])
+        if a.shape[1] <= 2:
+            # A matrix product would first copy all of b, and so would `dot` if b is a slice.
+            times = np.dot if b.flags.forc else np.matmul
+            return np.array([times(column, b) for column in np.ascontiguousarray(a.T)])
         if a.shape[1] * b.shape[1] < 1024:
             return np.dot(a.T, b)
     return to_host(a.T @ b)

@@ -1,19 +1,20 @@
 """Rows in blocks, wherever they live. Engines see data only through this interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
 
-from leaveout._data.arrays import beside, on_device, take_rows, to_host
+from leaveout._data.arrays import beside, on_device, stack_rows, take_rows, to_host
 from leaveout._progress import progress
 from leaveout._threads import spread
 from leaveout._types import Array, Ints
 
 Result = TypeVar("Result")
+Rows = TypeVar("Rows", bound=Sized)
 
 # A block's working arrays should stay in cache, yet be long enough to hide the cost of Python.
 _CACHE_FLOATS = 2**17
@@ -74,16 +75,29 @@ class Block:
         weight = None if self.weight is None else take_rows(self.weight, which)
         return Block(rows, take_rows(self.X, which), take_rows(self.y, which), weight)
 
+    @classmethod
+    def stacked(cls, parts: Sequence["Block"]) -> "Block":
+        """Host blocks, one below the other."""
+        X, y = (stack_rows([getattr(part, name) for part in parts]) for name in ("X", "y"))
+        weight = None if parts[0].weight is None else stack_rows([part.weight for part in parts])
+        return cls(np.concatenate([part.positions for part in parts]), X, y, weight)
+
+    def at(self, rows: Ints) -> "Block":
+        """The rows at these positions in the whole data, all of which this block holds."""
+        positions = self.positions
+        order = np.argsort(positions, kind="stable")
+        return self.part(order[np.searchsorted(positions[order], rows)])
+
     def among(self, rows: Ints) -> "Block":
         """Those of the sorted positions `rows` that lie in this run of consecutive rows."""
         assert isinstance(self.rows, slice)
         first, last = np.searchsorted(rows, [self.rows.start, self.rows.stop])
         return self.part(rows[first:last] - self.rows.start)
 
-    def split(self, width: int) -> Iterator["Block"]:
+    def split(self, width: int, floats: int = _PASS_FLOATS) -> Iterator["Block"]:
         """Cut into blocks of the right size for work that takes `width` numbers a row."""
         # A block's (width, width) sum should cost less to handle than the block itself.
-        least = max(_LEAST_ROWS, 2 * min(width, self.X.shape[-1]), _PASS_FLOATS // max(width, 1))
+        least = max(_LEAST_ROWS, 2 * min(width, self.X.shape[-1]), floats // max(width, 1))
         size = batch_size(width, least=least)
         if on_device(self.X):
             size = max(1, _DEVICE_FLOATS // width)
@@ -174,7 +188,7 @@ class ArrayBlocks(Blocks):
 
 
 def visit(
-    work: Callable[[Block], Result], blocks: Iterator[Block], n_rows: int, threads: int
+    work: Callable[[Rows], Result], blocks: Iterator[Rows], n_rows: int, threads: int
 ) -> Iterator[Result]:
     """Run `work` on `blocks` in threads, with a progress bar if it takes long."""
     with progress("Passing over the rows", n_rows) as advance:

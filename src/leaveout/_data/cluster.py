@@ -11,8 +11,8 @@ import dask.array as da
 import numpy as np
 from distributed import as_completed, get_client
 
-from leaveout._data.arrays import stack_rows
 from leaveout._data.blocks import Block, Blocks, Result
+from leaveout._data.stream import Stretch, chunks_with
 from leaveout._progress import progress
 from leaveout._types import Array, Ints
 
@@ -74,16 +74,13 @@ class DaskBlocks(Blocks):
         return self._arrays(results)
 
     def take(self, rows: Ints) -> Block:
-        wanted, back = np.unique(rows, return_inverse=True)
-        owners = np.unique(np.searchsorted(np.cumsum(self.sizes), wanted, side="right"))
-        owners = owners if len(owners) else np.zeros(1, np.intp)
-        parts = _compute([dask.delayed(Block.among)(self.chunks[i], wanted) for i in owners])
-        X, y = (stack_rows([getattr(part, name) for part in parts]) for name in ("X", "y"))
-        weight = None if parts[0].weight is None else stack_rows([part.weight for part in parts])
-        return Block(wanted, X, y, weight).part(back)
+        wanted = np.unique(rows)
+        owners = chunks_with(wanted, self.sizes)
+        parts = _compute([dask.delayed(_among)(self.chunks[i], wanted) for i in owners])
+        return Block.stacked(parts).at(rows)
 
     def through(self, encode: Callable[[Any], Array]) -> Blocks:
-        return replace(self, chunks=self._each(Block.mapped, encode))
+        return replace(self, chunks=self._each(_mapped, encode))
 
     def _each(self, task: Callable[..., Any], *arguments: Any) -> list[Any]:
         shipped = [_shipped(argument) for argument in arguments]
@@ -102,6 +99,17 @@ class DaskBlocks(Blocks):
             for name, (shape, dtype) in layout.items()
         }
         return dask.persist(arrays)[0]
+
+
+class ClusterStream(DaskBlocks):
+    """A stream that the workers read. Targets come from this process, and results return."""
+
+    gather = Blocks.gather
+
+    @classmethod
+    def reading(cls, stretches: Sequence[Stretch]) -> "ClusterStream":
+        chunks = [dask.delayed(stretch, traverse=False) for stretch in stretches]
+        return cls(chunks, tuple(stretch.part.n_rows for stretch in stretches))
 
 
 def parts_of(X: Any) -> tuple[list[Any], tuple[int, ...]]:
@@ -170,6 +178,14 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def _block(span: tuple[int, int], X: Any, y: Array, weight: Array | None) -> Block:
     return Block(slice(*span), X, y, weight)
+
+
+def _among(chunk: Block | Stretch, rows: Ints) -> Block:
+    return chunk.among(rows)
+
+
+def _mapped(chunk: Block | Stretch, encode: Callable[[Any], Array]) -> Block | Stretch:
+    return chunk.mapped(encode)
 
 
 def _over_blocks(chunk: Block, work: Callable[[Block], Result], width: int) -> list[Result]:

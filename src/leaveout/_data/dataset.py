@@ -125,8 +125,12 @@ class Dataset:
         blocks: Blocks
         if lazy:
             blocks = cluster.DaskBlocks.of(parts, sizes, coded, weight)
+        elif isinstance(X, Stream) and X.on_cluster:
+            from leaveout._data.cluster import ClusterStream
+
+            blocks = ClusterStream.reading(X.stretches(coded, weight))
         elif isinstance(X, Stream):
-            blocks = StreamBlocks(X, coded, weight, threads)
+            blocks = StreamBlocks(X.stretches(coded, weight), threads)
         else:
             owned = snapshot.is_small(X)
             X, mark = (snapshot.copy_of(X), None) if owned else (X, snapshot.fingerprint(X))
@@ -145,16 +149,25 @@ class Dataset:
         return np.random.default_rng([self.seed, *purpose.encode()])
 
     @cached_property
-    def probe(self) -> Block:
+    def probe_rows(self) -> Ints:
         """Some rows in random order: all of a small table, enough of a large one to see repeats."""
-        size = max(_PROBE_ROWS, int(20 * np.sqrt(self.n_rows)))
+        size = _PROBE_ROWS
         if self.blocks.resident:
             width = self.X.shape[1] if len(self.X.shape) > 1 else 1
+            size = max(size, int(20 * np.sqrt(self.n_rows)))
             size = min(size, max(_LEAST_PROBE_ROWS, _PROBE_FLOATS // width))
-        else:
-            size = _PROBE_ROWS
-        size = min(size, self.n_rows)
-        return self.blocks.take(self.random("probe").choice(self.n_rows, size, replace=False))
+        return self.random("probe").choice(self.n_rows, min(size, self.n_rows), replace=False)
+
+    @cached_property
+    def probe(self) -> Block:
+        return self.blocks.take(self.probe_rows)
+
+    @cached_property
+    def head(self) -> Block:
+        """The probe, or where that would cost a pass, the first rows in random order."""
+        if self.blocks.resident or self.n_rows <= _PROBE_ROWS:
+            return self.probe
+        return self.blocks.take(self.random("head").permutation(_PROBE_ROWS))
 
     def check_unchanged(self) -> None:
         if self.mark is not None and snapshot.fingerprint(self.X) != self.mark:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from leaveout._data.arrays import take_rows, to_host
-from leaveout._data.blocks import ArrayBlocks, Block, Blocks
+from leaveout._data.blocks import ArrayBlocks, Block, Blocks, Result
 from leaveout._data.finite import check_finite
 from leaveout._data.memory import require_memory
 from leaveout._data.moments import ColumnMoments
@@ -31,38 +31,56 @@ class Design:
     ----------
     blocks : Blocks
     columns : tuple of Column
-    n_classes : int or None
-        None for regression.
+    head : Block
+        Some rows on the host that cost no pass. They show the form of X and typical values.
     classes : array or None
-        The label of each class code.
-    probe : Block
-        A random sample of the rows, in random order, on the host.
+        The label of each class code; None for regression.
+    probe_rows : (rows,)
+        The positions of a random sample of the rows, in random order. By default the head's.
     """
 
     def __init__(
         self,
         blocks: Blocks,
         columns: Sequence[Column],
-        n_classes: int | None,
-        probe: Block,
+        head: Block,
         classes: np.ndarray | None = None,
+        probe_rows: Ints | None = None,
     ) -> None:
         self.blocks = blocks
         self.columns = tuple(columns)
-        self.n_classes = n_classes
-        self.probe = probe
+        self.head = head
         self.classes = classes
+        self.probe_rows = head.positions if probe_rows is None else probe_rows
         self.n_rows = blocks.n_rows
         self.n_columns = len(self.columns)
+        self.n_classes = None if classes is None else len(classes)
+        self._probe = head if np.array_equal(self.probe_rows, head.positions) else None
+        self._fetched: Block | None = None
 
     @classmethod
-    def plain(
-        cls, whole: Block, n_classes: int | None, threads: int, classes: np.ndarray | None = None
-    ) -> "Design":
+    def plain(cls, whole: Block, classes: np.ndarray | None, threads: int) -> "Design":
         """A design on ready features, with no steps."""
         whole = replace(whole, rows=slice(0, len(whole)))
-        columns = numbered_columns(whole.X.shape[1])
-        return cls(ArrayBlocks(whole, threads), columns, n_classes, whole, classes)
+        return cls(ArrayBlocks(whole, threads), numbered_columns(whole.X.shape[1]), whole, classes)
+
+    @property
+    def probe(self) -> Block:
+        """The rows at `probe_rows`, on the host."""
+        if self._probe is None:
+            self._probe = self.blocks.take(self.probe_rows)
+        return self._probe
+
+    def reduce(
+        self, work: Callable[[Block], Result], merge: Callable[[Result, Result], Result], width: int
+    ) -> Result:
+        """`Blocks.reduce`, in a pass that also picks up the probe if that is still to be read."""
+        if self._probe is not None:
+            return self.blocks.reduce(work, merge, width)
+        both = partial(_both, work, partial(_listed_rows, np.sort(self.probe_rows)))
+        total, parts = self.blocks.reduce(both, partial(_merge_both, merge, add), width)
+        self._probe = Block.stacked(parts).at(self.probe_rows)
+        return total
 
     @cached_property
     def resident(self) -> Block:
@@ -87,15 +105,18 @@ class Design:
         return np.ones(self.n_rows) if weight is None else to_host(weight)
 
     def take(self, rows: Ints) -> Block:
-        """Some rows on the host. Out of core, rows of the probe are served without a pass."""
-        if not self.blocks.resident:
-            known = self.probe.positions
-            order = np.argsort(known)
-            found = order.take(np.searchsorted(known, rows, sorter=order), mode="clip")
-            if (known[found] == rows).all():
-                return self.probe.part(found)
-            require_memory(4.0 * len(rows) * self.n_columns, f"Fetching {len(rows):,} rows at once")
-        return self.blocks.take(rows)
+        """Some rows on the host. Out of core, those that are at hand are served without a pass."""
+        if self.blocks.resident:
+            return self.blocks.take(rows)
+        for known in (self.head, self._probe, self._fetched):
+            if known is not None and np.isin(rows, known.positions).all():
+                return known.at(rows)
+        require_memory(4.0 * len(rows) * self.n_columns, f"Fetching {len(rows):,} rows at once")
+        block = self.blocks.take(rows)
+        # The rows that need a refit are asked for again by each candidate.
+        if len(rows) <= len(self.probe_rows):
+            self._fetched = block
+        return block
 
     def check_finite(self) -> None:
         """Raise an error that names the first infinite value, or NaN that nothing imputes."""
@@ -110,28 +131,36 @@ class Design:
 
         It is 0 if X is sparse, or if every column straddles 0 anyway, which saves a copy.
         """
-        if issparse(self.probe.X):
+        if issparse(self.head.X):
             return np.zeros(self.n_columns)
-        head = self.probe.X[:_PIVOT_ROWS]
+        head = self.head.X[:_PIVOT_ROWS]
         least = len(head) / 8
         straddles = ((head <= 0).sum(axis=0) >= least) & ((head >= 0).sum(axis=0) >= least)
-        return np.zeros(self.n_columns) if straddles.all() else typical(head)
+        return np.zeros(self.n_columns) if straddles.all() else typical(self.head.X)
+
+    @property
+    def head_gaps(self) -> Ints:
+        """The columns that have missing values in the head."""
+        X = self.head.X
+        if issparse(X):
+            return np.unique(X.indices[np.isnan(X.data)])
+        return np.flatnonzero(np.isnan(X).any(axis=0))
 
     @cached_property
     def steps(self) -> Steps:
-        return self.survey(lambda block: 0, 0)[0] if self.needs_survey else self._steps(None)
+        if not self.needs_survey:
+            return self._steps(None)
+        return self._steps(self.reduce(partial(_moments, self.pivot), add, self.n_columns))
 
     @cached_property
     def needs_survey(self) -> bool:
         return any(column.learns or column.level for column in self.columns)
 
-    def survey(self, extra: Callable[[Block], Any], width: int) -> tuple[Steps, Any]:
-        """Fit the steps, and add up `extra` over the blocks in the same pass."""
-        moments, total = self.blocks.reduce(
-            partial(_surveyed, self.pivot, extra), _add_pairs, max(width, self.n_columns)
-        )
+    def survey(self, work: Callable[[Block], tuple[ColumnMoments, Any]], width: int) -> Any:
+        """Fit the steps from the moments that `work` gives, and add up what else it gives."""
+        moments, total = self.reduce(work, partial(_merge_both, add, add), width)
         self.__dict__["steps"] = self._steps(moments)
-        return self.steps, total
+        return total
 
     def _steps(self, moments: ColumnMoments | None) -> Steps:
         if moments is None:
@@ -177,15 +206,28 @@ def typical(values: Floats) -> Floats:
     """For each column, a middle value among the first rows: an actual value, or 0 if none."""
     head = np.sort(np.asarray(values[:_PIVOT_ROWS], dtype=float), axis=0)
     middle = head[(~np.isnan(head)).sum(axis=0) // 2, np.arange(head.shape[1])]
+    if len(values) > _PIVOT_ROWS:
+        for column in np.flatnonzero(np.isnan(middle)):
+            later = values[~np.isnan(values[:, column]), column]
+            middle[column] = later[0] if len(later) else 0.0
     return np.where(np.isfinite(middle), middle, 0.0)
 
 
-def _surveyed(pivot: Floats, extra: Callable[[Block], Any], block: Block) -> tuple[Any, Any]:
-    return ColumnMoments.of(block.X, pivot), extra(block)
+def _both(first: Callable[[Block], Any], second: Callable[[Block], Any], block: Block) -> Any:
+    return first(block), second(block)
 
 
-def _add_pairs(first: tuple[Any, Any], second: tuple[Any, Any]) -> tuple[Any, Any]:
-    return first[0] + second[0], first[1] + second[1]
+def _merge_both(first: Callable[..., Any], second: Callable[..., Any], a: Any, b: Any) -> Any:
+    return first(a[0], b[0]), second(a[1], b[1])
+
+
+def _listed_rows(rows: Ints, block: Block) -> list[Block]:
+    found = block.among(rows)
+    return [found] * bool(len(found))
+
+
+def _moments(pivot: Floats, block: Block) -> ColumnMoments:
+    return ColumnMoments.of(block.X, pivot)
 
 
 def _moments_without(pivot: Floats, rows: Ints, block: Block) -> ColumnMoments:

@@ -5,7 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import issparse
 
-from leaveout._data.arrays import as_float64, beside, namespace, sum_over_rows
+from leaveout._data.arrays import (
+    as_float64,
+    beside,
+    by_column,
+    namespace,
+    on_device,
+    sum_over_rows,
+    sums_by,
+    take_rows,
+    to_host,
+)
 from leaveout._types import Array, Floats, Ints
 
 # Subtracting all but this share of a sum of squares still leaves twelve digits.
@@ -32,31 +42,26 @@ class ColumnMoments:
         return self.pivot + self.offset
 
     @classmethod
-    def of(cls, X: Array, pivot: Floats) -> "ColumnMoments":
+    def of(cls, X: Array, pivot: Floats, sums: Floats | None = None) -> "ColumnMoments":
+        """`sums` may give each column's count, and its sums of x - pivot and of the square."""
         n_rows = X.shape[0]
         count = np.full(len(pivot), float(n_rows))
         if issparse(X) and not pivot.any() and np.isfinite(X.data).all():
             mean = np.bincount(X.indices, X.data, len(pivot)) / max(n_rows, 1)
             indices, values = X.indices[X.data != 0], X.data[X.data != 0]
             stored = np.bincount(indices, minlength=len(pivot))
-            squares = np.bincount(indices, (values - mean[indices]) ** 2, len(pivot))
+            squares = sums_by(indices, (values - mean[indices]) ** 2, len(pivot))
             return cls(n_rows, pivot, count, mean, squares + (n_rows - stored) * mean**2, stored)
-        X = as_float64(X)
-        xp = namespace(X)
-        ones = beside(np.ones((n_rows, 1)), X)
         with np.errstate(invalid="ignore", over="ignore"):
-            values = X - beside(pivot, X)
-            total = sum_over_rows(ones, values)[0]
-            if np.isnan(total).any():
-                gaps = xp.isnan(values)
-                values = xp.where(gaps, xp.zeros_like(values), values)
-                count -= sum_over_rows(ones, xp.astype(gaps, xp.float64))[0]
-                total = sum_over_rows(ones, values)[0]
+            count, total, squares = (count, *_sums(_less(X, pivot))) if sums is None else sums
             offset = total / np.maximum(count, 1)
-            values *= values
-            # The pivot lies within a few standard deviations of the mean: little cancels.
-            squares = np.maximum(sum_over_rows(ones, values)[0] - total * offset, 0)
-        return cls(n_rows, pivot, count, offset, squares)
+            left = squares - total * offset
+            # A gap makes these NaN, and a pivot far from the rows leaves too few digits.
+            again = np.flatnonzero(~(left >= _LEAST_SHARE_LEFT * squares))
+            if len(again):
+                some = take_rows(X.T, again).T if on_device(X) else X[:, again]
+                count[again], offset[again], left[again] = _in_two_sweeps(_less(some, pivot[again]))
+        return cls(n_rows, pivot, count, offset, left)
 
     def only(self, columns: Ints) -> "ColumnMoments":
         arrays = (self.pivot, self.count, self.offset, self.squares)
@@ -94,3 +99,28 @@ class ColumnMoments:
             emptied = np.count_nonzero(removed, axis=1) == self.stored
             offset[emptied] = squares[emptied] = 0
         return ColumnMoments(self.n_rows - size, self.pivot, count, offset, squares)
+
+
+def _less(X: Array, pivot: Floats) -> Array:
+    return as_float64(X) - beside(pivot, X) if pivot.any() else as_float64(X)
+
+
+def _sums(values: Array) -> tuple[Floats, Floats]:
+    """Each column's sum, and its sum of squares."""
+    xp = namespace(values)
+    if xp is np and not by_column(values):
+        squares = np.einsum("ij,ij->j", values, values)
+    else:
+        squares = xp.vecdot(values.T, values.T)
+    return sum_over_rows(beside(np.ones((values.shape[0], 1)), values), values)[0], to_host(squares)
+
+
+def _in_two_sweeps(values: Array) -> tuple[Floats, Floats, Floats]:
+    """The count, the mean and the squares about it, for columns that may have gaps."""
+    xp = namespace(values)
+    gaps = xp.isnan(values)
+    count = values.shape[0] - to_host(xp.count_nonzero(gaps, axis=0))
+    mean = _sums(xp.where(gaps, 0.0, values))[0] / np.maximum(count, 1)
+    total, squares = _sums(xp.where(gaps, 0.0, values - beside(mean, values)))
+    step = total / np.maximum(count, 1)
+    return count, mean + step, np.maximum(squares - total * step, 0)

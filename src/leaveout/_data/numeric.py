@@ -35,15 +35,16 @@ def numeric(table: Any, names: Sequence[str]) -> Array:
     if on_device(table):
         return table
     is_frame = hasattr(table, "iloc")
-    kinds = [dtype.kind for dtype in table.dtypes] if is_frame else [table.dtype.kind]
-    if not set(kinds) <= set("biuf"):
+    dtypes = set(table.dtypes.to_numpy()) if is_frame else {table.dtype}
+    kinds = {dtype.kind for dtype in dtypes}
+    if not kinds <= set("biuf"):
         return _converted(table, names)
     if is_frame:
-        plain = all(isinstance(dtype, np.dtype) for dtype in set(table.dtypes))
+        plain = all(isinstance(dtype, np.dtype) for dtype in dtypes)
         return table.to_numpy(float) if plain else table.to_numpy(float, na_value=np.nan)
     if issparse(table):
         return table.tocsr().astype(float, copy=False)
-    return table.astype(float) if kinds == ["b"] else np.asarray(table)
+    return table.astype(float) if kinds == {"b"} else np.asarray(table)
 
 
 def _converted(table: Any, names: Sequence[str]) -> Array:

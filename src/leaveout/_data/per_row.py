@@ -11,6 +11,8 @@ from leaveout._types import Array, Ints
 
 Result = TypeVar("Result")
 
+_RUN_ROWS = 2**18
+
 
 def rowwise(function: Callable[..., Array], first: Array, *others: Array | None) -> Array:
     """The array that a row-by-row `function` makes of aligned arrays, lazy if they are."""
@@ -24,7 +26,10 @@ def rowwise(function: Callable[..., Array], first: Array, *others: Array | None)
 def by_chunk(function: Callable[..., Result], first: Array, *others: Array | None) -> list[Result]:
     """The small result of `function` on each chunk of aligned arrays."""
     if not is_lazy(first):
-        return [function(first, *others)]
+        # Short runs keep the function's working arrays small.
+        runs = [slice(at, at + _RUN_ROWS) for at in range(0, max(len(first), 1), _RUN_ROWS)]
+        arrays = (first, *others)
+        return [function(*(a if a is None else a[run] for a in arrays)) for run in runs]
 
     def boxed(*parts: Array) -> np.ndarray:
         return np.fromiter([function(*parts)], object)

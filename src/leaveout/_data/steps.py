@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from leaveout._data.arrays import as_float64, beside, namespace
+from leaveout._data.arrays import as_float64, beside, namespace, take_rows, to_host
 from leaveout._data.moments import ColumnMoments
 from leaveout._data.order import ColumnOrder
 from leaveout._types import Array, Floats, Ints, Mask
@@ -178,21 +178,29 @@ class Steps:
             center, scale = self._by_extremes(self.order, removed, center, scale)
         return Affine(fill, center, scale, lost)
 
-    def variance_changes(self, X: Floats) -> Floats:
-        """The relative change of each squared scale without each dense row of X, which has no gaps.
+    def changes(self, X: Array) -> tuple[Array, Array]:
+        """Without each row of X: the relative change of each squared scale, and that of each fill.
 
-        It is reliable only while it is well above -1.
+        They are (columns, rows) and (gaps, rows), on the device of X. The first is reliable only
+        while it is well above -1.
         """
-        moments, full = self.moments, self.full
-        if moments is None or self.order is not None:
-            return (self.without(X[:, None]).scale / full.scale) ** 2 - 1
-        n = moments.n_rows
+        moments, full, gaps = self.moments, self.full, self.gaps
+        assert moments is not None
+        if self.order is not None:
+            fits = self.without(to_host(X)[:, None])
+            scales, fills = (fits.scale / full.scale) ** 2 - 1, (fits.fill - full.fill)[:, gaps]
+            return beside(scales.T, X), beside(fills.T, X)
+        n, others = moments.n_rows, (moments.count - 1)[:, None]
         varies = self._kinds["standard"] & (abs(moments.squares / full.scale**2 / n - 1) < 1e-9)
-        changes = X - moments.mean
+        changes = as_float64(X).T - beside(moments.mean[:, None], X)
+        if len(gaps):
+            xp = namespace(changes)
+            changes = xp.where(xp.isnan(changes), 0.0, changes)
+        fills = take_rows(changes, gaps) / beside(-others[gaps], X)
+        units = (varies / full.scale)[:, None] * np.sqrt((others + 1) / others / (n - 1))
+        changes *= beside(units, X)
         changes *= changes
-        changes *= varies * -n / ((n - 1) * full.scale) ** 2
-        changes += varies / (n - 1)
-        return changes
+        return beside(varies[:, None] / (n - 1), X) - changes, fills
 
     def _by_extremes(
         self, order: ColumnOrder, removed: Floats, center: Floats, scale: Floats

@@ -1,80 +1,157 @@
 """Rows that do not fit in memory, read again for each pass."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from leaveout._data.arrays import stack_rows
 from leaveout._data.blocks import Block, Blocks, Result, slices, visit
 from leaveout._types import Array, Ints
 
-_PIECE_FLOATS = 2**21
+_PIECE_FLOATS = 3 * 2**20
+# Reading has filled the cache already, so long blocks lose nothing, and cost less Python.
+_BLOCK_FLOATS = _PIECE_FLOATS // 3
+
+
+@dataclass(frozen=True)
+class Part:
+    """Consecutive rows that can be read without the others, and always alike.
+
+    `batches` gives anything with a length. `decode` makes a table of one, in any thread.
+    """
+
+    n_rows: int
+    batches: Callable[[], Iterator[Any]]
+    decode: Callable[[Any], Any] | None = None
+
+    def table(self, batch: Any) -> Any:
+        return batch if self.decode is None else self.decode(batch)
 
 
 @dataclass(frozen=True)
 class Stream:
-    """Feature rows in batches: each call of `batches` gives the same rows in the same order."""
+    """Feature rows in parts. If `on_cluster`, the workers of the active Dask client read them."""
 
-    n_rows: int
-    batches: Callable[[], Iterator[Any]]
+    parts: Sequence[Part]
+    on_cluster: bool = False
 
     @classmethod
     def over(cls, X: np.ndarray) -> "Stream":
         """The rows of a memory-mapped array."""
-        size = max(1, _PIECE_FLOATS // X.shape[1])
-        return cls(len(X), lambda: (np.asarray(X[rows]) for rows in slices(len(X), size)))
+        pieces = (X[rows] for rows in slices(len(X), max(1, _PIECE_FLOATS // X.shape[1])))
+        return cls([Part(len(piece), partial(iter, [piece]), np.asarray) for piece in pieces])
+
+    @property
+    def n_rows(self) -> int:
+        return sum(part.n_rows for part in self.parts)
+
+    def batches(self) -> Iterator[Any]:
+        """All rows, as tables."""
+        return (part.table(batch) for part in self.parts for batch in part.batches())
+
+    def stretches(self, y: Array, weight: Array | None) -> list["Stretch"]:
+        """The parts that have rows, beside their targets and weights."""
+        found, start = [], 0
+        every = Block(slice(0, len(y)), np.empty((len(y), 0)), y, weight)
+        for part in self.parts:
+            if part.n_rows:
+                found.append(Stretch(part, every.part(slice(start, start := start + part.n_rows))))
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """A part that stands in for a `Block` of its rows. `labels` is that block without X."""
+
+    part: Part
+    labels: Block
+    encode: Callable[[Any], Array] | None = None
+
+    def mapped(self, encode: Callable[[Any], Array]) -> "Stretch":
+        return replace(self, encode=encode)
+
+    def batches(self) -> Iterator["_Batch"]:
+        start, n_rows = 0, self.part.n_rows
+        for raw in self.part.batches():
+            rows = slice(start, start := start + len(raw))
+            if len(raw) and start <= n_rows:
+                yield _Batch(self, self.labels.part(rows), raw)
+        if start != n_rows:
+            raise ValueError(f"The data changed while it was read: {n_rows} rows, now {start}.")
+
+    def split(self, width: int) -> Iterator[Block]:
+        return chain.from_iterable(batch.split(width) for batch in self.batches())
+
+    def among(self, rows: Ints) -> Block:
+        """Those of the sorted positions `rows` that lie here. Reading stops after the last."""
+        rows, parts = self.labels.among(rows).positions, []
+        for batch in self.batches():
+            done = not len(rows) or batch.labels.positions[-1] >= rows[-1]
+            if done or len(batch.labels.among(rows)):
+                parts.append(batch.decoded().among(rows))
+            if done:
+                break
+        return self.encoded(Block.stacked(parts))
+
+    def encoded(self, block: Block) -> Block:
+        return block if self.encode is None else block.mapped(self.encode)
+
+
+@dataclass(frozen=True, eq=False)
+class _Batch:
+    stretch: Stretch
+    labels: Block
+    raw: Any
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def decoded(self) -> Block:
+        return replace(self.labels, X=self.stretch.part.table(self.raw))
+
+    def split(self, width: int) -> Iterator[Block]:
+        # Encoding can widen rows a hundredfold, so it is done in pieces.
+        block = self.decoded()
+        for rows in slices(len(block), max(1, _PIECE_FLOATS // width)):
+            piece = block if rows.stop - rows.start == len(block) else block.part(rows)
+            yield from self.stretch.encoded(piece).split(width, _BLOCK_FLOATS)
 
 
 @dataclass(frozen=True, eq=False)
 class StreamBlocks(Blocks):
-    """A stream of X beside y and weights that are in memory."""
+    """One thread reads the batches, and the others decode them and do the work."""
 
-    stream: Stream
-    y: Array
-    weight: Array | None
+    stretches: Sequence[Stretch]
     threads: int
-    encode: Callable[[Any], Array] | None = None
     resident = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "n_rows", self.stream.n_rows)
+        object.__setattr__(self, "n_rows", sum(self._sizes))
 
     def map(self, work: Callable[[Block], Result], width: int) -> Iterator[Result]:
-        def on_batch(batch: Block) -> list[Result]:
-            # Encoding can widen rows a hundredfold, so it is done in pieces.
-            pieces = map(batch.part, slices(len(batch), max(1, _PIECE_FLOATS // width)))
-            return [work(block) for piece in pieces for block in self._encoded(piece).split(width)]
+        def on_batch(batch: _Batch) -> list[Result]:
+            return [work(block) for block in batch.split(width)]
 
-        for results in visit(on_batch, self._batches(), self.n_rows, self.threads):
-            yield from results
+        batches = chain.from_iterable(stretch.batches() for stretch in self.stretches)
+        return chain.from_iterable(visit(on_batch, batches, self.n_rows, self.threads))
 
     def take(self, rows: Ints) -> Block:
-        wanted, back = np.unique(rows, return_inverse=True)
-        parts = []
-        for batch in self._batches():
-            parts.append(batch.among(wanted).X)
-            if not len(wanted) or batch.rows.stop > wanted[-1]:  # type: ignore[union-attr]
-                break
-        return self._encoded(self._block(wanted, stack_rows(parts))).part(back)
+        wanted = np.unique(rows)
+        parts = [self.stretches[i].among(wanted) for i in chunks_with(wanted, self._sizes)]
+        return Block.stacked(parts).at(rows)
 
     def through(self, encode: Callable[[Any], Array]) -> Blocks:
-        return replace(self, encode=encode)
+        return replace(self, stretches=[stretch.mapped(encode) for stretch in self.stretches])
 
-    def _encoded(self, block: Block) -> Block:
-        return block if self.encode is None else block.mapped(self.encode)
+    @property
+    def _sizes(self) -> list[int]:
+        return [stretch.part.n_rows for stretch in self.stretches]
 
-    def _block(self, rows: slice | Ints, X: Any) -> Block:
-        return Block(rows, X, self.y[rows], None if self.weight is None else self.weight[rows])
 
-    def _batches(self) -> Iterator[Block]:
-        start = 0
-        for X in self.stream.batches():
-            rows = slice(start, start := start + X.shape[0])
-            if X.shape[0] and start <= self.n_rows:
-                yield self._block(rows, X)
-        if start != self.n_rows:
-            raise ValueError(
-                f"The data changed while it was read: {self.n_rows} rows, now {start}."
-            )
+def chunks_with(rows: Ints, sizes: Sequence[int]) -> Ints:
+    """Which of the consecutive chunks of `sizes` hold some of `rows`; the first if none does."""
+    owners = np.unique(np.searchsorted(np.cumsum(sizes), rows, side="right"))
+    return owners if len(owners) else np.zeros(1, np.intp)

@@ -134,7 +134,7 @@ def _probed(encoding: Encoding, predict: Callable[[Floats], Floats]) -> AffineFi
     """The coefficients of an affine `predict`, from a long step along each column."""
     design = encoding.design
     origin = design.pivot
-    reach = np.nan_to_num(np.abs(to_host(design.probe.X[:64]).astype(float))).max(axis=0)
+    reach = np.nan_to_num(np.abs(to_host(design.head.X[:64]).astype(float))).max(axis=0)
     points = origin + np.vstack([np.zeros_like(origin), np.diag(np.where(reach > 0, reach, 1.0))])
     lengths = np.diag(points[1:]) - origin
     values = np.ravel(predict(points))

@@ -22,7 +22,7 @@ def takes_coefficients(model: Any) -> bool:
 def with_coefficients(model: Any, fit: LinearModels, steps: Affine, data: Dataset) -> Any:
     """`model` with its steps fitted by scikit-learn, and the exact solution in its last step."""
     ahead, final, _ = unpack(model)
-    X = data.probe.X
+    X = data.head.X
     if ahead:
         y = data.labels.decoded(data.labels.y)
         X = data.native

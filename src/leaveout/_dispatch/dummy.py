@@ -22,7 +22,7 @@ def _read(params: dict[str, Any]) -> Reading:
         spec = ConstantSpec("mode" if strategy == "most_frequent" else "mean")
 
     def check(spec: ConstantSpec, design: Design, is_sparse: bool) -> ConstantSpec:
-        if spec.kind == "quantile" and design.probe.weight is not None:
+        if spec.kind == "quantile" and design.head.weight is not None:
             raise Unsupported("a weighted quantile has no closed form here")
         if spec.kind != "fixed":
             return spec
@@ -30,7 +30,7 @@ def _read(params: dict[str, Any]) -> Reading:
         if design.classes is not None and len(constant) == 1 and constant[0] in design.classes:
             return replace(spec, outputs=tuple(1.0 * (design.classes == constant[0])))
         numeric = design.classes is None and constant.dtype.kind in "iuf"
-        if numeric and np.isfinite(constant).all() and len(constant) == design.probe.y.shape[1]:
+        if numeric and np.isfinite(constant).all() and len(constant) == design.head.y.shape[1]:
             return replace(spec, outputs=tuple(constant))
         raise Unsupported(f"constant={params['constant']!r} does not suit y")
 

@@ -38,7 +38,7 @@ class Findings:
     levels_mixed : bool
         Whether a later step mixes level columns into others.
     categorical : list of callable
-        For each one-hot step, the function that makes its input from X.
+        For each one-hot step that learns its levels, the function that makes its input from X.
     """
 
     rows: Ints
@@ -114,6 +114,8 @@ class Flow:
     def select(self, positions: Ints) -> "Flow":
         """A branch that starts with some of the columns."""
         branch = replace(self, stages=(), columns=tuple(self.columns[j] for j in positions))
+        if np.array_equal(positions, np.arange(len(self.columns))):
+            return branch.then(off_device)
         return branch.then(partial(_selected, positions))
 
 
@@ -127,9 +129,12 @@ def side_by_side(tables: Sequence[Array], keep_sparse: bool) -> Array:
         return tables[0]
     widths = np.cumsum([0] + [table.shape[1] for table in tables])
     require_memory(float(tables[0].shape[0]) * widths[-1], f"A table of {widths[-1]:,} columns")
-    joined = np.empty((tables[0].shape[0], widths[-1]))
+    joined = np.empty((tables[0].shape[0], widths[-1]), order="F")
     for table, start, stop in zip(tables, widths, widths[1:], strict=False):
-        joined[:, start:stop] = to_host(table)
+        if sparse.issparse(table) and table.dtype == joined.dtype:
+            table.toarray(out=joined[:, start:stop])
+        else:
+            joined[:, start:stop] = to_host(table)
     return joined
 
 

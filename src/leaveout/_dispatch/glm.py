@@ -114,7 +114,7 @@ def _checked_lasso(spec: LassoSpec, design: Design, sparse: bool) -> LassoSpec:
 
 def _too_large_when_dense(design: Design) -> str | None:
     entries = design.n_rows * design.n_columns
-    if not issparse(design.probe.X) or entries <= MOST_DENSE_ENTRIES:
+    if not issparse(design.head.X) or entries <= MOST_DENSE_ENTRIES:
         return None
     return (
         f"sparse X would have {entries:,} dense entries, past the limit of {MOST_DENSE_ENTRIES:,}"

@@ -33,7 +33,7 @@ def _check(spec: KernelSpec, design: Design, is_sparse: bool) -> KernelSpec:
         kernel = to_host(design.whole.X)
         if any(c.learns for c in columns) or not np.allclose(kernel, kernel.T, 1e-6, 1e-12):
             raise Unsupported("the precomputed kernel is rescaled, or is not symmetric")
-    if isinstance(spec.kernel, ProcessKernel) and (is_sparse or design.probe.weight is not None):
+    if isinstance(spec.kernel, ProcessKernel) and (is_sparse or design.head.weight is not None):
         raise Unsupported("a Gaussian process takes neither sparse X nor sample weights")
     return spec
 

@@ -17,15 +17,13 @@ from leaveout._data.dataset import Dataset
 from leaveout._data.design import Design
 from leaveout._data.watch import Watch
 from leaveout._dispatch.flow import Encode, Findings, Flow, side_by_side
+from leaveout._dispatch.levels import rows_of_each_level
 from leaveout._dispatch.reader import Reader, Reading, Unsupported
 from leaveout._types import Array, Ints
 
 # One-hot columns stay sparse from this width and below this share of ones.
 _SPARSE_COLUMNS = 200
 _SPARSE_DENSITY = 0.1
-# Out of core, levels are learnt from this many rows of each: enough to see what a pair removes.
-_ROWS_PER_LEVEL = 3
-_SCAN_WIDTH = 2
 
 
 @dataclass(frozen=True)
@@ -67,21 +65,33 @@ def encode(steps: Sequence[Any], reading: Reading, data: Dataset, blocks: Blocks
         flow = _read_all(steps, reading, data.X, Findings(np.arange(data.n_rows), complete=True))
         whole = replace(whole if on_device(flow.table) else whole.to_host(), X=flow.table)
         encoded: Blocks = ArrayBlocks(whole, blocks.threads)
-        probe = replace(data.probe, X=encoded.take(data.probe.positions).X) if steps else None
+        head = replace(data.head, X=encoded.take(data.probe_rows).X) if steps else None
     else:
-        flow = _read_all(steps, reading, data.probe.X, Findings(data.probe.positions, False))
-        if flow.findings.categorical:
-            rows = blocks.map(partial(_level_rows, flow.findings.categorical), _SCAN_WIDTH)
-            sample = blocks.take(np.concatenate(list(rows)))
-            flow = _read_all(steps, reading, sample.X, Findings(sample.positions, False))
-        encoded, probe = blocks.through(flow.encode), None
-    probe = data.probe.mapped(flow.encode) if probe is None else probe
+        flow = _read_sample(steps, reading, data, blocks)
+        encoded, head = blocks.through(flow.encode), None
+    head = data.head.mapped(flow.encode) if head is None else head
     findings = flow.findings
     watches = findings.watches
     if findings.levels_mixed or reading.counts_columns:
         watches = watches + findings.level_watches
-    design = Design(encoded, flow.columns, data.labels.n_classes, probe, data.labels.classes)
+    design = Design(encoded, flow.columns, head, data.labels.classes, data.probe_rows)
     return Encoding(design, flow.encode, tuple(watches), flow.is_sparse)
+
+
+def _read_sample(steps: Sequence[Any], reading: Reading, data: Dataset, blocks: Blocks) -> Flow:
+    """Read `steps` on a few rows that stand for all."""
+
+    def read(sample: Block) -> Flow:
+        return _read_all(steps, reading, sample.X, Findings(sample.positions, complete=False))
+
+    sample = data.head
+    try:
+        flow = read(sample)
+    except Unsupported:  # A column may have no values in the first rows.
+        flow = read(sample := data.probe)
+    if not flow.findings.categorical:
+        return flow
+    return read(rows_of_each_level(blocks, flow.findings.categorical, sample))
 
 
 def _read_all(steps: Sequence[Any], reading: Reading, X: Any, findings: Findings) -> Flow:
@@ -195,18 +205,6 @@ def _joined(branches: Sequence[Encode], keep_sparse: bool, table: Any) -> Array:
 
 def _dense(table: Array) -> Array:
     return side_by_side([table], keep_sparse=False)
-
-
-def _level_rows(inputs: Sequence[Encode], block: Block) -> Ints:
-    """The first few rows of each level in a block."""
-    import pandas as pd
-
-    needed = np.zeros(len(block), bool)
-    for make_input in inputs:
-        for _, column in pd.DataFrame(make_input(block.X)).items():
-            codes = pd.Series(pd.factorize(column, use_na_sentinel=False)[0])
-            needed |= codes.groupby(codes).cumcount().to_numpy() < _ROWS_PER_LEVEL
-    return block.positions[needed]
 
 
 PIPELINE = Reader(

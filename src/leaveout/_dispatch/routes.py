@@ -149,8 +149,8 @@ def _encode(steps: Sequence[Any], reading: Reading, data: Dataset) -> Encoding:
         return _featureless(data, _no_columns)
     mapped = isinstance(data.X, np.memmap) and data.X.ndim == 2
     if mapped and steps and reading.streams and data.folds.codes is None:
-        labels = data.labels
-        blocks = StreamBlocks(Stream.over(data.X), labels.y, labels.weight, data.blocks.threads)
+        stretches = Stream.over(data.X).stretches(data.labels.y, data.labels.weight)
+        blocks = StreamBlocks(stretches, data.blocks.threads)
         try:
             encoding = encode(steps, reading, data, blocks)
             if encoding.design.n_columns + 1 < data.n_rows // 2:
@@ -165,9 +165,9 @@ def _featureless(data: Dataset, encode: Callable[[Any], Any]) -> Encoding:
     labels = data.labels
     if isinstance(labels.y, np.ndarray):
         whole = Block(slice(0, data.n_rows), np.empty((data.n_rows, 0)), labels.y, labels.weight)
-        return Encoding(Design.plain(whole, labels.n_classes, data.blocks.threads), encode)
-    probe = data.probe.mapped(_no_columns)
-    return Encoding(Design(data.blocks.through(_no_columns), [], labels.n_classes, probe), encode)
+        return Encoding(Design.plain(whole, labels.classes, data.blocks.threads), encode)
+    blocks, head = data.blocks.through(_no_columns), data.head.mapped(_no_columns)
+    return Encoding(Design(blocks, [], head, labels.classes, data.probe_rows), encode)
 
 
 def _no_columns(table: Any) -> np.ndarray:

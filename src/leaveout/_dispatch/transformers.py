@@ -1,6 +1,7 @@
 """Single pipeline steps: applied now if they are row-wise, or noted for each fold to refit."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn import preprocessing
 from leaveout._data.steps import Column
 from leaveout._data.watch import Watch
 from leaveout._dispatch.flow import Flow, giving_arrays, off_device
+from leaveout._dispatch.levels import distinct_values, one_hot
 from leaveout._dispatch.reader import Params, Reader, Unsupported
 from leaveout._types import Array
 
@@ -57,13 +59,15 @@ def _one_hot(step: Any, params: Params, flow: Flow) -> Flow:
     findings = flow.findings
     learnt = isinstance(params["categories"], str)
     findings.levels_mixed |= any(column.level for column in flow.columns)
-    findings.categorical.append(flow.encode)
     encoder = giving_arrays(type(step)(**params | {"sparse_output": True, "dtype": np.float64}))
-    table = encoder.fit_transform(flow.table)
+    short = distinct_values(flow.table)[0]
+    transform = partial(one_hot, encoder.fit(short))
+    table = transform(flow.table)
     if learnt:
+        findings.categorical.append(flow.encode)
         every = table
         if params["drop"] is not None:
-            every = giving_arrays(preprocessing.OneHotEncoder()).fit_transform(flow.table)
+            every = one_hot(giving_arrays(preprocessing.OneHotEncoder()).fit(short), flow.table)
         rows = np.repeat(findings.rows, np.diff(every.indptr))
         watch = Watch(rows, every.indices, np.bincount(every.indices))
         harmless = params["drop"] is None and params["handle_unknown"] != "error"
@@ -76,7 +80,7 @@ def _one_hot(step: Any, params: Params, flow: Flow) -> Flow:
         if index != skipped
     )
     is_sparse = bool(params["sparse_output"])
-    return flow.then(encoder.transform, table, columns=columns, is_sparse=is_sparse)
+    return flow.then(transform, table, columns=columns, is_sparse=is_sparse)
 
 
 def _host_float64(table: Array) -> Array:

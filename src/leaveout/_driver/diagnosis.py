@@ -20,9 +20,9 @@ _LEAK_ROWS = 1_000
 
 
 def diagnose(study: Study, result: Evaluation, summary: LossSummary) -> list[Note]:
-    data, probe = study.data, study.data.probe
-    design = study.route(result.candidate).encoding.design
-    X = design.probe.X if design.columns else probe.X
+    data, design = study.data, study.route(result.candidate).encoding.design
+    probe = design.probe if design.columns else data.probe
+    X = probe.X
     folds = data.folds.containing(probe.positions)
     found = [doubts.duplicate_rows(_hashes(X) * 31 + _hashes(probe.y), folds, data.n_rows)]
     if np.isinf(study.loss.upper) and study.loss.lower == 0:

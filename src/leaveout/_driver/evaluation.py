@@ -79,6 +79,9 @@ def fitted_outputs(study: Study, candidate: int) -> Array:
     if engine.method == "refit":
         return model.predict(engine.spec.refitter.X)[0]
     design = engine.design
+    if not design.n_columns:
+        constant = model.predict(np.empty((1, 0)))[0]
+        return np.broadcast_to(constant, (design.n_rows, constant.shape[1]))
     return design.blocks.gather(partial(_predicted, model.predict), design.n_columns)["outputs"]
 
 

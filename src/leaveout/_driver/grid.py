@@ -11,14 +11,12 @@ from leaveout._data.blocks import Block
 from leaveout._data.per_row import at
 from leaveout._driver.evaluation import Evaluation, evaluate
 from leaveout._driver.study import Study
-from leaveout._engines.base import HeldOut, Pass
+from leaveout._engines.base import EXACT_RISK, HeldOut, Pass
 from leaveout._losses import Loss
 from leaveout._types import Array, Floats, Ints
 
 # Risks that differ by less than this share are equal: the first of them wins.
 _TIE = 1e-12
-# A risk known to this share of itself counts as exact.
-_EXACT = 1e-10
 _MOST_REMEMBERED = 2**20
 
 
@@ -62,7 +60,7 @@ def grid_risks(study: Study) -> GridRisks:
                 kept = settle(candidates[0], given)
             else:
                 risks[candidates], errors[candidates] = _screen(study, candidates, given)
-    errors[errors <= _EXACT * abs(risks)] = 0
+    errors[errors <= EXACT_RISK * abs(risks)] = 0
     # Finish the screened candidates that could still win.
     while True:
         best = int(first_least(risks))
@@ -86,7 +84,7 @@ def _remembered_rows(study: Study) -> Ints:
     if share >= 1 and data.blocks.resident and not again:
         return np.arange(data.n_rows)
     if data.folds.codes is None:
-        return data.probe.positions
+        return data.probe_rows
     count = min(len(data.folds), max(20, int(share * len(data.folds))))
     return data.folds.joined(data.random("folds").permutation(len(data.folds))[:count]).rows
 

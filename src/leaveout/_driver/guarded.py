@@ -64,7 +64,7 @@ class GuardedModels:
             )
         kept = complement(removed, data.n_rows)
         train = data.blocks.take(kept)
-        keep_sparse = issparse(route.encoding.design.probe.X)
+        keep_sparse = issparse(route.encoding.design.head.X)
 
         def features(X: Any) -> Array:
             with warnings.catch_warnings():
@@ -84,7 +84,7 @@ class GuardedModels:
         try:
             transform = fitted_steps(route.model, train.X, labels.decoded(train.y))
             whole = Block(kept, features(train.X), train.y, train.weight)
-            design = Design.plain(whole, labels.n_classes, data.blocks.threads, labels.classes)
+            design = Design.plain(whole, labels.classes, data.blocks.threads)
             engine = route.reading.engine(design, route.reading.spec, [self._value], data.seed)
             model = engine.without(RowSets.nothing(), 0)
         except ValueError as error:

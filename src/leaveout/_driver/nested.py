@@ -74,7 +74,7 @@ def _effort(study: Study) -> tuple[int, bool, bool]:
     if folds.codes is None and alike and (exact or not complete):
         if engine.neighbour_pairs(local) is not None:
             return len(folds), True, exact
-        if engine.pairs(engine.design.probe.positions[:1], local) is not None:
+        if engine.pairs(engine.design.probe_rows[:1], local) is not None:
             if len(folds) ** 2 * count <= _MOST_QUICK_PAIRS:
                 return len(folds), True, exact
             return max(_LEAST_SAMPLED, _SAMPLED_QUICK_PAIRS // (len(folds) * count)), True, exact

@@ -21,6 +21,8 @@ from leaveout._notes import Note
 from leaveout._types import Array, Floats, Ints
 
 Method = Literal["exact", "approximate", "refit"]
+# A risk known to this share of itself counts as exact.
+EXACT_RISK = 1e-10
 
 
 class Models(Protocol):

@@ -57,9 +57,8 @@ class _Sums:
     def one_out(self, total: Floats, block: Block) -> HeldOut:
         terms = self.terms(block)
         outputs = self.outputs(total - terms, total[-1])
-        fitted = np.broadcast_to(self.outputs(total, total[-1]), outputs.shape)
         leverage = None if self.classes or self.spec.kind == "fixed" else terms[:, -1] / total[-1]
-        return HeldOut(outputs[None], leverage=leverage, fitted=fitted)
+        return HeldOut(outputs[None], leverage=leverage)
 
     def two_out(self, total: Floats, removed: Floats, block: Block) -> Floats:
         return self.outputs((total - removed)[:, None] - self.terms(block), total[-1])
@@ -69,7 +68,7 @@ class ConstantEngine(Engine):
     @cached_property
     def _sums(self) -> _Sums:
         classes = self.design.n_classes
-        pivot = np.zeros(classes) if classes else typical(self.design.probe.y)
+        pivot = np.zeros(classes) if classes else typical(self.design.head.y)
         return _Sums(self.spec, pivot, bool(classes))
 
     @cached_property

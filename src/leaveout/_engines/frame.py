@@ -104,9 +104,7 @@ class Frame:
         X = self.design.whole.X
         self._origin = np.zeros(X.shape[1])
         if free_intercept:
-            self._origin = typical(
-                self.design.steps.full.apply(self.design.probe.X[:_TYPICAL_ROWS])
-            )
+            self._origin = typical(self.design.steps.full.apply(self.design.head.X[:_TYPICAL_ROWS]))
         return self.place(X)
 
     def place(self, X: Array) -> tuple[Floats, Floats]:

@@ -1,8 +1,9 @@
 """What every kind of file offers: its column names, and its rows in blocks of raw cells."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,9 @@ class Block:
 
     cells: dict[int, pa.Array]
     lines: Ints
+
+    def __len__(self) -> int:
+        return len(self.lines)
 
     @property
     def nbytes(self) -> int:
@@ -33,6 +37,9 @@ class Block:
             return blocks[0]
         cells = {at: pa.concat_arrays([b.cells[at] for b in blocks]) for at in blocks[0].cells}
         return Block(cells, np.concatenate([block.lines for block in blocks]))
+
+
+Reader = Callable[[], Iterator[Block]]
 
 
 class Source(ABC):
@@ -64,6 +71,10 @@ class Source(ABC):
     @abstractmethod
     def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
         """Yield every row below the header, with the cells of these columns, always alike."""
+
+    def sections(self, columns: Sequence[int]) -> list[tuple[int | None, Reader]]:
+        """Return runs of rows that can be read alone: each one's length, if known, and reader."""
+        return [(None, partial(self.blocks, columns))]
 
     def ranges(self) -> dict[int, tuple[float, float]]:
         """Return the least and greatest value of each number column that the file records."""

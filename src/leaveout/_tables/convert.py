@@ -33,28 +33,40 @@ def as_numbers(cells: pa.Array, reading: Reading, gaps: Gaps) -> Floats:
     return gaps.without_codes(values)
 
 
+def level_names(reading: Reading) -> list[str]:
+    """Return a category's labels, with the gaps as a last level of their own."""
+    names = list(reading.levels.values())
+    gap_name = MISSING_LEVEL if MISSING_LEVEL not in names else f"({MISSING_LEVEL})"
+    return names + [gap_name] * reading.has_gaps
+
+
 def as_category(cells: pa.Array, reading: Reading, options: Options) -> pd.Categorical:
-    """Return a column of labels, with the gaps as a last level of their own."""
+    """Return a column of labels."""
     texts, which = distinct(cells.cast(TEXT))
     known = pa.array(list(reading.levels), TEXT)
     codes = pc.index_in(label_keys(texts, options), known).fill_null(len(known)).to_numpy()
-    names = list(reading.levels.values())
-    gap_name = MISSING_LEVEL if MISSING_LEVEL not in names else f"({MISSING_LEVEL})"
-    return pd.Categorical.from_codes(codes[which], names + [gap_name] * reading.has_gaps)
+    return pd.Categorical.from_codes(codes[which], level_names(reading))
 
 
-def as_frame(
-    block: Block, features: Mapping[int, tuple[str, Reading]], options: Options, gaps: Gaps
-) -> pd.DataFrame:
-    """Return the features of a block: numbers and dates as one float64 array, then categories."""
-    numeric = {at: entry for at, entry in features.items() if entry[1].role != CATEGORY}
-    values = np.empty((len(block.lines), len(numeric)), order="F")
-    for column, (at, (_, reading)) in enumerate(numeric.items()):
-        values[:, column] = as_numbers(block.cells[at], reading, gaps)
-    frame = pd.DataFrame(values, columns=[name for name, _ in numeric.values()], copy=False)
-    categories = {
-        name: as_category(block.cells[at], reading, options)
-        for at, (name, reading) in features.items()
-        if at not in numeric
-    }
-    return pd.concat([frame, pd.DataFrame(categories)], axis=1) if categories else frame
+class Framer:
+    """Makes a block's features: numbers and dates as one float64 array, then categories."""
+
+    def __init__(
+        self, features: Mapping[int, tuple[str, Reading]], options: Options, gaps: Gaps, place: str
+    ) -> None:
+        self._numbers = {at: read for at, (_, read) in features.items() if read.role != CATEGORY}
+        self._categories = {at: entry for at, entry in features.items() if at not in self._numbers}
+        self._names = pd.Index([features[at][0] for at in self._numbers])
+        self._options, self._gaps, self._place = options, gaps, place
+
+    def __call__(self, block: Block) -> pd.DataFrame:
+        values = np.empty((len(block), len(self._numbers)), order="F")
+        for column, (at, reading) in enumerate(self._numbers.items()):
+            values[:, column] = as_numbers(block.cells[at], reading, self._gaps)
+        lines = pd.Index(block.lines, name=self._place, copy=False)
+        frame = pd.DataFrame(values, lines, self._names, copy=False)
+        categories = {
+            name: as_category(block.cells[at], reading, self._options)
+            for at, (name, reading) in self._categories.items()
+        }
+        return pd.concat([frame, pd.DataFrame(categories, lines)], axis=1) if categories else frame

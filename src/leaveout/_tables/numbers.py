@@ -112,7 +112,8 @@ def is_currency(unit: str) -> bool:
 
 def as_floats(cells: pa.Array) -> Floats:
     """Return numbers as float64, with NaN for nulls."""
-    return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    cells = cells if pa.types.is_float64(cells.type) else cells.cast(pa.float64(), safe=False)
+    return cells.to_numpy(zero_copy_only=False)
 
 
 def _joined(*parts: pa.Array) -> pa.Array:

@@ -1,6 +1,8 @@
 """A Parquet file, or a folder of them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +11,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from . import limits
-from .blocks import Block, Source
+from .blocks import Block, Reader, Source
 from .cells import TEXT
 from .names import quote
 
-_BLOCK_BYTES = 12 * 2**20
+_BLOCK_BYTES = 18 * 2**20
 # Buffered reads hold a page of each column, where the default holds a whole row group.
-_BUFFER_BYTES = 2**16
+_BUFFER_BYTES = 2**12
+# Each section reads the file's footer again, so small row groups share one.
+_SECTION_BYTES = 64 * 2**20
+# Up to this many cores are kept busy by the work on the rows, and Arrow's threads only cost.
+_FEW_CORES = 2
 
 
 class Parquet(Source):
@@ -49,23 +55,25 @@ class Parquet(Source):
         self.n_rows = sum(meta.num_rows for meta in self._metadata.values())
 
     def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
-        stored = [self.header[at] for at in columns if at < len(self._stored)]
-        n_rows = max(1, _BLOCK_BYTES // (8 * len(columns)))
+        return chain.from_iterable(read() for _, read in self.sections(columns))
+
+    def sections(self, columns: Sequence[int]) -> list[tuple[int | None, Reader]]:
+        stored = {
+            at: (self.header[at], self._types[at]) for at in columns if at < len(self._stored)
+        }
+        least = _SECTION_BYTES // (8 * len(columns))
+        found: list[tuple[int | None, Reader]] = []
         row = 1
         for path, partition in self._files.items():
-            with pq.ParquetFile(
-                path, metadata=self._metadata[path], buffer_size=_BUFFER_BYTES, pre_buffer=False
-            ) as file:
-                for batch in file.iter_batches(n_rows, columns=stored):
-                    cells = {at: self._cells(at, batch, partition) for at in columns}
-                    yield Block(cells, np.arange(row, row + batch.num_rows))
-                    row += batch.num_rows
-
-    def _cells(self, at: int, batch: pa.RecordBatch, partition: dict[str, Any]) -> pa.Array:
-        if at < len(self._stored):
-            return batch.column(self.header[at]).cast(self._types[at], safe=False)
-        value = partition.get(self.header[at])
-        return pa.repeat(pa.scalar(None if value is None else str(value), TEXT), batch.num_rows)
+            given = {at: partition.get(self.header[at]) for at in columns if at not in stored}
+            meta, groups, n_rows = self._metadata[path], [], 0
+            for group in range(meta.num_row_groups):
+                groups.append(group)
+                n_rows += meta.row_group(group).num_rows
+                if n_rows >= least or group == meta.num_row_groups - 1:
+                    found.append((n_rows, _Section(path.absolute(), groups, row, stored, given)))
+                    row, groups, n_rows = row + n_rows, [], 0
+        return found
 
     def ranges(self) -> dict[int, tuple[float, float]]:
         extremes: dict[str, list[Any]] = {}
@@ -81,6 +89,35 @@ class Parquet(Source):
             if (values := extremes.get(name))
             and all(type(value) in (int, float) for value in values)
         }
+
+
+@dataclass(frozen=True)
+class _Section:
+    """Some row groups of one file. Columns are `stored` there, or `given` by its path."""
+
+    path: Path
+    groups: list[int]
+    first_row: int
+    stored: dict[int, tuple[str, pa.DataType]]
+    given: dict[int, Any]
+
+    def __call__(self) -> Iterator[Block]:
+        n_rows = max(1, _BLOCK_BYTES // (8 * max(len(self.stored) + len(self.given), 16)))
+        names, row = [name for name, _ in self.stored.values()], self.first_row
+        threads = pa.cpu_count() > _FEW_CORES
+        with pq.ParquetFile(self.path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
+            for batch in file.iter_batches(n_rows, self.groups, names, use_threads=threads):
+                cells = {
+                    at: _as(batch.column(name), kind) for at, (name, kind) in self.stored.items()
+                }
+                for at, value in self.given.items():
+                    text = pa.scalar(None if value is None else str(value), TEXT)
+                    cells[at] = pa.repeat(text, batch.num_rows)
+                yield Block(cells, np.arange(row, row := row + batch.num_rows))
+
+
+def _as(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    return cells if cells.type == kind else cells.cast(kind, safe=False)
 
 
 def _plain(stored: pa.DataType) -> pa.DataType:

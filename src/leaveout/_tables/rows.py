@@ -39,11 +39,10 @@ def data_rows(block: Block, source: Source, target: int, gaps: Gaps) -> tuple[Ma
 def _read_target(cells: pa.Array, gaps: Gaps) -> tuple[Mask, Floats]:
     """Return where the target is missing, and a first reading of it as numbers."""
     if not is_text(cells):
-        values = np.full(len(cells), np.nan)
         if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
             values = gaps.without_codes(numbers.as_floats(cells))
             return np.isnan(values), values
-        return as_mask(cells.is_null()), values
+        return as_mask(cells.is_null()), np.full(len(cells), np.nan)
     if (bare := numbers.bare_values(cells, ".", gaps)) is not None:
         values = gaps.without_codes(bare)
         return np.isnan(values), values

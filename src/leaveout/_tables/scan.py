@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 
 import numpy as np
-import pyarrow as pa
 
 from .._types import Mask
 from . import limits
-from .blocks import Block, Source
+from .blocks import Block, Reader, Source
 from .cells import Gaps
 from .roles import counts_rows, is_id_name
 from .rows import data_rows
 from .selection import Selection
+from .sources import read_errors_explained
 from .tally import Tally
 
 
@@ -74,27 +75,25 @@ class Scan:
         """Keep only some of the rows of data."""
         self._keep[self._keep] = keep
         self.outcomes = self.outcomes.filter(keep)
-        self._whole = self._whole and self._whole.filter(keep)
-
-    def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
-        """Yield the rows of data: from memory if the file is small, and else from the file."""
         if self._whole is not None:
-            yield self._whole
-            return
+            self._whole = self._whole.filter(keep)
+
+    def sections(self, columns: Sequence[int]) -> list[tuple[int, Reader]]:
+        """Return runs of the rows of data, each with its length. A small file's is in memory."""
+        if self._whole is not None:
+            return [(len(self._whole), partial(iter, [self._whole]))]
+        found: list[tuple[int, Reader]] = []
         start = 0
-        for block in self._source.blocks(columns):
-            keep = self._keep[start : start + len(block.lines)]
-            start += len(block.lines)
-            if start <= len(self._keep) and keep.any():
-                yield block.filter(keep)
-        pa.default_memory_pool().release_unused()  # What the reader freed, NumPy may need next.
-        if start != len(self._keep):
-            raise ValueError("The file changed while it was being read.")
+        for n_rows, read in self._source.sections(columns):
+            keep = self._keep[start : None if n_rows is None else start + n_rows]
+            found.append((int(np.count_nonzero(keep)), partial(_kept_rows, read, keep)))
+            start += len(keep)
+        return found
 
     def as_labels(self, at: int) -> Tally:
         """Count a column again, keeping every spelling."""
         tally = self.new_tally(at, labels=True)
-        for block in self.blocks([at]):
+        for block in chain.from_iterable(read() for _, read in self.sections([at])):
             tally.add(block.cells[at], block.lines)
         return tally
 
@@ -131,3 +130,14 @@ class Scan:
             and not is_id_name(selection.names[at])
             and not (counts_rows(low, high, n_rows, 0) and high.is_integer() and high > n_rows / 2)
         } & set(selection.candidates)
+
+
+def _kept_rows(read: Reader, keep: Mask) -> Iterator[Block]:
+    start = 0
+    with read_errors_explained():
+        for block in read():
+            own = keep[start : (start := start + len(block))]
+            if start <= len(keep) and own.any():
+                yield block.filter(own)
+    if start != len(keep):
+        raise ValueError("The file changed while it was being read.")

@@ -1,7 +1,7 @@
 """`read_table`: a user's file as features, a target and an account of what was done."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 
 from .._data.memory import require_memory
-from .._data.stream import Stream
+from .._data.stream import Part, Stream
 from .._types import Ints
 from .cells import Gaps
-from .convert import as_frame
+from .convert import Framer, level_names
 from .features import read_features
 from .names import listing, quote
 from .options import Options
@@ -63,6 +63,8 @@ class Table:
         The target's name; "regression" or "classification"; any unit written in its cells.
     numbers, categories : list of str
         The names of the features of each sort. Dates are among the numbers.
+    levels : list of list of str
+        The labels of each category.
     has_gaps : bool
         Whether `numbers` may hold NaN.
     n_encoded : int
@@ -85,6 +87,7 @@ class Table:
     unit: str
     numbers: list[str]
     categories: list[str]
+    levels: list[list[str]] = field(repr=False)
     has_gaps: bool
     n_encoded: int
     columns: tuple[Column, ...] = field(repr=False)
@@ -189,8 +192,15 @@ def read_table(
     )
     with read_errors_explained():
         table = _read(path, options)
+    if not (stream and table.is_streamed):
+        table = table.loaded()
+        release_buffers()
+    return table
+
+
+def release_buffers() -> None:
+    """Hand back the memory that reading has freed. Another pass would have to claim it again."""
     pa.default_memory_pool().release_unused()
-    return table if stream else table.loaded()
 
 
 def _read(path: str | os.PathLike[str], options: Options) -> Table:
@@ -227,18 +237,13 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
         raise ValueError(f"No column is left to predict {quote(tally.name)} from.{advice}")
 
     lines = scan.outcomes.lines
-    del scan.outcomes  # A large file's scan lives on, for its passes.
 
-    def batches() -> Iterator[pd.DataFrame]:
-        with read_errors_explained():
-            for block in scan.blocks(list(used)):
-                frame = as_frame(block, used, options, gaps)
-                frame.index = pd.Index(block.lines, name=source.place)
-                yield frame
-
+    decode = Framer(used, options, gaps, source.place)
+    stream = Stream([Part(*section, decode) for section in scan.sections(list(used))])
     numeric = {name: reading for name, reading in used.values() if reading.role != CATEGORY}
+    levels = [level_names(reading) for name, reading in used.values() if name not in numeric]
     return Table(
-        X=next(batches()) if scan.is_small else Stream(len(target.values), batches),
+        X=next(stream.batches()) if scan.is_small else stream,
         y=target.values,
         groups=groups,
         lines=lines,
@@ -248,9 +253,9 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
         unit=target.unit,
         numbers=list(numeric),
         categories=[name for name, _ in used.values() if name not in numeric],
+        levels=levels,
         has_gaps=any(reading.has_gaps for reading in numeric.values()),
-        n_encoded=len(numeric)
-        + sum(len(r.levels) + r.has_gaps for _, r in used.values() if r.role == CATEGORY),
+        n_encoded=len(numeric) + sum(map(len, levels)),
         columns=tuple(Column(selection.names[at], *uses[at]) for at in sorted(uses)),
         dropped_rows=dict(+scan.dropped),
         remarks=tuple(source.remarks),

@@ -138,7 +138,7 @@ class Tally:
 
     def _add_range(self, values: Floats) -> None:
         if len(values):
-            self.whole = self.whole and bool((values == np.floor(values)).all())
+            self.whole = self.whole and _are_whole(values[:1]) and _are_whole(values)
             self.rising = (
                 self.rising and values[0] > self.high and bool((values[1:] > values[:-1]).all())
             )
@@ -210,6 +210,10 @@ class Tally:
 
 def _note(table: dict, key: object, count: int, line: int, text: str) -> None:
     table.setdefault(key, Seen(0, int(line), text)).count += count
+
+
+def _are_whole(values: Floats) -> bool:
+    return bool((values == np.floor(values)).all())
 
 
 def _is_number(kind: pa.DataType) -> bool:

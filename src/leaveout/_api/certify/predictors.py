@@ -39,7 +39,7 @@ class _Certified(BaseEstimator):
 
     def _expecting(self, data: Dataset) -> Any:
         """Remember the columns of X, which some predictors read by position."""
-        sample = data.X if data.blocks.resident else data.probe.X
+        sample = data.X if data.blocks.resident else data.head.X
         validate_data(self, sample, skip_check_array=True)
         return self
 

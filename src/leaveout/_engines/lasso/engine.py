@@ -208,4 +208,4 @@ class LassoEngine(Engine):
         width = self.design.n_columns
         working = min(width, self.design.n_rows + _SPARE_FEATURES)
         each = 2e-6 + working**2 * (1e-8 + 5e-11 * (working + size)) + 2e-10 * working * width
-        return each * self.design.probe.y.shape[1]
+        return each * self.design.head.y.shape[1]

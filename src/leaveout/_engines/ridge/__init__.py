@@ -17,7 +17,7 @@ def ridge_engine(
 ) -> RidgeEngine:
     """The engine that suits the design's shape."""
     rows = design.n_rows
-    if design.blocks.resident and design.probe.weight is not None:
+    if design.blocks.resident and design.head.weight is not None:
         rows = int(np.count_nonzero(design.weights()))
     wide = design.blocks.resident and design.n_columns + spec.intercept >= rows > 2
     return (WideRidge if wide else TallRidge)(design, spec, values, seed)

@@ -63,7 +63,7 @@ class RidgeEngine(Engine):
         return self._frame(self.design.steps.gaps)
 
     def _frame(self, gaps: Ints) -> Frame:
-        y_pivot = typical(self.design.probe.y) * self.spec.intercept
+        y_pivot = typical(self.design.head.y) * self.spec.intercept
         return Frame(self.spec.intercept, self.design.pivot, y_pivot, gaps)
 
     def without(self, row_sets: RowSets, candidate: int) -> "RidgeModels":

@@ -5,14 +5,13 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
-from scipy.sparse import issparse
 
 from leaveout._data.arrays import beside, namespace
 from leaveout._data.blocks import slices
 from leaveout._types import Array, Floats
 
-_PANEL_COLUMNS = 36
-_MOST_PANELS = 8
+_STRIP_COLUMNS = 32
+_MOST_STRIPS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +48,9 @@ class Basis:
 
     def gains(self, alphas: Floats) -> Floats:
         """The (alphas, rank) diagonals of the inverse of the penalised Gram matrix."""
-        assert self.penalty is not None
+        if self.penalty is None:
+            assert (alphas == self.alpha).all()
+            return np.ones((len(alphas), self.lifted.shape[1]))
         return 1 / (1 + np.outer(alphas - self.alpha, self.penalty))
 
     def reaches(self, alpha: float, most_condition: float) -> bool:
@@ -68,21 +69,39 @@ class Basis:
         """U, for augmented rows."""
         return rows[:, : len(self.lifted)] @ beside(self.lifted, rows)
 
-    @cached_property
-    def _panels(self) -> list[Floats]:
-        """The slopes' part of `lifted` in strips of columns, each without its zeros."""
-        slopes, rank = self.lifted[1:], self.lifted.shape[1]
-        width = max(_PANEL_COLUMNS, rank // _MOST_PANELS)
-        return [np.array(slopes[: part.stop, part], order="C") for part in slices(rank, width)]
+    def weighted_norms(self, rows: Array, weights: Floats) -> Array:
+        """The (k, rows) sums of U² under (k, rank) weights."""
+        squares = beside(self.lifted.T, rows) @ rows[:, : len(self.lifted)].T
+        squares *= squares
+        return beside(weights, rows) @ squares
 
-    def triangular_norms(self, shifted: Array) -> Array:
-        """|U|² for rows of X less the pivot, with little more than half of the full product."""
-        level, slopes = self.lifted[0], self.lifted[1:]
-        total = shifted @ beside(2 * slopes @ level, shifted) + float(level @ level)
-        for panel in [slopes] if issparse(shifted) else self._panels:
-            used = shifted if len(panel) == len(slopes) else shifted[:, : len(panel)]
-            total += squared_lengths(used @ beside(panel, shifted))
-        return total
+
+@dataclass(frozen=True, eq=False)
+class Triangle:
+    """A triangular basis in strips, each without its zeros: little more than half the product.
+
+    The last strip reads all columns, so it also carries the (columns, k) map `more`.
+    """
+
+    lifted: Floats
+    more: Floats
+
+    @cached_property
+    def _strips(self) -> list[Floats]:
+        level, slopes, rank = self.lifted[0], self.lifted[1:], self.lifted.shape[1]
+        width = max(_STRIP_COLUMNS, rank // _MOST_STRIPS)
+        *strips, last = (slopes[: part.stop, part] for part in slices(rank, width))
+        strips.append(np.column_stack([2 * slopes @ level, self.more, last]))
+        return [np.array(strip.T, order="C") for strip in strips]
+
+    def __call__(self, shifted: Array) -> tuple[Array, Array]:
+        """|U|² and the products with `more`, for dense rows of X less the pivot."""
+        *strips, last = self._strips
+        products, first = beside(last, shifted) @ shifted.T, 1 + self.more.shape[1]
+        norms = squared_lengths(products[first:, :].T) + products[0, :]
+        for strip in strips:
+            norms += squared_lengths((beside(strip, shifted) @ shifted[:, : strip.shape[1]].T).T)
+        return norms + float(self.lifted[0] @ self.lifted[0]), products[1:first, :].T
 
 
 def squared_lengths(rows: Array) -> Array:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from leaveout._data.arrays import as_float64, beside, namespace, on_device, to_host
+from leaveout._data.arrays import as_float64, beside, by_column, namespace, on_device, to_host
 from leaveout._data.blocks import Block
 from leaveout._data.steps import Affine
 from leaveout._types import Array, Floats, Ints
@@ -63,15 +63,16 @@ class Frame:
             targets = block.y - beside(self.y_pivot, X)
             return xp.concat([xp.ones_like(targets[:, :1]), shifted, absent, targets], axis=1)
         X = to_host(X)
-        by_column = X.strides[0] < X.strides[1]
-        rows = np.empty((len(block), self.width), order="F" if by_column else "C")
+        rows = np.empty((len(block), self.width), order="F" if by_column(X) else "C")
         rows[:, 0] = 1
         shifted = np.subtract(X, self.pivot, out=rows[:, 1 : marks.start])
         np.subtract(block.y, self.y_pivot, out=rows[:, marks.stop :])
         if len(self.gaps):
-            absent = np.isnan(shifted)
-            rows[:, marks] = absent[:, self.gaps]
-            shifted[absent] = 0
+            some = shifted if len(self.gaps) == len(self.pivot) else shifted[:, self.gaps]
+            rows[:, marks] = absent = np.isnan(some)
+            np.copyto(some, 0, where=absent)
+            if some is not shifted:
+                shifted[:, self.gaps] = some
         return rows
 
     def weighted_rows(self, block: Block) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from leaveout._data.arrays import as_float64, beside, namespace, sum_over_rows
 from leaveout._data.blocks import Block, Blocks
+from leaveout._data.moments import ColumnMoments
 from leaveout._engines.ridge.frame import Frame
 from leaveout._types import Floats, Ints
 
@@ -16,6 +17,7 @@ _EPS = np.finfo(float).eps
 
 @np.errstate(invalid="ignore", over="ignore")
 def block_gram(frame: Frame, block: Block) -> Floats:
+    """The weighted Gram matrix. A NaN or infinite value in X shows on its diagonal."""
     if len(frame.gaps):
         rows = frame.weighted_rows(block)
         return sum_over_rows(rows, rows)
@@ -34,8 +36,18 @@ def block_gram(frame: Frame, block: Block) -> Floats:
     return total
 
 
-def gram(blocks: Blocks, frame: Frame, excluded: Ints | None = None) -> Floats:
-    """The weighted Gram matrix. A NaN or infinite value in X shows on its diagonal."""
+def moments_and_gram(frame: Frame, block: Block) -> tuple[ColumnMoments, Floats]:
+    """Without weights, the columns' moments can be read off the Gram matrix."""
+    total, sums = block_gram(frame, block), None
+    if block.weight is None:
+        inner, count = slice(1, frame.marks.start), np.full(len(frame.pivot), float(len(block)))
+        count[frame.gaps] -= total.diagonal()[frame.marks]
+        sums = np.array([count, total[0, inner], total.diagonal()[inner]])
+    return ColumnMoments.of(block.X, frame.pivot, sums), total
+
+
+def gram(blocks: Blocks, frame: Frame, excluded: Ints) -> Floats:
+    """The weighted Gram matrix of the rows that are not `excluded`."""
     return blocks.reduce(partial(_gram_without, frame, excluded, None), add, frame.width)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from operator import add
 
 import numpy as np
 from scipy.linalg import null_space
@@ -17,7 +18,8 @@ from leaveout._engines.ridge import passes
 from leaveout._engines.ridge.base import Batch, RidgeEngine, RidgeSpec, Updater
 from leaveout._engines.ridge.basis import Basis, by_cholesky
 from leaveout._engines.ridge.frame import LinearModels
-from leaveout._engines.ridge.gram import block_gram, gram, root
+from leaveout._engines.ridge.gram import block_gram, gram, moments_and_gram, root
+from leaveout._engines.ridge.refitted import DriftedSteps, RefittedSteps
 from leaveout._engines.ridge.update import Solved, Update
 from leaveout._threads import SERIAL_SIZE, serial_blas_if
 from leaveout._types import Array, Floats, Ints
@@ -25,8 +27,6 @@ from leaveout._types import Array, Floats, Ints
 # In multiplications. Below this a further pass is free, so the guards can be stricter.
 _SMALL_WORK = 1e7
 _UNSCREENED_WORK = 1e8
-
-
 _FAVOURITES = 3
 
 
@@ -41,12 +41,12 @@ class TallRidge(RidgeEngine):
         require_memory(12 * design.n_columns**2, f"Ridge on {design.n_columns:,} columns")
         total = None
         if design.needs_survey and "steps" not in vars(design):
-            # Unless there are gaps, the steps' pass can sum the Gram matrix too.
-            frame = self._frame(np.empty(0, np.intp))
-            if np.isfinite(block_gram(frame, design.probe.part(slice(0, 64)))).all():
-                total = design.survey(partial(block_gram, frame), frame.width)[1]
-        if total is None or len(design.steps.gaps):
-            total = gram(design.blocks, self.frame)
+            # The steps' pass sums the Gram matrix too, if the head shows all the gaps.
+            frame = self._frame(design.head_gaps)
+            total = design.survey(partial(moments_and_gram, frame), frame.width)
+            total = total if np.array_equal(design.steps.gaps, frame.gaps) else None
+        if total is None:
+            total = design.reduce(partial(block_gram, self.frame), add, self.frame.width)
         if not total.diagonal().max() < LARGEST**2:
             design.check_finite()
             if not np.isfinite(total).all():
@@ -67,15 +67,20 @@ class TallRidge(RidgeEngine):
     def _work(self) -> float:
         return float(self.design.n_rows) * (self.design.n_columns + 1) ** 2
 
+    @property
+    def _is_very_tall(self) -> bool:
+        """Whether a factorisation costs nothing beside a pass."""
+        return self._work > 10 * _SMALL_WORK and self.design.n_rows > 100 * self.design.n_columns
+
     @cached_property
     def _most_condition(self) -> float:
         if self._work < _SMALL_WORK:
             return 1e4
         # A level seen once has a leverage near 1. Without spare digits, each would cost a refit.
-        steps, rows = self.design.steps, self.design.n_rows
-        levels = steps.where(lambda column: column.level)
-        lone = 0 if steps.moments is None else (steps.moments.mean[levels] * rows < 1.5).sum()
-        return 1e4 if lone > 3 else 1e7
+        inputs, one_row = slice(1, self.frame.marks.start), self._gram[0, 0] / self.design.n_rows
+        sums, squares = self._gram[0, inputs], self._gram.diagonal()[inputs]
+        lone = np.isclose(sums, squares, atol=0) & (sums > 0) & (sums < 1.5 * one_row)
+        return 1e4 if lone.sum() > 3 else 1e7
 
     def _least_margin(self, condition: float) -> float:
         """The margin that keeps a held-out residual's error under about 1e-8 of its size."""
@@ -183,19 +188,25 @@ class TallRidge(RidgeEngine):
 
     def _pass(self, band: Basis, members: list[int]) -> Callable[[Block], HeldOut]:
         frame, steps = self.frame, self.design.steps
-        if band.penalty is None and len(members) > 1:  # Repeats of one alpha.
+        alphas, alone = np.array([self.values[c] for c in members]), len(members) == 1
+        known = self._leverages.get(alphas[0])
+        if alone and known is None and band.penalty is not None and self._is_very_tall:
+            band = self._basis(alphas[0])  # A triangular basis of its own makes a quicker pass.
+        elif alone:
+            band = band.at(alphas[0])
+        elif band.penalty is None:  # Repeats of one alpha.
             band = band.diagonalised(steps.full.scale)
-        grid = passes.AlphaGrid(frame, band, np.array([self.values[c] for c in members]))
-        if not steps.refitted and len(members) > 1:
-            return replace(grid, kept=self._favourites(grid))
+        grid = passes.AlphaGrid(frame, band, alphas)
+        if not steps.refitted and alone:
+            return passes.OneAlpha(frame, band, known)
         if not steps.refitted:
-            known = self._leverages.get(self.values[members[0]])
-            return passes.OneAlpha(frame, self._basis_of(members[0]), known)
+            return replace(grid, kept=self._favourites(grid))
         update = self._update(band)
-        work = self._work * len(self.values)
-        if len(members) > 1 and work > _UNSCREENED_WORK and not len(update.extra):
-            return passes.ScreenedGrid(grid, update)
-        return passes.RefittedSteps([self._update(self._basis_of(c)) for c in members])
+        # Without an intercept, a fold's own centre moves every row, which a drift does not cover.
+        centred = len(update.extra) > len(frame.gaps)
+        if not centred and (alone or self._work * len(self.values) > _UNSCREENED_WORK):
+            return DriftedSteps(grid, update)
+        return RefittedSteps(grid, update)
 
     def _favourites(self, grid: passes.AlphaGrid) -> dict[int, Floats]:
         """Arrays for the grid to keep leverages in, which spare the winner most of its own pass.
@@ -245,7 +256,6 @@ class _Updater(Updater):
 
     def models(self, batch: Batch) -> LinearModels:
         update, solution = self._update, self._solved(batch).solution
-        assert solution is not None
         sets, targets, rank = solution.shape
         parameters = solution.reshape(sets * targets, rank) @ update.basis.whiten.T
         fits = batch.fits or update.steps.full.repeated(sets)

@@ -8,20 +8,20 @@ Arrays are (sets, size, ...) for rows and (sets, targets, rank) for solutions, o
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from leaveout._data.arrays import as_float64, beside, namespace, take_rows, to_host
 from leaveout._data.steps import Affine, Steps
-from leaveout._engines.ridge.basis import Basis, squared_lengths
+from leaveout._engines.ridge.basis import Basis
 from leaveout._engines.ridge.frame import Frame
 from leaveout._engines.small_systems import guarded_inverse
 from leaveout._types import Array, Floats, Ints
 
 _MOST_CORRECTIONS = 60
-_TOLERANCE = 1e-12
+TOLERANCE = 1e-12
 _MOST_PENALTY_LOST = 0.99
 # Sets with less total leverage than this are cheaper by a series than by an inverse.
 _MOST_SERIES_TRACE = 0.5
@@ -31,7 +31,7 @@ _MOST_SERIES_TRACE = 0.5
 class Solved:
     """Each set's solution and outputs at its rows (NaN if unsafe), and the full fit's there."""
 
-    solution: Array | None
+    solution: Array
     outputs: Array
     fitted: Array
     margin: Array
@@ -80,7 +80,7 @@ class Update:
             # The change of features could cancel what little is left in some direction.
             least = xp.clip(margin, 0.0, None) / max(1, min(shape[1], whitened.shape[2]))
             safe &= ~xp.isnan(rate) & (xp.sqrt(least) > 1.5 * beside(change.moved, rows))
-            limit = beside(_TOLERANCE * self._solution_norms, rows)
+            limit = beside(TOLERANCE * self._solution_norms, rows)
             for _ in range(_MOST_CORRECTIONS):
                 gradient = change.gradient(solution) + (start - solution)
                 gradient -= pull(whitened, targets - _along(whitened, solution))
@@ -105,51 +105,23 @@ class Update:
     def active(self) -> Steps:
         return self.steps.only(self.steps.active)
 
-    def _active_part(self, X: Array) -> Floats:
+    def at(self, alpha: float) -> "Update":
+        return self if alpha == self.basis.alpha else replace(self, basis=self.basis.at(alpha))
+
+    def active_part(self, X: Array) -> Array:
         columns = self.steps.active
-        return to_host(X if len(columns) == X.shape[1] else take_rows(X.T, columns).T)
+        if columns[-1] - columns[0] < len(columns):
+            return X[:, int(columns[0]) : int(columns[-1]) + 1]
+        return take_rows(X.T, columns).T
 
     def fits_without_each(self, X: Array) -> Affine:
         """The active steps without each row of X in turn; NaN where that needs another pass."""
-        return self.active.without(self._active_part(X)[:, None])
+        return self.active.without(to_host(self.active_part(X))[:, None])
 
-    def changes_without_each(self, X: Array) -> tuple[Floats, Floats]:
-        """`penalty_changes` without each row of X, and their lengths: NaN where they are large."""
-        changes = self.active.variance_changes(self._active_part(X))
-        lengths = np.sqrt(np.einsum("sp,sp->s", changes, changes))
-        lengths[lengths > 0.5] = np.nan
-        return changes, lengths
-
-    def first_order(
-        self, rows: Array, weight: Array | None, changes: Floats, lengths: Floats
-    ) -> Solved | None:
-        """The outputs of `solve` for single rows, if one correction is proved enough for all.
-
-        On large data it nearly always is, and no row then needs a solution of its own.
-        """
-        basis, xp, weight = self.basis, namespace(rows), 1.0 if weight is None else weight
-        # Each correction shrinks the error by about this factor.
-        if not self.penalty_share * lengths.max() < 1e3 * np.sqrt(_TOLERANCE):
-            return None
-        whitened = basis.whitened(rows)
-        norms = squared_lengths(whitened)
-        margin = 1 - weight * norms
-        if not float(xp.min(margin)) > 0.5:
-            return None
-        fitted = whitened @ beside(basis.solution, rows)
-        own = (fitted - as_float64(rows[:, self.frame.n_inputs :])) * (weight / margin)[:, None]
-        reach = whitened @ beside(self.penalised.T, rows)
-        slopes = self.penalised @ basis.solution
-        sizes = to_host(xp.sqrt(squared_lengths(reach)))[:, None] * abs(to_host(own))
-        sizes += np.linalg.norm(slopes, axis=0)
-        left = 8 * self.penalty_share**1.5 * np.sqrt(basis.alpha) * lengths[:, None] ** 2 * sizes
-        if not (left <= _TOLERANCE * self._solution_norms).all():
-            return None
-        pulls = reach * beside(changes, rows)
-        moves = pulls @ beside(slopes, rows) + xp.vecdot(pulls, reach)[:, None] * own
-        fitted += beside(self.frame.y_pivot, rows)
-        outputs = fitted + own * norms[:, None] - moves * (basis.alpha / margin[:, None])
-        return Solved(None, outputs[:, None, :], fitted[:, None, :], margin)
+    @cached_property
+    def gap_slopes(self) -> Floats:
+        """The (gaps, rank) map from a solution to the raw slopes of the columns with gaps."""
+        return self.basis.lifted[1 + self.frame.gaps]
 
     @cached_property
     def penalised(self) -> Floats:
@@ -180,14 +152,13 @@ class _Change:
     def __init__(self, update: Update, fits: Affine, marks: Array) -> None:
         self._update, self._marks = update, marks
         full, gaps = update.active.full, update.active.gaps
-        slopes = update.basis.lifted[1 + update.steps.active]
-        self._gap_slopes = slopes[gaps]
+        self._gap_slopes = update.gap_slopes
         changes = update.penalty_changes(fits)
         fills = fits.fill[:, gaps] - full.fill[gaps]
         reach = abs(fills) * np.linalg.norm(self._gap_slopes, axis=1)
         self._shift = None
         if len(update.extra) > len(gaps):
-            shift = (full.center - fits.center) @ slopes
+            shift = (full.center - fits.center) @ update.basis.lifted[1 + update.steps.active]
             reach = np.column_stack([reach, np.linalg.norm(shift, axis=1)])
             self._shift = beside(shift[:, None], marks)
         self.moved = moved = reach @ np.sqrt(update.coupling[update.extra].diagonal())

@@ -35,7 +35,7 @@ class WideRidge(RidgeEngine):
         steps, intercept = self.design.steps, self.spec.intercept
         full = steps.full
         if sparse.issparse(X) and not full.center.any() and not np.isnan(X.data).any():
-            if sparse.issparse(self.design.probe.X):
+            if sparse.issparse(self.design.head.X):
                 return sparse.csr_array(X, dtype=float) * (1 / full.scale)
             X = to_host(X)
         if self.design.needs_survey:
@@ -64,7 +64,7 @@ class WideRidge(RidgeEngine):
         kernel = as_float64(training @ training.T)
         xp, roots = namespace(kernel), np.sqrt(weight)
         means = to_host(kernel @ beside(weight / weight.sum(), kernel)) * self.spec.intercept
-        if self.design.probe.weight is not None:
+        if self.design.head.weight is not None:
             kernel *= beside(np.outer(roots, roots), kernel)
         size = float(xp.sum(squared_lengths(kernel))) ** 0.5 or 1.0
         unit = roots / np.linalg.norm(roots) * self.spec.intercept

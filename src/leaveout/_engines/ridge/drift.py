@@ -1,0 +1,182 @@
+"""How refitting a scaler or imputer without a row moves that row's prediction, to first order.
+
+Without the row, each penalty changes by a share Δ and each fill by δ, both of order 1/n. In
+whitened coordinates that adds a matrix E to the system and leaves a gradient G at the solution
+with fixed steps, so the prediction moves by uᵀG / margin. What this leaves out is smaller again by
+the norm of E. On large data it is below rounding, and no row needs a solution of its own.
+
+A grid shares one product: each alpha's row g∘u, with g its gains, is taken as a multiple of u.
+Arrays end in the row axis, on the block's device.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from leaveout._data.arrays import beside, namespace
+from leaveout._engines.ridge.update import TOLERANCE, Update
+from leaveout._types import Array, Floats
+
+# In standard deviations, among the rows of a block.
+_USUAL_EXTREME = 3.5
+
+
+@dataclass(frozen=True, eq=False)
+class Changes:
+    """What leaving out each row does to the steps.
+
+    Attributes
+    ----------
+    penalties, fills : (active, rows), (gaps, rows)
+        Δ and δ.
+    size : (rows,)
+        A bound on the norm of E, for every alpha.
+    gradient : (alphas, targets, rows)
+        A bound on the norm of G's linear part, at the solution on all rows.
+    """
+
+    penalties: Array
+    fills: Array
+    size: Array
+    gradient: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Drift:
+    """`gains` are the (alphas, rank) diagonals of the inverse systems, in the basis of `update`."""
+
+    update: Update
+    alphas: Floats
+    gains: Floats
+
+    @cached_property
+    def _solutions(self) -> Floats:
+        return self.gains[:, None] * self.update.basis.solution.T
+
+    @cached_property
+    def tolerance(self) -> Floats:
+        """The (alphas, targets, 1) error of a solution that counts as rounding."""
+        squares = self._solutions**2 / self.gains[:, None]
+        return TOLERANCE * np.sqrt(squares.sum(axis=2, keepdims=True))
+
+    @cached_property
+    def _multiples(self) -> Floats:
+        """For each alpha, a multiple of u that is near g∘u. Any would do, with wider limits."""
+        basis = self.update.basis
+        if basis.penalty is None:
+            return np.ones(len(self.alphas))
+        seen = np.maximum(1 - basis.alpha * basis.penalty, 1e-300)
+        best_on_average = seen.sum() / (seen / self.gains).sum(axis=1)
+        # The median is not swayed by the direction of a rare level, which most rows lack.
+        usual = np.quantile(self.gains, 0.5, axis=1, weights=seen, method="inverted_cdf")
+        return np.minimum(usual, 2 * best_on_average)
+
+    @cached_property
+    def misfits(self) -> Floats:
+        """(alphas, rank) weights of u² that sum to the squared error of that multiple."""
+        return (self.gains - self._multiples[:, None]) ** 2 / self.gains
+
+    @cached_property
+    def _shares(self) -> Floats:
+        """For each alpha, a bound on the active columns' penalty as a share of the system."""
+        penalised = self.update.penalised
+        largest = abs(penalised @ penalised.T).sum(axis=1).max()
+        traces = self.gains @ (penalised**2).sum(axis=0)
+        return np.minimum(self.alphas * np.minimum(traces, largest), 1)
+
+    @cached_property
+    def _slopes(self) -> Floats:
+        """The (alphas, targets, active) slopes of the standardised columns."""
+        return self._solutions @ self.update.penalised.T
+
+    @cached_property
+    def _gaps(self) -> tuple[Floats, Floats]:
+        """For each column with gaps: its raw slope, and the sum of the residuals at its gaps."""
+        update = self.update
+        observed = update.coupling[update.frame.n_inputs :]
+        residuals = observed - self._solutions @ update.whitened_coupling
+        return self._solutions @ update.gap_slopes.T, residuals
+
+    @cached_property
+    def _bounding(self) -> tuple[Floats, Floats]:
+        """Maps from Δ², and from |δ|. The first row of each bounds E, and the others G."""
+        update, (slopes, residuals) = self.update, self._gaps
+        penalties = self._slopes**2 * (self.alphas * self._shares)[:, None, None]
+        lengths = np.linalg.norm(update.gap_slopes, axis=1)
+        counts = np.sqrt(update.coupling[update.extra].diagonal())
+        fills = lengths * abs(residuals) + counts * abs(slopes)
+        return (
+            np.vstack([np.ones(penalties.shape[2]), *penalties]),
+            np.vstack([lengths * counts, *fills]),
+        )
+
+    def negligible(self, X: Array) -> Changes | None:
+        """The changes of a row with the block's extreme in every column, if those are rounding.
+
+        They bound every row's, and spare working those out.
+        """
+        if not self._may_be_negligible or not isinstance(X, np.ndarray):
+            return None
+        X, fit = self.update.active_part(X), self.update.active.full
+        # A row at the mean changes a scale as much as one at √2 deviations, the other way.
+        reach = np.max([X.max(axis=0) - fit.fill, fit.fill - X.min(axis=0), 1.5 * fit.scale], 0)
+        return self._if_negligible(reach)
+
+    @cached_property
+    def _may_be_negligible(self) -> bool:
+        steps = self.update.active
+        plain = steps.order is None and not len(steps.gaps)
+        return plain and self._if_negligible(_USUAL_EXTREME * steps.full.scale) is not None
+
+    def _if_negligible(self, reach: Floats) -> Changes | None:
+        found = self._changes((self.update.active.full.fill + reach)[None])
+        return found if (1.1 * found.gradient <= self.tolerance).all() else None
+
+    def changes(self, X: Array) -> Changes:
+        """NaN marks the rows that change a scale too much for a short formula."""
+        return self._changes(self.update.active_part(X))
+
+    def _changes(self, active: Array) -> Changes:
+        penalties, fills = self.update.active.changes(active)
+        xp, (by_penalty, by_fill) = namespace(penalties), self._bounding
+        norms = xp.sqrt(beside(by_penalty, penalties) @ (penalties * penalties))
+        size = xp.where(norms[0, :] < 0.5, norms[0, :], np.nan) * float(self._shares.max())
+        gradient = norms[1:, :]
+        if fills.shape[0]:
+            norms = beside(by_fill, fills) @ xp.abs(fills)
+            size = size + norms[0, :] * (2 + norms[0, :])
+            gradient = gradient + norms[1:, :]
+        return Changes(
+            penalties, fills, size, xp.reshape(gradient, (*self.tolerance.shape[:2], -1))
+        )
+
+    @cached_property
+    def _moving(self) -> tuple[Floats, Floats]:
+        """The map from inputs to what G is made of, and the map from its terms to uᵀG."""
+        update, (slopes, residuals) = self.update, self._gaps
+        parts = np.vstack([update.penalised, update.gap_slopes, update.whitened_coupling.T])
+        terms = np.concatenate([-self.alphas[:, None, None] * self._slopes, residuals, -slopes], 2)
+        terms *= self._multiples[:, None, None]
+        return parts @ update.basis.lifted.T, terms.reshape(-1, len(parts))
+
+    def moves(self, rows: Array, changes: Changes, own: Array) -> Array:
+        """uᵀG for augmented `rows`, given their `own` weighted residuals under fixed steps."""
+        xp, (to_parts, to_moves) = namespace(own), self._moving
+        active, gaps = changes.penalties.shape[0], changes.fills.shape[0]
+        terms = beside(to_parts, own) @ rows[:, : to_parts.shape[1]].T
+        reach = terms[:active, :]
+        inward = beside(self.alphas[:, None], own) * _sums(reach, reach, changes.penalties)
+        terms[:active, :] *= changes.penalties
+        if gaps:
+            first, second = slice(active, active + gaps), slice(active + gaps, active + 2 * gaps)
+            inward += 2 * _sums(terms[first, :], terms[second, :], changes.fills)
+            terms[first, :] *= changes.fills
+            terms[second, :] *= changes.fills
+        inward *= beside(self._multiples[:, None] ** 2, own)
+        return xp.reshape(beside(to_moves, own) @ terms, own.shape) - own * inward[:, None, :]
+
+
+def _sums(a: Array, b: Array, c: Array) -> Array:
+    xp = namespace(a)
+    return np.einsum("ij,ij,ij->j", a, b, c) if xp is np else xp.sum(a * b * c, axis=0)
