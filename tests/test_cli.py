@@ -26,6 +26,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from leaveout._cli import effort, main, run
+from leaveout._data.stream import StreamBlocks
 from leaveout._tables import limits, parquet
 
 N = 24
@@ -255,6 +256,40 @@ def test_refits_go_to_a_cluster(file):
         found = answer(file, f"{options} --scheduler {cluster.scheduler_address}")
         assert cluster.scheduler.n_tasks > 0
     assert found["results"] == answer(file, options)["results"]
+
+
+def test_a_cluster_reads_a_large_parquet_file(frame, tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    path = tmp_path / "data.parquet"
+    frame.to_parquet(path, row_group_size=5)
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    jobs = ["--model ridge", "--model ols --folds 2", "--model ridge --groups site"]
+    expected = [answer(path, options)["results"][0] for options in jobs]
+    monkeypatch.setattr(limits, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(parquet, "_SECTION_BYTES", 200)
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    with distributed.LocalCluster(host="127.0.0.1", **options) as cluster:
+        there = f"--scheduler {cluster.scheduler_address}"
+        (remark,) = answer(tmp_path / "data.csv", f"{jobs[0]} {there}")["remarks"]
+        assert "only Parquet" in remark
+        with monkeypatch.context() as patch:
+            patch.setattr(distributed.Client, "run", lambda *_: {"a worker": [None]})
+            (remark,) = answer(path, f"{jobs[0]} {there}")["remarks"]
+        assert "the same file" in remark
+        monkeypatch.setattr(StreamBlocks, "_visit", None)  # No pass can be made here.
+        for job, wanted in zip(jobs, expected, strict=True):
+            found = answer(path, f"{job} {there}")
+            assert not found["remarks"]
+            for key in ("risk", "low", "high"):
+                assert found["results"][0][key] == pytest.approx(wanted[key], rel=1e-9)
+
+
+def test_a_large_parquet_file_from_a_pipe(frame, tmp_path, monkeypatch):
+    frame.to_parquet(tmp_path / "data.parquet")
+    expected = answer(tmp_path / "data.parquet", "--model ols")["results"][0]["risk"]
+    monkeypatch.setattr(limits, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(frame.to_parquet())))
+    assert answer("-", "--model ols")["results"][0]["risk"] == pytest.approx(expected, rel=1e-9)
 
 
 def test_help_imports_nothing_heavy():

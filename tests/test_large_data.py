@@ -11,18 +11,30 @@ import joblib
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from oracle import assert_close, in_batches, mixed_table, regression, uneven_weights
+from oracle import (
+    assert_close,
+    in_batches,
+    mixed_table,
+    refit_predictions,
+    regression,
+    uneven_weights,
+)
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Lasso, LinearRegression, Ridge
+from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import leaveout as lo
+from leaveout._data import dataset
+from leaveout._data.cluster import DaskBlocks
+from leaveout._data.stream import StreamBlocks
+from leaveout._driver import nested
 
 GRID = {"ridge__alpha": [0, 0.1, 10, 1000]}
 CHUNKS = (70, 0, 1, 129, 0, 100)
@@ -62,7 +74,7 @@ def test_a_stream_of_frames():
 def test_groups_of_a_stream_are_fetched_a_few_at_a_time(monkeypatch):
     monkeypatch.setattr("leaveout._engines.ridge.base._FETCHED_FLOATS", 5000)
     X, y = mixed_table(6000)
-    groups = np.random.default_rng(0).integers(40, size=6000)
+    groups = np.random.default_rng(0).integers(900, size=6000)
     expected = lo.loo(table_model(), X, y, groups=groups)
     assert_same(lo.loo(table_model(), in_batches(X, 2000), y, groups=groups), expected)
 
@@ -75,6 +87,61 @@ def test_a_stream_whose_first_rows_are_unlike_the_rest(strategy):
     X[-1, 2] = np.nan
     model = make_pipeline(SimpleImputer(strategy=strategy), StandardScaler(), Ridge(30))
     assert_same(lo.loo(model, in_batches(X, 1000), y), lo.loo(model, X, y))
+
+
+FOLD_MODELS = {
+    "ridge": make_pipeline(SimpleImputer(), Ridge()),
+    "scaled": make_pipeline(SimpleImputer(), StandardScaler(), Ridge(40)),
+    "centred": make_pipeline(SimpleImputer(), StandardScaler(), Ridge(40, fit_intercept=False)),
+    "tiny alpha": make_pipeline(SimpleImputer(), StandardScaler(), Ridge(1e-7, solver="svd")),
+    "least squares": make_pipeline(SimpleImputer(), LinearRegression()),
+}
+
+
+@pytest.fixture
+def no_fetching(monkeypatch):
+    """Fails if more rows are fetched at once than a probe has."""
+    monkeypatch.setattr(dataset, "_PROBE_ROWS", 60)
+    monkeypatch.setattr(nested, "_MOST_FETCHED_ROWS", 0)
+    for owner in (StreamBlocks, DaskBlocks):
+
+        def take(self, rows, take=owner.take):
+            assert len(rows) <= 60
+            return take(self, rows)
+
+        monkeypatch.setattr(owner, "take", take)
+
+
+@pytest.mark.parametrize("name", FOLD_MODELS)
+@pytest.mark.parametrize("hard", [False, True], ids=["plain", "hard"])
+@pytest.mark.parametrize("weighted", [False, True], ids=["", "weighted"])
+def test_large_folds_of_a_stream_are_not_fetched(name, hard, weighted, no_fetching):
+    X, y = regression(900, 5, targets=2)
+    groups = np.random.default_rng(0).choice(6, 900, p=[0.5, 0.2, 0.15, 0.1, 0.045, 0.005])
+    X[::7, 0] = np.nan
+    if hard:  # A level that one group has alone, a column that only one varies in, and a copy.
+        X[:, 1], X[:, 2], X[:, 4] = groups == 1, np.where(groups == 2, X[:, 2], 3), X[:, 3]
+    model, weight = FOLD_MODELS[name], uneven_weights(900) if weighted else None
+    result = lo.loo(model, in_batches(X), y, groups=groups, sample_weight=weight)
+    assert_close(result.predictions, refit_predictions(model, X, y, weight, groups))
+    expected = lo.loo(model, X, y, groups=groups, sample_weight=weight)
+    assert_same(result, expected)
+    assert_close(result.to_frame()["influence"], expected.to_frame()["influence"])
+
+
+@pytest.mark.parametrize("max_folds", [None, 5])
+def test_nested_tuning_on_the_folds_of_a_stream(max_folds, no_fetching):
+    X, y = regression(600, 6)
+    y = y + 2 * np.random.default_rng(3).normal(size=600)
+    model, grid = (
+        make_pipeline(StandardScaler(), Ridge()),
+        {"ridge__alpha": 1.5 ** np.arange(6, 16)},
+    )
+    options = {"cv": KFold(8, shuffle=True, random_state=0), "sample_weight": uneven_weights(600)}
+    tuned, expected = (lo.tune(model, grid, rows, y, **options) for rows in (in_batches(X), X))
+    assert_close(tuned.risks, expected.risks)
+    assert_same(tuned.nested(max_folds=max_folds), expected.nested(max_folds=max_folds))
+    assert tuned.nested(max_folds=max_folds).risk != tuned.best_risk
 
 
 def test_a_stream_refuses_what_needs_all_rows():
@@ -158,6 +225,13 @@ class TestCluster:
             assert isinstance(result.predictions, da.Array)
             assert isinstance(result.losses, da.Array)
             assert_same(result, lo.loo(model, X, y))
+
+    def test_folds_stay_on_the_workers(self, client, no_fetching):
+        X, y = regression(300, 5)
+        model = make_pipeline(StandardScaler(), Ridge())
+        tuned = lo.tune(model, GRID, da.from_array(X, (CHUNKS, -1)), y, cv=4)
+        assert isinstance(tuned.best_result.predictions, da.Array)
+        assert_same(tuned.nested(), lo.tune(model, GRID, X, y, cv=4).nested())
 
     def test_data_frames(self, client):
         X, y = mixed_table(120, gaps=True)

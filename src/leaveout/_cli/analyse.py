@@ -2,14 +2,13 @@
 
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from .._report.content import BASELINE, Analysis, ModelRun
 from .._tables.table import Table, release_buffers
 from .arguments import Arguments
+from .cluster import connected
 from .effort import announce_long_work, check_memory
 from .guarantee import certify
 from .job import Job, prepare_job
@@ -19,12 +18,11 @@ from .recipe import Call, Named, Script
 
 def analyse(arguments: Arguments) -> Analysis:
     script = Script()
-    with warnings.catch_warnings(record=True) as caught:
-        job = prepare_job(arguments, script)
+    with warnings.catch_warnings(record=True) as caught, connected(arguments.scheduler) as client:
+        job = prepare_job(arguments, script, client)
         check_memory(job)
-        with _cluster(arguments.scheduler):
-            announce_long_work(job)
-            analysis = _run_models(job, arguments, script)
+        announce_long_work(job)
+        analysis = _run_models(job, arguments, script)
     messages = dict.fromkeys(str(warning.message).split("\n")[0] for warning in caught)
     return replace(analysis, remarks=(*analysis.remarks, *messages), code=str(script))
 
@@ -113,26 +111,3 @@ def _with_lines(message: str, table: Table) -> str:
 
 def _has_quick_stability(best: ModelRun, job: Job) -> bool:
     return best.result.method != "refit" and not job.table.is_streamed
-
-
-@contextmanager
-def _cluster(address: str | None) -> Iterator[None]:
-    """Send refits to a Dask cluster, if there is one."""
-    if address is None:
-        yield
-        return
-    try:
-        from distributed import Client
-    except ImportError:
-        raise ValueError('--scheduler needs Dask: pip install "leaveout[dask]"') from None
-    from joblib import parallel_config
-
-    try:
-        client = Client(address, timeout=10)
-    except (OSError, ValueError) as error:
-        raise ValueError(f"No Dask scheduler answers at {address}: {error}") from error
-    with client:
-        if not client.nthreads():
-            raise ValueError(f"The Dask scheduler at {address} has no workers.")
-        with parallel_config(backend="dask"):
-            yield

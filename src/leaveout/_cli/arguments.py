@@ -87,7 +87,7 @@ class Arguments:
     )
     scheduler: Annotated[
         str | None,
-        _option(_MODELS, "ADDRESS", "Spread refits over the Dask cluster at this address."),
+        _option(_MODELS, "ADDRESS", "A Dask cluster, to make refits and read large Parquet."),
     ] = None
 
     rows: Annotated[

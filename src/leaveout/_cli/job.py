@@ -13,6 +13,7 @@ from .._tables import Table
 from .._tables.names import counted
 from . import models
 from .arguments import READING_OPTIONS, Arguments
+from .cluster import why_workers_cannot_read
 from .models import CLASSIFICATION, REGRESSION, STEP, Model
 from .recipe import Call, Named, Script
 from .settings import read_settings
@@ -51,12 +52,17 @@ class Job:
         return self.pipeline(Model(model.name, model.task, run.params))
 
 
-def prepare_job(arguments: Arguments, script: Script) -> Job:
-    """Check the arguments, read the file, and check them against it."""
+def prepare_job(arguments: Arguments, script: Script, client: Any) -> Job:
+    """Check the arguments, read the file, and check them against it. `client` is Dask's."""
     asked = models.model_names(arguments.model)
     loss = arguments.loss and models.loss_name(arguments.loss)
     _check_numbers(arguments)
     source, remarks = _read(arguments, asked, loss, script), []
+    if client is not None and source.value.is_streamed:
+        if (reason := why_workers_cannot_read(client, source.value)) is None:
+            source = script.assign("table", source.method("on_cluster"))
+        else:
+            remarks.append(f"The file was read here and not on the cluster, since {reason}.")
     table: Table = source.value
     table.y.flags.writeable = False  # The results can then share it.
     if not asked and table.is_streamed:
@@ -76,8 +82,11 @@ def prepare_job(arguments: Arguments, script: Script) -> Job:
         splitter = f"sklearn.model_selection.{'KFold' if table.groups is None else 'GroupKFold'}"
         call = Call(splitter, arguments.folds, shuffle=True, random_state=0)
         options["cv"] = script.assign("folds", call)
-        splits = options["cv"].value.split(table.y, groups=table.groups)
-        fold_sizes = np.array([len(test) for _, test in splits])
+        if table.groups is None:
+            fold_sizes = (len(table.y) + np.arange(arguments.folds)) // arguments.folds
+        else:
+            splits = options["cv"].value.split(table.y, groups=table.groups)
+            fold_sizes = np.array([len(test) for _, test in splits])
     else:
         fold_sizes = sizes
     # The choice among settings is itself made without a second fold.

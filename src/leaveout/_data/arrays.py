@@ -70,11 +70,19 @@ def take_rows(table: Any, rows: Any) -> Any:
     """Rows of an array, sparse matrix or data frame, by slice or by positions."""
     if hasattr(table, "iloc"):
         return table.iloc[rows]
+    if type(table) is np.ndarray and table.ndim == 2 and _is_long_gather(table, rows):
+        return table.T.take(rows, axis=1).T
     if not on_device(table):
         return table[rows]
     if isinstance(rows, slice):
         return table[rows, ...]
     return namespace(table).take(table, beside(rows, table), axis=0)
+
+
+def _is_long_gather(matrix: np.ndarray, rows: Any) -> bool:
+    """Whether to go column by column, as the matrix lies in memory."""
+    listed = isinstance(rows, np.ndarray) and rows.dtype.kind == "i" and rows.ndim == 1
+    return listed and matrix.flags.f_contiguous and 2 * len(rows) > len(matrix) > 4096
 
 
 def stack_rows(tables: Sequence[Any]) -> Any:

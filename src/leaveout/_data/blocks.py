@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -84,9 +84,15 @@ class Block:
 
     def at(self, rows: Ints) -> "Block":
         """The rows at these positions in the whole data, all of which this block holds."""
-        positions = self.positions
-        order = np.argsort(positions, kind="stable")
-        return self.part(order[np.searchsorted(positions[order], rows)])
+        if np.array_equal(rows, self.positions):
+            return self
+        order, ascending = self._index
+        return self.part(order[np.searchsorted(ascending, rows)])
+
+    @cached_property
+    def _index(self) -> tuple[Ints, Ints]:
+        order = np.argsort(self.positions, kind="stable")
+        return order, self.positions[order]
 
     def among(self, rows: Ints) -> "Block":
         """Those of the sorted positions `rows` that lie in this run of consecutive rows."""

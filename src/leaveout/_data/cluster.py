@@ -1,5 +1,6 @@
 """Rows in Dask collections. Work goes to the chunks, and only its small results come back."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -109,6 +110,10 @@ class ClusterStream(DaskBlocks):
     @classmethod
     def reading(cls, stretches: Sequence[Stretch]) -> "ClusterStream":
         chunks = [dask.delayed(stretch, traverse=False) for stretch in stretches]
+        with warnings.catch_warnings():
+            # The targets go once, in the graph: scattered data would die with its worker.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            chunks = list(dask.persist(*chunks))
         return cls(chunks, tuple(stretch.part.n_rows for stretch in stretches))
 
 

@@ -188,12 +188,14 @@ class Design:
         if len(unsure := np.flatnonzero(np.isnan(affine.scale).any(axis=1))):
             affine = replace(affine, fill=affine.fill.copy(), center=affine.center.copy())
         for index in unsure:
-            fit = self._afresh(rows[index], removed[index])
+            fit = self.afresh(rows[index], removed[index])
             affine.fill[index], affine.center[index] = fit.fill, fit.center
             affine.scale[index] = fit.scale
         return affine
 
-    def _afresh(self, rows: Ints, removed: Floats) -> Affine:
+    def afresh(self, rows: Ints, removed: Floats) -> Affine:
+        """The steps fitted without `rows`, in two passes. Only order statistics read `removed`."""
+
         def remaining(pivot: Floats) -> ColumnMoments:
             return self.blocks.reduce(partial(_moments_without, pivot, rows), add, self.n_columns)
 

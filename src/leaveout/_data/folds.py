@@ -65,6 +65,11 @@ class Folds:
         return f"{len(self):,}-fold cross-validation"
 
 
+def pass_width(n_folds: int, width: int) -> int:
+    """The width to ask for in a pass that goes fold by fold: many folds need longer blocks."""
+    return width if n_folds <= 32 else width // 3 + 1
+
+
 def _by_first_row(codes: Ints | None) -> Ints | None:
     """Codes from 0, renumbered in the order in which they first appear."""
     if codes is None:
@@ -90,10 +95,14 @@ def _split(cv: Any, groups: Ints | None, X: Any, y: np.ndarray, classifier: bool
     for fold, (train, test) in enumerate(splits):
         if not len(train) or not len(test):
             raise _not_a_partition(f"split {fold} has an empty side")
-        train, test = (np.arange(n_rows)[np.asarray(part)] for part in (train, test))
-        if (again := test[codes[test] >= 0]).size:
-            raise _not_a_partition(f"row {again[0]} is in two test sets")
-        if not (np.bincount(np.r_[train, test], minlength=n_rows) == 1).all():
+        train, test = np.asarray(train), np.asarray(test)
+        if (again := codes[test] >= 0).any():
+            row = np.arange(n_rows)[test][again.argmax()]
+            raise _not_a_partition(f"row {row} is in two test sets")
+        seen = np.zeros(n_rows, bool)
+        seen[train] = seen[test] = True
+        size = sum(np.count_nonzero(a) if a.dtype == bool else len(a) for a in (train, test))
+        if size != n_rows or not seen.all():
             raise _not_a_partition(f"split {fold} does not train on exactly the other rows")
         codes[test] = fold
     if (codes < 0).any():

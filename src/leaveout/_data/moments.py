@@ -1,5 +1,6 @@
 """Counts, means and sums of squares of columns with gaps, which can be merged and subtracted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -84,21 +85,39 @@ class ColumnMoments:
         size = removed.shape[1]
         deviations = removed - self.pivot
         deviations -= self.offset
-        count = self.count - size
+        count: Array = size
         if (self.count < self.n_rows).any():
             gaps = np.isnan(deviations)
             deviations[gaps] = 0
-            count = count + gaps.sum(axis=1)
+            count = size - gaps.sum(axis=1)
         total = deviations[:, 0] if size == 1 else deviations.sum(axis=1)
-        step = total / np.maximum(count, 1)
         own = total**2 if size == 1 else np.einsum("sip,sip->sp", deviations, deviations)
-        squares = self.squares - own - total * step
-        squares[squares < _LEAST_SHARE_LEFT * self.squares] = np.nan
-        offset = self.offset - step
+        rest = self.less(size, count, total, own)
         if self.stored is not None:
             emptied = np.count_nonzero(removed, axis=1) == self.stored
-            offset[emptied] = squares[emptied] = 0
-        return ColumnMoments(self.n_rows - size, self.pivot, count, offset, squares)
+            rest.offset[emptied] = rest.squares[emptied] = 0
+        return rest
+
+    def less(self, size: int, count: Array, total: Floats, own: Floats) -> "ColumnMoments":
+        """Without `size` rows, given the count, sum and sum of squares of their deviations."""
+        count = self.count - count
+        step = total / np.maximum(count, 1)
+        squares = self.squares - own - total * step
+        squares[squares < _LEAST_SHARE_LEFT * self.squares] = np.nan
+        return ColumnMoments(self.n_rows - size, self.pivot, count, self.offset - step, squares)
+
+    def deviation_sums(self, X: Floats, starts: Sequence[int]) -> Floats:
+        """The (runs, 3, columns) sums that `less` takes, for the runs of dense rows at `starts`."""
+        deviations = X - self.pivot
+        deviations -= self.offset
+        count = np.diff([*starts, len(X)])[:, None] + np.zeros(len(self.pivot))
+        if len(gaps := np.flatnonzero(self.count < self.n_rows)):
+            absent = np.isnan(some := deviations[:, gaps])
+            count[:, gaps] -= np.add.reduceat(absent, starts, dtype=float)
+            deviations[:, gaps] = np.where(absent, 0, some)
+        total = np.add.reduceat(deviations, starts)
+        deviations *= deviations
+        return np.stack([count, total, np.add.reduceat(deviations, starts)], axis=1)
 
 
 def _less(X: Array, pivot: Floats) -> Array:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from leaveout._data.blocks import Block, Blocks, Result, slices, visit
+from leaveout._threads import spread
 from leaveout._types import Array, Ints
 
 _PIECE_FLOATS = 3 * 2**20
@@ -33,9 +34,13 @@ class Part:
 
 @dataclass(frozen=True)
 class Stream:
-    """Feature rows in parts. If `on_cluster`, the workers of the active Dask client read them."""
+    """Feature rows in parts. If `on_cluster`, the workers of the active Dask client read them.
+
+    `origin` is whatever must live for as long as the parts are read.
+    """
 
     parts: Sequence[Part]
+    origin: Any = None
     on_cluster: bool = False
 
     @classmethod
@@ -85,15 +90,18 @@ class Stretch:
     def split(self, width: int) -> Iterator[Block]:
         return chain.from_iterable(batch.split(width) for batch in self.batches())
 
-    def among(self, rows: Ints) -> Block:
-        """Those of the sorted positions `rows` that lie here. Reading stops after the last."""
-        rows, parts = self.labels.among(rows).positions, []
+    def batches_with(self, rows: Ints) -> Iterator["_Batch"]:
+        """The batches that hold some of the sorted positions `rows`, or else the first."""
+        rows = self.labels.among(rows).positions
         for batch in self.batches():
             done = not len(rows) or batch.labels.positions[-1] >= rows[-1]
             if done or len(batch.labels.among(rows)):
-                parts.append(batch.decoded().among(rows))
+                yield batch
             if done:
-                break
+                return
+
+    def among(self, rows: Ints) -> Block:
+        parts = [batch.decoded().among(rows) for batch in self.batches_with(rows)]
         return self.encoded(Block.stacked(parts))
 
     def encoded(self, block: Block) -> Block:
@@ -132,16 +140,25 @@ class StreamBlocks(Blocks):
         object.__setattr__(self, "n_rows", sum(self._sizes))
 
     def map(self, work: Callable[[Block], Result], width: int) -> Iterator[Result]:
-        def on_batch(batch: _Batch) -> list[Result]:
-            return [work(block) for block in batch.split(width)]
+        return chain.from_iterable(self._visit(lambda batch: list(map(work, batch.split(width)))))
 
+    def reduce(
+        self, work: Callable[[Block], Result], merge: Callable[[Result, Result], Result], width: int
+    ) -> Result:
+        return reduce(
+            merge, self._visit(lambda batch: reduce(merge, map(work, batch.split(width))))
+        )
+
+    def _visit(self, work: Callable[[_Batch], Result]) -> Iterator[Result]:
         batches = chain.from_iterable(stretch.batches() for stretch in self.stretches)
-        return chain.from_iterable(visit(on_batch, batches, self.n_rows, self.threads))
+        return visit(work, batches, self.n_rows, self.threads)
 
     def take(self, rows: Ints) -> Block:
         wanted = np.unique(rows)
-        parts = [self.stretches[i].among(wanted) for i in chunks_with(wanted, self._sizes)]
-        return Block.stacked(parts).at(rows)
+        owners = [self.stretches[i] for i in chunks_with(wanted, self._sizes)]
+        batches = chain.from_iterable(stretch.batches_with(wanted) for stretch in owners)
+        parts = spread(lambda batch: batch.decoded().among(wanted), batches, self.threads)
+        return owners[0].encoded(Block.stacked(list(parts))).at(rows)
 
     def through(self, encode: Callable[[Any], Array]) -> Blocks:
         return replace(self, stretches=[stretch.mapped(encode) for stretch in self.stretches])

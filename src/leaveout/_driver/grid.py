@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from leaveout._data.arrays import beside, namespace, on_device, to_host
+from leaveout._data.arrays import beside, namespace, on_device, sums_by, to_host
 from leaveout._data.blocks import Block
 from leaveout._data.per_row import at
 from leaveout._driver.evaluation import Evaluation, evaluate
@@ -24,13 +24,14 @@ _MOST_REMEMBERED = 2**20
 class GridRisks:
     """`errors` bound the error of `risks`, and are 0 where those are exact.
 
-    `losses` has those at `rows` of the candidates that were evaluated one by one, for nesting.
+    For nesting, `losses` has the `fold_sums` at `folds` of the candidates that were evaluated one
+    by one.
     """
 
     risks: Floats
     errors: Floats
     best: Evaluation
-    rows: Ints
+    folds: Ints
     losses: dict[int, Floats]
 
 
@@ -44,12 +45,12 @@ def grid_risks(study: Study) -> GridRisks:
     count = len(study.grid)
     risks, errors = np.full(count, np.inf), np.zeros(count)
     kept: Evaluation | None = None
-    rows, losses = _remembered_rows(study), {}
+    folds, losses = _remembered_folds(study), {}
 
     def settle(candidate: int, given: Pass | None = None) -> Evaluation:
         result = evaluate(study, candidate, given)
         risks[candidate], errors[candidate] = result.risk, result.error
-        losses[candidate] = at(result.losses, rows)
+        losses[candidate] = fold_sums(study, result.losses, folds)
         return result if kept is None or first_least(risks) == candidate else kept
 
     for route in study.routes:
@@ -72,21 +73,31 @@ def grid_risks(study: Study) -> GridRisks:
         elif hopeful:
             kept = settle(min(hopeful, key=risks.__getitem__))
         else:
-            return GridRisks(risks, errors, kept, rows, losses)
+            return GridRisks(risks, errors, kept, folds, losses)
 
 
-def _remembered_rows(study: Study) -> Ints:
-    """All rows if their losses take little room, and otherwise a random sample of whole folds."""
+def fold_sums(study: Study, values: Array, folds: Ints) -> Floats:
+    """The weighted sum of one value a row, over each fold in an array of them."""
+    codes, labels = study.data.folds.codes, study.data.labels
+    if codes is None:
+        return (at(values, folds.ravel()) * labels.weights_at(folds.ravel())).reshape(folds.shape)
+    return sums_by(codes, np.asarray(values if labels.weight is None else values * labels.weight))[
+        folds
+    ]
+
+
+def _remembered_folds(study: Study) -> Ints:
+    """All folds if their losses take little room, and otherwise a random sample, in order."""
     data = study.data
     share = _MOST_REMEMBERED / (data.n_rows * len(study.grid))
     # Ridge scores a whole grid at once, so its losses would have to be computed again.
     again = data.folds.codes is None and any(route.reading.streams for route in study.routes)
     if share >= 1 and data.blocks.resident and not again:
-        return np.arange(data.n_rows)
+        return np.arange(len(data.folds))
     if data.folds.codes is None:
-        return data.probe_rows
+        return np.sort(data.probe_rows)
     count = min(len(data.folds), max(20, int(share * len(data.folds))))
-    return data.folds.joined(data.random("folds").permutation(len(data.folds))[:count]).rows
+    return np.sort(data.random("folds").permutation(len(data.folds))[:count])
 
 
 @dataclass(frozen=True)

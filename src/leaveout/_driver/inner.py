@@ -9,7 +9,7 @@ from leaveout._data.arrays import sums_by, to_host
 from leaveout._data.blocks import Block, slices
 from leaveout._driver.evaluation import evaluate
 from leaveout._driver.grid import weighted_sums
-from leaveout._driver.pairs import neighbour_changes, pair_losses
+from leaveout._driver.pairs import neighbour_changes, pair_losses, pair_losses_in_a_pass
 from leaveout._driver.study import Study
 from leaveout._losses import Loss
 from leaveout._types import Array, Floats, Ints
@@ -20,17 +20,21 @@ _OUTER_ROWS_AT_ONCE = 256
 def inner_sums(study: Study, candidates: Ints, outer: Ints, rough: bool) -> Floats:
     """(candidates, outer) totals. With `rough`, an inexact quick leave-two-out may serve."""
     sums = np.full((len(study.grid), len(outer)), np.nan)
-    failure = None
+    failure, count = None, len(study.data.folds)
     for route in study.routes:
         members = [c for c in route.candidates if c in candidates]
         if members and rough:
             sums[members] = _quick_sums(study, members, outer)
+        elif members and not study.data.blocks.resident:
+            sums[members] = _set_sums(partial(pair_losses_in_a_pass, study, members), count, outer)
         for candidate in members:
             try:
                 if rough and np.isnan(sums[candidate]).all():
                     sums[candidate] = _neighbour_sums(study, candidate)[outer]
                 unknown = np.isnan(sums[candidate])
-                sums[candidate, unknown] = _set_sums(study, candidate, outer[unknown])
+                sums[candidate, unknown] = _set_sums(
+                    partial(pair_losses, study, candidate), count, outer[unknown]
+                )
             except ValueError as error:
                 # A candidate that cannot be fitted on two rows fewer is never chosen.
                 sums[candidate], failure = np.inf, error
@@ -39,15 +43,24 @@ def inner_sums(study: Study, candidates: Ints, outer: Ints, rough: bool) -> Floa
     return sums[candidates]
 
 
-def _set_sums(study: Study, candidate: int, outer: Ints) -> Floats:
-    count = len(study.data.folds)
+def _set_sums(
+    losses_of: Callable[[Ints, Ints], Floats | None], count: int, outer: Ints
+) -> Floats | float:
+    """(..., outer) totals from the (..., pairs, 2) losses of pairs of `count` folds, or NaN."""
     if len(outer) == count:
         first, second = np.triu_indices(count, 1)
-        losses = pair_losses(study, candidate, first, second)
-        totals = sums_by(first, losses[:, 1], count) + sums_by(second, losses[:, 0], count)
-        return totals[outer]
-    slot, second = np.nonzero(outer[:, None] != np.arange(count))
-    return sums_by(slot, pair_losses(study, candidate, outer[slot], second)[:, 1], len(outer))
+    else:
+        slot, second = np.nonzero(outer[:, None] != np.arange(count))
+        first = outer[slot]
+    if (losses := losses_of(first, second)) is None:
+        return np.nan
+
+    def totals(pairs: Floats) -> Floats:
+        if len(outer) < count:
+            return sums_by(slot, pairs[:, 1], len(outer))
+        return (sums_by(first, pairs[:, 1], count) + sums_by(second, pairs[:, 0], count))[outer]
+
+    return totals(losses) if losses.ndim == 2 else np.array([totals(own) for own in losses])
 
 
 def _neighbour_sums(study: Study, candidate: int) -> Floats:

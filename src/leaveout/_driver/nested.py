@@ -1,18 +1,24 @@
 """Tuning redone without each fold."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
 
 import numpy as np
 
 from leaveout._data.arrays import sums_by, to_host
+from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.per_row import at, by_chunk, frozen, rowwise
 from leaveout._driver.evaluation import Evaluation, evaluate, weighted_mean
-from leaveout._driver.grid import GridRisks, first_least
+from leaveout._driver.grid import GridRisks, first_least, fold_sums
 from leaveout._driver.inner import inner_sums
 from leaveout._driver.pairs import mean_weight
 from leaveout._driver.study import Study
+from leaveout._engines.base import HeldOut
 from leaveout._inference.sampling import estimated_total, proportional_sample
 from leaveout._inference.summary import merge, summarise
+from leaveout._losses import Loss
 from leaveout._notes import Note
 from leaveout._types import Floats, Ints
 
@@ -22,6 +28,8 @@ _SAMPLED_QUICK_PAIRS = 3 * 10**7
 # By the engines' cost formulas. For refits this is about 20,000 fits.
 _SET_SECONDS = {"exact": 3.0, "approximate": 3.0, "refit": 60.0}
 _LEAST_SAMPLED = 16
+# Out of core, a pass over all rows is better than fetching more than this many.
+_MOST_FETCHED_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,19 +99,20 @@ def _rechosen(
     changed = []
     for candidate in np.setdiff1d(choices, [best]):
         sets = study.data.folds.joined(outer[choices == candidate])
-        changed.append((sets.rows, study.held_out(sets, candidate)))
+        if study.data.blocks.resident or len(sets.rows) <= _MOST_FETCHED_ROWS:
+            changed.append((sets.rows, study.held_out(sets, candidate)))
+        else:
+            changed.append((sets.rows, at(evaluate(study, candidate).outputs, sets.rows)))
     return changed
 
 
 def _sampled(study: Study, grid: GridRisks, count: int, rough: bool) -> Nested:
     """Redo the choice for `count` folds, drawn by how much it could change their loss."""
     data, labels, best = study.data, study.data.labels, grid.best
-    pool, owners = np.unique(data.folds.containing(grid.rows), return_inverse=True)
-    weight, losses = labels.weights_at(grid.rows), _remembered_losses(study, grid)
-    shifts = abs(
-        np.array([sums_by(owners, row) for row in (losses - losses[best.candidate]) * weight])
-    )
-    candidates = _contenders(study, grid, shifts, weight.sum())
+    pool, losses = grid.folds, _remembered_losses(study, grid)
+    shifts = abs(losses - losses[best.candidate])
+    weight = fold_sums(study, np.broadcast_to(1.0, data.n_rows), pool).sum()
+    candidates = _contenders(study, grid, shifts, weight)
     drawn, chances = proportional_sample(
         shifts[candidates].max(axis=0), count, data.random("nested")
     )
@@ -127,27 +136,41 @@ def _sampled(study: Study, grid: GridRisks, count: int, rough: bool) -> Nested:
 
 
 def _remembered_losses(study: Study, grid: GridRisks) -> Floats:
-    """Every candidate's losses at `grid.rows`, or close to them."""
-    losses = dict(grid.losses)
+    """Every candidate's `fold_sums` of losses at `grid.folds`, or close to them."""
+    losses, folds = dict(grid.losses), study.data.folds
     for route in study.routes:
         wanted = [local for local, c in enumerate(route.candidates) if c not in losses]
         if not wanted:
             continue
         engine, _ = study.engine(route.candidates[0])
-        if not engine.design.blocks.resident and not route.reading.streams:
-            candidates = [route.candidates[local] for local in wanted]
-            losses |= {c: at(evaluate(study, c).losses, grid.rows) for c in candidates}
+        blocks = engine.design.blocks
+        if not blocks.resident and not route.reading.streams:
+            for candidate in (route.candidates[local] for local in wanted):
+                losses[candidate] = fold_sums(study, evaluate(study, candidate).losses, grid.folds)
             continue
-        block = engine.design.take(grid.rows)
-        for given in engine.held_out(study.data.folds.sets, wanted):
-            parts = [
-                study.loss(b.y, to_host(given.on(b).outputs)) for b in block.split(given.width)
-            ]
-            for local, values in zip(given.candidates, np.hstack(parts), strict=True):
-                losses[route.candidates[local]] = values
+        if blocks.resident or folds.codes is None:
+            blocks = ArrayBlocks(engine.design.take(folds.joined(grid.folds).rows), 1)
+        for given in engine.held_out(folds.sets, wanted):
+            work = partial(_pooled_losses, given.on, study.loss, folds.codes, grid.folds)
+            sums = blocks.reduce(work, add, given.width)
+            losses |= {
+                route.candidates[i]: own for i, own in zip(given.candidates, sums, strict=True)
+            }
     table = np.array([losses[candidate] for candidate in range(len(study.grid))])
     # A row that a pass could not vouch for may well matter.
     return np.where(np.isnan(table), 2 * table[grid.best.candidate], table)
+
+
+def _pooled_losses(
+    on: Callable[[Block], HeldOut], loss: Loss, codes: Ints | None, pool: Ints, block: Block
+) -> Floats:
+    """The block's (candidates, pool) weighted sums of losses, in the sorted folds of `pool`."""
+    own = block.positions if codes is None else codes[block.rows]
+    slots = np.searchsorted(pool, own)
+    slots[pool.take(slots, mode="clip") != own] = len(pool)
+    losses = loss(block.y, to_host(on(block).outputs))
+    losses = losses if block.weight is None else losses * block.weight
+    return np.array([sums_by(slots, values, len(pool) + 1)[:-1] for values in losses])
 
 
 def _contenders(study: Study, grid: GridRisks, shifts: Floats, weight: float) -> Ints:

@@ -1,16 +1,22 @@
 """How the held-out loss of one fold changes when a second is left out too."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from operator import add
 
 import numpy as np
 
 from leaveout._data.arrays import to_host
-from leaveout._data.blocks import Block, batch_size, slices
+from leaveout._data.blocks import Block, slices
+from leaveout._data.folds import pass_width
 from leaveout._data.per_row import at
 from leaveout._driver.evaluation import Evaluation, weighted_mean
+from leaveout._driver.grid import fold_sums, weighted_sums
 from leaveout._driver.study import Study
+from leaveout._engines.base import FoldOutputs
 from leaveout._inference.interval import Pairs
+from leaveout._losses import Loss
 from leaveout._threads import serial_blas, spread
 from leaveout._types import Array, Floats, Ints
 
@@ -70,15 +76,38 @@ def draw_pairs(units: int, count: int, rng: np.random.Generator) -> tuple[Ints, 
 
 def pair_losses(study: Study, candidate: int, first: Ints, second: Ints) -> Floats:
     """(pairs, 2) weighted sums of the losses of two folds, when both are left out."""
+    if (found := pair_losses_in_a_pass(study, [candidate], first, second)) is not None:
+        return found[0]
     folds, labels = study.data.folds, study.data.labels
     sums = np.empty((len(first), 2))
     width = 2 * folds.mean_size * (labels.n_classes or 1)
-    for part in slices(len(first), max(batch_size(width), _REMOVED_ROWS_AT_ONCE // width)):
+    for part in slices(len(first), max(1, _REMOVED_ROWS_AT_ONCE // width)):
         sets = folds.joined(first[part], second[part])
         losses = study.loss(at(labels.y, sets.rows), study.held_out(sets, candidate))
         losses *= labels.weights_at(sets.rows)
         slots = 2 * sets.owners + (folds.containing(sets.rows) == second[part][sets.owners])
         sums[part] = np.bincount(slots, losses).reshape(-1, 2)
+    return sums
+
+
+def pair_losses_in_a_pass(
+    study: Study, candidates: Sequence[int], first: Ints, second: Ints
+) -> Floats | None:
+    """`pair_losses` for each of some candidates of one route, or None if the engine cannot."""
+    engine, _ = study.engine(candidates[0])
+    folds, table = study.data.folds.sets, np.column_stack([first, second])
+    local = [study.engine(candidate)[1] for candidate in candidates]
+    if folds is None or not len(table) or not (on := engine.without_folds(folds, table, local)):
+        return None
+    work = partial(_slot_sums, on, study.loss, (len(candidates), table.size))
+    sums = engine.design.blocks.reduce(work, add, pass_width(len(folds), engine.design.n_columns))
+    return sums.reshape(len(candidates), -1, 2)
+
+
+def _slot_sums(on: FoldOutputs, loss: Loss, shape: tuple[int, int], block: Block) -> Floats:
+    sums = np.zeros(shape)
+    for slots, rows, outputs in on(block):
+        sums[:, slots] += weighted_sums(loss(rows.y, outputs), rows.weight)
     return sums
 
 
@@ -159,14 +188,12 @@ def _among_neighbours(
 
 
 def _by_sets(study: Study, result: Evaluation) -> PairSample:
-    folds, labels = study.data.folds, study.data.labels
+    folds = study.data.folds
     engine, _ = study.engine(result.candidate)
     affordable = int(_PAIR_SECONDS / engine.set_cost(2 * folds.mean_size))
     count = min(max(affordable, min(_LEAST_PAIRS, len(folds)), len(folds) // 25), _MOST_PAIRS)
     first, second = draw_pairs(len(folds), count, study.data.random("pairs"))
-    sets = folds.joined(np.column_stack([first, second]).ravel())
-    losses = at(result.losses, sets.rows) * labels.weights_at(sets.rows)
-    alone = np.bincount(sets.owners, losses).reshape(-1, 2)
+    alone = fold_sums(study, result.losses, np.column_stack([first, second]))
     fold_weight = mean_weight(study) * folds.n_rows / len(folds)
     changes = (pair_losses(study, result.candidate, first, second) - alone) / fold_weight
     pairs = Pairs(changes[:, 0], changes[:, 1], 1 / len(first))

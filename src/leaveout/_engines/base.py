@@ -20,6 +20,7 @@ from leaveout._data.row_sets import RowSets
 from leaveout._notes import Note
 from leaveout._types import Array, Floats, Ints
 
+FoldOutputs = Callable[[Block], Iterator[tuple[Ints, Block, Floats]]]
 Method = Literal["exact", "approximate", "refit"]
 # A risk known to this share of itself counts as exact.
 EXACT_RISK = 1e-10
@@ -119,6 +120,17 @@ class Engine(ABC):
     def first_outputs(self, row_sets: RowSets, candidate: int) -> Floats:
         """What the default pass offers: NaN here lets the driver count the refits that follow."""
         return self.without(row_sets, candidate).held_out()
+
+    def without_folds(
+        self, folds: RowSets, table: Ints, candidates: Sequence[int]
+    ) -> FoldOutputs | None:
+        """The models without each row of a (sets, k) table of `folds`, for rows that are too many.
+
+        It is None where `without` serves. The function takes a block, and gives for each fold in it
+        that fold's slots in the flat table, some of its rows, and their exact
+        (candidates, slots, rows, outputs) outputs.
+        """
+        return None
 
     def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
         """A quick leave-two-out, or None if there is none.

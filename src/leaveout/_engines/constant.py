@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from leaveout._data.arrays import sums_by
 from leaveout._data.blocks import Block
 from leaveout._data.design import typical
 from leaveout._data.order import ColumnOrder
@@ -82,14 +83,14 @@ class ConstantEngine(Engine):
 
     def without(self, row_sets: RowSets, candidate: int) -> "_Constants":
         block = self.design.take(row_sets.rows)
-        values = np.empty((len(row_sets), len(self._sums.pivot)))
-        terms = self._sums.terms(block)
-        for which, slots in row_sets.by_size():
-            if self.spec.kind == "quantile":
+        if self.spec.kind == "quantile":
+            values = np.empty((len(row_sets), len(self._sums.pivot)))
+            for which, slots in row_sets.by_size():
                 values[which] = self._order.quantiles(block.y[slots], self.spec.level)
-            else:
-                left = self._total - terms[slots].sum(axis=1)
-                values[which] = self._sums.outputs(left, self._total[-1])
+        else:
+            terms = self._sums.terms(block).T
+            removed = [sums_by(row_sets.owners, column, len(row_sets)) for column in terms]
+            values = self._sums.outputs(self._total - np.column_stack(removed), self._total[-1])
         for index in np.flatnonzero(np.isnan(values[:, 0])):
             total = self._sums.total(
                 self.design.take(complement(row_sets[index], self.design.n_rows))

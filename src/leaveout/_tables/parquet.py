@@ -1,7 +1,10 @@
 """A Parquet file, or a folder of them."""
 
+import os
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,10 +21,11 @@ from .names import quote
 _BLOCK_BYTES = 18 * 2**20
 # Buffered reads hold a page of each column, where the default holds a whole row group.
 _BUFFER_BYTES = 2**12
-# Each section reads the file's footer again, so small row groups share one.
+# A section is a task on a cluster, so small row groups share one.
 _SECTION_BYTES = 64 * 2**20
 # Up to this many cores are kept busy by the work on the rows, and Arrow's threads only cost.
 _FEW_CORES = 2
+_END_BYTES = 2**16
 
 
 class Parquet(Source):
@@ -31,6 +35,7 @@ class Parquet(Source):
 
     def __init__(self, path: Path) -> None:
         self._files = _folder_files(path) if path.is_dir() else {path: {}}
+        self.paths = [file.absolute() for file in self._files]
         self._metadata = {file: pq.read_metadata(file) for file in self._files}
         schemas = {file: meta.schema.to_arrow_schema() for file, meta in self._metadata.items()}
         first, *others = schemas
@@ -105,7 +110,10 @@ class _Section:
         n_rows = max(1, _BLOCK_BYTES // (8 * max(len(self.stored) + len(self.given), 16)))
         names, row = [name for name, _ in self.stored.values()], self.first_row
         threads = pa.cpu_count() > _FEW_CORES
-        with pq.ParquetFile(self.path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
+        footer = _footer(self.path, (stat := self.path.stat()).st_size, stat.st_mtime_ns)
+        with pq.ParquetFile(
+            self.path, metadata=footer, buffer_size=_BUFFER_BYTES, pre_buffer=False
+        ) as file:
             for batch in file.iter_batches(n_rows, self.groups, names, use_threads=threads):
                 cells = {
                     at: _as(batch.column(name), kind) for at, (name, kind) in self.stored.items()
@@ -114,6 +122,27 @@ class _Section:
                     text = pa.scalar(None if value is None else str(value), TEXT)
                     cells[at] = pa.repeat(text, batch.num_rows)
                 yield Block(cells, np.arange(row, row := row + batch.num_rows))
+
+
+@lru_cache(maxsize=2)
+def _footer(path: Path, size: int, modified: int) -> pq.FileMetaData:
+    """A large file's footer is too slow to parse for each section. The rest is the cache's key."""
+    return pq.read_metadata(path)
+
+
+def fingerprints(paths: Sequence[Path]) -> list[tuple[int, int] | None]:
+    """Return what tells each file from others: its size and its end, which holds its statistics."""
+
+    def of(path: Path) -> tuple[int, int] | None:
+        try:
+            with path.open("rb") as file:
+                size = file.seek(0, os.SEEK_END)
+                file.seek(max(0, size - _END_BYTES))
+                return size, zlib.crc32(file.read())
+        except OSError:
+            return None
+
+    return list(map(of, paths))
 
 
 def _as(cells: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -99,6 +99,13 @@ class Table:
         """Whether `X` is still on disk."""
         return isinstance(self.X, Stream)
 
+    def on_cluster(self) -> "Table":
+        """Return a streamed table whose file is read by the workers of the active Dask client.
+
+        Each of them must have the file at the same path.
+        """
+        return replace(self, X=replace(self.X, on_cluster=True)) if self.is_streamed else self
+
     def loaded(self) -> "Table":
         """Return the table with `X` in memory, or refuse if it would not fit."""
         if not self.is_streamed:
@@ -239,7 +246,7 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
     lines = scan.outcomes.lines
 
     decode = Framer(used, options, gaps, source.place)
-    stream = Stream([Part(*section, decode) for section in scan.sections(list(used))])
+    stream = Stream([Part(*section, decode) for section in scan.sections(list(used))], source)
     numeric = {name: reading for name, reading in used.values() if reading.role != CATEGORY}
     levels = [level_names(reading) for name, reading in used.values() if name not in numeric]
     return Table(

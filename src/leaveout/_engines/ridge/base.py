@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +19,10 @@ from leaveout._progress import progress
 from leaveout._threads import serial_blas, spread
 from leaveout._types import Array, Floats, Ints
 
-_FETCHED_FLOATS = 2**24
+# Out of core, sets are fetched a pass at a time. A budget that grows with n bounds the passes.
+_FETCHED_FLOATS, _FETCHED_FOR_EACH_ROW = 2**23, 3
+# Some sets of one size, their slots in the rows of all sets, and where to get those rows.
+Job = tuple[Ints, Ints, Callable[[Ints], Block]]
 
 
 @dataclass(frozen=True)
@@ -114,11 +117,26 @@ class RidgeEngine(Engine):
         core, block = self._core[1], self.design.take(union)
         augmented = to_host(self.frame.weighted_rows(block))
         local = RowSets(np.searchsorted(union, sets.rows), sets.bounds)
-        roots = _roots(core, augmented, np.arange(len(union)), local, 0, len(sets))
+
+        def fit(index: int) -> Affine:
+            return self.design.affine(sets[index][None], to_host(block.X[local[index]])[None])
+
+        return self.refits_from(core, augmented, local, fit, candidate)
+
+    def refits_from(
+        self,
+        core: Floats,
+        rows: Floats,
+        sets: RowSets,
+        steps_without: Callable[[int], Affine],
+        candidate: int,
+    ) -> Iterator[LinearModels]:
+        """For each set, the fit on `core` and the weighted augmented `rows` outside that set."""
         with progress("Refitting a few folds", len(sets)) as advance:
-            for index, root in enumerate(roots):
-                removed = to_host(block.X[local[index]])
-                fits = self.design.affine(sets[index][None], removed[None])
+            for index, root in enumerate(
+                _roots(core, rows, np.arange(len(rows)), sets, 0, len(sets))
+            ):
+                fits = steps_without(index)
                 found = self.factor(root, fits[0], self.values[candidate], self.spec.cut)
                 yield self.frame.models((found.whiten @ found.solution).T[None], fits)
                 advance(1)
@@ -193,7 +211,7 @@ class RidgeModels:
         # Rows of no weight can pad large sets to one size, unless steps would count them.
         padded = not design.steps.refitted and sets.sizes.max(initial=0) > 16
 
-        def work(job: tuple[Ints, Ints, Callable[[Ints], Block]]) -> tuple[Ints, Ints, Array]:
+        def work(job: Job) -> tuple[Ints, Ints, Array]:
             which, slots, take = job
             rows = sets.rows[slots]
             block = take(rows.ravel()).mapped(to_host)
@@ -204,31 +222,22 @@ class RidgeModels:
             fits = design.affine(rows, values) if design.steps.refitted else None
             return which, slots, ask(updater, Batch(rows, block, fits))
 
-        def jobs() -> Iterator[tuple[Ints, Ints, Callable[[Ints], Block]]]:
-            for which, slots in sets.by_similar_size() if padded else sets.by_size():
+        def jobs(some: Ints, take: Callable[[Ints], Block]) -> Iterator[Job]:
+            own = sets if len(some) == len(sets) else sets.select(some)
+            for which, slots in own.by_similar_size() if padded else own.by_size():
                 size = slots.shape[1]
                 at_once = batch_size(
                     engine.batch_width(size), least=(4096 if padded else 256) // max(size, 1)
                 )
                 for part in slices(len(which), at_once):
-                    yield which[part], slots[part], design.take
+                    yield some[which[part]], slots[part] + sets.bounds[some[0]], take
 
-        def fetched_jobs() -> Iterator[tuple[Ints, Ints, Callable[[Ints], Block]]]:
-            """Out of core, one pass fetches the rows of as many batches as fit the budget."""
-            listed = list(jobs())
-            rounds = (
-                np.cumsum([job[1].size for job in listed]) * design.n_columns // _FETCHED_FLOATS
-            )
-            for members in RowSets.partition(np.unique(rounds, return_inverse=True)[1]):
-                wanted = np.unique(
-                    np.concatenate([sets.rows[listed[i][1].ravel()] for i in members])
-                )
-                take = partial(_among, design.take(wanted))
-                yield from ((listed[i][0], listed[i][1], take) for i in members)
-
-        queue = jobs() if design.blocks.resident else fetched_jobs()
-        yield from spread(work, queue, design.blocks.threads)
-
-
-def _among(block: Block, rows: Ints) -> Block:
-    return block.part(np.searchsorted(block.positions, rows))
+        if design.blocks.resident:
+            yield from spread(work, jobs(np.arange(len(sets)), design.take), design.blocks.threads)
+            return
+        # Folds are numbered by their first rows, so a run of them may lie in a few parts of a file.
+        budget = max(_FETCHED_FLOATS, _FETCHED_FOR_EACH_ROW * design.n_rows)
+        rounds = sets.bounds[:-1] * design.n_columns // budget
+        for some in RowSets.partition(np.unique(rounds, return_inverse=True)[1]):
+            rows = np.unique(sets.rows[sets.bounds[some[0]] : sets.bounds[some[-1] + 1]])
+            yield from spread(work, jobs(some, design.take(rows).at), design.blocks.threads)

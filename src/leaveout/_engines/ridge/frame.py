@@ -5,6 +5,7 @@ them, and its scale only moves the penalty. The parameters are the intercept, if
 then one slope for each column of X in its raw unit.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -123,6 +124,14 @@ class LinearModels:
     def unknown(cls, frame: Frame, count: int) -> "LinearModels":
         shape = (count, len(frame.y_pivot), len(frame.pivot))
         return cls(frame.pivot, np.full(shape[:2], np.nan), np.zeros(shape), np.zeros(shape[::2]))
+
+    @classmethod
+    def joined(cls, parts: Sequence["LinearModels"]) -> "LinearModels":
+        names = ("level", "slopes", "fill")
+        return cls(parts[0].pivot, *(np.concatenate([getattr(p, n) for p in parts]) for n in names))
+
+    def __getitem__(self, sets: Ints) -> "LinearModels":
+        return LinearModels(self.pivot, self.level[sets], self.slopes[sets], self.fill[sets])
 
     def put(self, sets: Ints | np.intp, models: "LinearModels") -> None:
         self.level[sets], self.slopes[sets], self.fill[sets] = (

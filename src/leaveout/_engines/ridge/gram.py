@@ -57,14 +57,14 @@ def root(blocks: Blocks, frame: Frame, first: Floats, excluded: Ints | None = No
     The Gram matrix alone has lost the directions below √eps. One more pass, over rows whitened by
     what it does know, recovers them, and needs only matrix products.
     """
-    forward, back = _square_root(first, floor=len(first) * _EPS)
+    forward, back = square_root(first, floor=len(first) * _EPS)
     second = blocks.reduce(partial(_gram_without, frame, excluded, forward), add, frame.width)
-    found = _square_root(second, floor=0)[1] @ back
+    found = square_root(second, floor=0)[1] @ back
     found[:, first.diagonal() == 0] = 0
     return found
 
 
-def _square_root(matrix: Floats, floor: float) -> tuple[Floats, Floats]:
+def square_root(matrix: Floats, floor: float) -> tuple[Floats, Floats]:
     """(S⁻¹, S) with SᵀS = matrix, once its equilibrated eigenvalues are raised to `floor`."""
     norms = np.sqrt(matrix.diagonal())
     units = np.where(norms > 0, norms, 1)

@@ -8,15 +8,18 @@ from operator import add
 import numpy as np
 from scipy.linalg import null_space
 
-from leaveout._data.blocks import Block
+from leaveout._data.blocks import Block, batch_size, slices
 from leaveout._data.design import Design
 from leaveout._data.finite import LARGEST
+from leaveout._data.folds import pass_width
 from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets
+from leaveout._data.steps import Affine
 from leaveout._engines.base import HeldOut, Pass
 from leaveout._engines.ridge import passes
 from leaveout._engines.ridge.base import Batch, RidgeEngine, RidgeSpec, Updater
 from leaveout._engines.ridge.basis import Basis, by_cholesky
+from leaveout._engines.ridge.condensed import Condensed, FoldModels, OneFoldOut, can_condense
 from leaveout._engines.ridge.frame import LinearModels
 from leaveout._engines.ridge.gram import block_gram, gram, moments_and_gram, root
 from leaveout._engines.ridge.refitted import DriftedSteps, RefittedSteps
@@ -34,6 +37,7 @@ class TallRidge(RidgeEngine):
     def __init__(self, design: Design, spec: RidgeSpec, values: Sequence[float], seed: int) -> None:
         super().__init__(design, spec, values, seed)
         self._leverages: dict[float, Floats] = {}
+        self._folds: Condensed | None = None
 
     @cached_property
     def _gram(self) -> Floats:
@@ -177,7 +181,14 @@ class TallRidge(RidgeEngine):
 
     def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         if folds is not None:
-            yield from super().held_out(folds, candidates)
+            models = self.without_folds(folds, np.arange(len(folds))[:, None], candidates)
+            if models is None:
+                yield from super().held_out(folds, candidates)
+            else:
+                on = OneFoldOut(models, self.without(RowSets.nothing(), candidates[0]).linear)
+                yield Pass(
+                    candidates, on, pass_width(len(folds), self.frame.width) + len(candidates)
+                )
             return
         by_basis: dict[Basis, list[int]] = {}
         for candidate in sorted(candidates, key=self.values.__getitem__):
@@ -224,6 +235,35 @@ class TallRidge(RidgeEngine):
         self._leverages |= {grid.alphas[position]: array for position, array in kept.items()}
         return kept
 
+    def without_folds(
+        self, folds: RowSets, table: Ints, candidates: Sequence[int]
+    ) -> FoldModels | None:
+        if self.design.blocks.resident or not can_condense(folds, self.design.n_columns + 2):
+            return None
+        if self._folds is None or self._folds.folds is not folds:
+            _ = self._gram  # Its pass also fits the steps, which the frame needs.
+            self._folds = Condensed(self.design, self.frame, folds)
+        models = [self._condensed_models(self._folds, table, c) for c in candidates]
+        return FoldModels(self._folds.codes, table, LinearModels.joined(models))
+
+    def _condensed_models(self, folds: Condensed, table: Ints, candidate: int) -> LinearModels:
+        updater, width = self.updater(candidate), self.frame.width
+        # Where the Gram matrix of all rows has too few digits, so has that of a fold.
+        roots, fits = folds.roots(stable="_root" in vars(self)), folds.fits(table)
+        size, parts = table.shape[1] * width, []
+        for part in slices(len(table), batch_size(size * width, least=1)):
+            rows = roots[table[part]].reshape(-1, width)
+            parts.append(updater.models_without(rows, (len(rows) // size, size), None, fits[part]))
+        models = LinearModels.joined(parts)
+        if len(unsafe := np.flatnonzero(np.isnan(models.level[:, 0]))):
+            rows = folds.roots(stable=True).reshape(-1, width)
+            own = table[unsafe, :, None] * width + np.arange(width)
+            sets = RowSets.uniform(own.reshape(len(unsafe), size))
+            refits = self.refits_from(rows[:0], rows, sets, lambda i: fits[unsafe[[i]]], candidate)
+            for index, model in zip(unsafe, refits, strict=True):
+                models.put(index, model)
+        return models
+
     def updater(self, candidate: int) -> "_Updater":
         return _Updater(self._update(self._basis_of(candidate)))
 
@@ -246,17 +286,26 @@ class _Updater(Updater):
     def __init__(self, update: Update) -> None:
         self._update = update
 
-    def _solved(self, batch: Batch) -> Solved:
-        update, block = self._update, batch.block
-        fits = batch.fits and batch.fits.only(update.steps.active)
-        return update.solve(update.frame.rows(block), batch.rows.shape, block.weight, fits)
+    def _solved(
+        self, rows: Array, shape: tuple[int, ...], weight: Array | None, fits: Affine | None
+    ) -> Solved:
+        steps = self._update.steps
+        fits = fits.only(steps.active) if fits is not None and steps.refitted else None
+        return self._update.solve(rows, shape, weight, fits)
 
     def own_outputs(self, batch: Batch) -> Floats:
-        return self._solved(batch).outputs
+        rows = self._update.frame.rows(batch.block)
+        return self._solved(rows, batch.rows.shape, batch.block.weight, batch.fits).outputs
 
     def models(self, batch: Batch) -> LinearModels:
-        update, solution = self._update, self._solved(batch).solution
+        rows = self._update.frame.rows(batch.block)
+        return self.models_without(rows, batch.rows.shape, batch.block.weight, batch.fits)
+
+    def models_without(
+        self, rows: Array, shape: tuple[int, ...], weight: Array | None, fits: Affine | None
+    ) -> LinearModels:
+        update, solution = self._update, self._solved(rows, shape, weight, fits).solution
         sets, targets, rank = solution.shape
         parameters = solution.reshape(sets * targets, rank) @ update.basis.whiten.T
-        fits = batch.fits or update.steps.full.repeated(sets)
+        fits = fits or update.steps.full.repeated(sets)
         return update.frame.models(parameters.reshape(sets, targets, -1), fits)

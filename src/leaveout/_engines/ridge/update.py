@@ -74,7 +74,7 @@ class Update:
         solution = start - inverse(pull(whitened, targets - fitted))
         if fits is not None:
             change = _Change(self, fits, marks)
-            whitened = change.features(whitened)
+            whitened = change.features(whitened, rows)
             # While this bound is below 1, each correction shrinks the error by that factor.
             rate = xp.clip(2 * beside(change.size, rows) / xp.clip(margin, 1e-300, None), None, 1.0)
             # The change of features could cancel what little is left in some direction.
@@ -170,10 +170,14 @@ class _Change:
         changes *= -update.basis.alpha
         self._penalty, self._fills = beside(changes[:, None], marks), beside(fills[:, None], marks)
 
-    def features(self, whitened: Array) -> Array:
+    def features(self, whitened: Array, rows: Array) -> Array:
         if len(self._gap_slopes):
             whitened = whitened + _times(self._marks * self._fills, self._gap_slopes)
-        return whitened if self._shift is None else whitened + self._shift
+        if self._shift is None:
+            return whitened
+        # The first column is not all ones where the rows stand in for others.
+        ones = namespace(whitened).reshape(as_float64(rows[:, :1]), (*whitened.shape[:2], 1))
+        return whitened + ones * self._shift
 
     def gradient(self, solution: Array) -> Array:
         """What the change adds to the descent direction of the objective over all rows."""

@@ -1,0 +1,166 @@
+"""Large folds of rows that are not in memory, each condensed to as many rows as it has columns.
+
+Ridge sees a set of rows only through their Gram matrix, so any square root of that matrix can stand
+in for them. One pass finds one for every fold, and no row has to leave its block.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from leaveout._data.arrays import sum_over_rows, to_host
+from leaveout._data.blocks import Block, slices
+from leaveout._data.design import Design
+from leaveout._data.folds import pass_width
+from leaveout._data.row_sets import RowSets
+from leaveout._data.steps import Affine, Steps
+from leaveout._engines.base import HeldOut
+from leaveout._engines.ridge.frame import Frame, LinearModels
+from leaveout._engines.ridge.gram import square_root
+from leaveout._engines.ridge.solve import triangle_of
+from leaveout._types import Floats, Ints
+
+# However wide the rows, this many folds are condensed. More are if they fit in so many numbers.
+_FEW_FOLDS = 32
+_MOST_FLOATS = 2**22
+
+
+def can_condense(folds: RowSets, width: int) -> bool:
+    fits = len(folds) <= max(_FEW_FOLDS, _MOST_FLOATS // width**2)
+    return fits and len(folds) * width <= len(folds.rows)
+
+
+class Condensed:
+    """The `folds` of a design. A table of folds has one row for each set, their union."""
+
+    def __init__(self, design: Design, frame: Frame, folds: RowSets) -> None:
+        self.design, self.frame, self.folds = design, frame, folds
+        self.codes = np.empty(design.n_rows, np.min_scalar_type(len(folds)))
+        for code, rows in enumerate(folds):
+            self.codes[rows] = code
+        self._roots: Floats | None = None
+        self._stable = False
+        self._sums = np.empty(0)
+        self._fits: dict[bytes, Affine] = {}
+
+    def roots(self, *, stable: bool) -> Floats:
+        """(folds, width, width) rows. Unless `stable`, they have only the Gram matrix's digits."""
+        if self._roots is None or stable > self._stable:
+            width = self.frame.width
+            work = partial(_by_fold, self.codes, self.frame, self.design.steps, stable)
+            found = self.design.reduce(
+                work, partial(_merged, stable), pass_width(len(self.folds), width)
+            )
+            self._roots, self._stable = np.zeros((len(found), width, width)), stable
+            for code, (part, _) in found.items():
+                root = _triangle(part) if stable else square_root(part, floor=0)[1]
+                self._roots[code, : len(root)] = root
+            self._sums = np.array([found[code][1] for code in range(len(found))])
+        return self._roots
+
+    def fits(self, table: Ints) -> Affine:
+        """The steps fitted without each set. It needs the pass of `roots` first."""
+        design = self.design
+        if not design.steps.refitted:
+            return design.steps.full.repeated(len(table))
+        if (key := table.tobytes()) not in self._fits:
+            fits = [vars(self._fit(folds)).values() for folds in table]
+            self._fits = {key: Affine(*map(np.array, zip(*fits, strict=True)))}
+        return self._fits[key]
+
+    def _fit(self, folds: Ints) -> Affine:
+        steps, nothing = self.design.steps, np.empty((1, 0, self.design.n_columns))
+        assert steps.moments is not None
+        rest = steps.moments.less(self.folds.sizes[folds].sum(), *self._sums[folds].sum(axis=0))
+        fit = steps.without(nothing, rest)[0]
+        if np.isnan(fit.scale).any():
+            return self.design.afresh(self.folds.select(folds).rows, nothing[0])
+        return fit
+
+
+def _parts(codes: Ints, block: Block) -> tuple[Ints, list[tuple[int, slice]]]:
+    """The order that sorts a block by fold, and where each fold then stands."""
+    own = codes[block.rows]
+    sizes = np.bincount(own)
+    ends = np.cumsum(sizes).tolist()
+    present = np.flatnonzero(sizes).tolist()
+    return own.argsort(kind="stable"), [(c, slice(ends[c] - sizes[c], ends[c])) for c in present]
+
+
+Summaries = dict[int, tuple[Floats, Floats]]
+
+
+def _by_fold(codes: Ints, frame: Frame, steps: Steps, stable: bool, block: Block) -> Summaries:
+    """For each fold here: a root or the Gram matrix of its rows, and the sums for its steps."""
+    order, parts = _parts(codes, block)
+    block = block.part(order).mapped(to_host)
+    rows, sums = frame.weighted_rows(block), np.zeros((len(parts), 0))
+    if steps.moments is not None and steps.refitted:
+        sums = steps.moments.deviation_sums(block.X, [part.start for _, part in parts])
+    return {
+        code: (_shortened(rows[part]) if stable else _gram(rows[part]), own)
+        for (code, part), own in zip(parts, sums, strict=True)
+    }
+
+
+def _merged(stable: bool, first: Summaries, second: Summaries) -> Summaries:
+    merged = first | second
+    for code in first.keys() & second.keys():
+        (a, a_sums), (b, b_sums) = first[code], second[code]
+        merged[code] = (_shortened(np.vstack([a, b])) if stable else a + b, a_sums + b_sums)
+    return merged
+
+
+def _gram(rows: Floats) -> Floats:
+    return sum_over_rows(rows, rows)
+
+
+def _shortened(rows: Floats) -> Floats:
+    return _triangle(rows) if len(rows) > 2 * rows.shape[1] else rows.copy()
+
+
+def _triangle(rows: Floats) -> Floats:
+    return triangle_of(rows, abs(rows[:, 0]))
+
+
+@dataclass(frozen=True, eq=False)
+class FoldModels:
+    """`models` has one without each set of `table`, for each candidate in turn."""
+
+    codes: Ints
+    table: Ints
+    models: LinearModels
+
+    @cached_property
+    def _slots(self) -> RowSets:
+        """For each fold, where it stands in the flat table."""
+        return RowSets.partition(self.table.ravel())
+
+    def __call__(self, block: Block) -> Iterator[tuple[Ints, Block, Floats]]:
+        """For each fold here: its slots, rows, and (candidates, slots, rows, targets) outputs."""
+        order, parts = _parts(self.codes, block)
+        block, starts = block.part(order), np.arange(0, len(self.models.level), len(self.table))
+        for code, part in parts:
+            if code < len(self._slots) and len(slots := self._slots[code]):
+                models = self.models[(starts[:, None] + slots // self.table.shape[1]).ravel()]
+                size = max(1, _MOST_FLOATS // 8 // models.level.size)
+                for rows in slices(part.stop - part.start, size):
+                    own = block.part(slice(part.start + rows.start, part.start + rows.stop))
+                    outputs = models.predict(own.X)
+                    yield slots, own, outputs.reshape(len(starts), len(slots), len(own), -1)
+
+
+@dataclass(frozen=True, eq=False)
+class OneFoldOut:
+    """The pass for models without each single fold. `whole` is the first one's, on all rows."""
+
+    models: FoldModels
+    whole: LinearModels
+
+    def __call__(self, block: Block) -> HeldOut:
+        sorted_outputs = np.concatenate([part[:, 0] for *_, part in self.models(block)], axis=1)
+        found = np.empty_like(sorted_outputs)
+        found[:, self.models.codes[block.rows].argsort(kind="stable")] = sorted_outputs
+        return HeldOut(found, fitted=self.whole.predict(block.X)[0] if len(found) == 1 else None)
