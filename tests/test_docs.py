@@ -185,8 +185,9 @@ def test_the_table_of_passes():
         "`loo`, with its error bar and notes": plain,
         "`tune`, 50 alphas, with `best_estimator`": passes(tune, X),
         "`certify`": passes(certify, X),
-        "`StandardScaler` in `loo`": passes(loo, X, StandardScaler()) - plain,
-        "`StandardScaler` in `certify`": passes(certify, X, StandardScaler()) - passes(certify, X),
+        "`StandardScaler`": max(
+            passes(job, X, StandardScaler()) - passes(job, X) for job in (loo, certify)
+        ),
         "Gaps to impute": passes(loo, gappy, SimpleImputer()) - plain,
         "A column whose first gap is after row 5,000": passes(loo, late, SimpleImputer()) - plain,
         "One-hot encoding": passes(loo, X, one_hot) - plain,

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from leaveout._api.loo import LooResult
 
 MOST_DOTS = 2000
-_MOST_VALUES = 5_000_000
+_MOST_VALUES = 1_000_000
 _CELLS_ACROSS = 48
 
 

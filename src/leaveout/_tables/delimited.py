@@ -117,12 +117,14 @@ class Delimited(Source):
     def _one_row_a_line(self, chunk: str, line: int, columns: Sequence[int]) -> Block | None:
         """Parse a chunk with Arrow; return None unless each of its lines is one full row."""
         delimiter, mark = self._dialect["delimiter"], self._dialect["quotechar"]
-        if delimiter == " " or (mark in chunk and f"{delimiter} {mark}" in chunk):
+        if delimiter == " ":
             return None
         chunk = chunk if chunk.endswith("\n") else chunk + "\n"
         names = [str(at) for at in range(len(self.header))]
         try:
             data = chunk.encode()
+            if mark in chunk and _holds(data, f"{delimiter} {mark}".encode()):
+                return None
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
                 pyarrow.csv.ReadOptions(
@@ -142,7 +144,10 @@ class Delimited(Source):
         except (pa.ArrowInvalid, UnicodeEncodeError):
             return None
         quote_left_open = table.column(len(names) - 1)[-1].as_py().endswith("\n")
-        if table.num_rows != data.count(b"\n") or quote_left_open:
+        if (
+            table.num_rows != np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+            or quote_left_open
+        ):
             return None
         cells = {at: table.column(at).combine_chunks() for at in columns}
         return Block(cells, np.arange(line, line + table.num_rows))
@@ -210,6 +215,15 @@ class Delimited(Source):
                     f"or {cause}"
                 )
             raise ValueError(f"Line {first_line + start} {cause}.") from error
+
+
+def _holds(data: bytes, pattern: bytes) -> bool:
+    """`pattern in data`, several times as fast when the pattern's last byte is the rare one."""
+    codes = np.frombuffer(data, np.uint8)
+    starts = np.flatnonzero(codes[len(pattern) - 1 :] == pattern[-1])
+    for offset, code in enumerate(pattern[:-1]):
+        starts = starts[codes[starts + offset] == code]
+    return bool(len(starts))
 
 
 def _is_note(row: Row, below_gap: bool) -> bool:

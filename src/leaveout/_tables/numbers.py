@@ -1,5 +1,6 @@
 """Numbers as people write them: either decimal mark, thousands marks, signs and units."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -91,6 +92,9 @@ def bare_values(cells: pa.Array, decimal: str, gaps: Gaps) -> Floats | None:
         if as_mask(pc.match_substring(cells, ".")).any():
             return None
         cells = pc.replace_substring(cells, ",", ".")
+    if len(cells) > _SAMPLE and not pc.is_in(cells[:_SAMPLE], gaps.usual).true_count:
+        with suppress(pa.ArrowInvalid):  # Looking for gaps costs as much as reading the numbers.
+            return as_floats(cells)
     empty = pc.is_in(cells, gaps.usual)
     try:
         return as_floats(pc.if_else(empty, None, cells) if empty.true_count else cells)

@@ -7,6 +7,7 @@ from itertools import chain
 
 import numpy as np
 
+from .._threads import spread
 from .._types import Mask
 from . import limits
 from .blocks import Block, Reader, Source
@@ -111,8 +112,9 @@ class Scan:
                     first.clear()
                     yield whole, True
                 return
-        for block in chain((first.pop(0) for _ in range(len(first))), blocks):
-            yield block, False
+        rest = chain((first.pop(0) for _ in range(len(first))), blocks)
+        # Another thread reads on while this one counts.
+        yield from spread(lambda block: (block, False), rest, threads=2)
 
     def _is_known_large(self) -> bool:
         n_cells = (self._source.n_rows or 0) * len(self._selection.candidates)

@@ -20,7 +20,7 @@ from leaveout._engines.ridge import passes
 from leaveout._engines.ridge.base import Batch, RidgeEngine, RidgeSpec, Updater
 from leaveout._engines.ridge.basis import Basis, by_cholesky
 from leaveout._engines.ridge.condensed import Condensed, FoldModels, OneFoldOut, can_condense
-from leaveout._engines.ridge.frame import LinearModels
+from leaveout._engines.ridge.frame import Frame, LinearModels
 from leaveout._engines.ridge.gram import block_gram, gram, moments_and_gram, root
 from leaveout._engines.ridge.refitted import DriftedSteps, RefittedSteps
 from leaveout._engines.ridge.update import Solved, Update
@@ -40,15 +40,24 @@ class TallRidge(RidgeEngine):
         self._folds: Condensed | None = None
 
     @cached_property
-    def _gram(self) -> Floats:
+    def frame(self) -> Frame:
+        _ = self._surveyed_gram  # The frame needs the steps, which that pass fits.
+        return self._frame(self.design.steps.gaps)
+
+    @cached_property
+    def _surveyed_gram(self) -> Floats | None:
+        """The steps' pass sums the Gram matrix too, which serves if the head shows all the gaps."""
         design = self.design
         require_memory(12 * design.n_columns**2, f"Ridge on {design.n_columns:,} columns")
-        total = None
-        if design.needs_survey and "steps" not in vars(design):
-            # The steps' pass sums the Gram matrix too, if the head shows all the gaps.
-            frame = self._frame(design.head_gaps)
-            total = design.survey(partial(moments_and_gram, frame), frame.width)
-            total = total if np.array_equal(design.steps.gaps, frame.gaps) else None
+        if not design.needs_survey or "steps" in vars(design):
+            return None
+        frame = self._frame(design.head_gaps)
+        total = design.survey(partial(moments_and_gram, frame), frame.width)
+        return total if np.array_equal(design.steps.gaps, frame.gaps) else None
+
+    @cached_property
+    def _gram(self) -> Floats:
+        design, total = self.design, self._surveyed_gram
         if total is None:
             total = design.reduce(partial(block_gram, self.frame), add, self.frame.width)
         if not total.diagonal().max() < LARGEST**2:
@@ -241,7 +250,6 @@ class TallRidge(RidgeEngine):
         if self.design.blocks.resident or not can_condense(folds, self.design.n_columns + 2):
             return None
         if self._folds is None or self._folds.folds is not folds:
-            _ = self._gram  # Its pass also fits the steps, which the frame needs.
             self._folds = Condensed(self.design, self.frame, folds)
         models = [self._condensed_models(self._folds, table, c) for c in candidates]
         return FoldModels(self._folds.codes, table, LinearModels.joined(models))
