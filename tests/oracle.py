@@ -87,3 +87,10 @@ def in_batches(table, size=64):
     starts = range(0, len(table), 3 * size)
     runs = [slice(0, 0), *(slice(at, at + 3 * size) for at in starts)]
     return Stream([part(rows_of(table, run)) for run in runs])
+
+
+def on_strict_device(array):
+    """Like a GPU, this device refuses to mix with NumPy arrays, or to be read as one."""
+    import array_api_strict as xp
+
+    return xp.asarray(array, device=xp.Device("device1"))

@@ -4,7 +4,6 @@ import os
 import pickle
 import tracemalloc
 
-import array_api_strict
 import dask.array as da
 import dask.dataframe as dd
 import joblib
@@ -15,6 +14,7 @@ from oracle import (
     assert_close,
     in_batches,
     mixed_table,
+    on_strict_device,
     refit_predictions,
     regression,
     uneven_weights,
@@ -169,7 +169,7 @@ def test_a_memory_map_is_never_loaded(tmp_path):
 
 
 def device_arrays():
-    yield pytest.param(lambda a: array_api_strict.asarray(a), id="array-api-strict")
+    yield pytest.param(on_strict_device, id="array-api-strict")
     yield pytest.param(lambda a: pytest.importorskip("torch").asarray(a), id="torch")
 
 
@@ -204,6 +204,55 @@ def test_screening_and_gaps_on_a_device(move):
         assert_close(lo.tune(model, GRID, move(X), move(y)).risks, lo.tune(model, GRID, X, y).risks)
         X, y = X[:500].copy(), y[:500]
         X[::9, 2] = np.nan
+
+
+@pytest.mark.parametrize("move", list(device_arrays()))
+def test_the_quick_passes_of_large_data_on_a_device(move):
+    X, y = regression(40_000, 60)
+    plain, scaled = (
+        make_pipeline(Ridge()),
+        make_pipeline(SimpleImputer(), StandardScaler(), Ridge()),
+    )
+    gappy = X.copy()
+    gappy[::50, 2], gappy[7, 0] = np.nan, 1e4
+    for model, rows in ((plain, X), (scaled, X), (scaled, gappy)):
+        assert_same_tuning(model, rows, y, move(rows), move(y))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("model", [Ridge(), KNeighborsRegressor(), KernelRidge()], ids=str)
+def test_a_networks_outputs_in_half_precision(dtype, model):
+    torch = pytest.importorskip("torch")
+    X, y = (
+        torch.tensor(part, dtype=getattr(torch, dtype), requires_grad=True)
+        for part in regression(60, 4)
+    )
+    expected = lo.loo(model, X.detach().double().numpy(), y.detach().double().numpy())
+    assert_same(lo.loo(model, X, y), expected)
+
+
+DEVICE_JOBS = {
+    "intervals": lambda model, X, y: lo.prediction_intervals(model, X, y, X[:3, :]).low,
+    "stability": lambda model, X, y: lo.stability(model, X, y, n_pairs=10).values,
+    "guarantee": lambda model, X, y: lo.certify(model, X, y, y_range=(-9, 19)).predictor.predict(X),
+}
+
+
+@pytest.mark.parametrize("job", DEVICE_JOBS)
+@pytest.mark.parametrize(
+    "final", [Ridge(), KNeighborsRegressor(1), DecisionTreeRegressor()], ids=str
+)
+def test_other_functions_take_device_arrays(job, final):
+    X, y = regression(40, 3)
+    model, run = make_pipeline(StandardScaler(), final), DEVICE_JOBS[job]
+    assert_close(run(model, on_strict_device(X), on_strict_device(y)), run(model, X, y))
+
+
+@pytest.mark.parametrize("model", [lo.RidgeLOO(), lo.KNeighborsRegressorLOO()], ids=str)
+def test_estimators_take_device_arrays(model):
+    X, y = regression(40, 3)
+    there = on_strict_device(X)
+    assert_close(model.fit(there, on_strict_device(y)).predict(there), model.fit(X, y).predict(X))
 
 
 @pytest.fixture(scope="module")

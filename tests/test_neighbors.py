@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import in_batches
+from oracle import in_batches, on_strict_device
 from scipy.sparse import csr_array, issparse
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
@@ -394,11 +394,11 @@ def test_large_inputs_in_any_number_of_threads(d, metric, kind):
 @pytest.mark.parametrize("library", ["array_api_strict", "torch"])
 @pytest.mark.parametrize("metric", METRICS)
 def test_device_arrays(library, metric):
-    xp = pytest.importorskip(library)
+    move = pytest.importorskip("torch").asarray if library == "torch" else on_strict_device
     rng = np.random.default_rng(11)
     for kind in ["plain", "grid"] + ["offset", "clusters"] * (metric != "cosine"):
         X, y = awkward(kind, rng, 600).astype(float), rng.normal(size=(600, 1))
-        there, here = (engine_for(rows, y, [2, 5], metric, True) for rows in (xp.asarray(X), X))
+        there, here = (engine_for(rows, y, [2, 5], metric, True) for rows in (move(X), X))
         for folds in None, RowSets.partition(np.arange(600) % 4):
             assert_allclose(held_out(there, folds), held_out(here, folds), atol=1e-12)
 

@@ -10,6 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from leaveout._data.arrays import off_device
 from leaveout._data.row_sets import RowSets
 from leaveout._driver.grid import GridRisks, grid_risks
 from leaveout._driver.study import Study
@@ -40,7 +41,7 @@ class _SelfTuning(BaseEstimator):
 
     def _checked(self, X: Any) -> Array:
         check_is_fitted(self)
-        return validate_data(self, X, accept_sparse="csr", reset=False)
+        return validate_data(self, off_device(X), accept_sparse="csr", reset=False)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -86,7 +87,14 @@ class RidgeLOO(MultiOutputMixin, RegressorMixin, _SelfTuning):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Choose alpha, and fit on all rows."""
-        X, y = validate_data(self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True)
+        X, y = validate_data(
+            self,
+            off_device(X),
+            off_device(y),
+            accept_sparse="csr",
+            multi_output=True,
+            y_numeric=True,
+        )
         if isinstance(sample_weight, int | float):
             sample_weight = np.full(len(y), sample_weight)
         model, alphas = Ridge(fit_intercept=self.fit_intercept), np.ravel(self.alphas).tolist()
@@ -162,7 +170,7 @@ class KNeighborsClassifierLOO(ClassifierMixin, _NeighborsLOO):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Choose k, and keep the rows."""
-        X, y = validate_data(self, X, y, accept_sparse="csr")
+        X, y = validate_data(self, off_device(X), off_device(y), accept_sparse="csr")
         check_classification_targets(y)
         self.classes_ = np.unique(y)
         return self._fit(KNeighborsClassifier, X, y)
@@ -185,7 +193,14 @@ class KNeighborsRegressorLOO(MultiOutputMixin, RegressorMixin, _NeighborsLOO):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Choose k, and keep the rows."""
-        X, y = validate_data(self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True)
+        X, y = validate_data(
+            self,
+            off_device(X),
+            off_device(y),
+            accept_sparse="csr",
+            multi_output=True,
+            y_numeric=True,
+        )
         self._flat = y.ndim == 1
         return self._fit(KNeighborsRegressor, X, y)
 

@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, device, is_array_api_obj, is_cupy_array, to_device
+from array_api_compat import (
+    array_namespace,
+    device,
+    is_array_api_obj,
+    is_cupy_array,
+    is_torch_array,
+    to_device,
+)
 from scipy.sparse import issparse, vstack
 
 from leaveout._types import Array, Floats, Ints
@@ -30,9 +37,17 @@ def to_host(array: Array) -> Any:
         return array.toarray()
     if is_cupy_array(array):
         return to_device(array, "cpu")
+    if is_torch_array(array):
+        array = array.detach().cpu()
+        return (array.float() if "bfloat" in str(array.dtype) else array).numpy()
     if on_device(array) and hasattr(array, "__dlpack__"):
-        return np.from_dlpack(array.cpu() if hasattr(array, "cpu") else array)
+        return np.from_dlpack(array)
     return np.asarray(array)
+
+
+def off_device(table: Any) -> Any:
+    """A device array as a NumPy array, and anything else as it is."""
+    return to_host(table) if on_device(table) else table
 
 
 def beside(values: Array, array: Array) -> Array:
@@ -52,6 +67,11 @@ def as_float64(array: Array) -> Array:
 def by_column(matrix: np.ndarray) -> bool:
     """Whether each column lies together in memory, as a data frame's do."""
     return matrix.strides[0] < matrix.strides[1]
+
+
+def dots(a: Array, b: Array) -> Array:
+    """Products summed over the last axis. In PyTorch, `vecdot` is many tiny matrix products."""
+    return namespace(a).sum(a * b, axis=-1) if on_device(a) else np.vecdot(a, b)
 
 
 def sum_over_rows(a: Array, b: Array) -> Floats:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_torch_array
 from scipy.sparse import issparse
 
 from leaveout._data import snapshot, targets
@@ -197,6 +198,8 @@ def as_table(X: Any, what: str = "X") -> Any:
     elif isinstance(X, np.ndarray):
         X = np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else X
         X = X if isinstance(X, np.memmap) else np.asarray(X)
+    elif is_torch_array(X):
+        X = X.detach()
     elif not _is_pandas(X) and not on_device(X):
         X = _converted(what, X)
     if not X.shape:

@@ -10,6 +10,7 @@ from leaveout._data.arrays import (
     as_float64,
     beside,
     by_column,
+    dots,
     namespace,
     on_device,
     sum_over_rows,
@@ -130,7 +131,7 @@ def _sums(values: Array) -> tuple[Floats, Floats]:
     if xp is np and not by_column(values):
         squares = np.einsum("ij,ij->j", values, values)
     else:
-        squares = xp.vecdot(values.T, values.T)
+        squares = dots(values.T, values.T)
     return sum_over_rows(beside(np.ones((values.shape[0], 1)), values), values)[0], to_host(squares)
 
 

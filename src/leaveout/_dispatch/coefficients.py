@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import LinearRegression, Ridge
 
+from leaveout._data.arrays import off_device
 from leaveout._data.dataset import Dataset, as_table
 from leaveout._data.steps import Affine
 from leaveout._dispatch.pipeline import unpack
@@ -25,7 +26,7 @@ def with_coefficients(model: Any, fit: LinearModels, steps: Affine, data: Datase
     X = data.head.X
     if ahead:
         y = data.labels.decoded(data.labels.y)
-        X = data.native
+        X = off_device(data.native)
         for step in ahead:
             X = step.fit_transform(X, y) if hasattr(step, "fit_transform") else X
     slopes = fit.slopes[0]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from leaveout._data.arrays import on_device, to_host
+from leaveout._data.arrays import off_device, to_host
 from leaveout._data.blocks import Block
 from leaveout._data.finite import check_finite
 from leaveout._data.memory import require_memory
@@ -145,10 +145,6 @@ def giving_arrays(step: Any) -> Any:
 
 def unchanged(table: Any) -> Any:
     return table
-
-
-def off_device(table: Any) -> Any:
-    return to_host(table) if on_device(table) else table
 
 
 def _through(stages: tuple[Encode, ...], table: Any) -> Any:

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.impute import MissingIndicator, SimpleImputer
 
-from leaveout._data.arrays import to_host
+from leaveout._data.arrays import off_device, to_host
 from leaveout._data.steps import Column
 from leaveout._data.watch import Watch
-from leaveout._dispatch.flow import Flow, giving_arrays, off_device, side_by_side, unchanged
+from leaveout._dispatch.flow import Flow, giving_arrays, side_by_side, unchanged
 from leaveout._dispatch.reader import Params, Reader, Unsupported
 from leaveout._types import Array, Mask
 

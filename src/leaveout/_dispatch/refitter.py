@@ -14,7 +14,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from leaveout._data.arrays import on_device, take_rows, to_host
+from leaveout._data.arrays import off_device, take_rows
 from leaveout._data.dataset import Dataset, Labels
 from leaveout._data.finite import reject_unusable
 from leaveout._data.numeric import numeric_columns
@@ -77,8 +77,7 @@ class Refitter:
 
     @classmethod
     def of(cls, model: Any, data: Dataset) -> "Refitter":
-        X = to_host(data.native) if on_device(data.native) else data.native
-        return cls(model, X, data.labels, data.seed)
+        return cls(model, off_device(data.native), data.labels, data.seed)
 
     @in_this_process()
     def fit(self, params: Params, removed: Ints) -> "Fitted":
@@ -132,7 +131,7 @@ class Fitted:
 
     @in_this_process()
     def outputs(self, X: Any) -> Floats:
-        X = self.columns_of(X)
+        X = self.columns_of(off_device(X))
         predictions = np.asarray(self.model.predict(X))
         if self.classes is None:
             outputs = predictions.astype(float).reshape(len(predictions), -1)

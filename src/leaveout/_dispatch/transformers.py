@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn import preprocessing
 
+from leaveout._data.arrays import off_device
 from leaveout._data.steps import Column
 from leaveout._data.watch import Watch
-from leaveout._dispatch.flow import Flow, giving_arrays, off_device
+from leaveout._dispatch.flow import Flow, giving_arrays
 from leaveout._dispatch.levels import distinct_values, one_hot
 from leaveout._dispatch.reader import Params, Reader, Unsupported
 from leaveout._types import Array

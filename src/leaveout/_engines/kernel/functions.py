@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 from scipy.spatial.distance import cdist
 
-from leaveout._data.arrays import as_float64, beside, namespace, on_device, take_rows, to_host
+from leaveout._data.arrays import as_float64, beside, dots, namespace, on_device, take_rows, to_host
 from leaveout._data.blocks import batch_size, slices
 from leaveout._data.design import typical
 from leaveout._threads import spread, thread_count
@@ -120,7 +120,7 @@ def _exponent_factors(X: Array, Y: Array, gamma: float) -> tuple[Array, Array] |
     xp = namespace(X)
     pivot = beside(typical(to_host(take_rows(Y, slice(0, min(65, Y.shape[0]))))), X)
     X, Y = X - pivot, Y - pivot
-    x_norms, y_norms = (-gamma * xp.vecdot(table, table)[:, None] for table in (X, Y))
+    x_norms, y_norms = (-gamma * dots(table, table)[:, None] for table in (X, Y))
     if not float(xp.min(y_norms)) >= -_MOST_EXPANDED:
         return None
     left = xp.concat([2 * gamma * X, x_norms, xp.ones_like(x_norms)], axis=1)

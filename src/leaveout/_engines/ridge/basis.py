@@ -106,7 +106,9 @@ class Triangle:
 
 def squared_lengths(rows: Array) -> Array:
     xp = namespace(rows)
-    return np.einsum("ij,ij->i", rows, rows) if xp is np else xp.vecdot(rows, rows)
+    return (
+        np.einsum("ij,ij->i", rows, rows) if xp is np else xp.linalg.vector_norm(rows, axis=1) ** 2
+    )
 
 
 def by_cholesky(system: Floats, most_condition: float) -> tuple[Floats, float] | None:

@@ -57,12 +57,13 @@ class Frame:
             return sparse.hstack([sparse.csr_array(part) for part in parts], "csr", dtype=float)
         if on_device(X):
             xp = namespace(X)
-            shifted = as_float64(X) - beside(self.pivot, X)
-            absent = xp.astype(xp.isnan(xp.take(shifted, beside(self.gaps, X), axis=1)), xp.float64)
+            shifted, targets = self.shifted(X), block.y - beside(self.y_pivot, X)
+            inputs = [shifted]
             if len(self.gaps):
-                shifted = xp.where(xp.isnan(shifted), xp.zeros_like(shifted), shifted)
-            targets = block.y - beside(self.y_pivot, X)
-            return xp.concat([xp.ones_like(targets[:, :1]), shifted, absent, targets], axis=1)
+                absent = xp.isnan(shifted)
+                some = xp.take(absent, beside(self.gaps, X), axis=1)
+                inputs = [xp.where(absent, 0.0, shifted), xp.astype(some, xp.float64)]
+            return xp.concat([xp.ones_like(targets[:, :1]), *inputs, targets], axis=1)
         X = to_host(X)
         rows = np.empty((len(block), self.width), order="F" if by_column(X) else "C")
         rows[:, 0] = 1

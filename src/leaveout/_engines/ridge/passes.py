@@ -39,7 +39,7 @@ class OneAlpha:
 
     frame: Frame
     basis: Basis
-    known: Floats | None = None
+    known: Array | None = None
 
     @cached_property
     def _errors(self) -> Floats:
@@ -65,9 +65,11 @@ class OneAlpha:
         return errors - block.y + beside(self._errors[0] + frame.y_pivot, rows), norms
 
     def __call__(self, block: Block) -> HeldOut:
-        known = None if self.known is None else self.known[block.rows]
-        errors, norms = self.fit(block, with_norms=known is None or bool(np.isnan(known).any()))
-        leverage = beside(known, errors) if norms is None else weighted(norms, block)
+        xp, known = namespace(block.y), None
+        if self.known is not None and isinstance(block.rows, slice):
+            known = self.known[block.rows]
+        errors, norms = self.fit(block, with_norms=known is None or bool(xp.any(xp.isnan(known))))
+        leverage: Array = known if norms is None else weighted(norms, block)
         margin = 1 - leverage
         margin = _nan_where(margin < self.basis.least_margin, margin)
         outputs = errors / margin[:, None]
@@ -86,7 +88,7 @@ class AlphaGrid:
     frame: Frame
     basis: Basis
     alphas: Floats
-    kept: dict[int, Floats] = field(default_factory=dict)
+    kept: dict[int, Array] = field(default_factory=dict)
 
     @cached_property
     def gains(self) -> Floats:
@@ -110,8 +112,9 @@ class AlphaGrid:
     def __call__(self, block: Block) -> HeldOut:
         rows, xp = self.frame.rows(block), namespace(block.y)
         margins = weighted(self.basis.weighted_norms(rows, -self.gains), block)
-        for position, leverages in self.kept.items():
-            leverages[block.rows] = -to_host(margins[position, :])
+        if isinstance(block.rows, slice):  # Other blocks are samples, on the host.
+            for position, leverages in self.kept.items():
+                leverages[block.rows] = -margins[position, :]
         margins += 1
         if float(xp.min(margins[0, :])) < self.basis.least_margin:
             margins = _nan_where(margins < self.basis.least_margin, margins)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from leaveout._data.arrays import beside, namespace, to_host
+from leaveout._data.arrays import beside, dots, namespace, to_host
 from leaveout._data.blocks import Block
 from leaveout._engines.base import EXACT_RISK, HeldOut
 from leaveout._engines.ridge.drift import Changes, Drift
@@ -123,7 +123,7 @@ class DriftedSteps:
         They must be within rounding of the risk, or well under the bias that the alpha adds.
         """
         xp, grid = namespace(errors), self.grid
-        slack = 2 * to_host(xp.mean(xp.vecdot(xp.abs(errors), bound), axis=1)) / errors.shape[2]
+        slack = 2 * to_host(xp.mean(dots(xp.abs(errors), bound), axis=1)) / errors.shape[2]
         risk = float(xp.mean(errors[0, ...] ** 2))
         bias = ((grid.solutions - grid.solutions[0]) ** 2).sum(axis=2).mean(axis=1)
         assert self.update.steps.moments is not None

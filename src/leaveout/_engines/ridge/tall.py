@@ -8,7 +8,8 @@ from operator import add
 import numpy as np
 from scipy.linalg import null_space
 
-from leaveout._data.blocks import Block, batch_size, slices
+from leaveout._data.arrays import namespace
+from leaveout._data.blocks import ArrayBlocks, Block, batch_size, slices
 from leaveout._data.design import Design
 from leaveout._data.finite import LARGEST
 from leaveout._data.folds import pass_width
@@ -36,7 +37,7 @@ _FAVOURITES = 3
 class TallRidge(RidgeEngine):
     def __init__(self, design: Design, spec: RidgeSpec, values: Sequence[float], seed: int) -> None:
         super().__init__(design, spec, values, seed)
-        self._leverages: dict[float, Floats] = {}
+        self._leverages: dict[float, Array] = {}
         self._folds: Condensed | None = None
 
     @cached_property
@@ -228,21 +229,24 @@ class TallRidge(RidgeEngine):
             return DriftedSteps(grid, update)
         return RefittedSteps(grid, update)
 
-    def _favourites(self, grid: passes.AlphaGrid) -> dict[int, Floats]:
+    def _favourites(self, grid: passes.AlphaGrid) -> dict[int, Array]:
         """Arrays for the grid to keep leverages in, which spare the winner most of its own pass.
 
         Generalised cross-validation, which needs no pass, picks the likely winners.
         """
         design, basis = self.design, grid.basis
-        if not design.blocks.resident or self._work < 10 * _SMALL_WORK or basis.penalty is None:
+        if not isinstance(design.blocks, ArrayBlocks):
+            return {}
+        if self._work < 10 * _SMALL_WORK or basis.penalty is None:
             return {}
         seen = grid.gains * (1 - basis.alpha * basis.penalty)
         explained = (grid.gains * (2 - seen)) @ (basis.solution**2).sum(axis=1)
         errors = self._gram.diagonal()[self.frame.n_inputs :].sum() - explained
         likely = np.argsort(errors / (design.n_rows - seen.sum(axis=1)) ** 2)[:_FAVOURITES]
-        kept = {int(position): np.full(design.n_rows, np.nan) for position in likely}
-        self._leverages |= {grid.alphas[position]: array for position, array in kept.items()}
-        return kept
+        y = design.blocks.whole.y[:, 0]
+        for alpha in set(grid.alphas[likely]) - self._leverages.keys():
+            self._leverages[alpha] = namespace(y).full_like(y, np.nan)
+        return {int(position): self._leverages[grid.alphas[position]] for position in likely}
 
     def without_folds(
         self, folds: RowSets, table: Ints, candidates: Sequence[int]

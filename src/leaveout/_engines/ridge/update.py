@@ -13,7 +13,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from leaveout._data.arrays import as_float64, beside, namespace, take_rows, to_host
+from leaveout._data.arrays import as_float64, beside, dots, namespace, take_rows, to_host
 from leaveout._data.steps import Affine, Steps
 from leaveout._engines.ridge.basis import Basis
 from leaveout._engines.ridge.frame import Frame
@@ -86,7 +86,7 @@ class Update:
                 gradient -= pull(whitened, targets - _along(whitened, solution))
                 step = inverse(gradient)
                 solution += step
-                length = xp.sqrt(xp.vecdot(step, step))
+                length = xp.sqrt(dots(step, step))
                 done = xp.all(length * rate[:, None] <= limit, axis=1)
                 safe &= xp.all(length <= limit * 1e18, axis=1)
                 if bool(xp.all(done | ~safe)):
@@ -189,7 +189,7 @@ class _Change:
             return gradient
         extra = _times(solution, self._gap_slopes.T) * self._fills
         if self._shift is not None:
-            extra = xp.concat([extra, xp.vecdot(solution, self._shift)[..., None]], axis=-1)
+            extra = xp.concat([extra, dots(solution, self._shift)[..., None]], axis=-1)
         coupling, gaps = update.whitened_coupling, len(self._gap_slopes)
         residual = beside(update.coupling[update.frame.n_inputs :], solution)
         residual = (
@@ -214,7 +214,7 @@ def _along(features: Array, solution: Array) -> Array:
         return features @ xp.matrix_transpose(solution)
     if xp is np:
         return np.einsum("sir,str->sit", features, solution)
-    return xp.vecdot(features[:, :, None, :], solution[:, None, :, :])
+    return dots(features[:, :, None, :], solution[:, None, :, :])
 
 
 def _combined(features: Array, amounts: Array) -> Array:
