@@ -5,7 +5,13 @@ import tracemalloc
 import mpmath
 import numpy as np
 import pytest
-from oracle import assert_close, fit_without, refit_predictions, regression, uneven_weights
+from oracle import (
+    assert_close,
+    fit_without,
+    refit_predictions,
+    regression,
+    uneven_weights,
+)
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.pipeline import make_pipeline
@@ -184,3 +190,14 @@ def test_a_scaler_on_many_rows(alpha, weighted):
     rows = [1, *np.argsort(-abs(X[:, 0]))[:4]]
     expected = [fit_without(model, X, y, [row], weight).predict(X[[row]])[0] for row in rows]
     assert_close(lo.loo(model, X, y, sample_weight=weight).predictions[rows], expected, 1e-12)
+
+
+@pytest.mark.parametrize("n", [150, 30_000])
+def test_a_column_with_a_large_offset_and_few_values(n):
+    X, y = regression(n, 3)
+    X[:, 0] = np.round(X[:, 0], 3) + 1e9
+    rows = np.random.default_rng(0).permutation(n)
+    X[rows[8:], 0] = np.nan
+    model, centred = make_pipeline(SimpleImputer(), StandardScaler(), Ridge(5)), X - [1e9, 0, 0]
+    expected = [fit_without(model, centred, y, [i]).predict(centred[[i]])[0] for i in rows[:12]]
+    assert_close(lo.loo(model, X, y).predictions[rows[:12]], expected, rtol=1e-7)

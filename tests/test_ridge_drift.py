@@ -6,7 +6,6 @@ from oracle import (
     assert_close,
     fit_without,
     mixed_table,
-    refit_predictions,
     regression,
     uneven_weights,
 )
@@ -118,12 +117,3 @@ def test_one_alpha_on_many_rows(alpha, gaps, bounds_rows, moves_rows, monkeypatc
     monkeypatch.setattr(tall, "DriftedSteps", RefittedSteps)
     slow = lo.loo(model, X, y)
     assert_close(result.to_frame(), slow.to_frame(), rtol=1e-11)
-
-
-def test_a_column_with_no_values_in_its_first_rows_keeps_its_digits():
-    X, y = regression(150, 3)
-    X[:, 0] += 1e7
-    X[np.random.default_rng(0).permutation(150)[8:], 0] = np.nan
-    model = make_pipeline(SimpleImputer(), StandardScaler(), Ridge(5))
-    centred = X - [1e7, 0, 0]
-    assert_close(lo.loo(model, X, y).predictions, refit_predictions(model, centred, y))

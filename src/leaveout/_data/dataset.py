@@ -20,6 +20,8 @@ from leaveout._types import Array, Ints
 _PROBE_ROWS = 5_000
 _PROBE_FLOATS = 2**19
 _LEAST_PROBE_ROWS = 200
+_HEAD_ROWS = 200
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,10 +167,15 @@ class Dataset:
 
     @cached_property
     def head(self) -> Block:
-        """The probe, or where that would cost a pass, the first rows in random order."""
-        if self.blocks.resident or self.n_rows <= _PROBE_ROWS:
-            return self.probe
-        return self.blocks.take(self.random("head").permutation(_PROBE_ROWS))
+        """Rows that cost no pass: out of core the first, and otherwise some from all over."""
+        if not self.blocks.resident:
+            return self.blocks.take(self.random("head").permutation(min(self.n_rows, _PROBE_ROWS)))
+        size = min(self.n_rows, _HEAD_ROWS)
+        # Steps of the golden ratio are spread evenly, however few, and need no random numbers.
+        return self.blocks.take((np.arange(size) * _GOLDEN % 1 * self.n_rows).astype(np.intp))
+
+    def draw_probe(self) -> Ints:
+        return self.probe_rows
 
     def check_unchanged(self) -> None:
         if self.mark is not None and snapshot.fingerprint(self.X) != self.mark:

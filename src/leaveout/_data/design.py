@@ -35,8 +35,9 @@ class Design:
         Some rows on the host that cost no pass. They show the form of X and typical values.
     classes : array or None
         The label of each class code; None for regression.
-    probe_rows : (rows,)
-        The positions of a random sample of the rows, in random order. By default the head's.
+    draw_probe : callable, optional
+        Gives the positions of a random sample of the rows, in random order. By default the head
+        serves.
     """
 
     def __init__(
@@ -45,17 +46,17 @@ class Design:
         columns: Sequence[Column],
         head: Block,
         classes: np.ndarray | None = None,
-        probe_rows: Ints | None = None,
+        draw_probe: Callable[[], Ints] | None = None,
     ) -> None:
         self.blocks = blocks
         self.columns = tuple(columns)
         self.head = head
         self.classes = classes
-        self.probe_rows = head.positions if probe_rows is None else probe_rows
+        self.draw_probe = draw_probe
         self.n_rows = blocks.n_rows
         self.n_columns = len(self.columns)
         self.n_classes = None if classes is None else len(classes)
-        self._probe = head if np.array_equal(self.probe_rows, head.positions) else None
+        self._probe = head if draw_probe is None else None
         self._fetched: Block | None = None
 
     @classmethod
@@ -65,17 +66,21 @@ class Design:
         return cls(ArrayBlocks(whole, threads), numbered_columns(whole.X.shape[1]), whole, classes)
 
     @property
+    def probe_rows(self) -> Ints:
+        return self.head.positions if self.draw_probe is None else self.draw_probe()
+
+    @property
     def probe(self) -> Block:
         """The rows at `probe_rows`, on the host."""
         if self._probe is None:
-            self._probe = self.blocks.take(self.probe_rows)
+            self._probe = self.take(self.probe_rows)
         return self._probe
 
     def reduce(
         self, work: Callable[[Block], Result], merge: Callable[[Result, Result], Result], width: int
     ) -> Result:
         """`Blocks.reduce`, in a pass that also picks up the probe if that is still to be read."""
-        if self._probe is not None:
+        if self._probe is not None or self.blocks.resident:
             return self.blocks.reduce(work, merge, width)
         both = partial(_both, work, partial(_listed_rows, np.sort(self.probe_rows)))
         total, parts = self.blocks.reduce(both, partial(_merge_both, merge, add), width)
@@ -136,7 +141,13 @@ class Design:
         head = self.head.X[:_PIVOT_ROWS]
         least = len(head) / 8
         straddles = ((head <= 0).sum(axis=0) >= least) & ((head >= 0).sum(axis=0) >= least)
-        return np.zeros(self.n_columns) if straddles.all() else typical(self.head.X)
+        if straddles.all():
+            return np.zeros(self.n_columns)
+        pivot = typical(self.head.X)
+        if (unseen := np.isnan(self.head.X).all(axis=0)).any():
+            means = self.blocks.reduce(partial(_moments, pivot), add, self.n_columns).mean
+            pivot[unseen] = np.nan_to_num(means[unseen], posinf=0, neginf=0)
+        return pivot
 
     @property
     def head_gaps(self) -> Ints:

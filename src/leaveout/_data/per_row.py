@@ -25,9 +25,11 @@ def rowwise(function: Callable[..., Array], first: Array, *others: Array | None)
 
 def by_chunk(function: Callable[..., Result], first: Array, *others: Array | None) -> list[Result]:
     """The small result of `function` on each chunk of aligned arrays."""
+    if not is_lazy(first) and len(first) <= _RUN_ROWS:
+        return [function(first, *others)]
     if not is_lazy(first):
         # Short runs keep the function's working arrays small.
-        runs = [slice(at, at + _RUN_ROWS) for at in range(0, max(len(first), 1), _RUN_ROWS)]
+        runs = [slice(at, at + _RUN_ROWS) for at in range(0, len(first), _RUN_ROWS)]
         arrays = (first, *others)
         return [function(*(a if a is None else a[run] for a in arrays)) for run in runs]
 

@@ -65,7 +65,7 @@ def encode(steps: Sequence[Any], reading: Reading, data: Dataset, blocks: Blocks
         flow = _read_all(steps, reading, data.X, Findings(np.arange(data.n_rows), complete=True))
         whole = replace(whole if on_device(flow.table) else whole.to_host(), X=flow.table)
         encoded: Blocks = ArrayBlocks(whole, blocks.threads)
-        head = replace(data.head, X=encoded.take(data.probe_rows).X) if steps else None
+        head = replace(data.head, X=encoded.take(data.head.positions).X) if steps else None
     else:
         flow = _read_sample(steps, reading, data, blocks)
         encoded, head = blocks.through(flow.encode), None
@@ -74,7 +74,7 @@ def encode(steps: Sequence[Any], reading: Reading, data: Dataset, blocks: Blocks
     watches = findings.watches
     if findings.levels_mixed or reading.counts_columns:
         watches = watches + findings.level_watches
-    design = Design(encoded, flow.columns, head, data.labels.classes, data.probe_rows)
+    design = Design(encoded, flow.columns, head, data.labels.classes, data.draw_probe)
     return Encoding(design, flow.encode, tuple(watches), flow.is_sparse)
 
 
@@ -84,7 +84,7 @@ def _read_sample(steps: Sequence[Any], reading: Reading, data: Dataset, blocks: 
     def read(sample: Block) -> Flow:
         return _read_all(steps, reading, sample.X, Findings(sample.positions, complete=False))
 
-    sample = data.head
+    sample = data.probe if data.blocks.resident else data.head
     try:
         flow = read(sample)
     except Unsupported:  # A column may have no values in the first rows.

@@ -167,7 +167,7 @@ def _featureless(data: Dataset, encode: Callable[[Any], Any]) -> Encoding:
         whole = Block(slice(0, data.n_rows), np.empty((data.n_rows, 0)), labels.y, labels.weight)
         return Encoding(Design.plain(whole, labels.classes, data.blocks.threads), encode)
     blocks, head = data.blocks.through(_no_columns), data.head.mapped(_no_columns)
-    return Encoding(Design(blocks, [], head, labels.classes, data.probe_rows), encode)
+    return Encoding(Design(blocks, [], head, labels.classes, data.draw_probe), encode)
 
 
 def _no_columns(table: Any) -> np.ndarray:

@@ -51,7 +51,9 @@ class RidgeClassifierEngine(Engine):
         if class_weight is not None:
             whole = replace(whole, weight=design.weights() * np.array(class_weight)[self.codes])
         blocks = ArrayBlocks(whole, design.blocks.threads)
-        signed = Design(blocks, design.columns, whole.part(design.probe_rows))
+        signed = Design(
+            blocks, design.columns, whole.part(design.head.positions), None, design.draw_probe
+        )
         return ridge_engine(signed, self.spec.ridge, self.values, self.seed)
 
     def class_weights(self, removed: Ints) -> tuple[float, ...] | None:
