@@ -2,6 +2,7 @@
 
 python benchmarks/command.py diamonds   # against a script that fits the pipeline once
 python benchmarks/command.py parquet    # 5,000,000 x 60, against reading the file twice
+python benchmarks/command.py mixed      # 3,000,000 rows with gaps and categories, and by groups
 python benchmarks/command.py scaling    # reading a table, and one ten times as large
 """
 
@@ -48,6 +49,25 @@ with pyarrow.parquet.ParquetWriter(sys.argv[1], schema) as writer:
         columns = rng.normal(size=(60, min(size, n - start)))
         columns[-1] += weights @ columns[:-1]
         writer.write_table(pyarrow.table(list(columns), names=names), row_group_size=size)
+"""
+MAKE_MIXED = """
+import sys, numpy, pyarrow, pyarrow.csv, pyarrow.parquet
+rng, n = numpy.random.default_rng(1), 3_000_000
+common, y, columns = rng.normal(size=n), 5 * rng.normal(size=n), {}
+for at in range(24):
+    values = rng.normal(size=n) + common
+    y += 0.3 * (at % 3 - 1) * values
+    values = (values * 10 ** (at % 4) + 100 * at).astype("f4" if at % 2 else "f8")
+    columns[f"x{at}"] = pyarrow.array(values, mask=rng.random(n) < 0.03 * (at < 4))
+columns |= {f"count{at}": rng.poisson(3 + at, n) for at in range(4)}
+for levels in (4, 12, 20):
+    codes = rng.integers(levels, size=n)
+    y += 0.1 * codes
+    columns[f"kind{levels}"] = pyarrow.array([f"level {at}" for at in range(levels)]).take(codes)
+columns |= {"shop": rng.integers(200, size=n), "client": rng.integers(n // 10, size=n)}
+table = pyarrow.table(columns | {"visit": numpy.arange(n) // 7, "y": y})
+pyarrow.parquet.write_table(table, sys.argv[1], row_group_size=250_000)
+pyarrow.csv.write_csv(table, sys.argv[2])
 """
 READ_TWICE = """
 import sys, pyarrow.parquet
@@ -117,33 +137,52 @@ def parquet(folder, options):
     path = folder / "large.parquet"
     python(MAKE_PARQUET, path, options.rows)
     command = [*COMMAND, path, "--target", "y", "--model", "ridge", "--json"]
-    run(
-        *COMMAND,
-        Path(__file__).parents[1] / "examples/penguins.csv",
-        "--target",
-        "year",
-        "--model",
-        "ridge",
-    )
-    reading = min(python(READ_TWICE, path).seconds for _ in range(2))
-    print(f"{options.rows:,} x 60, {path.stat().st_size / 1e9:.1f} GB; read twice: {reading:.2f} s")
-    by_pandas = min(python(READ_TWICE_BY_PANDAS, path).seconds for _ in range(2))
-    print(f"the same by pandas: {by_pandas:.2f} s")
-    fixed = run(*command, "--param", "alpha=1")
-    print(
-        f"alpha=1: {fixed.seconds:.2f} s, {fixed.seconds / reading:.2f}x (target: at most 3); "
-        f"{fixed.megabytes:.0f} MB (target: under 1,000)"
-    )
-    tuned = run(*command)
-    print(
-        f"tuned: {tuned.seconds:.2f} s, {tuned.seconds / reading:.2f}x (target: at most 6); "
-        f"{tuned.megabytes:.0f} MB (target: under 1,000)"
-    )
-    risk, expected = (
-        json.loads(fixed.output)["results"][0]["risk"],
-        float(python(IN_MEMORY, path).output),
-    )
+    jobs = {
+        "pyarrow, twice": [sys.executable, "-c", READ_TWICE, path],
+        "pandas, twice": [sys.executable, "-c", READ_TWICE_BY_PANDAS, path],
+        "alpha=1": [*command, "--param", "alpha=1"],
+        "tuned": command,
+        "alpha=100": [*command, "--param", "alpha=100"],
+    }
+    targets = {"alpha=1": 3, "tuned": 6}
+    runs = {name: [] for name in jobs}
+    for _ in range(options.repeats):
+        for name, job in jobs.items():
+            run(*job)  # Memory that the system has not touched lately is slow to claim.
+            runs[name].append(run(*job))
+    print(f"{options.rows:,} x 60, {path.stat().st_size / 1e9:.1f} GB; ratios are to pyarrow")
+    for name, own in runs.items():
+        figures = []
+        for pick in (statistics.median, min):
+            ours, reading = (
+                pick(r.seconds for r in side) for side in (own, runs["pyarrow, twice"])
+            )
+            figures.append(f"{pick.__name__} {ours:.2f} s, {ours / reading:.2f}x")
+        target = f" (target: at most {targets[name]}x, under 1,000 MB)" if name in targets else ""
+        print(f"{name}: {'; '.join(figures)}; {max(r.megabytes for r in own):.0f} MB{target}")
+    risk = json.loads(runs["alpha=1"][0].output)["results"][0]["risk"]
+    expected = float(python(IN_MEMORY, path).output)
     print(f"relative gap to the risk in memory: {abs(risk / expected - 1):.1e} (target: 1e-9)")
+
+
+def mixed(folder, options):
+    paths = folder / "mixed.parquet", folder / "mixed.csv"
+    python(MAKE_MIXED, *paths)
+
+    def report(name, path, *more, groups=None):
+        drop = [word for key in {"shop", "visit", "client"} - {groups} for word in ("--drop", key)]
+        drop += ["--groups", groups] if groups else []
+        found = run(*COMMAND, path, "--target", "y", "--model", "ridge", "--json", *drop, *more)
+        print(f"{name}: {found.seconds:.1f} s, {found.megabytes:.0f} MB")
+
+    fixed = ["--param", "alpha=1"]
+    report("alpha=1", paths[0], *fixed)
+    report("tuned", paths[0])
+    report("10 folds", paths[0], *fixed, "--folds", 10)
+    report("200 groups", paths[0], *fixed, groups="shop")
+    report("groups of 7 adjacent rows", paths[0], *fixed, groups="visit")
+    report("groups of 10 scattered rows", paths[0], *fixed, groups="client")
+    report("as text", paths[1], *fixed)
 
 
 def scaling(folder, options):
@@ -155,13 +194,13 @@ def scaling(folder, options):
 
 
 def main():
-    jobs = {job.__name__: job for job in (diamonds, parquet, scaling)}
+    jobs = {job.__name__: job for job in (diamonds, parquet, mixed, scaling)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("job", nargs="?", choices=jobs, help="default: all")
     parser.add_argument("--rows", type=int, default=5_000_000, help="of the Parquet file")
-    parser.add_argument("--repeats", type=int, default=5, help="of the diamonds timing")
+    parser.add_argument("--repeats", type=int, default=5, help="of diamonds and parquet")
     options = parser.parse_args()
     # Time every process as pip leaves it: with its modules compiled.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -100,10 +100,10 @@ class Block:
         first, last = np.searchsorted(rows, [self.rows.start, self.rows.stop])
         return self.part(rows[first:last] - self.rows.start)
 
-    def split(self, width: int, floats: int = _PASS_FLOATS) -> Iterator["Block"]:
+    def split(self, width: int) -> Iterator["Block"]:
         """Cut into blocks of the right size for work that takes `width` numbers a row."""
         # A block's (width, width) sum should cost less to handle than the block itself.
-        least = max(_LEAST_ROWS, 2 * min(width, self.X.shape[-1]), floats // max(width, 1))
+        least = max(_LEAST_ROWS, 2 * min(width, self.X.shape[-1]), _PASS_FLOATS // max(width, 1))
         size = batch_size(width, least=least)
         if on_device(self.X):
             size = max(1, _DEVICE_FLOATS // width)
@@ -159,12 +159,15 @@ class Blocks(ABC):
     def gather(self, work: Callable[[Block], dict[str, Array]], width: int) -> dict[str, Array]:
         """Join the named host arrays, each with one entry a row, that `work` gives for a block."""
         whole: dict[str, Array] = {}
-        for rows, parts in self.map(lambda block: (block.rows, work(block)), width):
-            for name, part in parts.items():
-                if name not in whole:
-                    whole[name] = np.empty((self.n_rows, *part.shape[1:]), part.dtype)
-                whole[name][rows] = part
+        for _ in self.map(lambda block: self._put(whole, block.rows, work(block)), width):
+            pass
         return whole
+
+    def _put(self, whole: dict[str, Array], rows: slice | Ints, parts: dict[str, Array]) -> None:
+        for name, part in parts.items():
+            if name not in whole:  # If two threads get here, the first one's array stays.
+                whole.setdefault(name, np.empty((self.n_rows, *part.shape[1:]), part.dtype))
+            whole[name][rows] = part
 
 
 class ArrayBlocks(Blocks):

@@ -105,7 +105,11 @@ class DaskBlocks(Blocks):
 class ClusterStream(DaskBlocks):
     """A stream that the workers read. Targets come from this process, and results return."""
 
-    gather = Blocks.gather
+    def gather(self, work: Callable[[Block], dict[str, Array]], width: int) -> dict[str, Array]:
+        whole: dict[str, Array] = {}
+        for rows, parts in self.map(lambda block: (block.rows, work(block)), width):
+            self._put(whole, rows, parts)
+        return whole
 
     @classmethod
     def reading(cls, stretches: Sequence[Stretch]) -> "ClusterStream":

@@ -13,8 +13,6 @@ from leaveout._threads import spread
 from leaveout._types import Array, Ints
 
 _PIECE_FLOATS = 3 * 2**20
-# Reading has filled the cache already, so long blocks lose nothing, and cost less Python.
-_BLOCK_FLOATS = _PIECE_FLOATS // 3
 
 
 @dataclass(frozen=True)
@@ -125,7 +123,7 @@ class _Batch:
         block = self.decoded()
         for rows in slices(len(block), max(1, _PIECE_FLOATS // width)):
             piece = block if rows.stop - rows.start == len(block) else block.part(rows)
-            yield from self.stretch.encoded(piece).split(width, _BLOCK_FLOATS)
+            yield from self.stretch.encoded(piece).split(width)
 
 
 @dataclass(frozen=True, eq=False)

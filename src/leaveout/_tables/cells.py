@@ -29,7 +29,7 @@ _RESPELLINGS = (
 
 
 def is_text(cells: pa.Array) -> bool:
-    return bool(cells.type == TEXT)
+    return isinstance(cells, pa.LargeStringArray)
 
 
 def as_mask(flags: pa.Array) -> Mask:

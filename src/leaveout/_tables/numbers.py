@@ -116,7 +116,7 @@ def is_currency(unit: str) -> bool:
 
 def as_floats(cells: pa.Array) -> Floats:
     """Return numbers as float64, with NaN for nulls."""
-    cells = cells if pa.types.is_float64(cells.type) else cells.cast(pa.float64(), safe=False)
+    cells = cells if isinstance(cells, pa.DoubleArray) else cells.cast(pa.float64(), safe=False)
     return cells.to_numpy(zero_copy_only=False)
 
 

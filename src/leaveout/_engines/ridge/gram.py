@@ -6,7 +6,7 @@ from operator import add
 
 import numpy as np
 
-from leaveout._data.arrays import as_float64, beside, namespace, sum_over_rows
+from leaveout._data.arrays import as_float64, beside, by_column, namespace, sum_over_rows
 from leaveout._data.blocks import Block, Blocks
 from leaveout._data.moments import ColumnMoments
 from leaveout._engines.ridge.frame import Frame
@@ -18,10 +18,10 @@ _EPS = np.finfo(float).eps
 @np.errstate(invalid="ignore", over="ignore")
 def block_gram(frame: Frame, block: Block) -> Floats:
     """The weighted Gram matrix. A NaN or infinite value in X shows on its diagonal."""
-    if len(frame.gaps):
+    if len(frame.gaps) or (isinstance(block.X, np.ndarray) and by_column(block.X)):
         rows = frame.weighted_rows(block)
         return sum_over_rows(rows, rows)
-    # Without gaps, X need not be copied in between the ones and the targets.
+    # Columns are quick to copy in between the ones and the targets, but rows are not.
     X, xp = frame.shifted(block.X), namespace(block.y)
     sides = xp.concat([xp.ones_like(block.y[:, :1]), block.y - beside(frame.y_pivot, X)], axis=1)
     if block.weight is not None:
