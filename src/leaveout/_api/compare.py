@@ -10,7 +10,7 @@ import numpy as np
 from leaveout._api.loo import LooResult
 from leaveout._api.result import Plottable
 from leaveout._api.tune import TuneResult
-from leaveout._data.per_row import by_chunk, rowwise
+from leaveout._data.per_row import by_chunk
 from leaveout._inference.interval import difference_test, tail_probability
 from leaveout._notes import Note
 from leaveout._text import figure
@@ -169,9 +169,8 @@ def _test(a: LooResult, b: LooResult, level: float) -> tuple[tuple[float, float]
 
 def _paired_test(a: LooResult, b: LooResult, level: float) -> tuple[tuple[float, float], float]:
     shift = a._offset - b._offset
-    gaps = rowwise(lambda first, second: first - second + shift, a.losses, b.losses)
     return difference_test(
-        a._summarise(gaps),
+        a._summarise(lambda first, second: first - second + shift, a.losses, b.losses),
         a._pairs.minus(b._pairs),
         confidence_level=level,
         bound=a._loss.upper - a._loss.lower,

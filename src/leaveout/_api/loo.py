@@ -263,16 +263,19 @@ class LooResult(Plottable):
 
     @cached_property
     def _summary(self) -> LossSummary:
-        return self._summarise(self.losses)
+        return self._summarise(np.asarray, self.losses)
 
-    def _summarise(self, values: Array) -> LossSummary:
-        """The summary of one value a row, over independent units: rows, or groups."""
+    def _summarise(self, function: Callable[..., Array], *arrays: Array) -> LossSummary:
+        """The summary of a row-by-row function of `arrays`, over independent rows or groups."""
         groups, weight = self._folds.groups, self._labels.weight
         if groups is None:
-            return merge(by_chunk(summarise, values, weight))
+            threads = 1 if self._study is None else self._study.data.blocks.threads
+            work = partial(_summary_of, function)
+            return merge(by_chunk(work, *arrays, weight, threads=threads))
+        values = function(*map(np.asarray, arrays))
         weight = np.ones(len(groups)) if weight is None else np.asarray(weight)
         totals, masses = (
-            sums_by(groups, np.asarray(values) * weight),
+            sums_by(groups, values * weight),
             sums_by(groups, weight),
         )
         return summarise(totals / np.where(masses > 0, masses, 1), masses)
@@ -319,3 +322,8 @@ class LooResult(Plottable):
             ("method", how),
             *(("note", note.message) for note in self.notes),
         ]
+
+
+def _summary_of(function: Callable[..., Array], *arrays: Array) -> LossSummary:
+    """The last of `arrays` is the weights."""
+    return summarise(function(*arrays[:-1]), arrays[-1])

@@ -7,6 +7,7 @@ from uuid import uuid4
 import numpy as np
 
 from leaveout._data.arrays import is_lazy
+from leaveout._threads import spread
 from leaveout._types import Array, Ints
 
 Result = TypeVar("Result")
@@ -23,15 +24,17 @@ def rowwise(function: Callable[..., Array], first: Array, *others: Array | None)
     return _blockwise(function, (first, *others), "i" + "".join(axes), new_axes=axes, meta=sample)
 
 
-def by_chunk(function: Callable[..., Result], first: Array, *others: Array | None) -> list[Result]:
+def by_chunk(
+    function: Callable[..., Result], first: Array, *others: Array | None, threads: int = 1
+) -> list[Result]:
     """The small result of `function` on each chunk of aligned arrays."""
     if not is_lazy(first) and len(first) <= _RUN_ROWS:
         return [function(first, *others)]
     if not is_lazy(first):
         # Short runs keep the function's working arrays small.
-        runs = [slice(at, at + _RUN_ROWS) for at in range(0, len(first), _RUN_ROWS)]
-        arrays = (first, *others)
-        return [function(*(a if a is None else a[run] for a in arrays)) for run in runs]
+        runs = (slice(at, at + _RUN_ROWS) for at in range(0, len(first), _RUN_ROWS))
+        parts = ([a if a is None else a[run] for a in (first, *others)] for run in runs)
+        return list(spread(lambda arrays: function(*arrays), parts, threads))
 
     def boxed(*parts: Array) -> np.ndarray:
         return np.fromiter([function(*parts)], object)

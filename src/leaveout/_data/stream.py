@@ -12,7 +12,7 @@ from leaveout._data.blocks import Block, Blocks, Result, slices, visit
 from leaveout._threads import spread
 from leaveout._types import Array, Ints
 
-_PIECE_FLOATS = 3 * 2**20
+_PIECE_FLOATS = 2**22
 
 
 @dataclass(frozen=True)

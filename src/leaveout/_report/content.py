@@ -300,10 +300,10 @@ class Analysis:
         return "always predicting each class's share"
 
     def _with_unit(self, risk: float, *, up: bool = False) -> str:
-        from .._api.certify.result import rounded
-
         text = self.figure(risk)
         if up:  # A bound stays true only if it is rounded up.
+            from .._api.certify.result import rounded
+
             scale, sign = (100, "%") if self.loss == "zero_one" else (1, "")
             text = rounded(scale * self.on_scale(risk), up=True) + sign
         has_unit = self.unit and self.loss in ("squared", "absolute")

@@ -19,6 +19,8 @@ from .cells import TEXT
 from .names import quote
 
 _BLOCK_BYTES = 18 * 2**20
+# The common writers end a page after this many rows, and whole pages are quicker to decode.
+_PAGE_ROWS = 20_000
 # Buffered reads hold a page of each column, where the default holds a whole row group.
 _BUFFER_BYTES = 2**12
 # A section is a task on a cluster, so small row groups share one.
@@ -108,6 +110,8 @@ class _Section:
 
     def __call__(self) -> Iterator[Block]:
         n_rows = max(1, _BLOCK_BYTES // (8 * max(len(self.stored) + len(self.given), 16)))
+        if n_rows > _PAGE_ROWS:
+            n_rows = round(n_rows / _PAGE_ROWS) * _PAGE_ROWS
         names, row = [name for name, _ in self.stored.values()], self.first_row
         threads = pa.cpu_count() > _FEW_CORES
         footer = _footer(self.path, (stat := self.path.stat()).st_size, stat.st_mtime_ns)
