@@ -129,6 +129,21 @@ def test_large_folds_of_a_stream_are_not_fetched(name, hard, weighted, no_fetchi
     assert_close(result.to_frame()["influence"], expected.to_frame()["influence"])
 
 
+@pytest.mark.filterwarnings("ignore:Skipping features")
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("scaler", ["passthrough", StandardScaler()], ids=str)
+@pytest.mark.parametrize("size", [1, 3, 60])
+def test_a_fold_of_a_stream_that_holds_all_values_of_a_column(intercept, scaler, size):
+    X, y = regression(180, 3)
+    X[size:, 1] = np.nan
+    model, groups = (
+        make_pipeline(SimpleImputer(), scaler, Ridge(1, fit_intercept=intercept)),
+        np.arange(180) // size,
+    )
+    result = lo.loo(model, in_batches(X), y, groups=groups)
+    assert_close(result.predictions, refit_predictions(model, X, y, folds=groups))
+
+
 @pytest.mark.parametrize("max_folds", [None, 5])
 def test_nested_tuning_on_the_folds_of_a_stream(max_folds, no_fetching):
     X, y = regression(600, 6)

@@ -10,9 +10,7 @@ from scipy.special import xlogy
 
 from leaveout._data.arrays import beside, namespace, on_device, to_host
 from leaveout._data.dataset import Labels
-from leaveout._types import Array
-
-_EPS = np.finfo(float).eps
+from leaveout._types import EPS, Array
 
 
 @dataclass(frozen=True)
@@ -120,7 +118,7 @@ def _zero_one(n_classes: int, y: Array, outputs: Array) -> Array:
 
 def _log(y: Array, outputs: Array) -> Array:
     # Clipped as in scikit-learn, so that one impossible row does not make the risk infinite.
-    return -np.log(np.clip(outputs[..., np.arange(len(y)), y], _EPS, 1))
+    return -np.log(np.clip(outputs[..., np.arange(len(y)), y], EPS, 1))
 
 
 def _brier(n_classes: int, y: Array, outputs: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Array aliases for annotations."""
+"""Array aliases for annotations, and the precision of their numbers."""
 
 from typing import Any, TypeAlias
 
@@ -10,3 +10,5 @@ Ints: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 # NumPy, SciPy sparse, or any array API library.
 Array: TypeAlias = Any
+
+EPS = float(np.finfo(float).eps)

@@ -10,9 +10,7 @@ import numpy as np
 from leaveout._data.arrays import as_float64, beside, namespace, take_rows, to_host
 from leaveout._data.moments import ColumnMoments
 from leaveout._data.order import ColumnOrder
-from leaveout._types import Array, Floats, Ints, Mask
-
-_EPS = np.finfo(float).eps
+from leaveout._types import EPS, Array, Floats, Ints, Mask
 
 
 @dataclass(frozen=True)
@@ -151,7 +149,9 @@ class Steps:
             return self.full.repeated(len(removed))
         rest = self.moments.minus(removed) if moments is None else moments
         kinds = self._kinds
-        fill = mean = np.broadcast_to(rest.mean, shape)
+        # An imputer drops a column that has no values, and one of zeros has no effect either.
+        mean = np.where(rest.count > 0, rest.mean, 0.0) if len(self.gaps) else rest.mean
+        fill = mean = np.broadcast_to(mean, shape)
         squares = rest.squares
         if kinds["median"].any() and self.order is not None:
             medians = self.order.quantiles(removed, 0.5, kinds["median"])
@@ -165,7 +165,7 @@ class Steps:
         center = mean if kinds["center"].all() else mean * kinds["center"]
         variance = squares / rest.n_rows
         # scikit-learn's rule for a constant column, which keeps scale 1.
-        constant = variance <= (rest.n_rows * _EPS * mean) ** 2
+        constant = variance <= (rest.n_rows * EPS * mean) ** 2
         scale = np.where(constant | lost | ~kinds["standard"], 1.0, np.sqrt(variance))
         if kinds["level"].any():
             # The scale of a lost column is idle, so it may as well stay near that of all rows.
@@ -210,7 +210,7 @@ class Steps:
         low, high = order.extremes(removed, columns)
         spans = np.array([self.columns[j].span for j in columns]).reshape(-1, 2)
         widths = np.where(ranged[columns], high - low, np.maximum(-low, high))
-        widths = np.where(widths < 10 * _EPS, 1.0, widths) / (spans[:, 1] - spans[:, 0])
+        widths = np.where(widths < 10 * EPS, 1.0, widths) / (spans[:, 1] - spans[:, 0])
         center = center.copy()
         center[:, columns] = (low - spans[:, 0] * widths) * ranged[columns]
         scale[:, columns] *= widths

@@ -17,9 +17,8 @@ from leaveout._data.blocks import Block, batch_size, slices
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine, Pass, stored_pass
 from leaveout._engines.small_systems import guarded_inverse
-from leaveout._types import Array, Floats, Ints, Mask
+from leaveout._types import EPS, Array, Floats, Ints, Mask
 
-EPS = np.finfo(float).eps
 _LEAST_MARGIN = 1e-6
 
 

@@ -3,9 +3,7 @@
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from leaveout._types import Floats
-
-_EPS = np.finfo(float).eps
+from leaveout._types import EPS, Floats
 
 
 def inverse_root(hessian: Floats) -> tuple[Floats, float]:
@@ -20,7 +18,7 @@ def inverse_root(hessian: Floats) -> tuple[Floats, float]:
     try:
         lower, least = np.linalg.cholesky(scaled), 1.0
     except np.linalg.LinAlgError:
-        ridge = 1e3 * _EPS * len(scaled) * np.eye(len(scaled))
+        ridge = 1e3 * EPS * len(scaled) * np.eye(len(scaled))
         lower, least = np.linalg.cholesky(scaled + ridge), np.inf
     root = dtrtri(lower.T, overwrite_c=True)[0]
     return root / sizes[:, None], float(np.einsum("ij,ij->i", root, root).max(initial=least))

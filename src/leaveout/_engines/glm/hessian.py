@@ -9,9 +9,8 @@ from scipy.linalg import block_diag
 from leaveout._data.blocks import slices
 from leaveout._engines.glm.problem import Problem
 from leaveout._engines.inverse_root import inverse_root
-from leaveout._types import Array, Floats
+from leaveout._types import EPS, Array, Floats
 
-_EPS = np.finfo(float).eps
 _WORST_CONDITION = 1e9
 _RANK_CUT = 1e-11
 _PANEL = 96
@@ -99,7 +98,7 @@ class Inverse:
         root, condition = inverse_root(_hessian(problem, basis, curvature))
         if condition > _WORST_CONDITION and not basis.whitened:
             return cls.at(problem, basis.whiten(problem), curvature)
-        return cls(basis, root, problem.strength, min(100 * _EPS * condition, 1.0))
+        return cls(basis, root, problem.strength, min(100 * EPS * condition, 1.0))
 
     def scaled(self, factor: float) -> "Inverse":
         return replace(self, root=self.root * np.sqrt(factor))

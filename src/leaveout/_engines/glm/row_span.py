@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, issparse
 from leaveout._data.arrays import to_host
 from leaveout._data.design import Design, typical
 from leaveout._engines.frame import Frame
-from leaveout._types import Array, Floats
+from leaveout._types import EPS, Array, Floats
 
 # The rounding error of the rows' inner products must stay this far below the penalty.
 _HARMLESS = 1e-7
@@ -28,7 +28,7 @@ class RowSpanFrame(Frame):
             return False
         rows = _rows(design.whole.X, _origin(design, free_intercept))
         squares = np.square(rows.data if issparse(rows) else rows).sum()
-        return bool(0 < np.finfo(float).eps * squares < _HARMLESS * least_penalty)
+        return bool(0 < EPS * squares < _HARMLESS * least_penalty)
 
     def _place_all(self, free_intercept: bool) -> tuple[Floats, Floats]:
         self._origin = _origin(self.design, free_intercept)

@@ -16,12 +16,12 @@ from leaveout._data.blocks import batch_size, slices
 from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets
 from leaveout._data.steps import Affine
-from leaveout._engines.dual import EPS, Spectrum
+from leaveout._engines.dual import Spectrum
 from leaveout._engines.kernel.system import Inverse, System
 from leaveout._engines.small_systems import guarded_inverse
 from leaveout._progress import progress
 from leaveout._threads import spread
-from leaveout._types import Floats, Ints, Mask
+from leaveout._types import EPS, Floats, Ints, Mask
 
 _LEAST_ITERATED_ROWS = 100
 _LEAST_ITERATED_SETS = 8

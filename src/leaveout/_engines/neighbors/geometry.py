@@ -6,8 +6,8 @@ import numpy as np
 
 from leaveout._data.design import typical
 from leaveout._engines.neighbors.coordinates import Coordinates, Layout
-from leaveout._engines.neighbors.space import EPS, Fits, Space
-from leaveout._types import Array, Floats, Ints
+from leaveout._engines.neighbors.space import Fits, Space
+from leaveout._types import EPS, Array, Floats, Ints
 
 # scikit-learn gives no direction to a vector shorter than this.
 _LEAST_NORM = 10 * EPS

@@ -11,11 +11,9 @@ import numpy as np
 
 from leaveout._data.steps import Affine, Steps
 from leaveout._engines.neighbors.coordinates import Coordinates
-from leaveout._types import Floats, Ints, Mask
+from leaveout._types import EPS, Floats, Ints, Mask
 
 Metric = Literal["euclidean", "manhattan", "cosine"]
-
-EPS = float(np.finfo(float).eps)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,14 +4,14 @@ Ridge sees a set of rows only through their Gram matrix, so any square root of t
 in for them. One pass finds one for every fold, and no row has to leave its block.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
 from leaveout._data.arrays import sum_over_rows, to_host
-from leaveout._data.blocks import Block, slices
+from leaveout._data.blocks import Block, batch_size, slices
 from leaveout._data.design import Design
 from leaveout._data.folds import pass_width
 from leaveout._data.row_sets import RowSets
@@ -20,11 +20,14 @@ from leaveout._engines.base import HeldOut
 from leaveout._engines.ridge.frame import Frame, LinearModels
 from leaveout._engines.ridge.gram import square_root
 from leaveout._engines.ridge.solve import triangle_of
+from leaveout._engines.ridge.updater import TallUpdater
 from leaveout._types import Floats, Ints
 
 # However wide the rows, this many folds are condensed. More are if they fit in so many numbers.
 _FEW_FOLDS = 32
 _MOST_FLOATS = 2**22
+
+Refits = Callable[[Floats, Floats, RowSets, Callable[[int], Affine]], Iterator[LinearModels]]
 
 
 def can_condense(folds: RowSets, width: int) -> bool:
@@ -45,7 +48,26 @@ class Condensed:
         self._sums = np.empty(0)
         self._fits: dict[bytes, Affine] = {}
 
-    def roots(self, *, stable: bool) -> Floats:
+    def models(
+        self, table: Ints, updater: TallUpdater, refits: Refits, *, stable: bool
+    ) -> LinearModels:
+        """The model without each set. `stable` asks for more digits than a Gram matrix has."""
+        roots, fits, width = self._condense(stable), self._steps(table), self.frame.width
+        size, parts = table.shape[1] * width, []
+        for part in slices(len(table), batch_size(size * width, least=1)):
+            rows = roots[table[part]].reshape(-1, width)
+            parts.append(updater.models_without(rows, (len(rows) // size, size), None, fits[part]))
+        models = LinearModels.joined(parts)
+        if len(unsafe := np.flatnonzero(np.isnan(models.level[:, 0]))):
+            rows = self._condense(stable=True).reshape(-1, width)
+            own = table[unsafe, :, None] * width + np.arange(width)
+            sets = RowSets.uniform(own.reshape(len(unsafe), size))
+            again = refits(rows[:0], rows, sets, lambda index: fits[unsafe[[index]]])
+            for index, model in zip(unsafe, again, strict=True):
+                models.put(index, model)
+        return models
+
+    def _condense(self, stable: bool) -> Floats:
         """(folds, width, width) rows. Unless `stable`, they have only the Gram matrix's digits."""
         if self._roots is None or stable > self._stable:
             width = self.frame.width
@@ -60,8 +82,8 @@ class Condensed:
             self._sums = np.array([found[code][1] for code in range(len(found))])
         return self._roots
 
-    def fits(self, table: Ints) -> Affine:
-        """The steps fitted without each set. It needs the pass of `roots` first."""
+    def _steps(self, table: Ints) -> Affine:
+        """The steps fitted without each set. It reads the sums that `_condense` has found."""
         design = self.design
         if not design.steps.refitted:
             return design.steps.full.repeated(len(table))

@@ -10,9 +10,7 @@ from leaveout._data.arrays import as_float64, beside, by_column, namespace, sum_
 from leaveout._data.blocks import Block, Blocks
 from leaveout._data.moments import ColumnMoments
 from leaveout._engines.ridge.frame import Frame
-from leaveout._types import Floats, Ints
-
-_EPS = np.finfo(float).eps
+from leaveout._types import EPS, Floats, Ints
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -57,7 +55,7 @@ def root(blocks: Blocks, frame: Frame, first: Floats, excluded: Ints | None = No
     The Gram matrix alone has lost the directions below √eps. One more pass, over rows whitened by
     what it does know, recovers them, and needs only matrix products.
     """
-    forward, back = square_root(first, floor=len(first) * _EPS)
+    forward, back = square_root(first, floor=len(first) * EPS)
     second = blocks.reduce(partial(_gram_without, frame, excluded, forward), add, frame.width)
     found = square_root(second, floor=0)[1] @ back
     found[:, first.diagonal() == 0] = 0

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag, qr, solve_triangular
 
-from leaveout._types import Floats
-
-_EPS = np.finfo(float).eps
+from leaveout._types import EPS, Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +50,7 @@ def factor(
     if intercept:
         unit = features[:, 0] / np.linalg.norm(features[:, 0])
         centred = columns - np.outer(unit, unit @ columns)
-    noise = 8 * _EPS * np.sqrt(min(columns.shape) + 16) * (4 * _norms(columns) + offsets)
+    noise = 8 * EPS * np.sqrt(min(columns.shape) + 16) * (4 * _norms(columns) + offsets)
     seen = _seen_directions(centred, scale, np.where(noise > 0, noise, 1))
     truncated = False
     if cut and seen.shape[1]:

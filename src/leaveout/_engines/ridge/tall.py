@@ -9,24 +9,24 @@ import numpy as np
 from scipy.linalg import null_space
 
 from leaveout._data.arrays import namespace
-from leaveout._data.blocks import ArrayBlocks, Block, batch_size, slices
+from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.design import Design
 from leaveout._data.finite import LARGEST
 from leaveout._data.folds import pass_width
 from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets
-from leaveout._data.steps import Affine
 from leaveout._engines.base import HeldOut, Pass
 from leaveout._engines.ridge import passes
-from leaveout._engines.ridge.base import Batch, RidgeEngine, RidgeSpec, Updater
+from leaveout._engines.ridge.base import RidgeEngine, RidgeSpec
 from leaveout._engines.ridge.basis import Basis, by_cholesky
 from leaveout._engines.ridge.condensed import Condensed, FoldModels, OneFoldOut, can_condense
 from leaveout._engines.ridge.frame import Frame, LinearModels
 from leaveout._engines.ridge.gram import block_gram, gram, moments_and_gram, root
 from leaveout._engines.ridge.refitted import DriftedSteps, RefittedSteps
-from leaveout._engines.ridge.update import Solved, Update
+from leaveout._engines.ridge.update import Update
+from leaveout._engines.ridge.updater import TallUpdater
 from leaveout._threads import SERIAL_SIZE, serial_blas_if
-from leaveout._types import Array, Floats, Ints
+from leaveout._types import EPS, Array, Floats, Ints
 
 # In multiplications. Below this a further pass is free, so the guards can be stricter.
 _SMALL_WORK = 1e7
@@ -99,7 +99,7 @@ class TallRidge(RidgeEngine):
     def _least_margin(self, condition: float) -> float:
         """The margin that keeps a held-out residual's error under about 1e-8 of its size."""
         floor = 1e-4 if self._work < _SMALL_WORK else 1e-6
-        return min(max(1e8 * np.finfo(float).eps * condition, floor), 1e-2)
+        return min(max(1e8 * EPS * condition, floor), 1e-2)
 
     def _basis(self, alpha: float) -> Basis:
         total, frame, full = self._gram, self.frame, self.design.steps.full
@@ -195,10 +195,9 @@ class TallRidge(RidgeEngine):
             if models is None:
                 yield from super().held_out(folds, candidates)
             else:
-                on = OneFoldOut(models, self.without(RowSets.nothing(), candidates[0]).linear)
-                yield Pass(
-                    candidates, on, pass_width(len(folds), self.frame.width) + len(candidates)
-                )
+                whole = self.without(RowSets.nothing(), candidates[0]).linear
+                width = pass_width(len(folds), self.frame.width) + len(candidates)
+                yield Pass(candidates, OneFoldOut(models, whole), width)
             return
         by_basis: dict[Basis, list[int]] = {}
         for candidate in sorted(candidates, key=self.values.__getitem__):
@@ -255,29 +254,18 @@ class TallRidge(RidgeEngine):
             return None
         if self._folds is None or self._folds.folds is not folds:
             self._folds = Condensed(self.design, self.frame, folds)
-        models = [self._condensed_models(self._folds, table, c) for c in candidates]
+        models = []
+        for candidate in candidates:
+            updater, refits = (
+                self.updater(candidate),
+                partial(self.refits_from, candidate=candidate),
+            )
+            # Where the Gram matrix of all rows has too few digits, so has that of a fold.
+            models.append(self._folds.models(table, updater, refits, stable="_root" in vars(self)))
         return FoldModels(self._folds.codes, table, LinearModels.joined(models))
 
-    def _condensed_models(self, folds: Condensed, table: Ints, candidate: int) -> LinearModels:
-        updater, width = self.updater(candidate), self.frame.width
-        # Where the Gram matrix of all rows has too few digits, so has that of a fold.
-        roots, fits = folds.roots(stable="_root" in vars(self)), folds.fits(table)
-        size, parts = table.shape[1] * width, []
-        for part in slices(len(table), batch_size(size * width, least=1)):
-            rows = roots[table[part]].reshape(-1, width)
-            parts.append(updater.models_without(rows, (len(rows) // size, size), None, fits[part]))
-        models = LinearModels.joined(parts)
-        if len(unsafe := np.flatnonzero(np.isnan(models.level[:, 0]))):
-            rows = folds.roots(stable=True).reshape(-1, width)
-            own = table[unsafe, :, None] * width + np.arange(width)
-            sets = RowSets.uniform(own.reshape(len(unsafe), size))
-            refits = self.refits_from(rows[:0], rows, sets, lambda i: fits[unsafe[[i]]], candidate)
-            for index, model in zip(unsafe, refits, strict=True):
-                models.put(index, model)
-        return models
-
-    def updater(self, candidate: int) -> "_Updater":
-        return _Updater(self._update(self._basis_of(candidate)))
+    def updater(self, candidate: int) -> TallUpdater:
+        return TallUpdater(self._update(self._basis_of(candidate)))
 
     def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
         basis = self._basis_of(candidate)
@@ -292,32 +280,3 @@ class TallRidge(RidgeEngine):
         solve = 2e-7 + size * width * (1e-8 + 1e-10 * width)
         solve *= 5 if self.design.steps.refitted else 1
         return solve + (size > 2) * (3e-6 + 1e-10 * min(size, width) ** 2 * max(size, width))
-
-
-class _Updater(Updater):
-    def __init__(self, update: Update) -> None:
-        self._update = update
-
-    def _solved(
-        self, rows: Array, shape: tuple[int, ...], weight: Array | None, fits: Affine | None
-    ) -> Solved:
-        steps = self._update.steps
-        fits = fits.only(steps.active) if fits is not None and steps.refitted else None
-        return self._update.solve(rows, shape, weight, fits)
-
-    def own_outputs(self, batch: Batch) -> Floats:
-        rows = self._update.frame.rows(batch.block)
-        return self._solved(rows, batch.rows.shape, batch.block.weight, batch.fits).outputs
-
-    def models(self, batch: Batch) -> LinearModels:
-        rows = self._update.frame.rows(batch.block)
-        return self.models_without(rows, batch.rows.shape, batch.block.weight, batch.fits)
-
-    def models_without(
-        self, rows: Array, shape: tuple[int, ...], weight: Array | None, fits: Affine | None
-    ) -> LinearModels:
-        update, solution = self._update, self._solved(rows, shape, weight, fits).solution
-        sets, targets, rank = solution.shape
-        parameters = solution.reshape(sets * targets, rank) @ update.basis.whiten.T
-        fits = fits or update.steps.full.repeated(sets)
-        return update.frame.models(parameters.reshape(sets, targets, -1), fits)

@@ -13,14 +13,14 @@ from leaveout._data.blocks import Block
 from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._engines.base import Pass
-from leaveout._engines.dual import EPS, Smoother, SmootherModels, Spectrum, note_conditioning
+from leaveout._engines.dual import Smoother, SmootherModels, Spectrum, note_conditioning
 from leaveout._engines.ridge.base import Batch, RidgeEngine, RidgeModels, Updater
 from leaveout._engines.ridge.basis import squared_lengths
 from leaveout._engines.ridge.frame import LinearModels
 from leaveout._engines.ridge.solve import triangle_of
 from leaveout._engines.ridge.wide_steps import WideUpdate
 from leaveout._threads import SERIAL_SIZE, serial_blas, serial_blas_if
-from leaveout._types import Array, Floats, Ints
+from leaveout._types import EPS, Array, Floats, Ints
 
 # Of the kernel matrix: past the first an SVD replaces it, and past the second, refits.
 _MOST_KERNEL_CONDITION = 1e6
