@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import threading
+import time
 import tracemalloc
 
 import dask.array as da
@@ -33,7 +35,7 @@ from sklearn.tree import DecisionTreeRegressor
 import leaveout as lo
 from leaveout._data import dataset
 from leaveout._data.cluster import DaskBlocks
-from leaveout._data.stream import StreamBlocks
+from leaveout._data.stream import Part, Stream, StreamBlocks
 from leaveout._driver import nested
 
 GRID = {"ridge__alpha": [0, 0.1, 10, 1000]}
@@ -157,6 +159,20 @@ def test_nested_tuning_on_the_folds_of_a_stream(max_folds, no_fetching):
     assert_close(tuned.risks, expected.risks)
     assert_same(tuned.nested(max_folds=max_folds), expected.nested(max_folds=max_folds))
     assert tuned.nested(max_folds=max_folds).risk != tuned.best_risk
+
+
+def test_many_cores_do_not_hold_many_batches():
+    X, y = regression(4000, 10)
+    threads = set()
+
+    def decode(batch):
+        threads.add(threading.current_thread().name.rpartition("_")[2])
+        time.sleep(0.002)
+        return batch
+
+    stream = Stream([Part(len(X), lambda: iter(np.split(X, 40)), decode)])
+    assert_same(lo.loo(Ridge(), stream, y, n_jobs=16), lo.loo(Ridge(), X, y))
+    assert 1 < len(threads) <= 3
 
 
 def test_a_stream_refuses_what_needs_all_rows():

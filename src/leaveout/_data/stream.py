@@ -128,38 +128,48 @@ class _Batch:
 
 @dataclass(frozen=True, eq=False)
 class StreamBlocks(Blocks):
-    """One thread reads the batches, and the others decode them and do the work."""
+    """Threads take turns to read a batch, and each decodes and works on its own.
+
+    `mapped` batches cost nothing to read.
+    """
 
     stretches: Sequence[Stretch]
     threads: int
+    mapped: bool = False
     resident = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "n_rows", sum(self._sizes))
 
     def map(self, work: Callable[[Block], Result], width: int) -> Iterator[Result]:
-        return chain.from_iterable(self._visit(lambda batch: list(map(work, batch.split(width)))))
+        return chain.from_iterable(
+            self._visit(lambda batch: list(map(work, batch.split(width))), width)
+        )
 
     def reduce(
         self, work: Callable[[Block], Result], merge: Callable[[Result, Result], Result], width: int
     ) -> Result:
         return reduce(
-            merge, self._visit(lambda batch: reduce(merge, map(work, batch.split(width))))
+            merge, self._visit(lambda batch: reduce(merge, map(work, batch.split(width))), width)
         )
 
-    def _visit(self, work: Callable[[_Batch], Result]) -> Iterator[Result]:
+    def _visit(self, work: Callable[[_Batch], Result], width: int) -> Iterator[Result]:
         batches = chain.from_iterable(stretch.batches() for stretch in self.stretches)
-        return visit(work, batches, self.n_rows, self.threads)
+        return visit(work, batches, self.n_rows, self._threads_for(width))
 
     def take(self, rows: Ints) -> Block:
         wanted = np.unique(rows)
         owners = [self.stretches[i] for i in chunks_with(wanted, self._sizes)]
         batches = chain.from_iterable(stretch.batches_with(wanted) for stretch in owners)
-        parts = spread(lambda batch: batch.decoded().among(wanted), batches, self.threads)
+        parts = spread(lambda batch: batch.decoded().among(wanted), batches, self._threads_for(1))
         return owners[0].encoded(Block.stacked(list(parts))).at(rows)
 
     def through(self, encode: Callable[[Any], Array]) -> Blocks:
         return replace(self, stretches=[stretch.mapped(encode) for stretch in self.stretches])
+
+    def _threads_for(self, width: int) -> int:
+        """Each holds a batch in memory, and more than one reader can feed would gain nothing."""
+        return self.threads if self.mapped else min(self.threads, max(3, min(width // 25, 16)))
 
     @property
     def _sizes(self) -> list[int]:

@@ -150,7 +150,7 @@ def _encode(steps: Sequence[Any], reading: Reading, data: Dataset) -> Encoding:
     mapped = isinstance(data.X, np.memmap) and data.X.ndim == 2
     if mapped and steps and reading.streams and data.folds.codes is None:
         stretches = Stream.over(data.X).stretches(data.labels.y, data.labels.weight)
-        blocks = StreamBlocks(stretches, data.blocks.threads)
+        blocks = StreamBlocks(stretches, data.blocks.threads, mapped=True)
         try:
             encoding = encode(steps, reading, data, blocks)
             if encoding.design.n_columns + 1 < data.n_rows // 2:

@@ -25,8 +25,6 @@ _PAGE_ROWS = 20_000
 _BUFFER_BYTES = 2**12
 # A section is a task on a cluster, so small row groups share one.
 _SECTION_BYTES = 64 * 2**20
-# Up to this many cores are kept busy by the work on the rows, and Arrow's threads only cost.
-_FEW_CORES = 2
 _END_BYTES = 2**16
 
 
@@ -113,12 +111,12 @@ class _Section:
         if n_rows > _PAGE_ROWS:
             n_rows = round(n_rows / _PAGE_ROWS) * _PAGE_ROWS
         names, row = [name for name, _ in self.stored.values()], self.first_row
-        threads = pa.cpu_count() > _FEW_CORES
         footer = _footer(self.path, (stat := self.path.stat()).st_size, stat.st_mtime_ns)
         with pq.ParquetFile(
             self.path, metadata=footer, buffer_size=_BUFFER_BYTES, pre_buffer=False
         ) as file:
-            for batch in file.iter_batches(n_rows, self.groups, names, use_threads=threads):
+            # Arrow's own threads would each keep buffers, and compete with the work on the rows.
+            for batch in file.iter_batches(n_rows, self.groups, names, use_threads=False):
                 cells = {
                     at: _as(batch.column(name), kind) for at, (name, kind) in self.stored.items()
                 }
