@@ -18,7 +18,8 @@ from .blocks import Block, Reader, Source
 from .cells import TEXT
 from .names import quote
 
-_BLOCK_BYTES = 18 * 2**20
+# Longer blocks are quicker, but each busy core holds one.
+_BLOCK_BYTES = (18 if pa.cpu_count() <= 2 else 9) * 2**20
 # The common writers end a page after this many rows, and whole pages are quicker to decode.
 _PAGE_ROWS = 20_000
 # Buffered reads hold a page of each column, where the default holds a whole row group.
