@@ -193,5 +193,10 @@ def test_the_table_of_passes():
         "One-hot encoding": passes(loo, X, one_hot) - plain,
         "Collinear columns with a small alpha": passes(loo, collinear, alpha=1e-8) - plain,
     }
+    groups = np.arange(len(y)) % 5
+    folds = passes(lambda model, rows: lo.loo(model, rows, y, groups=groups), X)
+    grid = {"ridge__alpha": [1, 100]}
+    nested = passes(lambda model, rows: lo.tune(model, grid, rows, y, groups=groups).nested(), X)
+    assert f"| {folds} for `loo`, and {nested - folds} more for" in manual("large-data.md")
     table = re.findall(r"(?m)^\| ([^|]+) \| \+?(\d) \|", manual("large-data.md"))
     assert {job: int(count) for job, count in table} == counted
