@@ -26,7 +26,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Lasso, LinearRegression, Ridge
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -197,6 +197,17 @@ def test_a_memory_map_is_never_loaded(tmp_path):
     tracemalloc.stop()
     assert peak < len(X) * 91 * 8 / 2
     assert_same(result, lo.loo(model, X, y))
+
+
+def test_the_folds_of_a_memory_map_are_never_loaded(tmp_path):
+    X, y = regression(200_000, 100)
+    np.save(tmp_path / "X.npy", X)
+    tracemalloc.start()
+    result = lo.loo(Ridge(), np.load(tmp_path / "X.npy", mmap_mode="r"), y, cv=2, n_jobs=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 4
+    assert_close(result.predictions, cross_val_predict(Ridge(), X, y, cv=2))
 
 
 def device_arrays():

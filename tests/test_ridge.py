@@ -8,14 +8,17 @@ import pytest
 from oracle import (
     assert_close,
     fit_without,
+    mixed_table,
     refit_predictions,
     regression,
     uneven_weights,
 )
+from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import leaveout as lo
 
@@ -201,3 +204,24 @@ def test_a_column_with_a_large_offset_and_few_values(n):
     model, centred = make_pipeline(SimpleImputer(), StandardScaler(), Ridge(5)), X - [1e9, 0, 0]
     expected = [fit_without(model, centred, y, [i]).predict(centred[[i]])[0] for i in rows[:12]]
     assert_close(lo.loo(model, X, y).predictions[rows[:12]], expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("unknown", ["ignore", "error"])
+def test_long_folds_in_memory_match_refits(unknown):
+    X, y = mixed_table(12_000, gaps=True)
+    X, y = X.drop(columns="colour"), y + 30 * np.random.default_rng(5).normal(size=len(y))
+    columns = make_column_transformer(
+        (make_pipeline(SimpleImputer(), StandardScaler()), ["a", "b", "c"]),
+        remainder=OneHotEncoder(handle_unknown=unknown),
+    )
+    model, grid = make_pipeline(columns, Ridge()), {"ridge__alpha": np.geomspace(1e3, 3e4, 5)}
+    folds = np.arange(len(y)) % 4
+    tuned = lo.tune(model, grid, X, y, groups=folds)
+    search = GridSearchCV(model, grid, scoring="neg_mean_squared_error", cv=LeaveOneGroupOut())
+    assert_close(tuned.risks, -search.fit(X, y, groups=folds).cv_results_["mean_test_score"])
+    expected = np.empty(len(y))
+    for train, test in LeaveOneGroupOut().split(X, y, folds):
+        search.fit(X.iloc[train], y[train], groups=folds[train])
+        expected[test] = search.predict(X.iloc[test])
+    assert_close(tuned.nested().predictions, expected)
+    assert tuned.nested().risk != tuned.best_risk

@@ -148,7 +148,7 @@ def _encode(steps: Sequence[Any], reading: Reading, data: Dataset) -> Encoding:
     if reading.ignores_features:
         return _featureless(data, _no_columns)
     mapped = isinstance(data.X, np.memmap) and data.X.ndim == 2
-    if mapped and steps and reading.streams and data.folds.codes is None:
+    if mapped and reading.streams and (steps or data.folds.codes is not None):
         stretches = Stream.over(data.X).stretches(data.labels.y, data.labels.weight)
         blocks = StreamBlocks(stretches, data.blocks.threads, mapped=True)
         try:

@@ -25,7 +25,7 @@ def inner_sums(study: Study, candidates: Ints, outer: Ints, rough: bool) -> Floa
         members = [c for c in route.candidates if c in candidates]
         if members and rough:
             sums[members] = _quick_sums(study, members, outer)
-        elif members and not study.data.blocks.resident:
+        elif members and study.data.folds.codes is not None:
             sums[members] = _set_sums(partial(pair_losses_in_a_pass, study, members), count, outer)
         for candidate in members:
             try:

@@ -99,7 +99,8 @@ def _rechosen(
     changed = []
     for candidate in np.setdiff1d(choices, [best]):
         sets = study.data.folds.joined(outer[choices == candidate])
-        if study.data.blocks.resident or len(sets.rows) <= _MOST_FETCHED_ROWS:
+        resident = study.route(candidate).encoding.design.blocks.resident
+        if resident or len(sets.rows) <= _MOST_FETCHED_ROWS:
             changed.append((sets.rows, study.held_out(sets, candidate)))
         else:
             changed.append((sets.rows, at(evaluate(study, candidate).outputs, sets.rows)))

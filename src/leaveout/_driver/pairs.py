@@ -97,6 +97,8 @@ def pair_losses_in_a_pass(
     engine, _ = study.engine(candidates[0])
     folds, table = study.data.folds.sets, np.column_stack([first, second])
     local = [study.engine(candidate)[1] for candidate in candidates]
+    if study.route(candidates[0]).encoding.watches and study.data.blocks.resident:
+        return None  # A pair may need its steps refitted, which rows in memory allow.
     if folds is None or not len(table) or not (on := engine.without_folds(folds, table, local)):
         return None
     work = partial(_slot_sums, on, study.loss, (len(candidates), table.size))

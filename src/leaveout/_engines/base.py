@@ -124,7 +124,7 @@ class Engine(ABC):
     def without_folds(
         self, folds: RowSets, table: Ints, candidates: Sequence[int]
     ) -> FoldOutputs | None:
-        """The models without each row of a (sets, k) table of `folds`, for rows that are too many.
+        """The models without each row of a (sets, k) table of `folds`, if those are large.
 
         It is None where `without` serves. The function takes a block, and gives for each fold in it
         that fold's slots in the flat table, some of its rows, and their exact

@@ -1,4 +1,4 @@
-"""Large folds of rows that are not in memory, each condensed to as many rows as it has columns.
+"""Large folds, each condensed to as many rows as it has columns.
 
 Ridge sees a set of rows only through their Gram matrix, so any square root of that matrix can stand
 in for them. One pass finds one for every fold, and no row has to leave its block.
@@ -11,7 +11,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from leaveout._data.arrays import sum_over_rows, to_host
-from leaveout._data.blocks import Block, batch_size, slices
+from leaveout._data.blocks import ArrayBlocks, Block, batch_size, slices
 from leaveout._data.design import Design
 from leaveout._data.folds import pass_width
 from leaveout._data.row_sets import RowSets
@@ -26,13 +26,21 @@ from leaveout._types import Floats, Ints
 # However wide the rows, this many folds are condensed. More are if they fit in so many numbers.
 _FEW_FOLDS = 32
 _MOST_FLOATS = 2**22
+_LONG_FOLD = 2_000
 
 Refits = Callable[[Floats, Floats, RowSets, Callable[[int], Affine]], Iterator[LinearModels]]
 
 
-def can_condense(folds: RowSets, width: int) -> bool:
-    fits = len(folds) <= max(_FEW_FOLDS, _MOST_FLOATS // width**2)
-    return fits and len(folds) * width <= len(folds.rows)
+def worth_condensing(design: Design, folds: RowSets) -> bool:
+    """The steps must already be fitted."""
+    width, blocks = design.n_columns + 2, design.blocks
+    if len(folds) > max(_FEW_FOLDS, _MOST_FLOATS // width**2) or design.steps.order is not None:
+        return False
+    if not isinstance(blocks, ArrayBlocks):
+        return len(folds) * width <= design.n_rows
+    # Rows in memory cost nothing to fetch, so only a few long folds gain.
+    most = min(_FEW_FOLDS, design.n_rows // max(_LONG_FOLD, 20 * width))
+    return isinstance(blocks.whole.X, np.ndarray) and len(folds) <= most
 
 
 class Condensed:

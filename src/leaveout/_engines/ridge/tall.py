@@ -19,7 +19,7 @@ from leaveout._engines.base import HeldOut, Pass
 from leaveout._engines.ridge import passes
 from leaveout._engines.ridge.base import RidgeEngine, RidgeSpec
 from leaveout._engines.ridge.basis import Basis, by_cholesky
-from leaveout._engines.ridge.condensed import Condensed, FoldModels, OneFoldOut, can_condense
+from leaveout._engines.ridge.condensed import Condensed, FoldModels, OneFoldOut, worth_condensing
 from leaveout._engines.ridge.frame import Frame, LinearModels
 from leaveout._engines.ridge.gram import block_gram, gram, moments_and_gram, root
 from leaveout._engines.ridge.refitted import DriftedSteps, RefittedSteps
@@ -250,10 +250,11 @@ class TallRidge(RidgeEngine):
     def without_folds(
         self, folds: RowSets, table: Ints, candidates: Sequence[int]
     ) -> FoldModels | None:
-        if self.design.blocks.resident or not can_condense(folds, self.design.n_columns + 2):
+        frame = self.frame
+        if not worth_condensing(self.design, folds):
             return None
         if self._folds is None or self._folds.folds is not folds:
-            self._folds = Condensed(self.design, self.frame, folds)
+            self._folds = Condensed(self.design, frame, folds)
         models = []
         for candidate in candidates:
             updater, refits = (
