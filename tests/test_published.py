@@ -13,7 +13,7 @@ import leaveout as lo
 
 @pytest.mark.parametrize(
     ("degree", "expected"),
-    enumerate([24.23151352, 19.24821312, 19.33498406, 19.4244303, 19.03321], start=1),
+    list(enumerate([24.23151352, 19.24821312, 19.33498406, 19.4244303, 19.03321], start=1)),
 )
 def test_auto_polynomials(degree, expected):
     """James, Witten, Hastie, Tibshirani and Taylor, ISLP, the lab of chapter 5."""
