@@ -39,6 +39,9 @@ class _SelfTuning(BaseEstimator):
         engine, local = study.engine(found.best.candidate)
         return values[found.best.candidate], engine.without(RowSets.nothing(), local)
 
+    def _checked_rows(self, X: Any, y: Any, **options: bool) -> tuple[Array, Array]:
+        return validate_data(self, off_device(X), off_device(y), accept_sparse="csr", **options)
+
     def _checked(self, X: Any) -> Array:
         check_is_fitted(self)
         return validate_data(self, off_device(X), accept_sparse="csr", reset=False)
@@ -87,14 +90,7 @@ class RidgeLOO(MultiOutputMixin, RegressorMixin, _SelfTuning):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Choose alpha, and fit on all rows."""
-        X, y = validate_data(
-            self,
-            off_device(X),
-            off_device(y),
-            accept_sparse="csr",
-            multi_output=True,
-            y_numeric=True,
-        )
+        X, y = self._checked_rows(X, y, multi_output=True, y_numeric=True)
         if isinstance(sample_weight, int | float):
             sample_weight = np.full(len(y), sample_weight)
         model, alphas = Ridge(fit_intercept=self.fit_intercept), np.ravel(self.alphas).tolist()
@@ -170,7 +166,7 @@ class KNeighborsClassifierLOO(ClassifierMixin, _NeighborsLOO):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Choose k, and keep the rows."""
-        X, y = validate_data(self, off_device(X), off_device(y), accept_sparse="csr")
+        X, y = self._checked_rows(X, y)
         check_classification_targets(y)
         self.classes_ = np.unique(y)
         return self._fit(KNeighborsClassifier, X, y)
@@ -193,14 +189,7 @@ class KNeighborsRegressorLOO(MultiOutputMixin, RegressorMixin, _NeighborsLOO):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Choose k, and keep the rows."""
-        X, y = validate_data(
-            self,
-            off_device(X),
-            off_device(y),
-            accept_sparse="csr",
-            multi_output=True,
-            y_numeric=True,
-        )
+        X, y = self._checked_rows(X, y, multi_output=True, y_numeric=True)
         self._flat = y.ndim == 1
         return self._fit(KNeighborsRegressor, X, y)
 

@@ -64,6 +64,13 @@ def as_float64(array: Array) -> Array:
     return xp.astype(array, xp.float64, copy=False)
 
 
+def less_pivot(X: Array, pivot: Floats) -> Array:
+    """X less `pivot`, in float64. With no pivot it may be X itself, and then sparse."""
+    if not pivot.any():
+        return X if issparse(X) else as_float64(X)
+    return as_float64(X) - beside(pivot, X) if on_device(X) else to_host(X) - pivot
+
+
 def by_column(matrix: np.ndarray) -> bool:
     """Whether each column lies together in memory, as a data frame's do."""
     return matrix.strides[0] < matrix.strides[1]

@@ -11,6 +11,7 @@ from leaveout._data.arrays import (
     beside,
     by_column,
     dots,
+    less_pivot,
     namespace,
     on_device,
     sum_over_rows,
@@ -55,14 +56,17 @@ class ColumnMoments:
             squares = sums_by(indices, (values - mean[indices]) ** 2, len(pivot))
             return cls(n_rows, pivot, count, mean, squares + (n_rows - stored) * mean**2, stored)
         with np.errstate(invalid="ignore", over="ignore"):
-            count, total, squares = (count, *_sums(_less(X, pivot))) if sums is None else sums
+            count, total, squares = (
+                (count, *_sums(less_pivot(as_float64(X), pivot))) if sums is None else sums
+            )
             offset = total / np.maximum(count, 1)
             left = squares - total * offset
             # A gap makes these NaN, and a pivot far from the rows leaves too few digits.
             again = np.flatnonzero(~(left >= _LEAST_SHARE_LEFT * squares))
             if len(again):
                 some = take_rows(X.T, again).T if on_device(X) else X[:, again]
-                count[again], offset[again], left[again] = _in_two_sweeps(_less(some, pivot[again]))
+                some = less_pivot(as_float64(some), pivot[again])
+                count[again], offset[again], left[again] = _in_two_sweeps(some)
         return cls(n_rows, pivot, count, offset, left)
 
     def only(self, columns: Ints) -> "ColumnMoments":
@@ -119,10 +123,6 @@ class ColumnMoments:
         total = np.add.reduceat(deviations, starts)
         deviations *= deviations
         return np.stack([count, total, np.add.reduceat(deviations, starts)], axis=1)
-
-
-def _less(X: Array, pivot: Floats) -> Array:
-    return as_float64(X) - beside(pivot, X) if pivot.any() else as_float64(X)
 
 
 def _sums(values: Array) -> tuple[Floats, Floats]:

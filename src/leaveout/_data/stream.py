@@ -99,8 +99,7 @@ class Stretch:
                 return
 
     def among(self, rows: Ints) -> Block:
-        parts = [batch.decoded().among(rows) for batch in self.batches_with(rows)]
-        return self.encoded(Block.stacked(parts))
+        return _fetched([self], rows, threads=1)
 
     def encoded(self, block: Block) -> Block:
         return block if self.encode is None else block.mapped(self.encode)
@@ -160,9 +159,7 @@ class StreamBlocks(Blocks):
     def take(self, rows: Ints) -> Block:
         wanted = np.unique(rows)
         owners = [self.stretches[i] for i in chunks_with(wanted, self._sizes)]
-        batches = chain.from_iterable(stretch.batches_with(wanted) for stretch in owners)
-        parts = spread(lambda batch: batch.decoded().among(wanted), batches, self._threads_for(1))
-        return owners[0].encoded(Block.stacked(list(parts))).at(rows)
+        return _fetched(owners, wanted, self._threads_for(1)).at(rows)
 
     def through(self, encode: Callable[[Any], Array]) -> Blocks:
         return replace(self, stretches=[stretch.mapped(encode) for stretch in self.stretches])
@@ -174,6 +171,13 @@ class StreamBlocks(Blocks):
     @property
     def _sizes(self) -> list[int]:
         return [stretch.part.n_rows for stretch in self.stretches]
+
+
+def _fetched(stretches: Sequence[Stretch], rows: Ints, threads: int) -> Block:
+    """Those of the sorted positions `rows` that lie in `stretches`, which encode alike."""
+    batches = chain.from_iterable(stretch.batches_with(rows) for stretch in stretches)
+    parts = spread(lambda batch: batch.decoded().among(rows), batches, threads)
+    return stretches[0].encoded(Block.stacked(list(parts)))
 
 
 def chunks_with(rows: Ints, sizes: Sequence[int]) -> Ints:

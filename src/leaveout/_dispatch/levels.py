@@ -68,7 +68,11 @@ def distinct_values(table: Any) -> tuple[Any, list[Ints] | None]:
 
 def one_hot(encoder: Any, table: Any) -> Array:
     """What the fitted `encoder` makes of `table`, though it sees each distinct value only once."""
-    short, places = distinct_values(table)
+    return one_hot_of_distinct(encoder, *distinct_values(table))
+
+
+def one_hot_of_distinct(encoder: Any, short: Any, places: list[Ints] | None) -> Array:
+    """`one_hot`, from the table's `distinct_values`."""
     encoded = encoder.transform(short)
     if places is None:
         return encoded
@@ -84,5 +88,5 @@ def one_hot(encoder: Any, table: Any) -> Array:
     else:
         bounds = np.r_[0, np.cumsum((columns >= 0).sum(axis=1))]
         columns = columns[columns >= 0]
-    shape = (table.shape[0], encoded.shape[1])
+    shape = (len(places[0]), encoded.shape[1])
     return type(encoded)(csr_array((np.ones(columns.size), columns.ravel(), bounds), shape))

@@ -11,7 +11,7 @@ from leaveout._data.arrays import off_device
 from leaveout._data.steps import Column
 from leaveout._data.watch import Watch
 from leaveout._dispatch.flow import Flow, giving_arrays
-from leaveout._dispatch.levels import distinct_values, one_hot
+from leaveout._dispatch.levels import distinct_values, one_hot, one_hot_of_distinct
 from leaveout._dispatch.reader import Params, Reader, Unsupported
 from leaveout._types import Array
 
@@ -61,14 +61,14 @@ def _one_hot(step: Any, params: Params, flow: Flow) -> Flow:
     learnt = isinstance(params["categories"], str)
     findings.levels_mixed |= any(column.level for column in flow.columns)
     encoder = giving_arrays(type(step)(**params | {"sparse_output": True, "dtype": np.float64}))
-    short = distinct_values(flow.table)[0]
-    transform = partial(one_hot, encoder.fit(short))
-    table = transform(flow.table)
+    short, places = distinct_values(flow.table)
+    table = one_hot_of_distinct(encoder.fit(short), short, places)
     if learnt:
         findings.categorical.append(flow.encode)
         every = table
         if params["drop"] is not None:
-            every = one_hot(giving_arrays(preprocessing.OneHotEncoder()).fit(short), flow.table)
+            undropped = giving_arrays(preprocessing.OneHotEncoder()).fit(short)
+            every = one_hot_of_distinct(undropped, short, places)
         rows = np.repeat(findings.rows, np.diff(every.indptr))
         watch = Watch(rows, every.indices, np.bincount(every.indices))
         harmless = params["drop"] is None and params["handle_unknown"] != "error"
@@ -81,7 +81,7 @@ def _one_hot(step: Any, params: Params, flow: Flow) -> Flow:
         if index != skipped
     )
     is_sparse = bool(params["sparse_output"])
-    return flow.then(transform, table, columns=columns, is_sparse=is_sparse)
+    return flow.then(partial(one_hot, encoder), table, columns=columns, is_sparse=is_sparse)
 
 
 def _host_float64(table: Array) -> Array:

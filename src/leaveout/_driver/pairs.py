@@ -94,12 +94,14 @@ def pair_losses_in_a_pass(
     study: Study, candidates: Sequence[int], first: Ints, second: Ints
 ) -> Floats | None:
     """`pair_losses` for each of some candidates of one route, or None if the engine cannot."""
-    engine, _ = study.engine(candidates[0])
-    folds, table = study.data.folds.sets, np.column_stack([first, second])
-    local = [study.engine(candidate)[1] for candidate in candidates]
+    folds = study.data.folds.sets
+    if folds is None or not len(first):
+        return None
     if study.route(candidates[0]).encoding.watches and study.data.blocks.resident:
         return None  # A pair may need its steps refitted, which rows in memory allow.
-    if folds is None or not len(table) or not (on := engine.without_folds(folds, table, local)):
+    engine, table = study.engine(candidates[0])[0], np.column_stack([first, second])
+    local = [study.engine(candidate)[1] for candidate in candidates]
+    if (on := engine.without_folds(folds, table, local)) is None:
         return None
     work = partial(_slot_sums, on, study.loss, (len(candidates), table.size))
     sums = engine.design.blocks.reduce(work, add, pass_width(len(folds), engine.design.n_columns))

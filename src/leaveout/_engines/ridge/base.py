@@ -14,7 +14,7 @@ from leaveout._data.row_sets import RowSets
 from leaveout._data.steps import Affine
 from leaveout._engines.base import Engine
 from leaveout._engines.ridge.frame import Frame, LinearModels
-from leaveout._engines.ridge.solve import Factor, factor, triangle_of
+from leaveout._engines.ridge.solve import Factor, factor, shortened
 from leaveout._progress import progress
 from leaveout._threads import serial_blas, spread
 from leaveout._types import Array, Floats, Ints
@@ -154,8 +154,7 @@ def _roots(
     if stop - start == 1:
         yield root
         return
-    if len(root) > 2 * root.shape[1]:
-        root = triangle_of(root, abs(root[:, 0]))
+    root = shortened(root, 2)
     middle = (start + stop) // 2
     yield from _roots(root, rows, needed, sets, start, middle)
     yield from _roots(root, rows, needed, sets, middle, stop)

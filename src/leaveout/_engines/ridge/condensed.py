@@ -19,7 +19,7 @@ from leaveout._data.steps import Affine, Steps
 from leaveout._engines.base import HeldOut
 from leaveout._engines.ridge.frame import Frame, LinearModels
 from leaveout._engines.ridge.gram import square_root
-from leaveout._engines.ridge.solve import triangle_of
+from leaveout._engines.ridge.solve import shortened
 from leaveout._engines.ridge.updater import TallUpdater
 from leaveout._types import Floats, Ints
 
@@ -85,7 +85,7 @@ class Condensed:
             )
             self._roots, self._stable = np.zeros((len(found), width, width)), stable
             for code, (part, _) in found.items():
-                root = _triangle(part) if stable else square_root(part, floor=0)[1]
+                root = shortened(part, 0) if stable else square_root(part, floor=0)[1]
                 self._roots[code, : len(root)] = root
             self._sums = np.array([found[code][1] for code in range(len(found))])
         return self._roots
@@ -112,11 +112,9 @@ class Condensed:
 
 def _parts(codes: Ints, block: Block) -> tuple[Ints, list[tuple[int, slice]]]:
     """The order that sorts a block by fold, and where each fold then stands."""
-    own = codes[block.rows]
-    sizes = np.bincount(own)
-    ends = np.cumsum(sizes).tolist()
-    present = np.flatnonzero(sizes).tolist()
-    return own.argsort(kind="stable"), [(c, slice(ends[c] - sizes[c], ends[c])) for c in present]
+    folds = RowSets.partition(codes[block.rows])
+    bounds, present = folds.bounds.tolist(), np.flatnonzero(folds.sizes).tolist()
+    return folds.rows, [(code, slice(bounds[code], bounds[code + 1])) for code in present]
 
 
 Summaries = dict[int, tuple[Floats, Floats]]
@@ -129,8 +127,9 @@ def _by_fold(codes: Ints, frame: Frame, steps: Steps, stable: bool, block: Block
     rows, sums = frame.weighted_rows(block), np.zeros((len(parts), 0))
     if steps.moments is not None and steps.refitted:
         sums = steps.moments.deviation_sums(block.X, [part.start for _, part in parts])
+    # A copy, so that a few rows do not keep their whole block alive.
     return {
-        code: (_shortened(rows[part]) if stable else _gram(rows[part]), own)
+        code: (shortened(rows[part], 2).copy() if stable else _gram(rows[part]), own)
         for (code, part), own in zip(parts, sums, strict=True)
     }
 
@@ -139,20 +138,12 @@ def _merged(stable: bool, first: Summaries, second: Summaries) -> Summaries:
     merged = first | second
     for code in first.keys() & second.keys():
         (a, a_sums), (b, b_sums) = first[code], second[code]
-        merged[code] = (_shortened(np.vstack([a, b])) if stable else a + b, a_sums + b_sums)
+        merged[code] = (shortened(np.vstack([a, b]), 2) if stable else a + b, a_sums + b_sums)
     return merged
 
 
 def _gram(rows: Floats) -> Floats:
     return sum_over_rows(rows, rows)
-
-
-def _shortened(rows: Floats) -> Floats:
-    return _triangle(rows) if len(rows) > 2 * rows.shape[1] else rows.copy()
-
-
-def _triangle(rows: Floats) -> Floats:
-    return triangle_of(rows, abs(rows[:, 0]))
 
 
 @dataclass(frozen=True, eq=False)

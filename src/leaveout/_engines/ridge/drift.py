@@ -15,6 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from leaveout._data.arrays import beside, namespace
+from leaveout._engines.ridge.passes import AlphaGrid
 from leaveout._engines.ridge.update import TOLERANCE, Update
 from leaveout._types import Array, Floats
 
@@ -44,20 +45,15 @@ class Changes:
 
 @dataclass(frozen=True, eq=False)
 class Drift:
-    """`gains` are the (alphas, rank) diagonals of the inverse systems, in the basis of `update`."""
+    """For the alphas of `grid`, which shares its basis with `update`."""
 
+    grid: AlphaGrid
     update: Update
-    alphas: Floats
-    gains: Floats
-
-    @cached_property
-    def _solutions(self) -> Floats:
-        return self.gains[:, None] * self.update.basis.solution.T
 
     @cached_property
     def tolerance(self) -> Floats:
         """The (alphas, targets, 1) error of a solution that counts as rounding."""
-        squares = self._solutions**2 / self.gains[:, None]
+        squares = self.grid.solutions**2 / self.grid.gains[:, None]
         return TOLERANCE * np.sqrt(squares.sum(axis=2, keepdims=True))
 
     @cached_property
@@ -65,44 +61,44 @@ class Drift:
         """For each alpha, a multiple of u that is near g∘u. Any would do, with wider limits."""
         basis = self.update.basis
         if basis.penalty is None:
-            return np.ones(len(self.alphas))
+            return np.ones(len(self.grid.alphas))
         seen = np.maximum(1 - basis.alpha * basis.penalty, 1e-300)
-        best_on_average = seen.sum() / (seen / self.gains).sum(axis=1)
+        best_on_average = seen.sum() / (seen / self.grid.gains).sum(axis=1)
         # The median is not swayed by the direction of a rare level, which most rows lack.
-        usual = np.quantile(self.gains, 0.5, axis=1, weights=seen, method="inverted_cdf")
+        usual = np.quantile(self.grid.gains, 0.5, axis=1, weights=seen, method="inverted_cdf")
         return np.minimum(usual, 2 * best_on_average)
 
     @cached_property
     def misfits(self) -> Floats:
         """(alphas, rank) weights of u² that sum to the squared error of that multiple."""
-        return (self.gains - self._multiples[:, None]) ** 2 / self.gains
+        return (self.grid.gains - self._multiples[:, None]) ** 2 / self.grid.gains
 
     @cached_property
     def _shares(self) -> Floats:
         """For each alpha, a bound on the active columns' penalty as a share of the system."""
         penalised = self.update.penalised
         largest = abs(penalised @ penalised.T).sum(axis=1).max()
-        traces = self.gains @ (penalised**2).sum(axis=0)
-        return np.minimum(self.alphas * np.minimum(traces, largest), 1)
+        traces = self.grid.gains @ (penalised**2).sum(axis=0)
+        return np.minimum(self.grid.alphas * np.minimum(traces, largest), 1)
 
     @cached_property
     def _slopes(self) -> Floats:
         """The (alphas, targets, active) slopes of the standardised columns."""
-        return self._solutions @ self.update.penalised.T
+        return self.grid.solutions @ self.update.penalised.T
 
     @cached_property
     def _gaps(self) -> tuple[Floats, Floats]:
         """For each column with gaps: its raw slope, and the sum of the residuals at its gaps."""
         update = self.update
         observed = update.coupling[update.frame.n_inputs :]
-        residuals = observed - self._solutions @ update.whitened_coupling
-        return self._solutions @ update.gap_slopes.T, residuals
+        residuals = observed - self.grid.solutions @ update.whitened_coupling
+        return self.grid.solutions @ update.gap_slopes.T, residuals
 
     @cached_property
     def _bounding(self) -> tuple[Floats, Floats]:
         """Maps from Δ², and from |δ|. The first row of each bounds E, and the others G."""
         update, (slopes, residuals) = self.update, self._gaps
-        penalties = self._slopes**2 * (self.alphas * self._shares)[:, None, None]
+        penalties = self._slopes**2 * (self.grid.alphas * self._shares)[:, None, None]
         lengths = np.linalg.norm(update.gap_slopes, axis=1)
         counts = np.sqrt(update.coupling[update.extra].diagonal())
         fills = lengths * abs(residuals) + counts * abs(slopes)
@@ -156,7 +152,8 @@ class Drift:
         """The map from inputs to what G is made of, and the map from its terms to uᵀG."""
         update, (slopes, residuals) = self.update, self._gaps
         parts = np.vstack([update.penalised, update.gap_slopes, update.whitened_coupling.T])
-        terms = np.concatenate([-self.alphas[:, None, None] * self._slopes, residuals, -slopes], 2)
+        penalties = -self.grid.alphas[:, None, None] * self._slopes
+        terms = np.concatenate([penalties, residuals, -slopes], axis=2)
         terms *= self._multiples[:, None, None]
         return parts @ update.basis.lifted.T, terms.reshape(-1, len(parts))
 
@@ -166,7 +163,7 @@ class Drift:
         active, gaps = changes.penalties.shape[0], changes.fills.shape[0]
         terms = beside(to_parts, own) @ rows[:, : to_parts.shape[1]].T
         reach = terms[:active, :]
-        inward = beside(self.alphas[:, None], own) * _sums(reach, reach, changes.penalties)
+        inward = beside(self.grid.alphas[:, None], own) * _sums(reach, reach, changes.penalties)
         terms[:active, :] *= changes.penalties
         if gaps:
             first, second = slice(active, active + gaps), slice(active + gaps, active + 2 * gaps)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from leaveout._data.arrays import as_float64, beside, by_column, namespace, on_device, to_host
+from leaveout._data.arrays import beside, by_column, less_pivot, namespace, on_device, to_host
 from leaveout._data.blocks import Block
 from leaveout._data.steps import Affine
 from leaveout._types import Array, Floats, Ints
@@ -39,9 +39,7 @@ class Frame:
 
     def shifted(self, X: Array) -> Array:
         """X less the pivot, in float64. It may be X itself, so it must not be written to."""
-        if not self.pivot.any():
-            return X if sparse.issparse(X) else as_float64(X)
-        return as_float64(X) - beside(self.pivot, X) if on_device(X) else to_host(X) - self.pivot
+        return less_pivot(X, self.pivot)
 
     def rows(self, block: Block) -> Array:
         """The (rows, width) augmented rows: sparse if X is."""

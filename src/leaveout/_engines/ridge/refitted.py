@@ -45,7 +45,7 @@ class DriftedSteps:
 
     @cached_property
     def _drift(self) -> Drift:
-        return Drift(self.update, self.grid.alphas, self.grid.gains)
+        return Drift(self.grid, self.update)
 
     @cached_property
     def _alone(self) -> OneAlpha:

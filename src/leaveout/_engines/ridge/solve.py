@@ -77,6 +77,11 @@ def triangle_of(rows: Floats, sizes: Floats) -> Floats:
     return np.asarray(np.linalg.qr(rows[np.argsort(-sizes, kind="stable")], mode="r"))
 
 
+def shortened(rows: Floats, most: int) -> Floats:
+    """Weighted augmented `rows`, or if they are over `most` times their width, their triangle."""
+    return triangle_of(rows, abs(rows[:, 0])) if len(rows) > most * rows.shape[1] else rows
+
+
 def _norms(matrix: Floats) -> Floats:
     return np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
 
