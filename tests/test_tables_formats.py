@@ -204,3 +204,18 @@ def test_a_file_that_changes_between_passes_is_an_error(frame, tmp_path, monkeyp
     frame[:40].to_csv(tmp_path / "table.csv", index=False)
     with pytest.raises(ValueError, match="changed while it was being read"):
         table.loaded()
+
+
+def test_a_failure_to_decode_a_streamed_block_is_explained(tmp_path, monkeypatch):
+    pd.DataFrame({"x": [0.5, 1.5, 0.2, 4.0], "y": [1.5, 2.5, 0.1, 7]}).to_parquet(
+        tmp_path / "t.parquet"
+    )
+    monkeypatch.setattr(limits, "IN_MEMORY_BYTES", 0)
+    table = read_table(tmp_path / "t.parquet", "y", stream=True)
+
+    def fail(*_):
+        raise pa.ArrowNotImplementedError("no such cast")
+
+    monkeypatch.setattr("leaveout._tables.convert.as_numbers", fail)
+    with pytest.raises(ValueError, match=r"damaged.*no such cast"):
+        table.loaded()

@@ -13,6 +13,7 @@ from .blocks import Block
 from .cells import TEXT, Gaps, distinct, is_text, label_keys, standard
 from .options import Options
 from .roles import CATEGORY, DATE, MISSING_LEVEL, Reading
+from .sources import read_errors_explained
 
 
 def as_numbers(cells: pa.Array, reading: Reading, gaps: Gaps) -> Floats:
@@ -59,6 +60,7 @@ class Framer:
         self._names = pd.Index([features[at][0] for at in self._numbers])
         self._options, self._gaps, self._place = options, gaps, place
 
+    @read_errors_explained()
     def __call__(self, block: Block) -> pd.DataFrame:
         values = np.empty((len(block), len(self._numbers)), order="F")
         for column, (at, reading) in enumerate(self._numbers.items()):
