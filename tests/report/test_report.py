@@ -13,7 +13,7 @@ import pytest
 
 from leaveout._cli import main
 
-PENGUINS = Path(__file__).parents[1] / "examples" / "penguins.csv"
+PENGUINS = Path(__file__).parents[2] / "examples" / "penguins.csv"
 MASS = ["--target", "body_mass_g", "--model", "ridge"]
 SEX = ["--target", "sex", "--model", "logistic", "--param", "C=1"]
 SCRIPT = "</pre><script>alert(1)</script>"
