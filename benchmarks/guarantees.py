@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import leaveout as lo
-from leaveout._inference.bet import bet
+from leaveout._certify.bet import bet
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from certify_populations import CASES, simulate

@@ -22,6 +22,7 @@ LAYERS = [
     {"__init__"},
     {"_tables"},
     {"_estimators"},
+    {"_certify"},
     {"_api"},
     {"_plots"},
     {"_driver"},

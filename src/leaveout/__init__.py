@@ -12,7 +12,7 @@ _MODULES = {
     "_api.plan": ("plan", "Plan"),
     "_api.compare": ("compare", "Comparison", "Difference"),
     "_api.stability": ("stability", "Stability", "StabilityCurve"),
-    "_api.certify": ("certify", "Certificate"),
+    "_certify": ("certify", "Certificate"),
     "_api.prediction_intervals": ("prediction_intervals", "PredictionIntervals"),
     "_estimators": ("RidgeLOO", "KNeighborsClassifierLOO", "KNeighborsRegressorLOO"),
     "_inference.interval": ("Interval",),
@@ -48,13 +48,13 @@ __all__ = [
 
 if TYPE_CHECKING:
     from leaveout import bounds
-    from leaveout._api.certify import Certificate, certify
     from leaveout._api.compare import Comparison, Difference, compare
     from leaveout._api.loo import LooResult, loo
     from leaveout._api.plan import Plan, plan
     from leaveout._api.prediction_intervals import PredictionIntervals, prediction_intervals
     from leaveout._api.stability import Stability, StabilityCurve, stability
     from leaveout._api.tune import TuneResult, tune
+    from leaveout._certify import Certificate, certify
     from leaveout._estimators import KNeighborsClassifierLOO, KNeighborsRegressorLOO, RidgeLOO
     from leaveout._inference.interval import Interval
     from leaveout._notes import Note

@@ -40,8 +40,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.validation import check_is_fitted
 
 import leaveout as lo
-from leaveout._api.certify import function
-from leaveout._api.certify.result import rounded
+from leaveout._certify import function
+from leaveout._certify.result import rounded
 from leaveout._data.stream import Part, Stream
 
 RANGE = (0, 10)

@@ -7,10 +7,10 @@ from scipy.integrate import quad
 from scipy.optimize import minimize
 from scipy.stats import binom, norm
 
-from leaveout._inference.bet import bet, charges
-from leaveout._inference.transfer import Pilot
-from leaveout._inference.transfer_charge import LARGEST_STAND_IN, blurred_charges, stand_in
-from leaveout._inference.transfer_pilot import Lottery, PilotRows
+from leaveout._certify.bet import bet, charges
+from leaveout._certify.transfer_bound import Pilot
+from leaveout._certify.transfer_charge import LARGEST_STAND_IN, blurred_charges, stand_in
+from leaveout._certify.transfer_pilot import Lottery, PilotRows
 
 
 @pytest.mark.parametrize("delta", [0.05, 0.5])

@@ -302,7 +302,7 @@ class Analysis:
     def _with_unit(self, risk: float, *, up: bool = False) -> str:
         text = self.figure(risk)
         if up:  # A bound stays true only if it is rounded up.
-            from .._api.certify.result import rounded
+            from .._certify.result import rounded
 
             scale, sign = (100, "%") if self.loss == "zero_one" else (1, "")
             text = rounded(scale * self.on_scale(risk), up=True) + sign

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from leaveout._api.certify.predictors import (
+from leaveout._certify.bet import bet
+from leaveout._certify.predictors import (
     AveragedClassifier,
     AveragedRegressor,
     RandomizedClassifier,
 )
-from leaveout._api.certify.question import Answer, Question, row_name
+from leaveout._certify.question import Answer, Question, row_name
+from leaveout._certify.settings import tolerant
 from leaveout._data.arrays import to_host
 from leaveout._data.dataset import as_table
 from leaveout._data.row_sets import RowSets
-from leaveout._dispatch.certify import tolerant
 from leaveout._dispatch.refitter import Refitter, has_probabilities, is_pairwise
 from leaveout._dispatch.routes import find_routes
 from leaveout._engines.refit import refit_failure
-from leaveout._inference.bet import bet
 from leaveout._notes import Note
 from leaveout._progress import progress
 from leaveout._types import Floats, Ints

@@ -5,15 +5,15 @@ from functools import partial
 import numpy as np
 
 from leaveout import bounds
-from leaveout._api.certify.predictors import NeighborsPredictor
-from leaveout._api.certify.question import Answer, Question, row_name
-from leaveout._api.certify.transfer import linear_predictor
 from leaveout._api.loo import loo
+from leaveout._certify.affine import fit_affine
+from leaveout._certify.predictors import NeighborsPredictor
+from leaveout._certify.question import Answer, Question, row_name
+from leaveout._certify.settings import neighbour_vote, plain_ridge_penalty, with_penalty
+from leaveout._certify.transfer import linear_predictor
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block
 from leaveout._data.row_sets import RowSets
-from leaveout._dispatch.certify import neighbour_vote, plain_ridge_penalty, with_penalty
-from leaveout._dispatch.certify_affine import fit_affine
 from leaveout._dispatch.reader import Unsupported
 from leaveout._dispatch.routes import find_routes
 

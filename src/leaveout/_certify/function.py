@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from leaveout._api.certify.averaged import averaged
-from leaveout._api.certify.question import (
+from leaveout._certify.averaged import averaged
+from leaveout._certify.question import (
     MEASURES,
     Answer,
     Question,
     check_class_count,
     checked_range,
 )
-from leaveout._api.certify.result import Certificate, rounded
-from leaveout._api.certify.stability import knn_stability, ridge_stability
-from leaveout._api.certify.transfer import fitted_for_transfer, transfer
+from leaveout._certify.result import Certificate, rounded
+from leaveout._certify.stability import knn_stability, ridge_stability
+from leaveout._certify.transfer import fitted_for_transfer, transfer
 from leaveout._dispatch.reader import Unsupported
 from leaveout._driver.study import Study
 from leaveout._notes import Note

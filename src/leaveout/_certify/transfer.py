@@ -5,15 +5,15 @@ from operator import add
 
 import numpy as np
 
-from leaveout._api.certify.predictors import LinearPredictor
-from leaveout._api.certify.question import Answer, Question
+from leaveout._certify.affine import AffineFit, fit_affine
+from leaveout._certify.predictors import LinearPredictor
+from leaveout._certify.question import Answer, Question
+from leaveout._certify.transfer_bound import Ledger, Pilot
+from leaveout._certify.transfer_pilot import Lottery, PilotRows
 from leaveout._data.arrays import take_rows, to_host
 from leaveout._data.blocks import Block
 from leaveout._data.dataset import Dataset
-from leaveout._dispatch.certify_affine import AffineFit, fit_affine
 from leaveout._dispatch.reader import Unsupported
-from leaveout._inference.transfer import Ledger, Pilot
-from leaveout._inference.transfer_pilot import Lottery, PilotRows
 from leaveout._types import Floats
 
 Range = tuple[float, float]

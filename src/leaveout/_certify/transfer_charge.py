@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy.special import ndtr
 
-from leaveout._inference.bet import charges
+from leaveout._certify.bet import charges
 from leaveout._types import Array, Floats
 
 # The stand-in jumps to its top this many standard deviations of blur before the loss's cap.

@@ -16,9 +16,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leaveout._inference.bet import choose_pivot, upper_bound
-from leaveout._inference.transfer_charge import LARGEST_STAND_IN, blurred_charges
-from leaveout._inference.transfer_pilot import PilotRows
+from leaveout._certify.bet import choose_pivot, upper_bound
+from leaveout._certify.transfer_charge import LARGEST_STAND_IN, blurred_charges
+from leaveout._certify.transfer_pilot import PilotRows
 from leaveout._types import Array, Floats
 
 # The share of delta kept for models that are far from the reference.
