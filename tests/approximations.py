@@ -9,10 +9,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from leaveout._data.blocks import ArrayBlocks, Block
-from leaveout._data.design import Design
 from leaveout._data.row_sets import RowSets, complement
-from leaveout._data.steps import Column
-from leaveout._dispatch.glm import READERS
+from leaveout._dispatch.models.glm import READERS
+from leaveout._steps.columns import Column
+from leaveout._steps.design import Design
 
 
 def read(model):

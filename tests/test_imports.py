@@ -30,6 +30,7 @@ LAYERS = [
     {"_engines"},
     {"_inference", "bounds"},
     {"_losses"},
+    {"_steps"},
     {"_data"},
     {"_notes", "_progress", "_text", "_threads", "_types"},
 ]

@@ -28,11 +28,12 @@ from sklearn.preprocessing import (
 from sklearn.svm import SVC, SVR
 
 import leaveout as lo
-from leaveout._dispatch import pipeline, routes
+from leaveout._dispatch import models, pipeline, steps
 
 READERS = [pipeline.PIPELINE, pipeline.COLUMN_TRANSFORMER]
-for module in ("transformers", "imputer", *routes.READER_MODULES):
-    READERS += import_module(f"leaveout._dispatch.{module}").READERS
+for package in (models, steps):
+    for module in package.ADAPTERS:
+        READERS += import_module(f"{package.__name__}.{module}").READERS
 
 
 class ShiftedRidge(Ridge):

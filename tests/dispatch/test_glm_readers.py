@@ -6,7 +6,7 @@ from approximations import Case, read
 from scipy.sparse import eye_array
 from sklearn.linear_model import ElasticNet, Lasso, LogisticRegression, PoissonRegressor
 
-from leaveout._dispatch.glm import READERS
+from leaveout._dispatch.models.glm import READERS
 from leaveout._dispatch.reader import Unsupported
 
 

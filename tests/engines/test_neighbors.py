@@ -22,11 +22,9 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.cluster import DaskBlocks, parts_of
-from leaveout._data.design import Design
 from leaveout._data.row_sets import RowSets, complement
-from leaveout._data.steps import Column
 from leaveout._data.stream import StreamBlocks
-from leaveout._dispatch.neighbors import READERS
+from leaveout._dispatch.models.neighbors import READERS
 from leaveout._dispatch.reader import Unsupported
 from leaveout._engines.neighbors import NeighborsEngine, NeighborsSpec, coordinates, search
 from leaveout._engines.neighbors.coordinates import Coordinates
@@ -34,6 +32,8 @@ from leaveout._engines.neighbors.index import Index
 from leaveout._engines.neighbors.models import GridModels
 from leaveout._engines.neighbors.tags import draw_tags, row_hashes
 from leaveout._engines.neighbors.tiles import Labels
+from leaveout._steps.columns import Column
+from leaveout._steps.design import Design
 
 METRICS = ["euclidean", "manhattan", "cosine"]
 SCALERS = {"standard": StandardScaler, "range": MinMaxScaler, "max_abs": MaxAbsScaler}

@@ -15,12 +15,12 @@ from sklearn.preprocessing import Binarizer, Normalizer, OneHotEncoder
 from leaveout._certify.settings import parts_of, seeded, tolerant
 from leaveout._data.arrays import to_host
 from leaveout._data.dataset import Dataset
-from leaveout._data.design import Design
 from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets
 from leaveout._dispatch.pipeline import Encoding, check_pipelines, encode, unpack
 from leaveout._dispatch.reader import Reading, Unsupported
 from leaveout._dispatch.routes import find_routes
+from leaveout._steps.design import Design
 from leaveout._types import Floats
 
 # The bound takes one eigendecomposition of this size, and is of no use this wide below 10⁵ rows.

@@ -9,10 +9,10 @@ from sklearn.linear_model import LinearRegression, Ridge
 
 from leaveout._data.arrays import off_device
 from leaveout._data.dataset import Dataset, as_table
-from leaveout._data.steps import Affine
 from leaveout._dispatch.pipeline import unpack
 from leaveout._dispatch.refitter import in_this_process
 from leaveout._engines.ridge.frame import LinearModels
+from leaveout._steps.columns import Affine
 
 
 def takes_coefficients(model: Any) -> bool:

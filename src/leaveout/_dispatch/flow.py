@@ -13,9 +13,9 @@ from leaveout._data.blocks import Block
 from leaveout._data.finite import check_finite
 from leaveout._data.memory import require_memory
 from leaveout._data.numeric import column_names, numeric
-from leaveout._data.steps import Column, numbered_columns
-from leaveout._data.watch import Watch
 from leaveout._dispatch.reader import Unsupported
+from leaveout._steps.columns import Column, numbered_columns
+from leaveout._steps.watch import Watch
 from leaveout._types import Array, Ints
 
 Encode = Callable[[Any], Any]

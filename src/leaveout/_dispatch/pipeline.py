@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,12 @@ from sklearn.pipeline import Pipeline
 from leaveout._data.arrays import on_device
 from leaveout._data.blocks import ArrayBlocks, Block, Blocks
 from leaveout._data.dataset import Dataset
-from leaveout._data.design import Design
-from leaveout._data.watch import Watch
+from leaveout._dispatch import steps as step_adapters
 from leaveout._dispatch.flow import Encode, Findings, Flow, side_by_side
 from leaveout._dispatch.levels import rows_of_each_level
-from leaveout._dispatch.reader import Reader, Reading, Unsupported
+from leaveout._dispatch.reader import Reader, Reading, Unsupported, find_reader
+from leaveout._steps.design import Design
+from leaveout._steps.watch import Watch
 from leaveout._types import Array, Ints
 
 # One-hot columns stay sparse from this width and below this share of ones.
@@ -114,13 +114,11 @@ def _read_all(steps: Sequence[Any], reading: Reading, X: Any, findings: Findings
 def _read(step: Any, flow: Flow) -> Flow:
     if step is None or (isinstance(step, str) and step == "passthrough"):
         return flow
-    # scikit-learn's imputers take a tenth of a second to import.
-    module = "imputer" if type(step).__name__ == "SimpleImputer" else "transformers"
-    readers = import_module(f"leaveout._dispatch.{module}").READERS
-    for reader in (PIPELINE, COLUMN_TRANSFORMER, *readers):
-        if type(step) is reader.estimator:
-            return reader.read(step, reader.params(step), flow)
-    raise Unsupported(f"the step {type(step).__name__} has no closed form without a row")
+    containers = {Pipeline: PIPELINE, ColumnTransformer: COLUMN_TRANSFORMER}
+    reader = containers.get(type(step)) or find_reader(step_adapters, step)
+    if reader is None:
+        raise Unsupported(f"the step {type(step).__name__} has no closed form without a row")
+    return reader.read(step, reader.params(step), flow)
 
 
 def _pipeline(step: Any, params: dict[str, Any], flow: Flow) -> Flow:

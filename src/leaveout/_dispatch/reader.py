@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from numbers import Real
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from leaveout._data.design import Design
 from leaveout._engines.base import Method
+from leaveout._steps.design import Design
 
 Params = dict[str, Any]
 
@@ -94,6 +96,19 @@ class Reader:
             elif key not in self.used and key not in self.harmless:
                 raise Unsupported(f"{type(model).__name__} has an unknown parameter, {key}")
         return params
+
+
+def find_reader(package: ModuleType, estimator: Any) -> Reader | None:
+    """The reader of exactly this type among a package's `ADAPTERS`.
+
+    Names only say which adapter to import: loading them all would take most of a second.
+    """
+    for module, names in package.ADAPTERS.items():
+        if type(estimator).__name__ in names:
+            for reader in import_module(f"{package.__name__}.{module}").READERS:
+                if type(estimator) is reader.estimator:
+                    return reader
+    return None
 
 
 def number(params: Mapping[str, Any], key: str, low: float = 0, high: float = np.inf) -> float:

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from leaveout._data.blocks import Block
 from leaveout._data.dataset import Dataset
-from leaveout._data.design import Design
 from leaveout._data.stream import Stream, StreamBlocks
+from leaveout._dispatch import models
 from leaveout._dispatch.flow import unchanged
 from leaveout._dispatch.pipeline import Encoding, check_pipelines, encode, unpack
-from leaveout._dispatch.reader import Reader, Reading, Unsupported
+from leaveout._dispatch.reader import Reading, Unsupported, find_reader
 from leaveout._dispatch.refitter import (
     Params,
     Refitter,
@@ -22,15 +21,8 @@ from leaveout._dispatch.refitter import (
     has_probabilities,
 )
 from leaveout._engines.refit import RefitEngine, RefitSpec
+from leaveout._steps.design import Design
 
-# Each module is imported only when one of its models turns up.
-READER_MODULES = {
-    "linear": ("Ridge", "LinearRegression", "RidgeClassifier"),
-    "kernel": ("KernelRidge", "GaussianProcessRegressor"),
-    "dummy": ("DummyRegressor", "DummyClassifier"),
-    "neighbors": ("KNeighborsClassifier", "KNeighborsRegressor"),
-    "glm": ("LogisticRegression", "PoissonRegressor", "Lasso", "ElasticNet"),
-}
 METHODS = ("auto", "exact", "approximate", "refit")
 
 
@@ -58,14 +50,10 @@ class Route:
 
 def read_model(model: Any, params: Params | None = None) -> Reading:
     """What a model without steps means, with its own parameters or with `params`."""
-    name = type(model).__name__
-    for module, names in READER_MODULES.items():
-        if name in names:
-            readers: list[Reader] = import_module(f"leaveout._dispatch.{module}").READERS
-            for reader in readers:
-                if type(model) is reader.estimator:
-                    return reader.read(reader.params(model, params))
-    raise Unsupported(f"{name} has no closed form without a row")
+    reader = find_reader(models, model)
+    if reader is None:
+        raise Unsupported(f"{type(model).__name__} has no closed form without a row")
+    return reader.read(reader.params(model, params))
 
 
 def find_routes(

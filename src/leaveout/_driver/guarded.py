@@ -10,16 +10,16 @@ from scipy.sparse import issparse
 from leaveout._data.arrays import take_rows, to_host
 from leaveout._data.blocks import Block
 from leaveout._data.dataset import Dataset
-from leaveout._data.design import Design
 from leaveout._data.finite import reject_unusable
 from leaveout._data.numeric import column_names, numeric
 from leaveout._data.row_sets import RowSets, complement
-from leaveout._data.watch import changed_sets
 from leaveout._dispatch.refitter import fitted_steps, is_pairwise
 from leaveout._dispatch.routes import Route
 from leaveout._engines.base import Engine
 from leaveout._engines.refit import refit_failure
 from leaveout._progress import progress
+from leaveout._steps.design import Design
+from leaveout._steps.watch import changed_sets
 from leaveout._types import Array, Floats, Ints
 
 

@@ -9,13 +9,13 @@ from sklearn.base import clone, is_classifier
 
 from leaveout._data.dataset import Dataset
 from leaveout._data.row_sets import RowSets
-from leaveout._data.watch import changed_sets
 from leaveout._dispatch.refitter import Params, check_estimator
 from leaveout._dispatch.routes import Route, find_routes
 from leaveout._driver.guarded import GuardedModels
 from leaveout._engines.base import Engine
 from leaveout._losses import Loss, resolve_loss
 from leaveout._notes import Note
+from leaveout._steps.watch import changed_sets
 from leaveout._types import Floats, Ints
 
 

@@ -15,9 +15,9 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from leaveout._data.blocks import Block
-from leaveout._data.design import Design
 from leaveout._data.row_sets import RowSets
 from leaveout._notes import Note
+from leaveout._steps.design import Design
 from leaveout._types import Array, Floats, Ints
 
 FoldOutputs = Callable[[Block], Iterator[tuple[Ints, Block, Floats]]]

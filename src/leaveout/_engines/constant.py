@@ -10,10 +10,10 @@ import numpy as np
 
 from leaveout._data.arrays import sums_by
 from leaveout._data.blocks import Block
-from leaveout._data.design import typical
-from leaveout._data.order import ColumnOrder
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._engines.base import Engine, HeldOut, Pass
+from leaveout._steps.design import typical
+from leaveout._steps.order import ColumnOrder
 from leaveout._types import Array, Floats, Ints
 
 # Subtracting all but this share of the weight still leaves ten digits.

@@ -11,8 +11,8 @@ import numpy as np
 
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import batch_size, slices
-from leaveout._data.design import Design, typical
 from leaveout._data.row_sets import RowSets
+from leaveout._steps.design import Design, typical
 from leaveout._types import Array, Floats, Ints, Mask
 
 # A column that shrinks more than this in a fold has too few digits left in the shared features.

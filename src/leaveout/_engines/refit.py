@@ -10,10 +10,10 @@ import joblib
 import numpy as np
 
 from leaveout._data.blocks import slices
-from leaveout._data.design import Design
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine
 from leaveout._progress import progress
+from leaveout._steps.design import Design
 from leaveout._types import Floats, Ints
 
 # Starting worker processes takes about this long, so shorter jobs stay in this one.

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from leaveout._data.blocks import Block, slices
-from leaveout._data.design import Design
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine, Pass, stored_pass
 from leaveout._engines.frame import Frame, LinearModels
@@ -21,6 +20,7 @@ from leaveout._engines.glm.problem import Problem
 from leaveout._engines.glm.row_span import RowSpanFrame
 from leaveout._engines.glm.specs import LogisticSpec, PoissonSpec, Response
 from leaveout._progress import progress
+from leaveout._steps.design import Design
 from leaveout._threads import serial_blas, spread
 from leaveout._types import Array, Floats, Ints
 

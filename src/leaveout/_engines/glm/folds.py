@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from leaveout._data.design import typical
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._engines.frame import Frame, Shifts
 from leaveout._engines.glm.hessian import Basis
 from leaveout._engines.glm.newton import Fit, fit
 from leaveout._engines.glm.problem import Problem
 from leaveout._engines.glm.specs import Response
+from leaveout._steps.design import typical
 from leaveout._types import Floats, Ints, Mask
 
 

@@ -6,8 +6,8 @@ from scipy.linalg.lapack import dpstrf
 from scipy.sparse import csr_array, issparse
 
 from leaveout._data.arrays import to_host
-from leaveout._data.design import Design, typical
 from leaveout._engines.frame import Frame
+from leaveout._steps.design import Design, typical
 from leaveout._types import EPS, Array, Floats
 
 # The rounding error of the rows' inner products must stay this far below the penalty.

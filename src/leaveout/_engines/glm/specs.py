@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from leaveout._data.design import Design
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.glm.family import Binary, Family, Multinomial, Poisson
+from leaveout._steps.design import Design
 from leaveout._types import Array, Floats, Ints, Mask
 
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from leaveout._data.arrays import as_float64, to_host
 from leaveout._data.blocks import Block
-from leaveout._data.design import Design
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine, HeldOut, Pass, stored_pass
 from leaveout._engines.dual import Smoother, SmootherModels, note_conditioning
 from leaveout._engines.kernel.estimates import Estimator
 from leaveout._engines.kernel.folds import FoldSolver, fold_seconds
 from leaveout._engines.kernel.system import KernelSpec, System
+from leaveout._steps.design import Design
 from leaveout._types import Array, Floats, Ints, Mask
 
 # Leave-one-out stays exact while a kernel for each row takes less than this.

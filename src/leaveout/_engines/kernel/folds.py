@@ -15,11 +15,11 @@ from leaveout._data.arrays import as_float64, to_host
 from leaveout._data.blocks import batch_size, slices
 from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets
-from leaveout._data.steps import Affine
 from leaveout._engines.dual import Spectrum
 from leaveout._engines.kernel.system import Inverse, System
 from leaveout._engines.small_systems import guarded_inverse
 from leaveout._progress import progress
+from leaveout._steps.columns import Affine
 from leaveout._threads import spread
 from leaveout._types import EPS, Floats, Ints, Mask
 

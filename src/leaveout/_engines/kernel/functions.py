@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from leaveout._data.arrays import as_float64, beside, dots, namespace, on_device, take_rows, to_host
 from leaveout._data.blocks import batch_size, slices
-from leaveout._data.design import typical
+from leaveout._steps.design import typical
 from leaveout._threads import spread, thread_count
 from leaveout._types import Array, Floats
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import get_blas_funcs
 
-from leaveout._data.design import Design
-from leaveout._data.steps import Affine
 from leaveout._engines.kernel.functions import Kernel
+from leaveout._steps.columns import Affine
+from leaveout._steps.design import Design
 from leaveout._types import Floats, Mask
 
 # A finite difference's error is then below the second-order terms that are left out anyway.

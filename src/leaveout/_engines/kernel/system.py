@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from leaveout._data.arrays import beside, namespace, on_device, take_rows, to_host
-from leaveout._data.design import Design
 from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.dual import Smoother, Spectrum
 from leaveout._engines.kernel.functions import Kernel
+from leaveout._steps.design import Design
 from leaveout._threads import serial_blas
 from leaveout._types import Array, Floats, Ints
 

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from leaveout._data.blocks import Block, batch_size, slices
-from leaveout._data.design import Design
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine, Models, Pass, stored_pass
 from leaveout._engines.frame import Frame, LinearModels, Shifts
@@ -16,6 +15,7 @@ from leaveout._engines.lasso.folds import Folds, LassoSpec, Objective
 from leaveout._engines.lasso.gram import Gram
 from leaveout._engines.lasso.solution import Solution, Tableau
 from leaveout._progress import progress
+from leaveout._steps.design import Design
 from leaveout._threads import serial_blas, spread
 from leaveout._types import Array, Floats, Ints
 

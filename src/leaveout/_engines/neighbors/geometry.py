@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leaveout._data.design import typical
 from leaveout._engines.neighbors.coordinates import Coordinates, Layout
 from leaveout._engines.neighbors.space import Fits, Space
+from leaveout._steps.design import typical
 from leaveout._types import EPS, Array, Floats, Ints
 
 # scikit-learn gives no direction to a vector shorter than this.

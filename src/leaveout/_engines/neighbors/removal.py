@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from leaveout._data.blocks import batch_size, slices
-from leaveout._data.design import Design
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.neighbors.space import Fits
+from leaveout._steps.design import Design
 from leaveout._types import Ints, Mask
 
 _FEW_ROWS = 2

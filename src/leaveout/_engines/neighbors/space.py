@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from leaveout._data.steps import Affine, Steps
 from leaveout._engines.neighbors.coordinates import Coordinates
+from leaveout._steps.columns import Affine, Steps
 from leaveout._types import EPS, Floats, Ints, Mask
 
 Metric = Literal["euclidean", "manhattan", "cosine"]

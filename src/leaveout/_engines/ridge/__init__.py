@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from leaveout._data.design import Design
 from leaveout._engines.ridge.base import RidgeEngine, RidgeSpec
 from leaveout._engines.ridge.tall import TallRidge
 from leaveout._engines.ridge.wide import WideRidge
+from leaveout._steps.design import Design
 
 __all__ = ["RidgeEngine", "RidgeSpec", "ridge_engine"]
 

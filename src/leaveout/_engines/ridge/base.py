@@ -9,13 +9,13 @@ import numpy as np
 
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block, batch_size, slices
-from leaveout._data.design import Design, typical
 from leaveout._data.row_sets import RowSets
-from leaveout._data.steps import Affine
 from leaveout._engines.base import Engine
 from leaveout._engines.ridge.frame import Frame, LinearModels
 from leaveout._engines.ridge.solve import Factor, factor, shortened
 from leaveout._progress import progress
+from leaveout._steps.columns import Affine
+from leaveout._steps.design import Design, typical
 from leaveout._threads import serial_blas, spread
 from leaveout._types import Array, Floats, Ints
 

@@ -7,10 +7,10 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 
 from leaveout._data.blocks import ArrayBlocks, Block
-from leaveout._data.design import Design
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine, HeldOut, Pass
 from leaveout._engines.ridge import RidgeEngine, RidgeSpec, ridge_engine
+from leaveout._steps.design import Design
 from leaveout._types import Array, Floats, Ints
 
 # The score of a class that a fold has never seen.

@@ -12,15 +12,15 @@ import numpy as np
 
 from leaveout._data.arrays import sum_over_rows, to_host
 from leaveout._data.blocks import ArrayBlocks, Block, batch_size, slices
-from leaveout._data.design import Design
 from leaveout._data.folds import pass_width
 from leaveout._data.row_sets import RowSets
-from leaveout._data.steps import Affine, Steps
 from leaveout._engines.base import HeldOut
 from leaveout._engines.ridge.frame import Frame, LinearModels
 from leaveout._engines.ridge.gram import square_root
 from leaveout._engines.ridge.solve import shortened
 from leaveout._engines.ridge.updater import TallUpdater
+from leaveout._steps.columns import Affine, Steps
+from leaveout._steps.design import Design
 from leaveout._types import Floats, Ints
 
 # However wide the rows, this many folds are condensed. More are if they fit in so many numbers.

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from leaveout._data.arrays import beside, by_column, less_pivot, namespace, on_device, to_host
 from leaveout._data.blocks import Block
-from leaveout._data.steps import Affine
+from leaveout._steps.columns import Affine
 from leaveout._types import Array, Floats, Ints
 
 

@@ -10,7 +10,6 @@ from scipy.linalg import null_space
 
 from leaveout._data.arrays import namespace
 from leaveout._data.blocks import ArrayBlocks, Block
-from leaveout._data.design import Design
 from leaveout._data.finite import LARGEST
 from leaveout._data.folds import pass_width
 from leaveout._data.memory import require_memory
@@ -25,6 +24,7 @@ from leaveout._engines.ridge.gram import block_gram, gram, moments_and_gram, roo
 from leaveout._engines.ridge.refitted import DriftedSteps, RefittedSteps
 from leaveout._engines.ridge.update import Update
 from leaveout._engines.ridge.updater import TallUpdater
+from leaveout._steps.design import Design
 from leaveout._threads import SERIAL_SIZE, serial_blas_if
 from leaveout._types import EPS, Array, Floats, Ints
 

@@ -1,9 +1,9 @@
 """Tall ridge's closed-form answers for batches of sets."""
 
-from leaveout._data.steps import Affine
 from leaveout._engines.ridge.base import Batch, Updater
 from leaveout._engines.ridge.frame import LinearModels
 from leaveout._engines.ridge.update import Solved, Update
+from leaveout._steps.columns import Affine
 from leaveout._types import Array, Floats
 
 

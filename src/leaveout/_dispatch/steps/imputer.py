@@ -10,10 +10,10 @@ from scipy import sparse
 from sklearn.impute import MissingIndicator, SimpleImputer
 
 from leaveout._data.arrays import off_device, to_host
-from leaveout._data.steps import Column
-from leaveout._data.watch import Watch
 from leaveout._dispatch.flow import Flow, giving_arrays, side_by_side, unchanged
 from leaveout._dispatch.reader import Params, Reader, Unsupported
+from leaveout._steps.columns import Column
+from leaveout._steps.watch import Watch
 from leaveout._types import Array, Mask
 
 

@@ -13,9 +13,9 @@ from leaveout._data.arrays import take_rows, to_host
 from leaveout._data.blocks import ArrayBlocks, Block, Blocks, Result
 from leaveout._data.finite import check_finite
 from leaveout._data.memory import require_memory
-from leaveout._data.moments import ColumnMoments
-from leaveout._data.order import ColumnOrder
-from leaveout._data.steps import Affine, Column, Steps, numbered_columns
+from leaveout._steps.columns import Affine, Column, Steps, numbered_columns
+from leaveout._steps.moments import ColumnMoments
+from leaveout._steps.order import ColumnOrder
 from leaveout._types import Floats, Ints
 
 _PIVOT_ROWS = 65

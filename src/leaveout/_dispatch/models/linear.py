@@ -5,10 +5,10 @@ from typing import Any
 
 from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
 
-from leaveout._data.design import Design
 from leaveout._dispatch.reader import Reader, Reading, Unsupported, number
 from leaveout._engines.ridge import RidgeSpec, ridge_engine
 from leaveout._engines.ridge.classifier import ClassifierSpec, RidgeClassifierEngine
+from leaveout._steps.design import Design
 
 
 def ridge_reading(spec: RidgeSpec, alpha: float) -> Reading:

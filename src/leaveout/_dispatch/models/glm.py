@@ -11,10 +11,10 @@ from scipy.sparse import issparse
 from sklearn.linear_model import ElasticNet, Lasso, LogisticRegression, PoissonRegressor
 from sklearn.utils.class_weight import compute_class_weight
 
-from leaveout._data.design import Design
 from leaveout._dispatch.reader import Reader, Reading, Unsupported, number
 from leaveout._engines.glm import GlmEngine, LogisticSpec, PoissonSpec
 from leaveout._engines.lasso import LassoEngine, LassoSpec
+from leaveout._steps.design import Design
 
 GlmSpec = TypeVar("GlmSpec", LogisticSpec, PoissonSpec)
 

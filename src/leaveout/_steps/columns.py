@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 
 from leaveout._data.arrays import as_float64, beside, namespace, take_rows, to_host
-from leaveout._data.moments import ColumnMoments
-from leaveout._data.order import ColumnOrder
+from leaveout._steps.moments import ColumnMoments
+from leaveout._steps.order import ColumnOrder
 from leaveout._types import EPS, Array, Floats, Ints, Mask
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
-from leaveout._data.design import Design
 from leaveout._dispatch.reader import Reader, Reading, Unsupported, number
 from leaveout._engines.constant import ConstantEngine, ConstantSpec
+from leaveout._steps.design import Design
 
 
 def _read(params: dict[str, Any]) -> Reading:

@@ -11,8 +11,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import kernel_metrics
 
 from leaveout._data.arrays import to_host
-from leaveout._data.design import Design
-from leaveout._dispatch.linear import ridge_reading
+from leaveout._dispatch.models.linear import ridge_reading
 from leaveout._dispatch.reader import Reader, Reading, Unsupported, number
 from leaveout._engines.kernel import (
     KernelEngine,
@@ -22,6 +21,7 @@ from leaveout._engines.kernel import (
     worth_estimating,
 )
 from leaveout._engines.ridge import RidgeSpec
+from leaveout._steps.design import Design
 
 
 def _check(spec: KernelSpec, design: Design, is_sparse: bool) -> KernelSpec:

@@ -1,0 +1,9 @@
+"""One adapter for each family of models. Each has a list `READERS`, and is imported on demand."""
+
+ADAPTERS = {
+    "dummy": ("DummyRegressor", "DummyClassifier"),
+    "glm": ("LogisticRegression", "PoissonRegressor", "Lasso", "ElasticNet"),
+    "kernel": ("KernelRidge", "GaussianProcessRegressor"),
+    "linear": ("Ridge", "LinearRegression", "RidgeClassifier"),
+    "neighbors": ("KNeighborsClassifier", "KNeighborsRegressor"),
+}

@@ -1,0 +1,8 @@
+"""One adapter for each step. Each has a list `READERS`, and is imported on demand."""
+
+ADAPTERS = {
+    "imputer": ("SimpleImputer",),
+    "one_hot": ("OneHotEncoder",),
+    "row_wise": ("PolynomialFeatures", "Normalizer", "Binarizer"),
+    "scalers": ("StandardScaler", "MinMaxScaler", "MaxAbsScaler"),
+}

@@ -1,0 +1,1 @@
+"""What a fold learns anew ahead of the model: one module for each kind of step."""
