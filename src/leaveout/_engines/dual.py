@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 
 from leaveout._data.arrays import beside, namespace, on_device, take_rows, to_host
 from leaveout._data.blocks import Block, batch_size, slices
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine, Pass, stored_pass
-from leaveout._engines.small_systems import guarded_inverse
+from leaveout._engines.linalg.cholesky import inverse_factor
+from leaveout._engines.linalg.small_systems import guarded_inverse
 from leaveout._types import EPS, Array, Floats, Ints, Mask
 
 _LEAST_MARGIN = 1e-6
@@ -41,16 +41,10 @@ class Spectrum:
         if len(set(alphas)) == 1 and not on_device(kernel):
             diagonal = kernel.diagonal().copy()
             np.fill_diagonal(kernel, diagonal + alpha)
-            upper, failed = lapack.dpotrf(kernel.T, overwrite_a=True, clean=False)
-            reciprocal = 0 if failed else lapack.dpocon(upper, size + alpha)[0]
-            if reciprocal > 100 * EPS or (not failed and alpha > 0):
-                inverse = lapack.dtrtri(upper, overwrite_c=True)[0]
-                for column in range(len(inverse)):
-                    inverse[column + 1 :, column] = 0
-                return cls(inverse, None, 1 / max(reciprocal, EPS))
-            # The factorisation has left the other triangle as it was.
-            np.fill_diagonal(upper, diagonal)
-            values, vectors = np.linalg.eigh(upper, UPLO="L")
+            if found := inverse_factor(kernel, size + alpha, np.inf if alpha else 0.01 / EPS):
+                return cls(found[0], None, found[1])
+            np.fill_diagonal(kernel, diagonal)
+            values, vectors = np.linalg.eigh(kernel, UPLO="U")
         else:
             values, vectors = namespace(kernel).linalg.eigh(kernel)
         return cls.from_eigenvalues(vectors, to_host(values), 8 * EPS * size, alpha, size)

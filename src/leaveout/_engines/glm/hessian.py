@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 
 from leaveout._data.blocks import slices
 from leaveout._engines.glm.problem import Problem
-from leaveout._engines.inverse_root import inverse_root
+from leaveout._engines.linalg.cholesky import inverse_root
 from leaveout._types import EPS, Array, Floats
 
 _WORST_CONDITION = 1e9

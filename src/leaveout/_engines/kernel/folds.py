@@ -17,7 +17,7 @@ from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.dual import Spectrum
 from leaveout._engines.kernel.system import Inverse, System
-from leaveout._engines.small_systems import guarded_inverse
+from leaveout._engines.linalg.small_systems import guarded_inverse
 from leaveout._progress import progress
 from leaveout._steps.columns import Affine
 from leaveout._threads import spread

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 
 from leaveout._data.arrays import beside, namespace
 from leaveout._data.blocks import slices
@@ -109,18 +108,3 @@ def squared_lengths(rows: Array) -> Array:
     return (
         np.einsum("ij,ij->i", rows, rows) if xp is np else xp.linalg.vector_norm(rows, axis=1) ** 2
     )
-
-
-def by_cholesky(system: Floats, most_condition: float) -> tuple[Floats, float] | None:
-    """An upper triangular W with WᵀAW = I and A's condition, unless that is too large."""
-    diagonal = system.diagonal()
-    if not (diagonal > 0).all():
-        return None
-    units = np.sqrt(diagonal)
-    triangle, failed = lapack.dpotrf((system / units / units[:, None]).T, overwrite_a=True)
-    if failed:
-        return None
-    reciprocal, _ = lapack.dpocon(triangle, 1.0)
-    if reciprocal * most_condition < 1:
-        return None
-    return lapack.dtrtri(triangle, overwrite_c=True)[0] / units[:, None], 1 / reciprocal

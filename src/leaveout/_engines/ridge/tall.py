@@ -15,9 +15,10 @@ from leaveout._data.folds import pass_width
 from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import HeldOut, Pass
+from leaveout._engines.linalg.cholesky import scaled_inverse_factor
 from leaveout._engines.ridge import passes
 from leaveout._engines.ridge.base import RidgeEngine, RidgeSpec
-from leaveout._engines.ridge.basis import Basis, by_cholesky
+from leaveout._engines.ridge.basis import Basis
 from leaveout._engines.ridge.condensed import Condensed, FoldModels, OneFoldOut, worth_condensing
 from leaveout._engines.ridge.frame import Frame, LinearModels
 from leaveout._engines.ridge.gram import block_gram, gram, moments_and_gram, root
@@ -107,7 +108,7 @@ class TallRidge(RidgeEngine):
         system = frame.features(products[: frame.n_inputs].T, full)
         slopes = np.arange(int(frame.intercept), len(system))
         system[slopes, slopes] += alpha * full.scale**2
-        if (found := by_cholesky(system, self._most_condition)) is not None:
+        if (found := scaled_inverse_factor(system, self._most_condition)) is not None:
             whiten, condition = found
             solution = whiten.T @ products[frame.n_inputs :].T
             lifted, triangular = frame.lift(whiten, full), not len(frame.gaps)

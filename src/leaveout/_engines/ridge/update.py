@@ -14,9 +14,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from leaveout._data.arrays import as_float64, beside, dots, namespace, take_rows, to_host
+from leaveout._engines.linalg.small_systems import guarded_inverse
 from leaveout._engines.ridge.basis import Basis
 from leaveout._engines.ridge.frame import Frame
-from leaveout._engines.small_systems import guarded_inverse
 from leaveout._steps.columns import Affine, Steps
 from leaveout._types import Array, Floats, Ints
 

@@ -1,0 +1,1 @@
+"""Factorisations and small solves that several engines share."""
