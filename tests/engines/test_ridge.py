@@ -13,6 +13,7 @@ from oracle import (
     regression,
     uneven_weights,
 )
+from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, Ridge
@@ -225,3 +226,22 @@ def test_long_folds_in_memory_match_refits(unknown):
         expected[test] = search.predict(X.iloc[test])
     assert_close(tuned.nested().predictions, expected)
     assert tuned.nested().risk != tuned.best_risk
+
+
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_matrix, sparse.coo_matrix])
+@pytest.mark.parametrize("shape", [(30, 4), (12, 20)])
+def test_sparse_matrix_classes_with_weights(shape, form):
+    X, y = regression(*shape)
+    weight = uneven_weights(len(y))
+    result = lo.loo(Ridge(), form(X), y, sample_weight=weight)
+    assert result.method == "exact"
+    assert_close(result.predictions, refit_predictions(Ridge(), X, y, weight=weight))
+
+
+def test_many_levels_with_weights():
+    """OneHotEncoder gives a csr_matrix, which stays sparse from a few hundred levels."""
+    rng = np.random.default_rng(0)
+    X, y, weight = rng.integers(0, 300, (900, 1)), rng.normal(size=900), uneven_weights(900)
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), Ridge(tol=1e-13))
+    expected = [fit_without(model, X, y, [i], weight).predict(X[[i]])[0] for i in range(3)]
+    assert_close(lo.loo(model, X, y, sample_weight=weight).predictions[:3], expected)

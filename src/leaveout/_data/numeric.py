@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 
 from leaveout._data.arrays import on_device
 from leaveout._types import Array, Floats
@@ -43,7 +43,8 @@ def numeric(table: Any, names: Sequence[str]) -> Array:
         plain = all(isinstance(dtype, np.dtype) for dtype in dtypes)
         return table.to_numpy(float) if plain else table.to_numpy(float, na_value=np.nan)
     if issparse(table):
-        return table.tocsr().astype(float, copy=False)
+        # Never one of SciPy's *_matrix classes, for which `*` is the matrix product.
+        return csr_array(table, dtype=float)
     return table.astype(float) if kinds == {"b"} else np.asarray(table)
 
 

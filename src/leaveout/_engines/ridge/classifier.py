@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from leaveout._types import Array, Floats, Ints
 
 # The score of a class that a fold has never seen.
 _ABSENT = -1e300
+_MOST_RIDGES = 8
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class RidgeClassifierEngine(Engine):
         self, design: Design, spec: ClassifierSpec, values: Sequence[float], seed: int
     ) -> None:
         super().__init__(design, spec, values, seed)
-        self.ridge = lru_cache(maxsize=8)(self._ridge)
+        self._ridges: dict[tuple[float, ...] | None, RidgeEngine] = {}
 
     @cached_property
     def codes(self) -> Ints:
@@ -44,7 +45,10 @@ class RidgeClassifierEngine(Engine):
     def counts(self) -> Ints:
         return np.bincount(self.codes, minlength=self.design.n_classes or 0)
 
-    def _ridge(self, class_weight: tuple[float, ...] | None) -> RidgeEngine:
+    def ridge(self, class_weight: tuple[float, ...] | None) -> RidgeEngine:
+        """The engine for the signs under these weights. The latest few are kept."""
+        if class_weight in self._ridges:
+            return self._ridges[class_weight]
         design = self.design
         signs = np.where(self.codes[:, None] == np.arange(len(self.counts)), 1.0, -1.0)
         whole = replace(design.whole, y=signs)
@@ -54,7 +58,9 @@ class RidgeClassifierEngine(Engine):
         signed = Design(
             blocks, design.columns, whole.part(design.head.positions), None, design.draw_probe
         )
-        return ridge_engine(signed, self.spec.ridge, self.values, self.seed)
+        ridge = ridge_engine(signed, self.spec.ridge, self.values, self.seed)
+        self._ridges = dict([*self._ridges.items(), (class_weight, ridge)][-_MOST_RIDGES:])
+        return ridge
 
     def class_weights(self, removed: Ints) -> tuple[float, ...] | None:
         """The class weights of a fold that removes these counts of each class."""

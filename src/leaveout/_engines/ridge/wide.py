@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas
 
-from leaveout._data.arrays import as_float64, beside, namespace, take_rows, to_host
+from leaveout._data.arrays import as_float64, beside, less_pivot, namespace, take_rows, to_host
 from leaveout._data.blocks import Block
 from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets, complement
@@ -19,6 +19,7 @@ from leaveout._engines.ridge.basis import squared_lengths
 from leaveout._engines.ridge.frame import LinearModels
 from leaveout._engines.ridge.solve import triangle_of
 from leaveout._engines.ridge.wide_steps import WideUpdate
+from leaveout._steps.design import Design
 from leaveout._threads import SERIAL_SIZE, serial_blas, serial_blas_if
 from leaveout._types import EPS, Array, Floats, Ints
 
@@ -29,21 +30,21 @@ _MOST_ITERATED_CONDITION = 1e8
 _MOST_DENSE_FLOATS = 2**24
 
 
-class WideRidge(RidgeEngine):
-    def _features(self, X: Array) -> Array:
-        """Features under the steps of all rows, shifted if an intercept makes that harmless."""
-        steps, intercept = self.design.steps, self.spec.intercept
-        full = steps.full
-        if sparse.issparse(X) and not full.center.any() and not np.isnan(X.data).any():
-            if sparse.issparse(self.design.head.X):
-                return sparse.csr_array(X, dtype=float) * (1 / full.scale)
-            X = to_host(X)
-        if self.design.needs_survey:
-            X = full.apply(X)
-            X -= beside((self.design.pivot - full.center) / full.scale * intercept, X)
-            return X
-        return self.frame.shifted(X) if intercept else as_float64(X)
+def _features(design: Design, intercept: bool, X: Array) -> Array:
+    """Features under the steps of all rows, shifted if an intercept makes that harmless."""
+    full = design.steps.full
+    if sparse.issparse(X) and not full.center.any() and not np.isnan(X.data).any():
+        if sparse.issparse(design.head.X):
+            return sparse.csr_array(X, dtype=float) * (1 / full.scale)
+        X = to_host(X)
+    if design.needs_survey:
+        X = full.apply(X)
+        X -= beside((design.pivot - full.center) / full.scale * intercept, X)
+        return X
+    return less_pivot(X, design.pivot) if intercept else as_float64(X)
 
+
+class WideRidge(RidgeEngine):
     @cached_property
     def _weight(self) -> Floats:
         return self.design.weights()
@@ -51,9 +52,8 @@ class WideRidge(RidgeEngine):
     @cached_property
     def training(self) -> Array:
         X = self.design.resident.X
-        return self._features(
-            X if self._weight.all() else take_rows(X, np.flatnonzero(self._weight))
-        )
+        X = X if self._weight.all() else take_rows(X, np.flatnonzero(self._weight))
+        return _features(self.design, self.spec.intercept, X)
 
     @cached_property
     def _smoother(self) -> Smoother | None:
@@ -87,9 +87,11 @@ class WideRidge(RidgeEngine):
             along = to_host(beside(unit, vectors) @ vectors) * ~spectrum.null
             _subtract_product(vectors, unit[:, None], along[None])
 
+        features = partial(_features, self.design, self.spec.intercept)
+
         def cross(X: Array) -> Array:
             X = X if sparse.issparse(X) else beside(to_host(X), training)
-            products = as_float64(self._features(X) @ training.T)
+            products = as_float64(features(X) @ training.T)
             return products - beside(means, products)
 
         return Smoother(spectrum, self.design.resident, self._weight, self.spec.intercept, cross)
