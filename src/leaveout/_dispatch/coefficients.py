@@ -11,7 +11,7 @@ from leaveout._data.arrays import off_device
 from leaveout._data.dataset import Dataset, as_table
 from leaveout._dispatch.pipeline import unpack
 from leaveout._dispatch.refitter import in_this_process
-from leaveout._engines.ridge.frame import LinearModels
+from leaveout._engines.linear.frame import LinearModels
 from leaveout._steps.columns import Affine
 
 

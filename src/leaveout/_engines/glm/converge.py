@@ -7,7 +7,7 @@ import numpy as np
 from leaveout._engines.glm.estimates import FirstStep
 from leaveout._engines.glm.folds import Folds
 from leaveout._engines.glm.newton import TOLERANCE, Fit, quasi_newton
-from leaveout._engines.influence import HIGHEST_LEVERAGE
+from leaveout._engines.linear.influence import HIGHEST_LEVERAGE
 from leaveout._types import Floats, Ints
 
 # No step can be told from rounding error below this length in the Hessian's norm.

@@ -9,7 +9,6 @@ import numpy as np
 from leaveout._data.blocks import Block, slices
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine, Pass, stored_pass
-from leaveout._engines.frame import Frame, LinearModels
 from leaveout._engines.glm.converge import Solved, converge, doubts_about
 from leaveout._engines.glm.estimates import Estimator
 from leaveout._engines.glm.folds import Folds
@@ -17,8 +16,9 @@ from leaveout._engines.glm.hessian import Basis
 from leaveout._engines.glm.newton import Fit, fit
 from leaveout._engines.glm.pairs import Pairs
 from leaveout._engines.glm.problem import Problem
-from leaveout._engines.glm.row_span import RowSpanFrame
+from leaveout._engines.glm.row_span import RowSpanFeatures
 from leaveout._engines.glm.specs import LogisticSpec, PoissonSpec, Response
+from leaveout._engines.linear.features import Features, FoldModels
 from leaveout._progress import progress
 from leaveout._steps.design import Design
 from leaveout._threads import serial_blas, spread
@@ -70,16 +70,16 @@ class GlmEngine(Engine):
         return self.spec.response(self.design)
 
     @cached_property
-    def _frame(self) -> Frame:
+    def _frame(self) -> Features:
         constant = (self.spec.intercept_scaling or 1.0) if self.spec.intercept else None
-        kind = RowSpanFrame if self.works_in_row_span else Frame
+        kind = RowSpanFeatures if self.works_in_row_span else Features
         return kind(self.design, self._free_intercept, constant)
 
     @cached_property
     def works_in_row_span(self) -> bool:
         """Whether the features are replaced by one column a row, and never made dense."""
         least_penalty = min(self.values) * self._response.unit / self._response.weight.max()
-        return RowSpanFrame.suits(self.design, self._free_intercept, least_penalty)
+        return RowSpanFeatures.suits(self.design, self._free_intercept, least_penalty)
 
     def _estimator(self, candidate: int) -> Estimator:
         value = self.values[candidate]
@@ -122,7 +122,7 @@ class GlmEngine(Engine):
         for code in sorted(doubts):
             self.note(code, _MESSAGES[code])
 
-    def without(self, row_sets: RowSets, candidate: int) -> LinearModels:
+    def without(self, row_sets: RowSets, candidate: int) -> FoldModels:
         with serial_blas():
             estimator = self._estimator(candidate)
             full, problem = estimator.fit, estimator.problem
@@ -140,7 +140,7 @@ class GlmEngine(Engine):
                         coef[part] = solved.coef
                         self._report(solved.doubts)
                         advance(len(solved.coef))
-        return LinearModels(self._frame, row_sets, folds.shifts, coef, self._outputs)
+        return FoldModels(self._frame, row_sets, folds.shifts, coef, self._outputs)
 
     def _outputs(self, scores: Floats, margin: Floats | float = 0.0) -> Floats:
         outputs = self._response.family.outputs(scores, margin)

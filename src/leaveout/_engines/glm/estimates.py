@@ -13,11 +13,11 @@ import numpy as np
 
 from leaveout._data.blocks import batch_size, slices
 from leaveout._data.row_sets import RowSets
-from leaveout._engines.frame import Frame
 from leaveout._engines.glm.folds import Folds
 from leaveout._engines.glm.newton import TOLERANCE, Fit, dot
 from leaveout._engines.glm.specs import Response
-from leaveout._engines.influence import HIGHEST_LEVERAGE
+from leaveout._engines.linear.features import Features
+from leaveout._engines.linear.influence import HIGHEST_LEVERAGE
 from leaveout._threads import spread
 from leaveout._types import Array, Floats, Ints
 
@@ -67,7 +67,7 @@ class FirstStep:
 class Estimator:
     """Newton steps towards each row's fold, for one fit."""
 
-    def __init__(self, fit: Fit, frame: Frame, response: Response) -> None:
+    def __init__(self, fit: Fit, frame: Features, response: Response) -> None:
         self.fit, self.frame, self.response = fit, frame, response
         self.problem = fit.problem
         self._drifts = frame.refitted or response.balanced or response.per_weight

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from leaveout._data.row_sets import RowSets, complement
-from leaveout._engines.frame import Frame, Shifts
 from leaveout._engines.glm.hessian import Basis
 from leaveout._engines.glm.newton import Fit, fit
 from leaveout._engines.glm.problem import Problem
 from leaveout._engines.glm.specs import Response
+from leaveout._engines.linear.features import Features, Shifts
 from leaveout._steps.design import typical
 from leaveout._types import Floats, Ints, Mask
 
@@ -39,7 +39,7 @@ class Folds:
     other_model: Mask
 
     @classmethod
-    def of(cls, problem: Problem, frame: Frame, response: Response, sets: RowSets) -> "Folds":
+    def of(cls, problem: Problem, frame: Features, response: Response, sets: RowSets) -> "Folds":
         loses_kind, totals = response.without(sets)
         shifts = frame.shifts(sets)
         other_model = shifts.unsure | loses_kind

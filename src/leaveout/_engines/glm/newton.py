@@ -8,7 +8,7 @@ import numpy as np
 
 from leaveout._engines.glm.hessian import Basis, Inverse
 from leaveout._engines.glm.problem import Problem
-from leaveout._engines.influence import Influence
+from leaveout._engines.linear.influence import Influence
 from leaveout._types import Array, Floats, Ints, Mask
 
 # How near a converged fit's scores are to the truth.

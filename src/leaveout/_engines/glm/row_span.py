@@ -6,7 +6,7 @@ from scipy.linalg.lapack import dpstrf
 from scipy.sparse import csr_array, issparse
 
 from leaveout._data.arrays import to_host
-from leaveout._engines.frame import Frame
+from leaveout._engines.linear.features import Features
 from leaveout._steps.design import Design, typical
 from leaveout._types import EPS, Array, Floats
 
@@ -14,7 +14,7 @@ from leaveout._types import EPS, Array, Floats
 _HARMLESS = 1e-7
 
 
-class RowSpanFrame(Frame):
+class RowSpanFeatures(Features):
     """A frame built from the rows' inner products alone, so that sparse rows stay sparse.
 
     The L2 penalty is the same in every rotation and keeps the coefficients within the span of the

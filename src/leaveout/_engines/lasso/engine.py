@@ -9,11 +9,11 @@ import numpy as np
 from leaveout._data.blocks import Block, batch_size, slices
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine, Models, Pass, stored_pass
-from leaveout._engines.frame import Frame, LinearModels, Shifts
-from leaveout._engines.influence import Influence
 from leaveout._engines.lasso.folds import Folds, LassoSpec, Objective
 from leaveout._engines.lasso.gram import Gram
 from leaveout._engines.lasso.solution import Solution, Tableau
+from leaveout._engines.linear.features import Features, FoldModels, Shifts
+from leaveout._engines.linear.influence import Influence
 from leaveout._progress import progress
 from leaveout._steps.design import Design
 from leaveout._threads import serial_blas, spread
@@ -54,8 +54,8 @@ class LassoEngine(Engine):
         self._shifts: dict[int, Shifts] = {}
 
     @cached_property
-    def _frame(self) -> Frame:
-        return Frame(self.design, self.spec.intercept, 1.0 if self.spec.intercept else None)
+    def _frame(self) -> Features:
+        return Features(self.design, self.spec.intercept, 1.0 if self.spec.intercept else None)
 
     @cached_property
     def _gram(self) -> Gram:
@@ -99,7 +99,7 @@ class LassoEngine(Engine):
                 for which, slots in row_sets.by_size():
                     folds = Folds(solution.objective, row_sets.rows[slots], shifts[which])
                     coef[which, index] = self._converged(folds, solution)
-        return LinearModels(frame, row_sets, shifts, coef, np.matrix_transpose)
+        return FoldModels(frame, row_sets, shifts, coef, np.matrix_transpose)
 
     def _converged(self, folds: Folds, solution: Solution) -> Floats:
         """The folds' coefficients with their intercepts, or NaN for folds to refit afresh."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from leaveout._data.blocks import batch_size, slices
 from leaveout._data.row_sets import complement
-from leaveout._engines.frame import Shifts
 from leaveout._engines.lasso.gram import Gram, centre, products
+from leaveout._engines.linear.features import Shifts
 from leaveout._types import Array, Floats, Ints, Mask
 
 # Subtracting a fold's rows from a column's sum of squares must leave this share of it.

@@ -6,7 +6,7 @@ from operator import add
 import numpy as np
 
 from leaveout._data.blocks import batch_size, slices
-from leaveout._engines.frame import Frame
+from leaveout._engines.linear.features import Features
 from leaveout._threads import spread
 from leaveout._types import Floats, Ints
 
@@ -24,7 +24,7 @@ class Gram:
     masks, targets : positions in `columns`
     """
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: Features) -> None:
         whole, self.n_features = frame.design.whole, frame.design.n_columns
         self.intercept = frame.constant is not None
         self.threads = frame.design.blocks.threads

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from leaveout._engines.influence import HIGHEST_LEVERAGE
 from leaveout._engines.lasso.folds import LEAST_SHARE_LEFT, Folds, Objective
 from leaveout._engines.linalg.cholesky import inverse_root
+from leaveout._engines.linear.influence import HIGHEST_LEVERAGE
 from leaveout._types import Array, Floats, Ints
 
 _ALWAYS_WORKING = 256

@@ -11,7 +11,7 @@ from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block, batch_size, slices
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine
-from leaveout._engines.ridge.frame import Frame, LinearModels
+from leaveout._engines.linear.frame import Frame, LinearModels
 from leaveout._engines.ridge.solve import Factor, factor, shortened
 from leaveout._progress import progress
 from leaveout._steps.columns import Affine

@@ -15,7 +15,7 @@ from leaveout._data.blocks import ArrayBlocks, Block, batch_size, slices
 from leaveout._data.folds import pass_width
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import HeldOut
-from leaveout._engines.ridge.frame import Frame, LinearModels
+from leaveout._engines.linear.frame import Frame, LinearModels
 from leaveout._engines.ridge.gram import square_root
 from leaveout._engines.ridge.solve import shortened
 from leaveout._engines.ridge.updater import TallUpdater

@@ -8,7 +8,7 @@ import numpy as np
 
 from leaveout._data.arrays import as_float64, beside, by_column, namespace, sum_over_rows
 from leaveout._data.blocks import Block, Blocks
-from leaveout._engines.ridge.frame import Frame
+from leaveout._engines.linear.frame import Frame
 from leaveout._steps.moments import ColumnMoments
 from leaveout._types import EPS, Floats, Ints
 

@@ -9,8 +9,8 @@ from scipy.sparse import issparse
 from leaveout._data.arrays import beside, namespace, to_host
 from leaveout._data.blocks import Block
 from leaveout._engines.base import HeldOut
+from leaveout._engines.linear.frame import Frame
 from leaveout._engines.ridge.basis import Basis, Triangle, squared_lengths
-from leaveout._engines.ridge.frame import Frame
 from leaveout._types import Array, Floats
 
 

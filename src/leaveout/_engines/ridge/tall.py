@@ -16,11 +16,11 @@ from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import HeldOut, Pass
 from leaveout._engines.linalg.cholesky import scaled_inverse_factor
+from leaveout._engines.linear.frame import Frame, LinearModels
 from leaveout._engines.ridge import passes
 from leaveout._engines.ridge.base import RidgeEngine, RidgeSpec
 from leaveout._engines.ridge.basis import Basis
 from leaveout._engines.ridge.condensed import Condensed, FoldModels, OneFoldOut, worth_condensing
-from leaveout._engines.ridge.frame import Frame, LinearModels
 from leaveout._engines.ridge.gram import block_gram, gram, moments_and_gram, root
 from leaveout._engines.ridge.refitted import DriftedSteps, RefittedSteps
 from leaveout._engines.ridge.update import Update

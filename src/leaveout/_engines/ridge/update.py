@@ -15,8 +15,8 @@ import numpy as np
 
 from leaveout._data.arrays import as_float64, beside, dots, namespace, take_rows, to_host
 from leaveout._engines.linalg.small_systems import guarded_inverse
+from leaveout._engines.linear.frame import Frame
 from leaveout._engines.ridge.basis import Basis
-from leaveout._engines.ridge.frame import Frame
 from leaveout._steps.columns import Affine, Steps
 from leaveout._types import Array, Floats, Ints
 

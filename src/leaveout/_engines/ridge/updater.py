@@ -1,7 +1,7 @@
 """Tall ridge's closed-form answers for batches of sets."""
 
+from leaveout._engines.linear.frame import LinearModels
 from leaveout._engines.ridge.base import Batch, Updater
-from leaveout._engines.ridge.frame import LinearModels
 from leaveout._engines.ridge.update import Solved, Update
 from leaveout._steps.columns import Affine
 from leaveout._types import Array, Floats

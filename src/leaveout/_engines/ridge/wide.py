@@ -14,9 +14,9 @@ from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._engines.base import Pass
 from leaveout._engines.dual import Smoother, SmootherModels, Spectrum, note_conditioning
+from leaveout._engines.linear.frame import LinearModels
 from leaveout._engines.ridge.base import Batch, RidgeEngine, RidgeModels, Updater
 from leaveout._engines.ridge.basis import squared_lengths
-from leaveout._engines.ridge.frame import LinearModels
 from leaveout._engines.ridge.solve import triangle_of
 from leaveout._engines.ridge.wide_steps import WideUpdate
 from leaveout._steps.design import Design

@@ -10,8 +10,8 @@ from scipy import sparse
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block
 from leaveout._engines.linalg.small_systems import guarded_inverse
+from leaveout._engines.linear.frame import Frame, LinearModels
 from leaveout._engines.ridge.base import Batch, Updater
-from leaveout._engines.ridge.frame import Frame, LinearModels
 from leaveout._types import Floats
 
 _MOST_ITERATIONS = 200

@@ -73,7 +73,7 @@ class Shifts:
         return shifted / self.stretch[index]
 
 
-class Frame:
+class Features:
     """All rows as dense float64 features.
 
     Parameters
@@ -157,7 +157,7 @@ class Frame:
 
 
 @dataclass(frozen=True, eq=False)
-class LinearModels:
+class FoldModels:
     """The models of several folds.
 
     Attributes
@@ -167,7 +167,7 @@ class LinearModels:
         Turns (..., scores, rows) scores into (..., rows, outputs) outputs.
     """
 
-    frame: Frame
+    frame: Features
     sets: RowSets
     shifts: Shifts
     coef: Floats
