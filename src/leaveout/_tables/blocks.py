@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from .._types import Ints, Mask
+from leaveout._types import Ints, Mask
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._types import Mask
-from .options import Options
+from leaveout._tables.options import Options
+from leaveout._types import Mask
 
 TEXT = pa.large_string()
 

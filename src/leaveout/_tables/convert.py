@@ -7,13 +7,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._types import Floats
-from . import dates, numbers
-from .blocks import Block
-from .cells import TEXT, Gaps, distinct, is_text, label_keys, standard
-from .options import Options
-from .roles import CATEGORY, DATE, MISSING_LEVEL, Reading
-from .sources import read_errors_explained
+from leaveout._tables import dates, numbers
+from leaveout._tables.blocks import Block
+from leaveout._tables.cells import TEXT, Gaps, distinct, is_text, label_keys, standard
+from leaveout._tables.options import Options
+from leaveout._tables.roles import CATEGORY, DATE, MISSING_LEVEL, Reading
+from leaveout._tables.sources import read_errors_explained
+from leaveout._types import Floats
 
 
 def as_numbers(cells: pa.Array, reading: Reading, gaps: Gaps) -> Floats:

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._types import Floats
-from .cells import TEXT, as_mask, matches
-from .numbers import as_floats
-from .options import DATE_ORDERS
+from leaveout._tables.cells import TEXT, as_mask, matches
+from leaveout._tables.numbers import as_floats
+from leaveout._tables.options import DATE_ORDERS
+from leaveout._types import Floats
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}"

@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from . import limits
-from .blocks import Block, Source
-from .cells import TEXT
-from .layout import HEAD_ROWS, Row, find_layout
-from .names import counted, quote
-from .options import Options
+from leaveout._tables import limits
+from leaveout._tables.blocks import Block, Source
+from leaveout._tables.cells import TEXT
+from leaveout._tables.layout import HEAD_ROWS, Row, find_layout
+from leaveout._tables.names import counted, quote
+from leaveout._tables.options import Options
 
 _BLOCK_CHARACTERS = 16 * 2**20
 _HEAD_CHARACTERS = 2**20

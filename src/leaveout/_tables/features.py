@@ -2,10 +2,18 @@
 
 import re
 
-from .roles import CATEGORY, DROPPED, NUMBER, Judge, Reading, counts_rows, is_id_name
-from .scan import Scan
-from .selection import Selection
-from .tally import Kind
+from leaveout._tables.roles import (
+    CATEGORY,
+    DROPPED,
+    NUMBER,
+    Judge,
+    Reading,
+    counts_rows,
+    is_id_name,
+)
+from leaveout._tables.scan import Scan
+from leaveout._tables.selection import Selection
+from leaveout._tables.tally import Kind
 
 _ROW_NUMBERS = Reading(DROPPED, "ID-like: it numbers the rows")
 # Under these names, 1, 2, 3, ... measures something.

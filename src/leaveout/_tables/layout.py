@@ -6,10 +6,10 @@ from statistics import median_high
 
 import pyarrow as pa
 
-from . import limits, names
-from .cells import TEXT, Gaps, matches, standard
-from .numbers import take_apart
-from .options import Options
+from leaveout._tables import limits, names
+from leaveout._tables.cells import TEXT, Gaps, matches, standard
+from leaveout._tables.numbers import take_apart
+from leaveout._tables.options import Options
 
 HEAD_ROWS = 200
 _ROWS_TO_COMPARE = 20

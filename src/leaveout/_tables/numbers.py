@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._types import Floats, Mask
-from .cells import TEXT, Gaps, as_mask, matches
+from leaveout._tables.cells import TEXT, Gaps, as_mask, matches
+from leaveout._types import Floats, Mask
 
 _CURRENCY = r"(?:us|[acr]|hk|nz)?\p{Sc}|usd|eur|gbp|chf"
 _SHAPE = (

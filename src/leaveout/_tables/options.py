@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .names import choose
+from leaveout._tables.names import choose
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 _TASK_SYNONYMS = {"class": "classification", "number": "regression"}

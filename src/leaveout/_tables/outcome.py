@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._types import Floats, Ints, Mask
-from . import limits
-from .cells import TEXT, Gaps, distinct, label_keys, standard
-from .convert import as_category, as_numbers
-from .names import counted, listing, quote
-from .options import Options
-from .roles import CATEGORY, NUMBER, Judge
-from .tally import Kind, Tally
+from leaveout._tables import limits
+from leaveout._tables.cells import TEXT, Gaps, distinct, label_keys, standard
+from leaveout._tables.convert import as_category, as_numbers
+from leaveout._tables.names import counted, listing, quote
+from leaveout._tables.options import Options
+from leaveout._tables.roles import CATEGORY, NUMBER, Judge
+from leaveout._tables.tally import Kind, Tally
+from leaveout._types import Floats, Ints, Mask
 
 _FEW_VALUES = 10
 

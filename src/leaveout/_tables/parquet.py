@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from . import limits
-from .blocks import Block, Reader, Source
-from .cells import TEXT
-from .names import quote
+from leaveout._tables import limits
+from leaveout._tables.blocks import Block, Reader, Source
+from leaveout._tables.cells import TEXT
+from leaveout._tables.names import quote
 
 # Longer blocks are quicker, but each busy core holds one.
 _BLOCK_BYTES = (18 if pa.cpu_count() <= 2 else 9) * 2**20

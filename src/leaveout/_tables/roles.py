@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from . import limits
-from .blocks import Source
-from .cells import TEXT, label_keys, standard
-from .names import counted, quote, tidy
-from .numbers import is_currency
-from .options import DATE_ORDERS, Options
-from .tally import Kind, Seen, Tally
+from leaveout._tables import limits
+from leaveout._tables.blocks import Source
+from leaveout._tables.cells import TEXT, label_keys, standard
+from leaveout._tables.names import counted, quote, tidy
+from leaveout._tables.numbers import is_currency
+from leaveout._tables.options import DATE_ORDERS, Options
+from leaveout._tables.tally import Kind, Seen, Tally
 
 NUMBER, CATEGORY, DATE, DROPPED = "number", "category", "date", "dropped"
 MISSING_LEVEL = "(missing)"

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._types import Floats, Mask
-from . import numbers
-from .blocks import Block, Source
-from .cells import Gaps, as_mask, distinct, is_text, matches, standard
+from leaveout._tables import numbers
+from leaveout._tables.blocks import Block, Source
+from leaveout._tables.cells import Gaps, as_mask, distinct, is_text, matches, standard
+from leaveout._types import Floats, Mask
 
 NO_TARGET = "no target"
 TOTALS = "totals"

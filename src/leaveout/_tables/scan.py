@@ -7,16 +7,16 @@ from itertools import chain
 
 import numpy as np
 
-from .._threads import spread
-from .._types import Mask
-from . import limits
-from .blocks import Block, Reader, Source
-from .cells import Gaps
-from .roles import counts_rows, is_id_name
-from .rows import data_rows
-from .selection import Selection
-from .sources import read_errors_explained
-from .tally import Tally
+from leaveout._tables import limits
+from leaveout._tables.blocks import Block, Reader, Source
+from leaveout._tables.cells import Gaps
+from leaveout._tables.roles import counts_rows, is_id_name
+from leaveout._tables.rows import data_rows
+from leaveout._tables.selection import Selection
+from leaveout._tables.sources import read_errors_explained
+from leaveout._tables.tally import Tally
+from leaveout._threads import spread
+from leaveout._types import Mask
 
 
 class Scan:

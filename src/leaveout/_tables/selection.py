@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from . import limits
-from .names import choose, quote, tidy
-from .options import Options
+from leaveout._tables import limits
+from leaveout._tables.names import choose, quote, tidy
+from leaveout._tables.options import Options
 
 _NO_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__|\.\.\.\d+|rownames|#")
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")

@@ -17,9 +17,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from .blocks import Source
-from .names import quote, suggestion
-from .options import Options
+from leaveout._tables.blocks import Source
+from leaveout._tables.names import quote, suggestion
+from leaveout._tables.options import Options
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _COMPRESSED: dict[bytes, Callable[..., Any]] = {
@@ -80,17 +80,17 @@ def _open(path: Path, options: Options) -> Source:
         with path.open("rb") as file:
             start = file.read(8)
     if start.startswith(_WORKBOOK):
-        from .workbook import Workbook
+        from leaveout._tables.workbook import Workbook
 
         return Workbook(path, options)
     if options.sheet is not None:
         raise ValueError("--sheet is for workbooks, and this file is not one.")
     # A header may start with PAR1 as well, but it does not go on with a control character.
     if start.startswith(b"PAR1") and (start[4:5] == b"\x15" or path.suffix.lower() == ".parquet"):
-        from .parquet import Parquet
+        from leaveout._tables.parquet import Parquet
 
         return Parquet(path)
-    from .delimited import Delimited
+    from leaveout._tables.delimited import Delimited
 
     unpack = (opener for magic, opener in _COMPRESSED.items() if start.startswith(magic))
     return Delimited(path, next(unpack, open), options)

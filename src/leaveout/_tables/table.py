@@ -9,20 +9,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from .._data.memory import require_memory
-from .._data.stream import Part, Stream
-from .._types import Ints
-from .cells import Gaps
-from .convert import Framer, level_names
-from .features import read_features
-from .names import listing, quote
-from .options import Options
-from .outcome import read_groups, read_target
-from .roles import CATEGORY, DROPPED, Judge
-from .rows import NO_TARGET
-from .scan import Scan
-from .selection import select
-from .sources import open_source, read_errors_explained
+from leaveout._data.memory import require_memory
+from leaveout._data.stream import Part, Stream
+from leaveout._tables.cells import Gaps
+from leaveout._tables.convert import Framer, level_names
+from leaveout._tables.features import read_features
+from leaveout._tables.names import listing, quote
+from leaveout._tables.options import Options
+from leaveout._tables.outcome import read_groups, read_target
+from leaveout._tables.roles import CATEGORY, DROPPED, Judge
+from leaveout._tables.rows import NO_TARGET
+from leaveout._tables.scan import Scan
+from leaveout._tables.selection import select
+from leaveout._tables.sources import open_source, read_errors_explained
+from leaveout._types import Ints
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._types import Floats, Ints, Mask
-from . import dates, limits, numbers
-from .cells import TEXT, Gaps, as_mask, distinct, is_text, matches, standard
-from .names import quote
-from .options import DATE_ORDERS
+from leaveout._tables import dates, limits, numbers
+from leaveout._tables.cells import TEXT, Gaps, as_mask, distinct, is_text, matches, standard
+from leaveout._tables.names import quote
+from leaveout._tables.options import DATE_ORDERS
+from leaveout._types import Floats, Ints, Mask
 
 # Each level may come in a few spellings.
 _MAX_SPELLINGS = 4 * limits.MAX_LEVELS

@@ -19,13 +19,13 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from .._data.memory import require_memory
-from . import limits
-from .blocks import Block, Source
-from .cells import TEXT
-from .layout import HEAD_ROWS, Row, find_layout
-from .names import choose, listing, quote
-from .options import Options
+from leaveout._data.memory import require_memory
+from leaveout._tables import limits
+from leaveout._tables.blocks import Block, Source
+from leaveout._tables.cells import TEXT
+from leaveout._tables.layout import HEAD_ROWS, Row, find_layout
+from leaveout._tables.names import choose, listing, quote
+from leaveout._tables.options import Options
 
 _DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>/]*><(?!/)')
