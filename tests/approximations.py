@@ -54,7 +54,7 @@ class Case:
         return predict(self.X[at]).reshape(len(at), -1)
 
     def quick(self):
-        return next(self.engine.held_out(None, [0])).on(self.whole)
+        return next(self.engine.passes(None, [0])).on(self.whole)
 
     def converged(self, candidate=0):
         return self.engine.without(RowSets.singles(np.arange(self.n_rows)), candidate).held_out()

@@ -32,7 +32,7 @@ LAYERS = [
     {"_losses"},
     {"_steps"},
     {"_data"},
-    {"_notes", "_progress", "_text", "_threads", "_types"},
+    {"_errors", "_notes", "_progress", "_text", "_threads", "_types"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 

@@ -163,7 +163,7 @@ def test_estimates_keep_to_their_limits(name):
     model, make = CASES[name]
     (X, y), weight = make(160), weights_for(name, 160)
     engine, _ = Study.of(model, X, y, sample_weight=weight).engine(0)
-    (given,) = engine.held_out(None, [0])
+    (given,) = engine.passes(None, [0])
     found = given.on(engine.design.whole)
     exact = engine.without(RowSets.singles(np.arange(160)), 0).held_out()
     errors, limits = abs(found.outputs[0] - exact), found.high[0] - found.outputs[0]

@@ -84,7 +84,7 @@ def test_a_path_in_any_order_equals_each_alpha_alone():
     X, y = sample(n=60, d=40)
     alphas = [0.01, 1.0, 0.1, 0.001, 0.1]
     case = Case(Lasso(), X, y, values=alphas)
-    passes = list(case.engine.held_out(None, range(5)))
+    passes = list(case.engine.passes(None, range(5)))
     assert sorted(one.candidates[0] for one in passes) == list(range(5))
     for one in passes:
         alone = Case(Lasso(alphas[one.candidates[0]]), X, y).converged()

@@ -49,7 +49,7 @@ def engine_for(X, y, ks, metric="euclidean", by_distance=False, columns=None, **
 
 
 def held_out(engine, folds=None):
-    (only,) = engine.held_out(folds, range(len(engine.values)))
+    (only,) = engine.passes(folds, range(len(engine.values)))
     return to_host(only.on(engine.design.resident).outputs)
 
 
@@ -162,7 +162,7 @@ def test_equals_scikit_learn(estimator, weights, metric):
         fit = clone(model).fit(X[kept], y[kept])
         return fit.predict_proba(X[rows]) if classes else fit.predict(X[rows])
 
-    (only,) = engine.held_out(None, [0])
+    (only,) = engine.passes(None, [0])
     result = only.on(engine.design.whole)
     expected = np.vstack([outputs(complement([i], 40), [i]) for i in range(40)])
     assert_allclose(result.outputs[0], expected, atol=1e-11)
@@ -308,7 +308,7 @@ def test_fitted_and_neighbour_pairs(kind, by_distance, metric):
     rng = np.random.default_rng(8)
     X = awkward(kind, rng, 80, 3)
     engine = engine_for(X, rng.normal(size=(80, 2)), [4], metric, by_distance)
-    (only,) = engine.held_out(None, [0])
+    (only,) = engine.passes(None, [0])
     assert_allclose(only.on(engine.design.whole).fitted, refit(engine, [], X)[0], atol=1e-12)
     rows = np.array([5, 0, 33])
     others, outputs = engine.neighbour_pairs(0)(engine.design.whole.part(rows))
@@ -422,7 +422,7 @@ def test_rows_that_stay_in_blocks(place, impute, scale, metric):
 
     def answers(engine):
         for folds in None, RowSets.partition(np.arange(150) // 50):
-            (only,) = engine.held_out(folds, [0])
+            (only,) = engine.passes(folds, [0])
             yield only.on(whole).outputs
         yield engine.without(pairs, 0).held_out()
         yield engine.without(pairs, 0).predict(X[-5:])

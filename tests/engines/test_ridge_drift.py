@@ -60,7 +60,7 @@ def test_the_limits_of_a_grid_hold_the_refits(case, moved, monkeypatch):
     grid = [{"ridge__alpha": alpha} for alpha in ALPHAS]
     engine, _ = Study.of(model, X, y, grid=grid, sample_weight=weight).engine(0)
     checked = 0
-    for given in engine.held_out(None, range(len(grid))):
+    for given in engine.passes(None, range(len(grid))):
         found = given.on(engine.design.whole)
         for at, candidate in enumerate(given.candidates * (found.low is not None)):
             one = clone(model).set_params(**grid[candidate])
@@ -78,7 +78,7 @@ def test_moving_narrows_the_limits_of_a_small_alpha(case, monkeypatch):
     steps, X, y, weight = cases(20_000)[case]
     grid = [{"ridge__alpha": alpha} for alpha in (1, 2)]
     engine, _ = Study.of(make_pipeline(*steps), X, y, grid=grid, sample_weight=weight).engine(0)
-    (given,) = engine.held_out(None, [0, 1])
+    (given,) = engine.passes(None, [0, 1])
     block = engine.design.whole
     exact = RefittedSteps(given.on.grid, given.on.update)(block).outputs
     errors = []

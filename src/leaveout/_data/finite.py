@@ -7,6 +7,7 @@ from scipy.sparse import issparse
 
 from leaveout._data.arrays import namespace, to_host
 from leaveout._data.blocks import Block
+from leaveout._errors import RowsError
 from leaveout._types import Array, Ints, Mask
 
 # Sums of squares of anything larger can overflow float64.
@@ -42,12 +43,12 @@ def reject_unusable(
         return
     row, column = np.argwhere(bad)[0]
     value = values[row, column]
-    place = f"row {rows[row]}" + ("" if names is None else f", column {names[column]}")
     if np.isnan(value):
-        advice = ", or put a SimpleImputer in the pipeline" if what == "X" else ""
-        raise ValueError(f"{what} has a missing value (NaN) at {place}. Drop that row{advice}.")
-    if np.isinf(value):
-        raise ValueError(f"{what} has an infinite value at {place}. Correct or drop that row.")
-    raise ValueError(
-        f"{what} has the value {value:g} at {place}, past the limit of {LARGEST:g}. Rescale it."
-    )
+        imputer = ", or put a SimpleImputer in the pipeline" if what == "X" else ""
+        found, advice = "a missing value (NaN)", f". Drop that row{imputer}."
+    elif np.isinf(value):
+        found, advice = "an infinite value", ". Correct or drop that row."
+    else:
+        found, advice = f"the value {value:g}", f", past the limit of {LARGEST:g}. Rescale it."
+    place = "" if names is None else f", column {names[column]}"
+    raise RowsError(f"{what} has {found} at ", [rows[row]], place + advice)

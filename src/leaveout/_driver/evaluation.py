@@ -21,7 +21,7 @@ TOLERANCE = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """Arrays have one entry a row. `error` bounds the error of an approximate `risk`."""
+    """Arrays have one entry a row. `error` bounds the error of `risk`; NaN if nothing does."""
 
     candidate: int
     outputs: Array
@@ -40,15 +40,19 @@ def evaluate(study: Study, candidate: int, given: Pass | None = None) -> Evaluat
     engine, local = study.engine(candidate)
     data, labels = study.data, study.data.labels
     if given is None:
-        (given,) = engine.held_out(data.folds.sets, [local])
+        (given,) = engine.passes(data.folds.sets, [local])
     parts = engine.design.blocks.gather(partial(_host_arrays, given.on), given.width)
     outputs = parts["outputs"]
     doubtful = np.concatenate([rows_where(_unknown, outputs), study.fragile_rows(candidate)])
     redone = _redo(study, candidate, outputs, doubtful)
     method, error = engine.method, 0.0
-    if "low" in parts:
+    if given.accuracy == "bounded":
         error = _refine(study, candidate, outputs, parts["low"], parts["high"], redone)
-    if method == "approximate" and study.method == "exact":
+    elif given.accuracy == "estimated" and study.method == "exact":
+        _redo(study, candidate, outputs, np.arange(data.n_rows))
+    elif given.accuracy == "estimated":
+        method, error = "approximate" if method == "exact" else method, np.nan
+    if study.method == "exact":
         method = "exact"
     losses = rowwise(partial(_row_losses, study.loss), outputs, labels.y)
     notes = study.notes(candidate)

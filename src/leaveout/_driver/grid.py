@@ -55,10 +55,13 @@ def grid_risks(study: Study) -> GridRisks:
 
     for route in study.routes:
         engine, _ = study.engine(route.candidates[0])
-        for given in engine.held_out(study.data.folds.sets, range(len(route.candidates))):
+        for given in engine.passes(study.data.folds.sets, range(len(route.candidates))):
             candidates = [route.candidates[local] for local in given.candidates]
             if len(candidates) == 1:
                 kept = settle(candidates[0], given)
+            elif given.accuracy == "estimated":
+                for candidate in candidates:
+                    kept = settle(candidate)
             else:
                 risks[candidates], errors[candidates] = _screen(study, candidates, given)
     errors[errors <= EXACT_RISK * abs(risks)] = 0

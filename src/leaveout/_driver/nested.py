@@ -151,7 +151,7 @@ def _remembered_losses(study: Study, grid: GridRisks) -> Floats:
             continue
         if blocks.resident or folds.codes is None:
             blocks = ArrayBlocks(engine.design.take(folds.joined(grid.folds).rows), 1)
-        for given in engine.held_out(folds.sets, wanted):
+        for given in engine.passes(folds.sets, wanted):
             work = partial(_pooled_losses, given.on, study.loss, folds.codes, grid.folds)
             sums = blocks.reduce(work, add, given.width)
             losses |= {

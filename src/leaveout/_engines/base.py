@@ -22,6 +22,7 @@ from leaveout._types import Array, Floats, Ints
 
 FoldOutputs = Callable[[Block], Iterator[tuple[Ints, Block, Floats]]]
 Method = Literal["exact", "approximate", "refit"]
+Accuracy = Literal["exact", "bounded", "estimated"]
 # A risk known to this share of itself counts as exact.
 EXACT_RISK = 1e-10
 
@@ -44,8 +45,9 @@ class HeldOut:
     ----------
     outputs : (candidates, rows, outputs)
         NaN rows are asked for again through `Engine.without`.
-    low, high : like `outputs`, or None where those are exact
-        Limits on the exact outputs. The driver refines the rows where they matter to the risk.
+    low, high : like `outputs`, or None
+        A bounded pass's limits on the exact outputs. The driver refines the rows where they
+        matter to the risk.
     leverage : (rows,) or None
     fitted : (rows, outputs) or None
         The outputs of the model fitted on all rows. Both are read from one-candidate passes only.
@@ -62,9 +64,16 @@ class HeldOut:
 class Pass:
     """Held-out outputs of some candidates, for any block of the design's rows.
 
-    `width` is how many numbers a row takes in the largest array that `on` makes.
+    Attributes
+    ----------
+    accuracy : {"exact", "bounded", "estimated"}
+        Whether the outputs are those of refits, come with limits on those, or come with none.
+        Under ``method="exact"`` the driver keeps only what an exact pass or equal limits vouch for.
+    width : int
+        How many numbers a row takes in the largest array that `on` makes.
     """
 
+    accuracy: Accuracy
     candidates: Sequence[int]
     on: Callable[[Block], HeldOut]
     width: int
@@ -85,7 +94,7 @@ class Engine(ABC):
     Attributes
     ----------
     method : {"exact", "approximate", "refit"}
-        What `held_out` delivers. `without` is always exact, or converged.
+        What `passes` delivers. `without` is always exact, or converged.
     probabilistic : bool
         Whether a classifier's outputs are probabilities.
     notes : list of Note
@@ -106,7 +115,7 @@ class Engine(ABC):
     def without(self, row_sets: RowSets, candidate: int) -> Models:
         """The models fitted without each set. An empty set gives the model on all rows."""
 
-    def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+    def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         """Passes that cover `candidates`, each row predicted without its fold (None: itself).
 
         This default is the oracle for the faster passes that engines put in its place.
@@ -115,7 +124,7 @@ class Engine(ABC):
         for candidate in candidates:
             outputs = self.first_outputs(sets, candidate)
             outputs[sets.rows] = outputs.copy()
-            yield stored_pass(candidate, outputs)
+            yield stored_pass("exact", candidate, outputs)
 
     def first_outputs(self, row_sets: RowSets, candidate: int) -> Floats:
         """What the default pass offers: NaN here lets the driver count the refits that follow."""
@@ -167,10 +176,14 @@ class Engine(ABC):
             self.notes.append(Note(code, message))
 
 
-def stored_pass(candidate: int, outputs: Floats, **per_row: Floats | None) -> Pass:
+def stored_pass(
+    accuracy: Accuracy, candidate: int, outputs: Floats, **per_row: Floats | None
+) -> Pass:
     """A pass over arrays that hold all rows; `per_row` are further fields of `HeldOut`."""
     arrays = {name: array for name, array in per_row.items() if array is not None}
-    return Pass([candidate], partial(_stored, {"outputs": outputs, **arrays}), outputs.shape[1])
+    return Pass(
+        accuracy, [candidate], partial(_stored, {"outputs": outputs, **arrays}), outputs.shape[1]
+    )
 
 
 def _stored(arrays: dict[str, Floats], block: Block) -> HeldOut:

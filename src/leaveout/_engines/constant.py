@@ -100,11 +100,11 @@ class ConstantEngine(Engine):
             values[index] = self._sums.outputs(total, total[-1])
         return _Constants(values, row_sets.owners)
 
-    def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+    def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         if folds is not None or self.spec.kind == "quantile":
-            return super().held_out(folds, candidates)
+            return super().passes(folds, candidates)
         on = partial(self._sums.one_out, self._total)
-        return (Pass([candidate], on, len(self._total)) for candidate in candidates)
+        return (Pass("exact", [candidate], on, len(self._total)) for candidate in candidates)
 
     def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
         if self.spec.kind == "quantile":

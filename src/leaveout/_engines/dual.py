@@ -205,7 +205,7 @@ class Smoother:
         leverage = np.where(self._idle, 0, 1 - shrink * diagonal)
         fitted = self.y - np.where(self._idle[:, None], applied, shrink * applied)
         outputs = self.y - _quotient(applied, diagonal[:, None])
-        return stored_pass(candidate, outputs, leverage=leverage, fitted=fitted)
+        return stored_pass("exact", candidate, outputs, leverage=leverage, fitted=fitted)
 
     def two_out(self, removed: Ints, alpha: float) -> Callable[[Block], Floats]:
         """The engines' quick `pairs`."""

@@ -163,13 +163,14 @@ class GlmEngine(Engine):
             self._held_out[value] = _HeldOutScores(np.ascontiguousarray(scores.T), radius)
         return self._held_out[value]
 
-    def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+    def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         if folds is not None:
-            yield from super().held_out(folds, candidates)
+            yield from super().passes(folds, candidates)
             return
         for candidate in sorted(candidates, key=lambda index: -self.values[index]):
             found, estimator = self._held_out_scores(candidate), self._estimator(candidate)
             yield stored_pass(
+                "bounded",
                 candidate,
                 self._outputs(found.scores),
                 low=self._outputs(found.scores, -found.radius),

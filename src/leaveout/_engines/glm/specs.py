@@ -7,6 +7,7 @@ import numpy as np
 
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.glm.family import Binary, Family, Multinomial, Poisson
+from leaveout._errors import RowsError
 from leaveout._steps.design import Design
 from leaveout._types import Array, Floats, Ints, Mask
 
@@ -122,9 +123,10 @@ class PoissonSpec:
         y = np.ascontiguousarray(counts[:, 0])
         if (y < 0).any():
             row = int(np.argmax(y < 0))
-            raise ValueError(
-                f"Poisson regression needs y ≥ 0, but y is {y[row]:g} at row {row}. "
-                "Correct that row, or use a model for values of any sign."
+            raise RowsError(
+                f"Poisson regression needs y ≥ 0, but y is {y[row]:g} at ",
+                [row],
+                ". Correct that row, or use a model for values of any sign.",
             )
         if not given.any():
             raise ValueError("All rows that the model is fitted on have a weight of zero.")

@@ -69,7 +69,7 @@ class KernelEngine(Engine):
     def without(self, row_sets: RowSets, candidate: int) -> "_KernelModels":
         return _KernelModels(self, row_sets, self.values[candidate])
 
-    def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+    def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         alphas = [self.values[candidate] for candidate in candidates]
         if folds is None and not self.spec.center_y and not self.design.steps.refitted:
             for candidate, alpha in zip(candidates, alphas, strict=True):
@@ -77,12 +77,14 @@ class KernelEngine(Engine):
         elif folds is None and self.method == "approximate":
             outputs, limits = Estimator(self.system, self.solver, self.seed).estimate(alphas)
             self.smoother(min(alphas))
-            yield Pass(candidates, partial(_limited, outputs, limits), outputs[:, 0].size)
+            yield Pass(
+                "bounded", candidates, partial(_limited, outputs, limits), outputs[:, 0].size
+            )
         else:
             sets = RowSets.singles(np.arange(self.design.n_rows)) if folds is None else folds
             order = np.argsort(sets.rows)
             for candidate, outputs in zip(candidates, self.outputs(sets, alphas), strict=True):
-                yield stored_pass(candidate, outputs[order])
+                yield stored_pass("exact", candidate, outputs[order])
 
     def outputs(self, sets: RowSets, alphas: Sequence[float]) -> Iterator[Floats]:
         """For each alpha, the exact outputs at the rows of each set."""

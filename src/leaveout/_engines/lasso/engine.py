@@ -158,10 +158,10 @@ class LassoEngine(Engine):
     def _fitted_errors(self, candidate: int) -> Floats:
         return np.column_stack([one.residuals(slice(None)) for one in self._solutions(candidate)])
 
-    def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+    def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         path = sorted(candidates, key=lambda index: -self.values[index])
         if folds is not None:
-            yield from super().held_out(folds, path)
+            yield from super().passes(folds, path)
             return
         y = self.design.whole.y
         for candidate in path:
@@ -170,6 +170,7 @@ class LassoEngine(Engine):
             with serial_blas():
                 fitted = y - self._fitted_errors(candidate)
             yield stored_pass(
+                "bounded",
                 candidate,
                 outputs,
                 low=outputs - found.radius,

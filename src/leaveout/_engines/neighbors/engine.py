@@ -66,7 +66,7 @@ class NeighborsEngine(Engine):
         self._check_rows_left(k, grid.removal.most)
         return NeighborsModels(grid, k)
 
-    def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+    def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         ks = [self.values[candidate] for candidate in candidates]
         nearest = self._held_out_neighbours(folds, max(ks))
         fitted = None
@@ -75,7 +75,7 @@ class NeighborsEngine(Engine):
             fitted = partial(_with_self, self._space, self._each_row, self._kept(ks[0]))
         # Ranking holds several arrays of that width at once.
         width = 4 * max(max(ks), len(ks) * self._ballot.n_outputs)
-        yield Pass(candidates, partial(_voted, self._ballot, ks, nearest, fitted), width)
+        yield Pass("exact", candidates, partial(_voted, self._ballot, ks, nearest, fitted), width)
 
     def neighbour_pairs(self, candidate: int) -> Callable[[Block], tuple[Ints, Floats]]:
         k = self.values[candidate]

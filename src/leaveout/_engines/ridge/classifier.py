@@ -72,15 +72,15 @@ class RidgeClassifierEngine(Engine):
     def without(self, row_sets: RowSets, candidate: int) -> "_Classifiers":
         return _Classifiers(self, row_sets, candidate)
 
-    def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+    def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         if folds is not None or self.spec.class_weight == "balanced":
-            yield from super().held_out(folds, candidates)
+            yield from super().passes(folds, candidates)
             return
         ridge = self.ridge(self.spec.class_weight)
         # One candidate at a time is exact, where a whole grid may only be screened.
         groups = [[c] for c in candidates] if self.design.steps.refitted else [candidates]
         for group in groups:
-            for given in ridge.held_out(None, group):
+            for given in ridge.passes(None, group):
                 yield replace(given, on=partial(self._scores, ridge, given.on))
 
     def _scores(self, ridge: Engine, on: Callable[[Block], HeldOut], block: Block) -> HeldOut:

@@ -17,11 +17,11 @@ from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import HeldOut, Pass
 from leaveout._engines.linalg.cholesky import scaled_inverse_factor
 from leaveout._engines.linear.frame import Frame, LinearModels
-from leaveout._engines.ridge import passes
 from leaveout._engines.ridge.base import RidgeEngine, RidgeSpec
 from leaveout._engines.ridge.basis import Basis
 from leaveout._engines.ridge.condensed import Condensed, FoldModels, OneFoldOut, worth_condensing
 from leaveout._engines.ridge.gram import block_gram, gram, moments_and_gram, root
+from leaveout._engines.ridge.passes import AlphaGrid, OneAlpha, TwoOut
 from leaveout._engines.ridge.refitted import DriftedSteps, RefittedSteps
 from leaveout._engines.ridge.update import Update
 from leaveout._engines.ridge.updater import TallUpdater
@@ -190,22 +190,25 @@ class TallRidge(RidgeEngine):
             extra = np.append(extra, 0)
         return Update(frame, basis, steps, extra, self._gram[:, extra])
 
-    def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+    def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         if folds is not None:
             models = self.without_folds(folds, np.arange(len(folds))[:, None], candidates)
             if models is None:
-                yield from super().held_out(folds, candidates)
+                yield from super().passes(folds, candidates)
             else:
                 whole = self.without(RowSets.nothing(), candidates[0]).linear
                 width = pass_width(len(folds), self.frame.width) + len(candidates)
-                yield Pass(candidates, OneFoldOut(models, whole), width)
+                yield Pass("exact", candidates, OneFoldOut(models, whole), width)
             return
         by_basis: dict[Basis, list[int]] = {}
         for candidate in sorted(candidates, key=self.values.__getitem__):
             by_basis.setdefault(self._bands[self.values[candidate]], []).append(candidate)
         for basis, members in by_basis.items():
             outputs = len(members) * len(self.frame.y_pivot)
-            yield Pass(members, self._pass(basis, members), max(self.frame.width, outputs))
+            on = self._pass(basis, members)
+            screens = isinstance(on, DriftedSteps) and len(members) > 1
+            width = max(self.frame.width, outputs)
+            yield Pass("bounded" if screens else "exact", members, on, width)
 
     def _pass(self, band: Basis, members: list[int]) -> Callable[[Block], HeldOut]:
         frame, steps = self.frame, self.design.steps
@@ -217,9 +220,9 @@ class TallRidge(RidgeEngine):
             band = band.at(alphas[0])
         elif band.penalty is None:  # Repeats of one alpha.
             band = band.diagonalised(steps.full.scale)
-        grid = passes.AlphaGrid(frame, band, alphas)
+        grid = AlphaGrid(frame, band, alphas)
         if not steps.refitted and alone:
-            return passes.OneAlpha(frame, band, known)
+            return OneAlpha(frame, band, known)
         if not steps.refitted:
             return replace(grid, kept=self._favourites(grid))
         update = self._update(band)
@@ -229,7 +232,7 @@ class TallRidge(RidgeEngine):
             return DriftedSteps(grid, update)
         return RefittedSteps(grid, update)
 
-    def _favourites(self, grid: passes.AlphaGrid) -> dict[int, Array]:
+    def _favourites(self, grid: AlphaGrid) -> dict[int, Array]:
         """Arrays for the grid to keep leverages in, which spare the winner most of its own pass.
 
         Generalised cross-validation, which needs no pass, picks the likely winners.
@@ -273,7 +276,7 @@ class TallRidge(RidgeEngine):
         basis = self._basis_of(candidate)
         if basis.least_margin > 0.5:
             return None
-        return passes.TwoOut(self.frame, basis, self.design.take(removed))
+        return TwoOut(self.frame, basis, self.design.take(removed))
 
     def set_cost(self, size: int) -> float:
         width = self.design.n_columns + 2

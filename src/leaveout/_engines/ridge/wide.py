@@ -133,10 +133,10 @@ class WideRidge(RidgeEngine):
             return RidgeModels(self, row_sets, candidate)
         return _WideModels(self, row_sets, candidate, smoother)
 
-    def held_out(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+    def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         if folds is None and (smoother := self._closed_form) is not None:
             return (smoother.one_out(candidate, self.values[candidate]) for candidate in candidates)
-        return super().held_out(folds, candidates)
+        return super().passes(folds, candidates)
 
     def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
         smoother = self._smoother
