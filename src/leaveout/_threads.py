@@ -1,11 +1,12 @@
 """One thread per core, with BLAS held to one thread in each."""
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
+from functools import cache, partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -82,6 +83,20 @@ def thread_count(n_jobs: int | None) -> int:
     return int(n_jobs) if n_jobs > 0 else max(1, joblib.cpu_count() + 1 + int(n_jobs))
 
 
+def with_config(work: Callable[..., Result]) -> Callable[..., Result]:
+    """`work`, to run in any thread or process under the scikit-learn settings that hold now."""
+    # It is slow to import, and until then has no settings.
+    get_config = getattr(sys.modules.get("sklearn"), "get_config", None)
+    return work if get_config is None else partial(_configured, get_config(), work)
+
+
+def _configured(config: dict[str, Any], work: Callable[..., Result], *arguments: Any) -> Result:
+    from sklearn import config_context
+
+    with config_context(**config):
+        return work(*arguments)
+
+
 def spread(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Map `work` over `items` in order. Each thread draws its own item, so none waits in memory."""
     items = iter(items)
@@ -100,13 +115,13 @@ def spread(work: Callable[[Item], Result], items: Iterable[Item], threads: int) 
         return list(map(work, item))
 
     pending: deque[Future[list[Result]]] = deque()
-    turn = threading.Event()
+    turn, task = threading.Event(), with_config(step)
     turn.set()
     with serial_blas(), ThreadPoolExecutor(threads) as pool:
         try:
             while True:
                 while len(pending) <= 2 * threads:
-                    pending.append(pool.submit(step, turn, turn := threading.Event()))
+                    pending.append(pool.submit(task, turn, turn := threading.Event()))
                 if not (results := pending.popleft().result()):
                     return
                 yield results.pop()

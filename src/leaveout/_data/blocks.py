@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from leaveout._data.arrays import beside, on_device, stack_rows, take_rows, to_host
+from leaveout._data.memory import at_once
 from leaveout._progress import progress
 from leaveout._threads import spread
 from leaveout._types import Array, Ints
@@ -22,13 +23,12 @@ _CACHE_FLOATS = 2**17
 _PASS_FLOATS = 2**19
 _DEVICE_FLOATS = 2**26
 _LEAST_ROWS = 512
-_MOST_FLOATS = 2**23
 
 
 def batch_size(width: int, *, least: int = _LEAST_ROWS) -> int:
     """How many rows, or sets of rows, to handle at once when each takes `width` numbers."""
     width = max(width, 1)
-    return max(1, _CACHE_FLOATS // width, min(least, _MOST_FLOATS // width))
+    return max(1, _CACHE_FLOATS // width, min(least, at_once(width / 2)))
 
 
 def slices(length: int, size: int) -> list[slice]:

@@ -15,6 +15,7 @@ from distributed import as_completed, get_client
 from leaveout._data.blocks import Block, Blocks, Result
 from leaveout._data.stream import Stretch, chunks_with
 from leaveout._progress import progress
+from leaveout._threads import with_config
 from leaveout._types import Array, Ints
 
 _FAN_IN = 8
@@ -178,7 +179,7 @@ class _Opaque:
 
 
 def _shipped(value: Any) -> Any:
-    return dask.delayed(_Opaque(value), traverse=False) if callable(value) else value
+    return dask.delayed(_Opaque(with_config(value)), traverse=False) if callable(value) else value
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:

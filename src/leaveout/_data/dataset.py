@@ -71,6 +71,8 @@ class Dataset:
         X as refits should get it: a Polars frame stays one.
     owned : bool
         Whether X is a private copy. If not, `mark` is its fingerprint, where one can be taken.
+    new_gaps : tuple of int
+        The positions of the columns in which rows that are to be predicted have missing values.
     """
 
     X: Any
@@ -80,7 +82,8 @@ class Dataset:
     seed: int
     native: Any = None
     owned: bool = False
-    mark: Any = field(default=None, repr=False)
+    mark: snapshot.Fingerprint | None = field(default=None, repr=False)
+    new_gaps: tuple[int, ...] = ()
 
     @classmethod
     def of(
@@ -136,7 +139,7 @@ class Dataset:
             blocks = StreamBlocks(X.stretches(coded, weight), threads)
         else:
             owned = snapshot.is_small(X)
-            X, mark = (snapshot.copy_of(X), None) if owned else (X, snapshot.fingerprint(X))
+            X, mark = (snapshot.copy_of(X), None) if owned else (X, snapshot.Fingerprint.of(X))
             blocks = ArrayBlocks(Block(slice(0, n_rows), X, coded, weight), threads)
         rows = X if blocks.resident else np.empty((n_rows, 0))
         folds = Folds.of(cv, groups, rows, coded if classifier else coded[:, 0], classifier)
@@ -178,7 +181,7 @@ class Dataset:
         return self.probe_rows
 
     def check_unchanged(self) -> None:
-        if self.mark is not None and snapshot.fingerprint(self.X) != self.mark:
+        if self.mark is not None and not self.mark.matches(self.X):
             raise ValueError(
                 "X has changed since this result was computed, and was too large to be copied. "
                 "Compute the result again, or pass a copy of X."

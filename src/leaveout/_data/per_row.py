@@ -7,7 +7,7 @@ from uuid import uuid4
 import numpy as np
 
 from leaveout._data.arrays import is_lazy
-from leaveout._threads import spread
+from leaveout._threads import spread, with_config
 from leaveout._types import Array, Ints
 
 Result = TypeVar("Result")
@@ -80,6 +80,7 @@ def _blockwise(
             arguments += [array, ("i" + letter)[: array.ndim]]
     # A name of its own spares hashing the function, which may hold a whole model.
     name = f"rows-{uuid4().hex}"
+    function = with_config(function)
     return da.blockwise(function, indices, *arguments, concatenate=True, name=name, **options)
 
 

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from leaveout._data.blocks import Block, Blocks, Result, slices, visit
+from leaveout._data.memory import at_once
 from leaveout._threads import spread
 from leaveout._types import Array, Ints
-
-_PIECE_FLOATS = 2**22
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Stream:
     @classmethod
     def over(cls, X: np.ndarray) -> "Stream":
         """The rows of a memory-mapped array."""
-        pieces = (X[rows] for rows in slices(len(X), max(1, _PIECE_FLOATS // X.shape[1])))
+        pieces = (X[rows] for rows in slices(len(X), at_once(X.shape[1])))
         return cls([Part(len(piece), partial(iter, [piece]), np.asarray) for piece in pieces])
 
     @property
@@ -120,7 +119,7 @@ class _Batch:
     def split(self, width: int) -> Iterator[Block]:
         # Encoding can widen rows a hundredfold, so it is done in pieces.
         block = self.decoded()
-        for rows in slices(len(block), max(1, _PIECE_FLOATS // width)):
+        for rows in slices(len(block), at_once(width)):
             piece = block if rows.stop - rows.start == len(block) else block.part(rows)
             yield from self.stretch.encoded(piece).split(width)
 

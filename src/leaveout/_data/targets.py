@@ -12,13 +12,12 @@ from leaveout._types import Array, Ints, Mask
 
 
 def numeric_targets(y: Array) -> Array:
-    """y as float64 (rows, targets): a copy, unless y is read-only and no view."""
+    """A float64 (rows, targets) copy of y."""
     if y.ndim > 2 or 0 in y.shape[1:]:
         raise ValueError(
             f"y must have one value, or one row of values, a row; got shape {y.shape}."
         )
-    fixed = isinstance(y, np.ndarray) and y.flags.owndata and not y.flags.writeable
-    return _finite_numbers("y", y[:, None] if y.ndim == 1 else y, copy=not fixed)
+    return _finite_numbers("y", y[:, None] if y.ndim == 1 else y)
 
 
 def class_codes(y: Array) -> tuple[Array, np.ndarray]:
@@ -94,8 +93,8 @@ def _reject_missing(what: str, values: Array) -> None:
         raise ValueError(f"{what} has a missing (NaN) or infinite value at row {rows[0]}.")
 
 
-def _finite_numbers(what: str, values: Array, *, copy: bool = True) -> Array:
-    values = rowwise(partial(_floats, what, copy), values)
+def _finite_numbers(what: str, values: Array) -> Array:
+    values = rowwise(partial(_floats, what), values)
     if not all(by_chunk(lambda part: np.abs(part).max(initial=0) < LARGEST, values)):
         rows = rows_where(lambda part: ~(np.abs(part) < LARGEST).all(axis=1), values)[:1]
         names = None if values.shape[1] == 1 else [str(j) for j in range(values.shape[1])]
@@ -104,13 +103,13 @@ def _finite_numbers(what: str, values: Array, *, copy: bool = True) -> Array:
     return values
 
 
-def _floats(what: str, copy: bool, values: np.ndarray) -> Any:
+def _floats(what: str, values: np.ndarray) -> Any:
     if values.dtype.kind in "cMm":
         raise ValueError(f"{what} must be real numbers, not {values.dtype}.")
     try:
         if values.dtype == object:
             values = np.where(_missing(values), np.nan, values)
-        return values.astype(np.float64, copy=copy)
+        return values.astype(np.float64)
     except (TypeError, ValueError) as error:
         advice = " For class labels, use a classifier." if what == "y" else ""
         raise ValueError(f"{what} must be numbers ({error}).{advice}") from None

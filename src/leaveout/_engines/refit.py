@@ -2,18 +2,20 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import joblib
 import numpy as np
+from sklearn.utils.parallel import Parallel, delayed
 
 from leaveout._data.blocks import slices
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine
 from leaveout._progress import progress
 from leaveout._steps.design import Design
+from leaveout._threads import with_config
 from leaveout._types import Floats, Ints
 
 # Starting worker processes takes about this long, so shorter jobs stay in this one.
@@ -31,6 +33,8 @@ class RefitSpec:
     refitter: Any
     n_jobs: int | None
     probabilistic: bool
+    # A result refits later too, perhaps outside the `config_context` that it was made in.
+    refit: Callable[..., list[_Outputs]] = field(default_factory=lambda: with_config(_refit))
 
 
 class RefitEngine(Engine):
@@ -65,7 +69,7 @@ class _Refits:
         return np.stack(self._run(X))
 
     def _run(self, X: Any) -> list[Floats]:
-        work = partial(_refit, self._spec.refitter, self._params, X)
+        work = partial(self._spec.refit, self._spec.refitter, self._params, X)
         results: list[_Outputs] = []
         with progress("Refitting the model", len(self._sets)) as advance:
             for batch in _batches(work, list(self._sets), self._spec.n_jobs):
@@ -86,7 +90,7 @@ def _batches(
 ) -> Iterator[list[_Outputs]]:
     """Refit here while the rest looks quick, then through joblib."""
     backend, configured = joblib.parallel.get_active_backend()
-    chosen = configured is not None or type(backend).__name__ != "LokyBackend"
+    chosen = configured is not None or not isinstance(backend, joblib.parallel.LokyBackend)
     workers = worker_count(n_jobs)
     start = time.monotonic()
     for done in range(1, len(sets) + 1):
@@ -96,10 +100,8 @@ def _batches(
         if rest and (chosen or (workers > 1 and each * len(rest) > _WORTH_WORKERS_SECONDS)):
             size = max(1, min(int(_TASK_SECONDS / max(each, 1e-6)), len(rest) // (2 * workers)))
             # No arguments: joblib's Dask backend would scatter each one, and can hang doing so.
-            tasks = (
-                joblib.delayed(partial(work, rest[part]))() for part in slices(len(rest), size)
-            )
-            yield from joblib.Parallel(workers, return_as="generator")(tasks)
+            tasks = (delayed(partial(work, rest[part]))() for part in slices(len(rest), size))
+            yield from Parallel(workers, return_as="generator")(tasks)
             return
 
 
