@@ -57,6 +57,7 @@ def _run_models(job: Job, arguments: Arguments, script: Script) -> Analysis:
         remarks=(*table.remarks, *job.remarks),
         loss=job.loss,
         groups=next((column.name for column in table.columns if column.role == "groups"), None),
+        groups_found=table.groups is not None and arguments.groups is None,
         folds=job.folds,
         runs=tuple(runs[name] for name in job.asked),
         baseline=runs[BASELINE],

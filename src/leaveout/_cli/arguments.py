@@ -44,7 +44,11 @@ class Arguments:
     )
     groups: Annotated[
         str | None,
-        _option(_COLUMNS, "COL", "Hold out together the rows that share this column's value."),
+        _option(
+            _COLUMNS,
+            "COL",
+            "Hold out together rows that share this column's value. Default: a repeated ID.",
+        ),
     ] = None
     category: Annotated[
         list[str], _option(_COLUMNS, "COL", "Read this column as labels. Repeatable.")
@@ -125,7 +129,7 @@ class Arguments:
         _option(
             _FILE,
             "TEXT",
-            "Read this as a label, such as NA. Repeatable.",
+            "Keep this as a label or a number, such as NA or -999. Repeatable.",
             allow_leading_hyphen=True,
         ),
     ] = field(default_factory=list)

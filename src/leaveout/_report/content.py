@@ -102,6 +102,8 @@ class Analysis:
     loss : str
     groups : str or None
         The column whose groups were held out whole.
+    groups_found : bool
+        Whether that column was taken for an identifier, and not named by the user.
     folds : int or None
         None for leave-one-out.
     runs : tuple of ModelRun
@@ -130,6 +132,7 @@ class Analysis:
     remarks: tuple[str, ...]
     loss: str
     groups: str | None
+    groups_found: bool
     folds: int | None
     runs: tuple[ModelRun, ...]
     baseline: ModelRun
@@ -195,6 +198,7 @@ class Analysis:
         """The answer: the best model, the baseline, the runner-up, and any guarantee."""
         sentences = (
             self.best_sentence,
+            self.identifier_sentence,
             self.baseline_sentence,
             self.runner_up_sentence,
             self.guarantee_sentence,
@@ -211,6 +215,16 @@ class Analysis:
             f"{best.name} {verb}: its {self.measure} on new {'groups' if self.groups else 'rows'} "
             f"is about {self._with_unit(best.result.risk)} "
             f"({CONFIDENCE_LEVEL:.0%} interval {self.interval_text(best)})."
+        )
+
+    @property
+    def identifier_sentence(self) -> str:
+        if not self.groups_found:
+            return ""
+        name = f'"{self.groups}"'
+        return (
+            f"{name} looks like an identifier, so its rows were held out together, and the answer "
+            f"is for a new {name}. For new rows of a known one, pass --category {name}."
         )
 
     @property

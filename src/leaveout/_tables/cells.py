@@ -83,6 +83,7 @@ class Gaps:
         usual = [word for word in ("NA", "N/A", "NaN", "NULL") if word.lower() in anywhere]
         self.usual = pa.array([*usual, *anywhere], TEXT)
         self.codes = [code for code in map(_as_number, added) if code is not None]
+        self.not_codes = [code for code in map(_as_number, removed) if code is not None]
 
     def anywhere(self, standard_cells: pa.Array) -> Mask:
         return as_mask(pc.is_in(standard_cells, self._anywhere))

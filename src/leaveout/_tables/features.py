@@ -1,25 +1,14 @@
 """Decide which columns become features, and how."""
 
-import re
+import numpy as np
 
-from leaveout._tables.roles import (
-    CATEGORY,
-    DROPPED,
-    NUMBER,
-    Judge,
-    Reading,
-    counts_rows,
-    is_id_name,
-)
+from leaveout._tables.codes import Ends, looks_like_code, refuse_codes
+from leaveout._tables.identifiers import are_serial, is_id_name, may_be_serial
+from leaveout._tables.outcome import Target
+from leaveout._tables.roles import CATEGORY, DROPPED, NUMBER, Judge, Reading
 from leaveout._tables.scan import Scan
 from leaveout._tables.selection import Selection
 from leaveout._tables.tally import Kind
-
-_ROW_NUMBERS = Reading(DROPPED, "ID-like: it numbers the rows")
-# Under these names, 1, 2, 3, ... measures something.
-_MEASURE_NAME = re.compile(
-    r"[tx]\d*|(time|hour|day|week|month|year|period|age|dose)s?", re.IGNORECASE
-)
 
 
 def read_features(scan: Scan, selection: Selection, judge: Judge) -> dict[int, Reading]:
@@ -28,21 +17,17 @@ def read_features(scan: Scan, selection: Selection, judge: Judge) -> dict[int, R
         at: Reading(NUMBER) if at in scan.settled else _read(at, scan, selection, judge)
         for at in selection.candidates
     }
-    if all(reading.role == DROPPED for reading in readings.values()):
-        # With nothing else to predict from, 1, 2, 3, ... must be meant as a feature.
-        for at, reading in readings.items():
-            if reading is _ROW_NUMBERS and not is_id_name(selection.names[at]):
-                readings[at] = judge.by_content(scan.tallies[at])
+    for at, reading in readings.items():
+        if reading.role == NUMBER and at not in selection.insisted and not reading.unit:
+            # On its own, X is the variable of a textbook.
+            name = selection.names[at].lower() if len(readings) == 1 else selection.names[at]
+            if _is_serial(at, name, reading, scan):
+                readings[at] = Reading(DROPPED, "ID-like: it numbers the rows")
     return readings
 
 
 def _read(at: int, scan: Scan, selection: Selection, judge: Judge) -> Reading:
     tally, insist = scan.tallies[at], at in selection.insisted
-    all_whole = tally.whole and tally.count(Kind.NUMBER) == tally.n_rows
-    in_range = counts_rows(tally.low, tally.high, tally.n_rows, scan.dropped.total())
-    measures = insist or _MEASURE_NAME.fullmatch(tally.name)
-    if all_whole and tally.rising and in_range and not measures:
-        return _ROW_NUMBERS
     is_label = is_id_name(tally.name) and tally.whole and tally.n_filled > 0 and not insist
     reading = Reading(CATEGORY) if is_label else judge.by_content(tally)
     if reading.role == CATEGORY:
@@ -50,3 +35,33 @@ def _read(at: int, scan: Scan, selection: Selection, judge: Judge) -> Reading:
     if reading.role != DROPPED and tally.low == tally.high and not insist:
         return Reading(DROPPED, "constant")
     return reading
+
+
+def _is_serial(at: int, name: str, reading: Reading, scan: Scan) -> bool:
+    low, high = scan.range(at)
+    n_rows = len(scan.outcomes) if at in scan.settled else scan.tallies[at].count(Kind.NUMBER)
+    # Rows that were dropped leave holes among the numbers.
+    width = max(min(high - low + 1, n_rows), high - low + 1 - scan.dropped.total())
+    return (
+        low % 1 == high % 1 == 0
+        and may_be_serial(name, low, low + width - 1, n_rows)
+        and are_serial(name, (values for _, values, _ in scan.numbers({at: reading})))
+    )
+
+
+def check_for_codes(
+    scan: Scan, selection: Selection, readings: dict[int, Reading], target: Target
+) -> None:
+    """Refuse codes for "missing" in the target and the features. Few columns need a second look."""
+    suspects = {
+        at: reading
+        for at, reading in readings.items()
+        if reading.role == NUMBER and any(looks_like_code(end) for end in scan.range(at))
+    }
+    ends, units = {}, {selection.names[at]: reading.unit for at, reading in suspects.items()}
+    y, name = target.values, selection.names[selection.target]
+    if y.dtype != object and (looks_like_code(y.min()) or looks_like_code(y.max())):
+        ends[name], units[name] = Ends().add(y.astype(np.float64), scan.outcomes.lines), target.unit
+    for at, values, lines in scan.numbers(suspects):
+        ends.setdefault(selection.names[at], Ends()).add(values, lines)
+    refuse_codes(ends, units, scan.gaps.not_codes, scan.place)

@@ -1,19 +1,17 @@
-"""The target, as numbers or classes, and the groups."""
+"""The target, as numbers or classes."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from leaveout._tables import limits
-from leaveout._tables.cells import TEXT, Gaps, distinct, label_keys, standard
 from leaveout._tables.convert import as_category, as_numbers
 from leaveout._tables.names import counted, listing, quote
 from leaveout._tables.options import Options
 from leaveout._tables.roles import CATEGORY, NUMBER, Judge
 from leaveout._tables.tally import Kind, Tally
-from leaveout._types import Floats, Ints, Mask
+from leaveout._types import Floats, Mask
 
 _FEW_VALUES = 10
 
@@ -92,18 +90,3 @@ def _describe(classes: list[str], name: str) -> str:
             "nothing to predict."
         )
     return f"{len(classes):,} classes: {listing(map(quote, classes), 6)}"
-
-
-def read_groups(
-    cells: pa.Array, lines: Ints, name: str, place: str, gaps: Gaps, options: Options
-) -> Ints:
-    """Return each row's group as a number from 0."""
-    texts, which = distinct(cells.cast(TEXT))
-    missing = gaps.anywhere(standard(texts))[which]
-    if missing.any():
-        raise ValueError(
-            f"The groups column {quote(name)} has no value on {place} {lines[missing.argmax()]} "
-            f"({counted(int(missing.sum()), 'row')} in all). Every row needs a group."
-        )
-    ranks = pc.rank(label_keys(texts, options), tiebreaker="dense").to_numpy().astype(np.intp)
-    return ranks[which] - 1

@@ -10,6 +10,7 @@ import pyarrow as pa
 from leaveout._tables import limits
 from leaveout._tables.blocks import Source
 from leaveout._tables.cells import TEXT, label_keys, standard
+from leaveout._tables.identifiers import is_id_name
 from leaveout._tables.names import counted, quote, tidy
 from leaveout._tables.numbers import is_currency
 from leaveout._tables.options import DATE_ORDERS, Options
@@ -18,7 +19,6 @@ from leaveout._tables.tally import Kind, Seen, Tally
 NUMBER, CATEGORY, DATE, DROPPED = "number", "category", "date", "dropped"
 MISSING_LEVEL = "(missing)"
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_])|[a-z]I[dD]$")
 _FEW = 20
 _FREE_TEXT_CHARACTERS = 40
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
@@ -35,15 +35,6 @@ class Reading:
     unit: str = ""
     date_order: str = "ymd"
     levels: dict[str, str] = field(default_factory=dict)
-
-
-def is_id_name(name: str) -> bool:
-    return bool(_ID_NAME.search(name))
-
-
-def counts_rows(low: float, high: float, n_rows: int, n_dropped: int) -> bool:
-    """Whether rising whole numbers with this range can only be row numbers."""
-    return n_rows >= 5 and low >= 0 and high <= n_rows + n_dropped
 
 
 class Judge:

@@ -1,22 +1,25 @@
 """The one pass over a file that finds its rows of data and counts what its columns hold."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 
 from leaveout._tables import limits
 from leaveout._tables.blocks import Block, Reader, Source
 from leaveout._tables.cells import Gaps
-from leaveout._tables.roles import counts_rows, is_id_name
+from leaveout._tables.convert import as_numbers
+from leaveout._tables.identifiers import is_id_name
+from leaveout._tables.roles import Reading
 from leaveout._tables.rows import data_rows
 from leaveout._tables.selection import Selection
 from leaveout._tables.sources import read_errors_explained
 from leaveout._tables.tally import Tally
 from leaveout._threads import spread
-from leaveout._types import Mask
+from leaveout._types import Floats, Ints, Mask
 
 
 class Scan:
@@ -26,8 +29,8 @@ class Scan:
     ----------
     tallies : dict
         By column position. A large file's columns that `settled` lists have none.
-    settled : set
-        Columns that the file's own statistics show to be plain numbers.
+    settled : dict
+        The range of each column that the file's own statistics show to be plain numbers.
     outcomes : Block
         The cells of the target and the groups, and the line of each row of data.
     dropped : Counter
@@ -35,7 +38,8 @@ class Scan:
     """
 
     def __init__(self, source: Source, selection: Selection, gaps: Gaps) -> None:
-        self._source, self._selection, self._gaps = source, selection, gaps
+        self._source, self._selection, self.gaps = source, selection, gaps
+        self.place = source.place
         self._whole: Block | None = None
         self.settled = self._settled_by_statistics()
         outcome_columns = [at for at in (selection.target, selection.groups) if at is not None]
@@ -70,7 +74,7 @@ class Scan:
         return self._whole is not None
 
     def new_tally(self, at: int, *, labels: bool) -> Tally:
-        return Tally(self._selection.names[at], self._source.place, self._gaps, labels)
+        return Tally(self._selection.names[at], self._source.place, self.gaps, labels)
 
     def narrow(self, keep: Mask) -> None:
         """Keep only some of the rows of data."""
@@ -81,7 +85,7 @@ class Scan:
 
     def sections(self, columns: Sequence[int]) -> list[tuple[int, Reader]]:
         """Return runs of the rows of data, each with its length. A small file's is in memory."""
-        if self._whole is not None:
+        if self._whole is not None and self._whole.cells.keys() >= set(columns):
             return [(len(self._whole), partial(iter, [self._whole]))]
         found: list[tuple[int, Reader]] = []
         start = 0
@@ -94,9 +98,28 @@ class Scan:
     def as_labels(self, at: int) -> Tally:
         """Count a column again, keeping every spelling."""
         tally = self.new_tally(at, labels=True)
-        for block in chain.from_iterable(read() for _, read in self.sections([at])):
+        for block in self._again([at]):
             tally.add(block.cells[at], block.lines)
         return tally
+
+    def range(self, at: int) -> tuple[float, float]:
+        """Return the least and the greatest value of a column of numbers."""
+        return self.settled.get(at) or (self.tallies[at].low, self.tallies[at].high)
+
+    def column(self, at: int) -> pa.Array:
+        """Return a column's cells in all the rows of data."""
+        if at in self.outcomes.cells:
+            return self.outcomes.cells[at]
+        return pa.concat_arrays([block.cells[at] for block in self._again([at])])
+
+    def numbers(self, readings: Mapping[int, Reading]) -> Iterator[tuple[int, Floats, Ints]]:
+        """Read columns of numbers again. Yield a position, some values, and their lines."""
+        for block in self._again(list(readings)) if readings else ():
+            for at, reading in readings.items():
+                yield at, as_numbers(block.cells[at], reading, self.gaps), block.lines
+
+    def _again(self, columns: list[int]) -> Iterator[Block]:
+        return chain.from_iterable(read() for _, read in self.sections(columns))
 
     def _blocks(self, columns: list[int]) -> Iterator[tuple[Block, bool]]:
         """Yield a small file as one block, marked as the whole, and a large one as it comes."""
@@ -120,18 +143,19 @@ class Scan:
         n_cells = (self._source.n_rows or 0) * len(self._selection.candidates)
         return 8 * n_cells > limits.IN_MEMORY_BYTES
 
-    def _settled_by_statistics(self) -> set[int]:
+    def _settled_by_statistics(self) -> dict[int, tuple[float, float]]:
         if not self._is_known_large():
-            return set()
-        n_rows, selection = self._source.n_rows or 0, self._selection
+            return {}
+        selection = self._selection
+        candidates = set(selection.candidates) - selection.categories
         return {
-            at
+            at: (low, high)
             for at, (low, high) in self._source.ranges().items()
-            if -np.inf < low < high < np.inf
-            and at not in selection.categories
+            if at in candidates
+            and -np.inf < low < high < np.inf
             and not is_id_name(selection.names[at])
-            and not (counts_rows(low, high, n_rows, 0) and high.is_integer() and high > n_rows / 2)
-        } & set(selection.candidates)
+            and not {low, high} & set(self.gaps.codes)
+        }
 
 
 def _kept_rows(read: Reader, keep: Mask) -> Iterator[Block]:

@@ -22,6 +22,7 @@ class Selection:
     candidates: list[int]
     insisted: set[int]
     categories: set[int]
+    dropped: set[int]
     left_out: dict[int, str]
 
 
@@ -78,4 +79,6 @@ def select(header: list[str], options: Options) -> Selection:
         for at in range(len(names))
         if at in features or (at not in left_out and at not in (target, groups))
     ]
-    return Selection(names, target, groups, candidates, features | categories, categories, left_out)
+    return Selection(
+        names, target, groups, candidates, features | categories, categories, dropped, left_out
+    )

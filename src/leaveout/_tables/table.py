@@ -13,10 +13,11 @@ from leaveout._data.memory import require_memory
 from leaveout._data.stream import Part, Stream
 from leaveout._tables.cells import Gaps
 from leaveout._tables.convert import Framer, level_names
-from leaveout._tables.features import read_features
+from leaveout._tables.features import check_for_codes, read_features
+from leaveout._tables.grouping import read_groups
 from leaveout._tables.names import listing, quote
 from leaveout._tables.options import Options
-from leaveout._tables.outcome import read_groups, read_target
+from leaveout._tables.outcome import read_target
 from leaveout._tables.roles import CATEGORY, DROPPED, Judge
 from leaveout._tables.rows import NO_TARGET
 from leaveout._tables.scan import Scan
@@ -54,7 +55,7 @@ class Table:
     y : ndarray
         The target: float64 for regression, labels for classification.
     groups : ndarray or None
-        Each row's group, as a number.
+        Each row's group, as a number. Pass it to `loo`.
     lines : ndarray
         Where each row stands in the file, counted from 1.
     place : str
@@ -150,13 +151,15 @@ def read_table(
     features, drop : sequence of str
         The only columns to use, even if they look like IDs; columns to leave out.
     groups : str, optional
-        The column that says which rows belong together.
+        The column that says which rows belong together. By default a repeated identifier, such
+        as "subject", unless `features`, `category` or `drop` names it.
     task : {"regression", "classification"}, optional
         By default labels, and numbers that take two values, are classes.
     category : sequence of str
         Columns to read as labels whatever they hold.
     missing, not_missing : sequence of str
-        Spellings to add to, or take from, those that mean "missing".
+        Spellings to add to, or take from, those that mean "missing". A likely code, such as -999,
+        is an error until it is in one or the other.
     keep_case : bool
         Whether labels that differ only in letter case stay apart.
     sheet : str, optional
@@ -227,20 +230,24 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
         scan.narrow(target.present)
         scan.dropped[NO_TARGET] += int((~target.present).sum())
 
+    grouping = read_groups(scan, selection, options)
+    if grouping and selection.groups is None:
+        others = [at for at in selection.candidates if at != grouping.column]
+        selection = replace(selection, candidates=others)
     readings = read_features(scan, selection, judge)
+    check_for_codes(scan, selection, readings, target)
     uses = {at: (DROPPED, why) for at, why in selection.left_out.items()}
     uses |= {at: (reading.role, reading.detail) for at, reading in readings.items()}
     uses[selection.target] = ("target", target.detail)
-    groups = None
-    if selection.groups is not None:
-        cells, name = scan.outcomes.cells[selection.groups], selection.names[selection.groups]
-        groups = read_groups(cells, scan.outcomes.lines, name, source.place, gaps, options)
-        also = "; also a feature" * (selection.groups in readings)
-        uses[selection.groups] = ("groups", f"{groups.max() + 1:,} groups{also}")
+    if grouping:
+        uses[grouping.column] = ("groups", grouping.detail)
     used = {at: (selection.names[at], r) for at, r in readings.items() if r.role != DROPPED}
     if not used:
         why = [f"{quote(selection.names[at])} ({d})" for at, (r, d) in uses.items() if r == DROPPED]
         advice = f" Dropped: {listing(why, 5)}. Name one with --features to keep it." * bool(why)
+        if grouping and selection.groups is None:
+            name = quote(selection.names[grouping.column])
+            advice += f" {name} identifies the groups; --category {name} makes it a feature."
         raise ValueError(f"No column is left to predict {quote(tally.name)} from.{advice}")
 
     lines = scan.outcomes.lines
@@ -252,7 +259,7 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
     return Table(
         X=next(stream.batches()) if scan.is_small else stream,
         y=target.values,
-        groups=groups,
+        groups=grouping.groups if grouping else None,
         lines=lines,
         place=source.place,
         target=tally.name,

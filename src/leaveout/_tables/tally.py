@@ -62,7 +62,6 @@ class Tally:
     low: float = np.inf
     high: float = -np.inf
     whole: bool = True
-    rising: bool = True
 
     def count(self, kind: Kind) -> int:
         return self.kinds[kind].count if kind in self.kinds else 0
@@ -139,9 +138,6 @@ class Tally:
     def _add_range(self, values: Floats) -> None:
         if len(values):
             self.whole = self.whole and _are_whole(values[:1]) and _are_whole(values)
-            self.rising = (
-                self.rising and values[0] > self.high and bool((values[1:] > values[:-1]).all())
-            )
             self.low, self.high = min(self.low, values.min()), max(self.high, values.max())
 
     def _add_text(self, cells: pa.Array, lines: Ints) -> None:

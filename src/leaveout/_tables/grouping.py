@@ -1,0 +1,73 @@
+"""Which rows belong together: by the column that the user named, or by a repeated identifier."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow.compute as pc
+
+from leaveout._tables.cells import TEXT, distinct, label_keys, standard
+from leaveout._tables.identifiers import claim_to_group, may_identify
+from leaveout._tables.names import counted, quote
+from leaveout._tables.options import Options
+from leaveout._tables.scan import Scan
+from leaveout._tables.selection import Selection
+from leaveout._tables.tally import Kind
+from leaveout._types import Ints
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The position of the column that gives the groups, and each row's group as a number from 0."""
+
+    column: int
+    groups: Ints
+    detail: str
+
+
+def read_groups(scan: Scan, selection: Selection, options: Options) -> Grouping | None:
+    """Return the groups, if there are any."""
+    if (at := selection.groups) is None:
+        return _by_identifier(scan, selection, options)
+    groups, labels = _labelled(at, scan, options)
+    if (missing := groups < 0).any():
+        raise ValueError(
+            f"The groups column {quote(selection.names[at])} has no value on {scan.place} "
+            f"{scan.outcomes.lines[missing.argmax()]} ({counted(int(missing.sum()), 'row')} in "
+            "all). Every row needs a group."
+        )
+    also = "; also a feature" * (at in selection.candidates)
+    return Grouping(at, groups, f"{len(labels):,} groups{also}")
+
+
+def _by_identifier(scan: Scan, selection: Selection, options: Options) -> Grouping | None:
+    """To name an identifier in an option is to say what becomes of it."""
+    claims, named = [], {selection.target, *selection.insisted, *selection.dropped}
+    for at, name in enumerate(selection.names):
+        tally = scan.tallies.get(at)
+        if at in named:
+            continue
+        if tally and (Kind.NOT_PLAIN in tally.kinds or Kind.DATE in tally.kinds):
+            continue
+        spellings = list(tally.spellings or ()) if tally and Kind.WORD in tally.kinds else []
+        if may_identify(name, spellings):
+            groups, labels = _labelled(at, scan, options)
+            if rank := claim_to_group(name, groups[groups >= 0], labels):
+                claims.append((rank, at, groups))
+    if not claims:
+        return None
+    (_, n_groups), at, groups = min(claims, key=lambda claim: claim[:2])
+    detail = f"a repeated identifier: {n_groups:,} groups"
+    if n_missing := int((groups < 0).sum()):
+        groups[groups < 0] = n_groups + np.arange(n_missing)
+        detail += f", and {counted(n_missing, 'row')} without one, each on its own"
+    return Grouping(at, groups, detail)
+
+
+def _labelled(at: int, scan: Scan, options: Options) -> tuple[Ints, list[str]]:
+    """Return each row's place among a column's labels (-1 for a gap), and those labels in order."""
+    texts, which = distinct(scan.column(at).cast(TEXT))
+    keys = pc.if_else(scan.gaps.anywhere(standard(texts)), None, label_keys(texts, options))
+    labels = pc.unique(keys.drop_null()).sort()
+    return pc.index_in(keys, labels).fill_null(-1).to_numpy().astype(np.intp)[
+        which
+    ], labels.to_pylist()
