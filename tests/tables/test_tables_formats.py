@@ -2,6 +2,7 @@
 
 import datetime as dt
 import decimal
+import json
 import zipfile
 
 import numpy as np
@@ -219,3 +220,141 @@ def test_a_failure_to_decode_a_streamed_block_is_explained(tmp_path, monkeypatch
     monkeypatch.setattr("leaveout._tables.convert.as_numbers", fail)
     with pytest.raises(ValueError, match=r"damaged.*no such cast"):
         table.loaded()
+
+
+@pytest.mark.parametrize("mac", [False, True])
+@pytest.mark.parametrize("days", [[0.9, 1, 1.05, 0], [1, 2.5, 30.25, 1.5], [0.5, 1, 61.5, 200]])
+def test_excel_times_past_midnight(tmp_path, days, mac):
+    dates = [dt.date(1900, 1, 1), dt.date(1904, 1, 2), 0, dt.date(1970, 1, 3)]
+    rows = zip(days, dates, [3, 1, 2, 7], strict=True)
+    book = save(tmp_path / "book.xlsx", Data=[["took", "born", "y"], *rows])
+    for row in range(2, 6):
+        book["Data"].cell(row, 1).number_format = "h:mm"
+    book["Data"]["B4"].number_format = "yyyy-mm-dd"
+    if mac:
+        book.epoch = dt.datetime(1904, 1, 1)
+        book["Data"]["B2"] = None
+    book.save(tmp_path / "book.xlsx")
+    table = read_table(tmp_path / "book.xlsx", "y")
+    np.testing.assert_allclose(table.X["took"], days, rtol=1e-12)
+    np.testing.assert_array_equal(table.X["born"], [np.nan if mac else -25567, -24106, np.nan, 2])
+
+
+def test_ods_merged_cells_and_long_times(tmp_path):
+    def cell(kind, value, more=""):
+        attribute = {"string": "string-value", "float": "value", "time": "time-value"}[kind]
+        return f'<table:table-cell office:value-type="{kind}" office:{attribute}="{value}" {more}/>'
+
+    def sheet(name, rows):
+        blank = '<table:table-row table:number-rows-repeated="2"><table:table-cell/>'
+        start = '</table:table-row><table:table-row><table:table-cell table:number-columns-repeated="2"/>'  # noqa: E501
+        body = "".join(start + "".join(row) for row in rows)
+        return f'<table:table table:name="{name}">{blank}{body}</table:table-row></table:table>'
+
+    covered, spans = "<table:covered-table-cell/>", 'table:number-rows-spanned="{}"'.format
+    sites = [cell("string", "a", spans(2)), covered, cell("string", "b"), "<table:table-cell/>"]
+    rows = [[cell("string", name) for name in ("site", "took", "y")]] + [
+        [site, cell("time", f"PT{hours:02}H00M00S"), cell("float", hours / 4)]
+        for site, hours in zip(sites, [6, 24, 30, 120], strict=True)
+    ]
+    sheets = sheet("Notes", [[cell("string", "x", spans(9))]]) + sheet("Data", rows)
+    names = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table")
+    )
+    with zipfile.ZipFile(tmp_path / "book.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr("content.xml", f"<office:body {names}>{sheets}</office:body>")
+    table = read_table(tmp_path / "book.ods", "y")
+    assert table.X["site"].tolist() == ["a", "a", "b", "(missing)"]
+    assert table.X["took"].tolist() == [0.25, 1, 1.25, 5]
+    assert table.lines.tolist() == [4, 5, 6, 7]
+
+
+def write_part(path, y=(1.5, 2.5, 4.0), int96=False, **columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table = pa.table({"y": y, "x": [0.5, 9.5, 3.0], **columns})
+    pq.write_table(table, path, use_deprecated_int96_timestamps=int96, store_schema=not int96)
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_far_dates(tmp_path, monkeypatch, large):
+    monkeypatch.setattr(limits, "IN_MEMORY_BYTES", 0 if large else 10**6)
+    far = [dt.datetime(9999, 12, 31), dt.datetime(1, 1, 1), dt.datetime(1970, 1, 2, 12)]
+    write_part(tmp_path / "a.parquet", when=far, int96=True)
+    write_part(tmp_path / "b.parquet", when=pa.array(far, pa.timestamp("us", "UTC")))
+    write_part(tmp_path / "c.parquet", when=pa.array([0, None, 86_400 * 10**9], pa.timestamp("ns")))
+    days = [2932896, -719162, 1.5] * 2 + [0, np.nan, 1]
+    np.testing.assert_array_equal(read_table(tmp_path / "a.parquet", "y").X["when"], days[:3])
+    np.testing.assert_array_equal(read_table(tmp_path, "y").X["when"], days)
+    write_part(tmp_path / "d.parquet", when=pa.array([2**31 - 1, 3, 4], pa.date32()))
+    np.testing.assert_array_equal(read_table(tmp_path, "y").X["when"], [*days, 2**31 - 1, 3, 4])
+    write_part(tmp_path / "e.parquet", when=[1.5, 2.5, 3.5])
+    with pytest.raises(ValueError, match='"when" differs between files'):
+        read_table(tmp_path, "y")
+
+
+def test_partition_keys_are_text_and_may_be_absent(tmp_path):
+    write_part(tmp_path / "0.parquet")
+    write_part(tmp_path / "zip=01234" / "town=S%C3%A3o%2FP" / "part")
+    write_part(tmp_path / "zip=10001" / "0.parquet", town=["Rio"] * 3)
+    write_part(tmp_path / "zip=__HIVE_DEFAULT_PARTITION__" / "0.parquet")
+    write_part(tmp_path / "_temporary" / "0.parquet")
+    (tmp_path / "README.md").write_text("About")
+    table = read_table(tmp_path, "y")
+    assert table.X["zip"].tolist()[::3] == ["(missing)", "01234", "10001", "(missing)"]
+    assert table.X["town"].tolist()[::3] == ["(missing)", "São/P", "Rio", "(missing)"]
+    assert table.remarks == ('Files that are not Parquet were skipped: "README.md".',)
+    (tmp_path / "cut.parquet").touch()
+    with pytest.raises(ValueError, match=r"cut\.parquet is damaged"):
+        read_table(tmp_path, "y")
+
+
+def test_a_delta_log_says_which_files_count(tmp_path):
+    def commit(version, *actions):
+        log = tmp_path / "_delta_log" / f"{version:020}.json"
+        log.parent.mkdir(exist_ok=True)
+        log.write_text("".join(json.dumps(action) + "\n" for action in actions))
+
+    def add(name, **more):
+        return {"add": {"path": f"k={name}/a%20b.parquet", "partitionValues": {"k": name}, **more}}
+
+    for at, name in enumerate(["kept", "removed", "later", "uncommitted"]):
+        write_part(tmp_path / f"k={name}" / "a b.parquet", y=at + np.array([0.1, 0.2, 0.3]))
+    commit(0, add("kept"), add("removed"))
+    commit(1, add("later"), {"remove": add("removed")["add"]})
+    table = read_table(tmp_path, "y")
+    assert table.y.tolist() == [0.1, 0.2, 0.3, 2.1, 2.2, 2.3]
+    assert table.levels == [["kept", "later"]]
+    with pytest.raises(ValueError, match="Delta format, and only its log tells"):
+        read_table(tmp_path / "k=removed", "y")
+    commit(2, add("kept", deletionVector={"cardinality": 1}), {"remove": add("kept")["add"]})
+    with pytest.raises(ValueError, match="deletes rows"):
+        read_table(tmp_path, "y")
+    commit(2, {"metaData": {"configuration": {"delta.columnMapping.mode": "name"}}})
+    with pytest.raises(ValueError, match="renames the columns"):
+        read_table(tmp_path, "y")
+    commit(9, add("kept"))
+    with pytest.raises(ValueError, match="no longer lists every change"):
+        read_table(tmp_path, "y")
+
+
+@pytest.mark.parametrize("log", ["metadata/v1.metadata.json", ".hoodie/x", "data/t/_delta_log/x"])
+def test_other_logs_are_refused(tmp_path, log):
+    write_part(tmp_path / "data" / "0.parquet")
+    (tmp_path / log).parent.mkdir(parents=True)
+    (tmp_path / log).touch()
+    for folder in (tmp_path, tmp_path / "data"):
+        with pytest.raises(ValueError, match="only its log tells"):
+            read_table(folder, "y")
+
+
+def test_each_footer_is_parsed_once(tmp_path, monkeypatch):
+    for at in range(5):
+        write_part(tmp_path / f"{at}.parquet")
+    parsed, parse = [], pq.read_metadata
+    monkeypatch.setattr(pq, "read_metadata", lambda path: parsed.append(path) or parse(path))
+    monkeypatch.setattr(limits, "IN_MEMORY_BYTES", 0)
+    assert len(read_table(tmp_path, "y").X) == 15
+    assert len(parsed) == 5

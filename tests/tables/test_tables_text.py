@@ -65,10 +65,12 @@ FORMS = {
     "windows-1252": CLEAN.encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
+    "bzip2, quickest": bz2.compress(CLEAN.encode(), 1),
     "xz": lzma.compress(CLEAN.encode()),
     "tabs": as_text(delimiter="\t"),
     "pipes": as_text(delimiter="|"),
     "spaces": as_text(delimiter=" ", quoting=csv.QUOTE_ALL),
+    "single quotes": as_text(quotechar="'", quoting=csv.QUOTE_ALL),
     "all quoted": as_text(quoting=csv.QUOTE_ALL),
     "space after the comma": as_text(delimiter="|", quoting=csv.QUOTE_ALL).replace("|", ", "),
     "decimal commas": GERMAN,
@@ -120,11 +122,65 @@ def test_forms_read_block_by_block_give_the_same(read, form, monkeypatch):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("form", ["£{}", "{} €", "{} °C", "{} µm"])
-def test_signs_beside_numbers_survive_the_encoding(read, encoding, form):
-    values = [7 * i % 13 + 0.5 for i in range(30)]
-    text = "x,price\n" + "".join(f"{form.format(x)},{i % 7}\n" for i, x in enumerate(values))
-    assert read(text.encode(encoding)).X["x"].tolist() == values
+@pytest.mark.parametrize("form", ["£{}", "€{}", "{}€", "¥{}", "{} €", "{} °C", "{} µm"])
+@pytest.mark.parametrize("half", [0, 0.5])
+def test_signs_beside_numbers_survive_the_encoding(read, encoding, form, half):
+    values = [7 * i % 113 + half for i in range(200)]
+    text = "x,price\n" + "".join(f"{i % 7},{form.format(x)}\n" for i, x in enumerate(values))
+    table = read(text.encode(encoding))
+    assert table.y.tolist() == values
+    assert table.unit.casefold() == form.format("").strip().casefold()
+
+
+@pytest.mark.parametrize(
+    ("encoding", "towns"),
+    [
+        ("cp932", "東京都 大阪府 神奈川県 さいたま"),
+        ("cp949", "서울 부산"),
+        ("gb18030", "北京 上海"),
+    ],
+)
+def test_east_asian_code_pages(read, encoding, towns):
+    towns = towns.split() * 10
+    text = "town,price\n" + "".join(f"{town},{i}\n" for i, town in enumerate(towns))
+    assert read(text.encode(encoding)).X["town"].tolist() == towns
+
+
+def test_cyrillic_windows_text_is_told_to_name_its_encoding(read):
+    content = "город,цена\nОмск,1\nТула,2\nОмск,4\n".encode("cp1251")
+    with pytest.raises(ValueError, match="--encoding cp1251 for Cyrillic"):
+        read(content, "цена")
+    assert read(content, "цена", encoding="cp1251").X["город"].tolist() == ["Омск", "Тула", "Омск"]
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "mark"), [(",", "."), (";", ","), ("\t", ","), ("|", "."), (" ", ",")]
+)
+def test_long_lines_are_cut_at_their_delimiter(read, delimiter, mark):
+    values = np.random.default_rng(0).normal(0, 5, (8, 200)).round(4)
+    rows = [
+        [f"vat {i % 2}", *(str(v).replace(".", mark) for v in row)] for i, row in enumerate(values)
+    ]
+    table = read(as_text([["Batch name", "price", *range(199)], *rows], delimiter=delimiter))
+    np.testing.assert_array_equal(np.c_[table.y, table.X[table.numbers]], values)
+    assert table.levels == [["vat 0", "vat 1"]]
+
+
+def test_a_header_may_start_as_a_packed_file_does(read):
+    assert read("BZh9,price\n5,1\n3,2\n4,7\n").X["BZh9"].tolist() == [5, 3, 4]
+
+
+def test_input_that_is_closed_or_cannot_be_copied(monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(sys, "stdin", None)
+    with pytest.raises(ValueError, match="input is closed"):
+        read_table("-", "price")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"x")))
+    monkeypatch.setattr("shutil.copyfileobj", full)
+    with pytest.raises(ValueError, match=r"could not be copied.*No space"):
+        read_table("-", "price")
 
 
 def test_standard_input(monkeypatch):

@@ -16,7 +16,7 @@ _SHAPE = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"(?P<first>\d{{1,2}}|\d{{4}}|{_MONTH})(?P<between>{_BETWEEN})"
     rf"(?P<second>\d{{1,2}}|{_MONTH}){_BETWEEN}(?P<third>\d{{1,2}}|\d{{4}})"
-    r"(?:(?:t|,? )(?P<hour>\d{1,2}):(?P<minute>[0-5]\d)(?::(?P<seconds>[0-6]\d(?:\.\d+)?))?"
+    r"(?:(?:t|,? )(?P<hour>\d{1,4}):(?P<minute>[0-5]\d)(?::(?P<seconds>[0-6]\d(?:\.\d+)?))?"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<zone>[-+]\d\d):?(?P<zone_minutes>\d\d)?)?)?$"
 )
 _CENTURY_PIVOT = 69  # As POSIX has it: 68 is 2068, and 69 is 1969.
@@ -31,7 +31,7 @@ def readings(standard_cells: pa.Array) -> dict[str, Floats]:
     """
     if not matches(standard_cells, r"\d[-/.:, a-z]+\d").any():
         return dict.fromkeys(DATE_ORDERS, np.full(len(standard_cells), np.nan))
-    cells = pc.replace_substring_regex(standard_cells, r"^(\d\d?:\d\d)", r"1970-01-01 \1")
+    cells = pc.replace_substring_regex(standard_cells, r"^(\d+:\d\d)", r"1970-01-01 \1")
     found = pc.extract_regex(cells, _SHAPE)
     part = {
         field.name: values.cast(TEXT).fill_null("")

@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -26,12 +26,14 @@ _HEAD_CHARACTERS = 2**20
 _ENCODING_SAMPLE_BYTES = 32 * 2**20
 _DIALECT_SAMPLE_LINES = 60
 _DIALECT_SAMPLE_WIDTH = 1_000
-# What spreadsheets and editors save in. Offered every encoding that it knows, the detector
-# takes a few accents among many digits for something exotic.
+# Offered more, the detector takes a few signs among many digits for something exotic. Above all,
+# it cannot tell £ and € from the Cyrillic letters that cp1251 has in their places.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1251", "cp932", "cp949", "gb18030"),
+    *("cp1252", "cp932", "cp949", "gb18030"),
 )
+# Where several fit alike, the one that is rarest inside a value comes first.
+_DELIMITERS = "\t;|, "
 _COMMENT = re.compile(r"\s*(#+(\s|$)|(source|notes?):)", re.IGNORECASE)
 _LONE_NOTE = re.compile(r"\s*([#*(]|```|\x1a)")
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -60,7 +62,8 @@ class Delimited(Source):
         self.usual_decimal = "." if self._dialect["delimiter"] == "," else None
         if not self._encoding.lower().startswith("utf") and options.encoding is None:
             self.remarks.append(
-                f"The text was read as {self._encoding}. If letters look wrong, pass --encoding."
+                f"The text was read as {self._encoding}. If letters look wrong, pass --encoding, "
+                "such as --encoding cp1251 for Cyrillic."
             )
 
     def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
@@ -250,20 +253,31 @@ def _first_lines(text: IO[str], most: int) -> list[str]:
 
 
 def _detect_dialect(lines: list[str], options: Options) -> dict[str, Any]:
-    import clevercsv
-
+    fits = {mark: _rows_alike(lines, mark) for mark in options.delimiter or _DELIMITERS}
+    delimiter = max(fits, key=fits.__getitem__) if any(fits.values()) else options.delimiter or ","
     sample = "\n".join(
         line.rstrip("\n")[:_DIALECT_SAMPLE_WIDTH] for line in lines[:_DIALECT_SAMPLE_LINES]
     )
-    found = clevercsv.Detector().detect(
-        _UNDECODED.sub("", sample).replace("\0", ""), delimiters=options.delimiter or ",;\t| "
-    )
+    found = None
+    if "'" in sample or "\\" in sample:
+        import clevercsv
+
+        found = clevercsv.Detector().detect(_UNDECODED.sub("", sample).replace("\0", ""), delimiter)
     return {
-        "delimiter": options.delimiter or (found and found.delimiter) or ",",
+        "delimiter": delimiter,
         "quotechar": "'" if found and found.quotechar == "'" else '"',
         "escapechar": "\\" if found and found.escapechar == "\\" else None,
         "skipinitialspace": True,
     }
+
+
+def _rows_alike(lines: list[str], delimiter: str) -> int:
+    """Return the most rows that a delimiter cuts into the same number of fields, two or more."""
+    widths: Counter[int] = Counter()
+    rows = (line.strip(" \n") for line in lines if not _COMMENT.match(line))
+    with suppress(csv.Error):  # A wrong delimiter can leave a field that is too long.
+        widths.update(map(len, csv.reader(rows, delimiter=delimiter, skipinitialspace=True)))
+    return max((count for width, count in widths.items() if width > 1), default=0)
 
 
 def _fit_to_rows(header: list[str], body: list[Row]) -> list[str]:

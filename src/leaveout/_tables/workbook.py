@@ -3,18 +3,19 @@
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
+from datetime import date, datetime, time, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from python_calamine import (
     CalamineError,
     CalamineSheet,
     CalamineWorkbook,
-    MergedCellsNotSupported,
     SheetTypeEnum,
     SheetVisibleEnum,
 )
@@ -29,6 +30,10 @@ from leaveout._tables.options import Options
 
 _DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>/]*><(?!/)')
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_ODS_DURATION = r"^PT(\d+)H(\d\d)M([\d.]+)S$"
+# The day that a time of 24:00 is taken for, in each of Excel's two calendars.
+_FIRST_DAYS = {1900: datetime(1900, 1, 1), 1904: datetime(1904, 1, 2)}
 _SAVE_AS = "Save the table as CSV or Parquet."
 
 
@@ -36,11 +41,14 @@ class Workbook(Source):
     """One sheet of a workbook."""
 
     def __init__(self, path: Path, options: Options) -> None:
+        is_ods = False
         if zipfile.is_zipfile(path):
-            _check_size(path)
+            with zipfile.ZipFile(path) as archive:
+                _check_size(archive)
+                is_ods = "content.xml" in archive.namelist()
         try:
             with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-                sheet = _choose_sheet(book, options)
+                sheet = _choose_sheet(book, options, merges=not is_ods)
                 several = len(book.sheet_names) > 1
         except CalamineError as error:
             raise ValueError(
@@ -49,7 +57,10 @@ class Workbook(Source):
             ) from error
         require_memory(12 * sheet.height * sheet.width, "The sheet", _SAVE_AS)
         rows = sheet.to_python(skip_empty_area=False) if sheet.height else []
-        _fill_merged(rows, sheet)
+        merged = _ods_merges(path, sheet.name) if is_ods else sheet.merged_cell_ranges
+        for (top, left), (bottom, _) in merged:
+            for row in rows[top + 1 : bottom + 1]:
+                row[left : left + 1] = rows[top][left : left + 1]
         layout = find_layout(_head(rows, options), options, self.place)
         self._first_row = layout.body[0].line
         self._columns = [
@@ -63,32 +74,31 @@ class Workbook(Source):
         yield Block({at: self._columns[at] for at in columns}, lines)
 
 
-def _check_size(path: Path) -> None:
+def _check_size(archive: zipfile.ZipFile) -> None:
     """Refuse before calamine allocates the whole rectangle around a sheet's filled cells."""
-    with zipfile.ZipFile(path) as archive:
-        unpacked = sum(member.file_size for member in archive.infolist())
-        limits.check(unpacked, limits.MAX_WORKBOOK_BYTES, "Unpacked size in bytes", _SAVE_AS)
-        for name in archive.namelist():
-            if not re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
+    unpacked = sum(member.file_size for member in archive.infolist())
+    limits.check(unpacked, limits.MAX_WORKBOOK_BYTES, "Unpacked size in bytes", _SAVE_AS)
+    for name in archive.namelist():
+        if not re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
+            continue
+        with archive.open(name) as sheet:
+            text = sheet.read(2**16)
+            corner = _corner(_DIMENSION.findall(text))
+            if 0 < corner[0] * corner[1] <= limits.MAX_SHEET_CELLS:
                 continue
-            with archive.open(name) as sheet:
-                text = sheet.read(2**16)
-                corner = _corner(_DIMENSION.findall(text))
-                if 0 < corner[0] * corner[1] <= limits.MAX_SHEET_CELLS:
-                    continue
-                # The declared range also covers cells that are only formatted.
-                corner = (0, 0)
-                while text:
-                    found = _corner(_FILLED_CELL.findall(text))
-                    corner = (max(corner[0], found[0]), max(corner[1], found[1]))
-                    more = sheet.read(2**24)
-                    text = more and text[-200:] + more
-            limits.check(
-                corner[0] * corner[1],
-                limits.MAX_SHEET_CELLS,
-                f"Cells in a sheet that reaches row {corner[0]:,} and column {corner[1]:,}",
-                "Delete any stray cell far from the table.",
-            )
+            # The declared range also covers cells that are only formatted.
+            corner = (0, 0)
+            while text:
+                found = _corner(_FILLED_CELL.findall(text))
+                corner = (max(corner[0], found[0]), max(corner[1], found[1]))
+                more = sheet.read(2**24)
+                text = more and text[-200:] + more
+        limits.check(
+            corner[0] * corner[1],
+            limits.MAX_SHEET_CELLS,
+            f"Cells in a sheet that reaches row {corner[0]:,} and column {corner[1]:,}",
+            "Delete any stray cell far from the table.",
+        )
 
 
 def _corner(references: list[tuple[bytes, bytes]]) -> tuple[int, int]:
@@ -98,9 +108,9 @@ def _corner(references: list[tuple[bytes, bytes]]) -> tuple[int, int]:
     return max((int(row) for _, row in references), default=0), column
 
 
-def _choose_sheet(book: CalamineWorkbook, options: Options) -> CalamineSheet:
+def _choose_sheet(book: CalamineWorkbook, options: Options, *, merges: bool) -> CalamineSheet:
     """Return the sheet asked for, or else the one that has the target in its header."""
-    load = partial(_load_sheet, book)
+    load = partial(book.get_sheet_by_name, load_merged_cells=merges)
     known = [entry for entry in book.sheets_metadata if entry.typ == SheetTypeEnum.WorkSheet]
     if options.sheet is not None:
         names = [entry.name for entry in known]
@@ -122,13 +132,6 @@ def _choose_sheet(book: CalamineWorkbook, options: Options) -> CalamineSheet:
     return fitting[0] if fitting else max(sheets, key=lambda sheet: sheet.height * sheet.width)
 
 
-def _load_sheet(book: CalamineWorkbook, name: str) -> CalamineSheet:
-    try:
-        return book.get_sheet_by_name(name, load_merged_cells=True)
-    except MergedCellsNotSupported:  # OpenDocument files do not tell.
-        return book.get_sheet_by_name(name, load_merged_cells=False)
-
-
 def _has_target(sheet: CalamineSheet, options: Options) -> bool:
     rows = sheet.to_python(skip_empty_area=False, nrows=HEAD_ROWS + (options.header_line or 0))
     try:
@@ -147,22 +150,43 @@ def _head(rows: list[list[Any]], options: Options) -> list[Row]:
     return [Row(at, [_as_text(cell) for cell in row]) for at, row in enumerate(head, start=1)]
 
 
-def _fill_merged(rows: list[list[Any]], sheet: CalamineSheet) -> None:
-    """Give a cell that is merged down a column to each of the rows that it spans."""
-    try:
-        ranges = sheet.merged_cell_ranges or []
-    except CalamineError:
+def _ods_merges(path: Path, name: str) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+    """Yield the top and bottom of each merged cell, which calamine does not tell for ods."""
+    with zipfile.ZipFile(path) as archive:
+        content = archive.read("content.xml")
+    if not re.search(rb"number-rows-spanned=.(?!1\D)", content):
         return
-    for (top, left), (bottom, right) in ranges:
-        if left == right and top < len(rows) and left < len(rows[top]):
-            for row in rows[top + 1 : bottom + 1]:
-                row[left] = rows[top][left]
+    for table in ElementTree.fromstring(content).iter(f"{_ODS}table"):
+        top = 0
+        for row in table.iter(f"{_ODS}table-row") if table.get(f"{_ODS}name") == name else ():
+            left = 0
+            for cell in row:
+                yield (top, left), (top + int(cell.get(f"{_ODS}number-rows-spanned", 1)) - 1, left)
+                left += int(cell.get(f"{_ODS}number-columns-repeated", 1))
+            top += int(row.get(f"{_ODS}number-rows-repeated", 1))
 
 
 def _as_array(cells: Sequence[Any]) -> pa.Array:
     if all(type(cell) in (float, int) or cell == "" for cell in cells):
         return pa.array([None if cell == "" else float(cell) for cell in cells], pa.float64())
-    return pa.array([_as_text(cell) for cell in cells], TEXT)
+    texts = pa.array([_as_text(cell) for cell in _with_long_times(cells)], TEXT)
+    return pc.replace_substring_regex(texts, _ODS_DURATION, r"\1:\2:\3")
+
+
+def _with_long_times(cells: Sequence[Any]) -> Sequence[Any]:
+    """Excel stores times and dates alike, so 25:00 comes as a date at the start of its calendar."""
+    dates = {cell for cell in cells if isinstance(cell, date)}
+    if not dates:
+        return cells
+    first, has_times = _FIRST_DAYS.get(next(iter(dates)).year), time in map(type, cells)
+    if first is None or any(d.year != first.year or (d.month > 2 and not has_times) for d in dates):
+        return ["" if cell == time(0) else cell for cell in cells]  # A date of 0 is no date.
+    clocks = {}
+    for cell in dates:
+        moment = cell if isinstance(cell, datetime) else datetime.combine(cell, time(0))
+        days = (moment - first).days + 1 + (moment.year == 1900 and moment.month > 2)
+        clocks[cell] = f"{24 * days + moment.hour}:{moment:%M:%S.%f}"
+    return [clocks.get(cell, cell) for cell in cells]
 
 
 def _as_text(cell: Any) -> str:
