@@ -22,6 +22,7 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.cluster import DaskBlocks, parts_of
+from leaveout._data.hashing import row_hashes
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._data.stream import StreamBlocks
 from leaveout._dispatch.models.neighbors import READERS
@@ -30,7 +31,7 @@ from leaveout._engines.neighbors import NeighborsEngine, NeighborsSpec, coordina
 from leaveout._engines.neighbors.coordinates import Coordinates
 from leaveout._engines.neighbors.index import Index
 from leaveout._engines.neighbors.models import GridModels
-from leaveout._engines.neighbors.tags import draw_tags, row_hashes
+from leaveout._engines.neighbors.tags import draw_tags
 from leaveout._engines.neighbors.tiles import Labels
 from leaveout._steps.columns import Column
 from leaveout._steps.design import Design

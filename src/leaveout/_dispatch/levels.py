@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from leaveout._data.blocks import Block, Blocks
+from leaveout._data.hashing import scrambled
 from leaveout._dispatch.flow import Encode
 from leaveout._types import Array, Ints
 
@@ -28,8 +29,9 @@ def rows_of_each_level(blocks: Blocks, inputs: Sequence[Encode], head: Block) ->
 
 def _merged(inputs: Sequence[Encode], first: Block, second: Block) -> Block:
     both = Block.stacked([first, second])
-    scrambled = both.positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    return _first_of_each_level(inputs, _ROWS_KEPT, both.part(np.argsort(scrambled)))
+    return _first_of_each_level(
+        inputs, _ROWS_KEPT, both.part(np.argsort(scrambled(both.positions)))
+    )
 
 
 def _first_of_each_level(inputs: Sequence[Encode], count: int, block: Block) -> Block:

@@ -1,11 +1,9 @@
 """The checks of `_inference.doubts`, run on a sample of a study's rows."""
 
-from typing import Any
-
 import numpy as np
-from scipy.sparse import issparse
 
 from leaveout._data.arrays import take_rows
+from leaveout._data.hashing import row_hashes, with_targets
 from leaveout._data.numeric import numeric_columns
 from leaveout._data.per_row import at
 from leaveout._driver.evaluation import Evaluation
@@ -24,7 +22,7 @@ def diagnose(study: Study, result: Evaluation, summary: LossSummary) -> list[Not
     probe = design.probe if design.columns else data.probe
     X = probe.X
     folds = data.folds.containing(probe.positions)
-    found = [doubts.duplicate_rows(_hashes(X) * 31 + _hashes(probe.y), folds, data.n_rows)]
+    found = [doubts.duplicate_rows(with_targets(row_hashes(X), probe.y), folds, data.n_rows)]
     if np.isinf(study.loss.upper) and study.loss.lower == 0:
         unit = "rows" if data.folds.groups is None else "groups"
         found.append(doubts.concentrated_risk(summary, unit))
@@ -47,18 +45,3 @@ def _filled(table: Floats) -> Floats:
         return table
     means = np.where(gaps, 0, table).sum(axis=0) / np.maximum((~gaps).sum(axis=0), 1)
     return np.where(gaps, means, table)
-
-
-def _hashes(table: Any) -> np.ndarray:
-    """A 64-bit hash of each row."""
-    rng = np.random.default_rng(0)
-    if issparse(table):
-        table = table @ rng.random(table.shape[1])
-    if hasattr(table, "iloc") or table.dtype.kind not in "biuf":
-        import pandas as pd
-
-        return pd.util.hash_pandas_object(pd.DataFrame(table).astype(str), index=False).to_numpy()
-    bits = np.asarray(table, dtype=float).reshape(len(table), -1).view(np.uint64)
-    # Round numbers differ only in their top bits, which a product would push out.
-    bits = bits ^ (bits >> np.uint64(32))
-    return np.einsum("ij,j->i", bits, rng.integers(2**63, size=bits.shape[1], dtype=np.uint64) | 1)

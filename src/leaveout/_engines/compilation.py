@@ -27,15 +27,22 @@ def compiler(*, cached: bool = True, **options: Any) -> Callable[[Callable[..., 
     return compile_lazily
 
 
-@cache
 def _source_digest(module: str) -> str:
     """A hash of `module`, and of all that it imports from its package, however indirectly."""
-    package = module.partition(".")[0]
-    sources, todo = {}, {module}
-    while todo := {name for name in todo if name in sys.modules} - sources.keys():
+    digests, todo = {}, {module}
+    while todo := todo - digests.keys():
         name = todo.pop()
-        sources[name] = Path(str(sys.modules[name].__file__)).read_bytes()
-        for node in ast.parse(sources[name]).body:
-            if isinstance(node, ast.ImportFrom) and str(node.module).split(".")[0] == package:
-                todo |= {str(node.module), *(f"{node.module}.{a.name}" for a in node.names)}
-    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:12]
+        digests[name], imported = _read(name)
+        todo |= imported
+    return hashlib.sha256(repr(sorted(digests.items())).encode()).hexdigest()[:12]
+
+
+@cache
+def _read(module: str) -> tuple[str, set[str]]:
+    """The hash of a module's source, and the modules of its package that it imports from."""
+    source = Path(str(sys.modules[module].__file__)).read_bytes()
+    names = set()
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.ImportFrom) and str(node.module).startswith(module.split(".")[0]):
+            names |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
+    return hashlib.sha256(source).hexdigest(), {name for name in names if name in sys.modules}

@@ -8,6 +8,7 @@ import numpy as np
 
 from leaveout._data.arrays import beside, on_device
 from leaveout._data.blocks import Block
+from leaveout._data.hashing import Hashes, row_hashes
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine, HeldOut, Pass
 from leaveout._engines.neighbors.geometry import RIGHT_ANGLE, Geometry
@@ -17,7 +18,7 @@ from leaveout._engines.neighbors.ranking import Members, Neighbours, Ranking
 from leaveout._engines.neighbors.removal import Refits, Removal
 from leaveout._engines.neighbors.scattered import Scattered
 from leaveout._engines.neighbors.space import Metric, Space
-from leaveout._engines.neighbors.tags import Hashes, draw_tags, row_hashes
+from leaveout._engines.neighbors.tags import draw_tags
 from leaveout._engines.neighbors.votes import Ballot
 from leaveout._types import Array, Floats, Ints
 

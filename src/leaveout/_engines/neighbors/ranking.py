@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from leaveout._data.hashing import Hashes
 from leaveout._data.memory import require_memory
-from leaveout._engines.neighbors.tags import Hashes
 from leaveout._types import Floats, Ints, Mask
 
 # Distances this close, relative to their size, differ by rounding alone.

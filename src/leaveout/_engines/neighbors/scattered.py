@@ -11,12 +11,12 @@ import numpy as np
 
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block, slices
+from leaveout._data.hashing import row_hashes
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.neighbors.index import Index
 from leaveout._engines.neighbors.ranking import Members, Neighbours, Ranking
 from leaveout._engines.neighbors.removal import Removal
 from leaveout._engines.neighbors.space import Fits, Space
-from leaveout._engines.neighbors.tags import row_hashes
 from leaveout._steps.columns import Steps
 from leaveout._steps.design import Design
 from leaveout._types import Array, Ints
