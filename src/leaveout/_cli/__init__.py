@@ -1,5 +1,5 @@
 """The `leaveout` command. Heavy libraries are imported only once the arguments are parsed."""
 
-from .entry import main
+from leaveout._cli.entry import main
 
 __all__ = ["main"]

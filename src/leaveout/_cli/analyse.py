@@ -5,15 +5,15 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
-from .._report.content import BASELINE, Analysis, ModelRun
-from .._tables.table import Table, release_buffers
-from .arguments import Arguments
-from .cluster import connected
-from .effort import announce_long_work, check_memory
-from .guarantee import certify
-from .job import Job, prepare_job
-from .models import STEP, Model
-from .recipe import Call, Named, Script
+from leaveout._cli.arguments import Arguments
+from leaveout._cli.cluster import connected
+from leaveout._cli.effort import announce_long_work, check_memory
+from leaveout._cli.guarantee import certify
+from leaveout._cli.job import Job, prepare_job
+from leaveout._cli.models import STEP, Model
+from leaveout._cli.recipe import Call, Named, Script
+from leaveout._report.content import BASELINE, Analysis, ModelRun
+from leaveout._tables.table import Table, release_buffers
 
 
 def analyse(arguments: Arguments) -> Analysis:

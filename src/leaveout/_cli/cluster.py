@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .._tables import Table
+from leaveout._tables import Table
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def connected(address: str | None) -> Iterator[Any]:
 
 def why_workers_cannot_read(client: Any, table: Table) -> str | None:
     """Return the reason that a table on disk must be read by this process, if there is one."""
-    from .._tables.parquet import Parquet, fingerprints
+    from leaveout._tables.parquet import Parquet, fingerprints
 
     source = table.X.origin
     if not isinstance(source, Parquet):

@@ -3,12 +3,12 @@
 import math
 import sys
 
-from .._data.memory import require_memory
-from .._report.content import BASELINE
-from .._tables.names import counted
-from .job import Job
-from .models import STEP, STREAMING, Model
-from .recipe import Call, make
+from leaveout._cli.job import Job
+from leaveout._cli.models import STEP, STREAMING, Model
+from leaveout._cli.recipe import Call, make
+from leaveout._data.memory import require_memory
+from leaveout._report.content import BASELINE
+from leaveout._tables.names import counted
 
 _LONG_SECONDS = 60
 _QUICK_FOLDS = 10

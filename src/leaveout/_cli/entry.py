@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
 
-from .._text import printable
-from .arguments import Arguments
+from leaveout._cli.arguments import Arguments
+from leaveout._text import printable
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -62,7 +62,7 @@ def _leaveout(arguments: Arguments) -> None:
 
     Every row is held out in turn. The answer comes with an error bar, against a baseline.
     """
-    from .run import run
+    from leaveout._cli.run import run
 
     run(arguments)
 

@@ -12,8 +12,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from .._report.content import CONFIDENCE_LEVEL, Analysis, ModelRun
-from .._text import printable
+from leaveout._report.content import CONFIDENCE_LEVEL, Analysis, ModelRun
+from leaveout._text import printable
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")

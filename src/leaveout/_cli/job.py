@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from .._report.content import BASELINE, ModelRun
-from .._tables import Table
-from .._tables.names import counted
-from . import models
-from .arguments import READING_OPTIONS, Arguments
-from .cluster import why_workers_cannot_read
-from .models import CLASSIFICATION, REGRESSION, STEP, Model
-from .recipe import Call, Named, Script
-from .settings import read_settings
+from leaveout._cli import models
+from leaveout._cli.arguments import READING_OPTIONS, Arguments
+from leaveout._cli.cluster import why_workers_cannot_read
+from leaveout._cli.models import CLASSIFICATION, REGRESSION, STEP, Model
+from leaveout._cli.recipe import Call, Named, Script
+from leaveout._cli.settings import read_settings
+from leaveout._report.content import BASELINE, ModelRun
+from leaveout._tables import Table
+from leaveout._tables.names import counted
 
 _MIN_UNITS = 3
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._report.content import BASELINE
-from .._tables.names import choose, listing
-from .recipe import Call, Named
+from leaveout._cli.recipe import Call, Named
+from leaveout._report.content import BASELINE
+from leaveout._tables.names import choose, listing
 
 REGRESSION, CLASSIFICATION = "regression", "classification"
 STEP = "model"

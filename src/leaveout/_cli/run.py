@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import BinaryIO
 
-from .._report.content import Analysis
-from .analyse import analyse
-from .arguments import Arguments
-from .outputs import check_outputs, write_whole
+from leaveout._cli.analyse import analyse
+from leaveout._cli.arguments import Arguments
+from leaveout._cli.outputs import check_outputs, write_whole
+from leaveout._report.content import Analysis
 
 
 def run(arguments: Arguments) -> None:
@@ -18,23 +18,23 @@ def run(arguments: Arguments) -> None:
     analysis = analyse(arguments)
     writers: dict[str, Callable[[BinaryIO], object]] = {}
     if arguments.rows is not None:
-        from .exports import write_rows
+        from leaveout._cli.exports import write_rows
 
         writers[arguments.rows] = partial(write_rows, analysis)
     if arguments.report is not None:
         writers[arguments.report] = partial(_write_report, analysis)
     write_whole(writers)
     if arguments.json:
-        from .exports import as_json
+        from leaveout._cli.exports import as_json
 
         print(as_json(analysis))
     else:
-        from .summary import print_summary
+        from leaveout._cli.summary import print_summary
 
         print_summary(analysis, list(writers))
 
 
 def _write_report(analysis: Analysis, file: BinaryIO) -> None:
-    from .._report.page import render
+    from leaveout._report.page import render
 
     file.write(render(analysis).encode(errors="backslashreplace"))

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .._report.content import BASELINE
-from .._tables.names import choose, quote
-from .models import Model
-from .recipe import make
+from leaveout._cli.models import Model
+from leaveout._cli.recipe import make
+from leaveout._report.content import BASELINE
+from leaveout._tables.names import choose, quote
 
 _FORM = re.compile(r"\s*(?:(?P<model>[^.:=]+?)(?:[.:]|__))?(?P<name>[^.:=]+?)\s*=(?P<values>.+)")
 _SYNONYMS = {"k": "n_neighbors", "lambda": "alpha", "trees": "n_estimators"}

@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .._report.content import CONFIDENCE_LEVEL, Analysis
-from .._tables.names import listing
-from .._text import printable
+from leaveout._report.content import CONFIDENCE_LEVEL, Analysis
+from leaveout._tables.names import listing
+from leaveout._text import printable
 
 _WIDTH = 100
 _MOST_NAMES = 30

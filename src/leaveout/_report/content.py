@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from .._notes import Note
-    from .._tables import Column
-    from .._types import Ints
+    from leaveout._notes import Note
+    from leaveout._tables import Column
+    from leaveout._types import Ints
 
 BASELINE = "baseline"
 CONFIDENCE_LEVEL = 0.95
@@ -316,7 +316,7 @@ class Analysis:
     def _with_unit(self, risk: float, *, up: bool = False) -> str:
         text = self.figure(risk)
         if up:  # A bound stays true only if it is rounded up.
-            from .._certify.result import rounded
+            from leaveout._certify.result import rounded
 
             scale, sign = (100, "%") if self.loss == "zero_one" else (1, "")
             text = rounded(scale * self.on_scale(risk), up=True) + sign
