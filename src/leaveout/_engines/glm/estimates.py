@@ -3,6 +3,8 @@
 A step of length s in the norm of the Hessian misses by about s times the relative change of the
 Hessian along it. That change has two parts: the curvature of the other rows' losses moves with
 their scores, and the fold has its own penalty, class weights, fills and centres (its "drift").
+Both count against the Hessian that the fold keeps. Where the row and the penalty alone held a
+column, and the fold's scaler takes the penalty away too, steps are short although the truth is far.
 """
 
 from collections.abc import Callable
@@ -24,6 +26,7 @@ from leaveout._types import Array, Floats, Ints
 # Whatever loss is asked for, the radii must put the held-out deviance within this share.
 _TIGHT_ENOUGH = 9e-4
 _SAMPLED_RANKS = 24
+_WATCHED_ROWS = 8
 _SAFETY = 3.0
 # Past this relative change of the Hessian, or of one step to the next, no radius is given.
 _MOST_CHANGE = 0.5
@@ -35,7 +38,7 @@ class FirstStep:
 
     Attributes
     ----------
-    scores : (rows, scores)
+    scores, pull : (rows, scores)
     length : (rows,)
         In the norm of the Hessian on all rows.
     deviation, leverage : (rows,)
@@ -47,6 +50,7 @@ class FirstStep:
     """
 
     scores: Floats
+    pull: Floats
     length: Floats
     deviation: Floats
     leverage: Floats
@@ -93,7 +97,7 @@ class Estimator:
         first = self.first
         scores, radius = first.scores.copy(), self._worst_case()
         rows = self.doubtful(scores, radius)
-        hopeful = first.drift < _MOST_CHANGE
+        hopeful = first.drift < _MOST_CHANGE * first.room
         if len(rows) > 2 * _SAMPLED_RANKS:
             hopeful[self._calibrate(scores, radius)] = False
             rows = self.doubtful(scores, radius)
@@ -141,6 +145,7 @@ class Estimator:
         drift[~(leverage < HIGHEST_LEVERAGE)] = np.inf
         return FirstStep(
             scores + move,
+            pull,
             length + influence.norm(pull),
             influence.deviation,
             leverage,
@@ -240,6 +245,24 @@ class Estimator:
     def _by_deviation(self) -> Ints:
         return np.argsort(-self.first.deviation)
 
+    @cached_property
+    def _strain(self) -> Floats:
+        """The drift, and the most that one other row's curvature changes the Hessian along a step.
+
+        A far-out row can hold a direction alone, and lets go at the least push from rows that look
+        ordinary. No sample would show that, so the moves of such rows are worked out.
+        """
+        first, inverse, n_scores = self.first, self.fit.inverse, len(self.fit.coef)
+        sizes = first.deviation * (self.problem.weight > 0), first.deviation * first.leverage
+        watched = np.union1d(*(np.argsort(-size)[:_WATCHED_ROWS] for size in sizes))
+        solved = self.fit.influence(watched).whitened @ inverse.root.T
+        cross = solved.reshape(len(watched) * n_scores**2, -1) @ inverse.basis.features.T
+        cross = cross.reshape(len(watched), n_scores, n_scores, -1)
+        moves = np.linalg.norm(np.einsum("jabi,ib->jai", cross, first.pull), axis=1)
+        moves[np.arange(len(watched)), watched] = 0
+        growth = np.expm1(np.minimum(self.problem.family.bend * moves, 700))
+        return first.drift + (first.leverage[watched, None] * growth).max(axis=0)
+
     def _calibrate(self, scores: Floats, radius: Floats) -> Ints:
         """Narrow the radii to what a second step shows on a sample of the rows, and return those.
 
@@ -261,7 +284,7 @@ class Estimator:
         ratios = np.minimum(missed / ((first.reach * scale)[sample] + TOLERANCE), 1)
         worst = np.maximum.accumulate(ratios[::-1])[::-1]
         ratio = worst[np.searchsorted(ranks, np.arange(len(order)) // 4)]
-        change = _SAFETY * ratio * scale[order] + first.drift[order]
+        change = _SAFETY * ratio * scale[order] + self._strain[order]
         narrowed = _radius(first.reach[order], change, change / first.room[order])
         narrowed[ranks] = np.inf
         radius[order] = np.minimum(radius[order], narrowed)
@@ -291,8 +314,9 @@ class Estimator:
             coef = self.fit.coef + step(influence.slope, self._drift_gradient(folds)[0])[0]
             move, length = step(np.zeros_like(influence.slope), folds.gradient(coef))
             scores = self.frame.own_scores(coef + move, folds.shifts, folds.sets)
-            change = 2 * _SAFETY * length / (first.length[rows] + TOLERANCE**2) + first.drift[rows]
-            change = np.where(first.deviation[rows] * length < TOLERANCE, 0.0, change)
+            change = 2 * _SAFETY * length / (first.length[rows] + TOLERANCE**2)
+            change[first.deviation[rows] * length < TOLERANCE] = 0
+            change += self._strain[rows] / first.room[rows]
             reach = first.deviation[rows] * length / first.room[rows]
             return scores, _radius(reach, change, change)
 

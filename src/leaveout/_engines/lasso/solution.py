@@ -136,9 +136,10 @@ class Tableau:
             excess[:, working] = 0
             solved &= ~(excess > 0).any(axis=1)
         if before is not None:
-            change = self._drift_size(folds) / room
+            variances = self._variances(response**2 * (weight * inflation / room)[:, None])
+            change = self._drift_size(folds, variances)
             sensitivity = np.abs(response)
-            sensitivity[:, size:] *= self._variances[size:]
+            sensitivity[:, size:] *= variances[:, size:]
             neglected = np.abs(self._drift(folds, whole) - before)
             radius = np.einsum("ik,ik->i", sensitivity, neglected) * inflation / room
             # Flips change the sensitivity, so then only the size of the whole move is a guide.
@@ -166,23 +167,25 @@ class Tableau:
         coef = self.solution.coef[self.working]
         return self.objective.bound * self.sign + self.objective.ridge * coef
 
-    @cached_property
-    def _variances(self) -> Floats:
-        """The diagonal of the inverse Hessian, for an inactive feature as if it alone entered."""
-        variances = self.columns.diagonal().copy()
-        own = np.maximum(variances, self.least_pivot)[self.size :]
-        variances[self.size :] = 1 / np.where(own > 0, own, np.inf)
-        return variances
+    def _variances(self, removed: Floats) -> Floats:
+        """The diagonal of each fold's inverse Hessian; an inactive feature as if it alone entered.
 
-    def _drift_size(self, folds: Folds) -> Floats:
+        `removed` is each row's term in the tableau's diagonal. That is nearly all of it for a wild
+        cell, so the Hessian on all rows is no guide.
+        """
+        diagonal = self.columns.diagonal()
+        own = np.maximum(diagonal - removed, self.least_pivot)
+        return np.where(self.sign, diagonal + removed, 1 / np.where(own > 0, own, np.inf))
+
+    def _drift_size(self, folds: Folds, variances: Floats) -> Floats:
         """About the largest relative change of the Hessian that each fold's drift makes."""
         gram, ridge, size = self.gram, self.objective.ridge, np.zeros(len(folds.rows))
         if ridge:
             change = np.abs(folds.ridges.take(self.working, axis=1) - ridge)
-            size += np.minimum(change.max(axis=1) / ridge, change @ self._variances)
+            size += np.minimum(change.max(axis=1) / ridge, np.vecdot(change, variances))
         if len(gram.masks):
-            deviations = np.zeros(gram.n_features)
-            deviations[self.working] = np.sqrt(self._variances)
+            deviations = np.zeros((len(size), gram.n_features))
+            deviations[:, self.working] = np.sqrt(variances)
             size += 2 * folds.shifts.sizes(deviations) @ np.sqrt(gram.squares[gram.masks])
         return size
 

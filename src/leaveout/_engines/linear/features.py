@@ -63,8 +63,10 @@ class Shifts:
 
     def sizes(self, units: Floats) -> Floats:
         """For each set and mask, the sum of the features' absolute shifts times their `units`."""
-        sizes = np.abs(self.fill) * units[self.gaps]
-        return sizes if self.level is None else np.column_stack([sizes, np.abs(self.level) @ units])
+        sizes = np.abs(self.fill) * units[..., self.gaps]
+        if self.level is None:
+            return sizes
+        return np.column_stack([sizes, np.vecdot(np.abs(self.level), units)])
 
     def applied(self, index: int, features: Floats, masks: Floats) -> Floats:
         """One fold's own features, but for a constant that the intercept absorbs."""
