@@ -99,7 +99,9 @@ def _logistic(scores, rng):
 
 def _poisson(scores, rng):
     y = rng.poisson(np.exp(np.clip(scores[:, 0] / 2 + rng.normal(size=len(scores)) / 2, -5, 5)))
-    model = PoissonRegressor(alpha=10 ** rng.uniform(-4, 1), fit_intercept=bool(rng.random() < 0.85))
+    model = PoissonRegressor(
+        alpha=10 ** rng.uniform(-4, 1), fit_intercept=bool(rng.random() < 0.85)
+    )
     return model, y, ["squared", "absolute", "poisson"]
 
 
@@ -116,7 +118,9 @@ def _elastic_net(scores, rng):
 def _kernel(scores, rng):
     alpha = 10 ** rng.uniform(-3, 1)
     models = [KernelRidge(alpha, kernel=name) for name in ("rbf", "rbf", "poly", "laplacian")]
-    models.append(GaussianProcessRegressor(Matern(2), alpha=alpha, optimizer=None, normalize_y=True))
+    models.append(
+        GaussianProcessRegressor(Matern(2), alpha=alpha, optimizer=None, normalize_y=True)
+    )
     y = np.sin(scores[:, 0]) + scores[:, 1] / 2 + 0.3 * rng.normal(size=len(scores))
     return models[rng.integers(len(models))], y, ["squared", "absolute"]
 
