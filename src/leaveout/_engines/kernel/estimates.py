@@ -13,7 +13,6 @@ proportion to the size of their move and of their v.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -70,17 +69,19 @@ class Estimator:
                 limits[cells] = 0
         return outputs, limits
 
-    @cached_property
-    def probes(self) -> Ints:
-        """The rows at which the errors are measured: the largest moves, and random ones."""
-        rows = np.flatnonzero(self.smooth & (self.system.weight > 0) & (self.sizes > 0))
-        rows = rows[np.argsort(-self.sizes[rows], kind="stable")]
-        largest, rest = np.split(rows, [_PROBES // 3])
-        return np.r_[largest, np.random.default_rng(self._seed).permutation(rest)][:_PROBES]
+    def _probes(self, leverage: Floats) -> Ints:
+        """Where to measure the errors: the largest moves, the loneliest rows, and random ones."""
+        weight, chance = self.system.weight, np.random.default_rng(self._seed).random(len(leverage))
+        left, probes = np.flatnonzero(self.smooth & (weight > 0) & (self.sizes > 0)), []
+        for rank in self.sizes, leverage / np.where(weight, weight, 1), chance:
+            first, left = np.split(left[np.argsort(-rank[left], kind="stable")], [_PROBES // 3])
+            probes.append(first)
+        return np.concatenate(probes)
 
     def _correct(self, fits: list["_Fit"]) -> None:
         """Give each fit the products that it needs; every kernel is built once for all of them."""
         slopes, kernel = self.slopes, self.system.spec.kernel
+        self.probes = self._probes(np.max([fit.leverage for fit in fits], axis=0))
         amounts = np.vstack([fit.amounts for fit in fits])
         tests = np.array([fit.tests(self.probes) for fit in fits])
         changes = np.empty((len(self.probes), len(fits) + len(amounts), len(self.sizes)))
@@ -109,6 +110,7 @@ class _Fit:
         self._shift = np.zeros_like(self._plain)
         # The leverage bounds vᵀK v M[i, i], which sets the scale of every term with v in it.
         leverage = np.maximum(1 - alpha * self._diagonal / np.where(self._idle, 1, weight), 1e-16)
+        self.leverage = leverage
         test_norms = np.where(self._idle, matrix.diagonal(), leverage / self._diagonal)
         own = self.amounts[: self._system.y.shape[1]]
         fit_norms = abs(np.vecdot(own, own @ matrix)) + own.T**2 * test_norms[:, None]

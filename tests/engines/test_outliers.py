@@ -1,0 +1,56 @@
+"""Wild cells and rare large amounts must not fool the limits of an approximate engine."""
+
+import numpy as np
+import pytest
+from awkward import FAMILIES, FLAWS, random_problem
+from oracle import refit_predictions
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import leaveout as lo
+
+SIZES = dict.fromkeys(FAMILIES, (30, 100, 300)) | {"kernel": (100, 200)}
+# Problems that fool limits which go by the Hessian on all rows, or by a sample of ordinary rows.
+TRAPS = {
+    "logistic": [24, 45, 115],
+    "poisson": [11, 24, 44, 120],
+    "lasso": [43],
+    "elastic net": [1, 114],
+    "kernel": [170, 184],
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_risk_is_within_its_stated_error(family, monkeypatch):
+    monkeypatch.setattr("leaveout._engines.kernel.engine._EXACT_SECONDS", 0)
+    for seed in {*range(len(FLAWS)), *TRAPS[family]}:
+        error, stated = random_problem(family, seed, SIZES[family]).errors()
+        assert error <= stated + 1e-7, seed
+        assert stated <= 1e-3, seed
+
+
+def classes(rng, n):
+    X = rng.normal(size=(n, 4))
+    return X, X @ [1, 0.5, -1, 0] + rng.normal(size=n) > 0
+
+
+def test_a_wild_cell_after_a_scaler_gives_the_risk_of_refits():
+    X, y = classes(np.random.default_rng(2), 100)
+    X[0, 3] = 9999
+    model = make_pipeline(StandardScaler(), LogisticRegression(solver="newton-cholesky", tol=1e-12))
+    expected = log_loss(y, refit_predictions(model, X, y, method="predict_proba"))
+    assert expected == pytest.approx(0.7525, abs=1e-4)
+    assert lo.loo(model, X, y, loss="log").risk == pytest.approx(expected, rel=1e-3)
+
+
+def test_an_ordinary_row_that_loosens_the_hold_of_a_far_out_one():
+    rng = np.random.default_rng(344)
+    rng.integers(6), rng.integers(3)
+    X, y = classes(rng, 300)
+    rng.integers(7), rng.uniform()
+    X[:, 3] = (rng.random(300) < 0.03) * rng.lognormal(5, 3, 300)
+    result = lo.loo(make_pipeline(StandardScaler(), LogisticRegression(C=100)), X, y, loss="log")
+    # The risk of converged refits.
+    assert result.risk == pytest.approx(0.58633, abs=result.approximation_error + 5e-6)
