@@ -2,6 +2,7 @@
 
 python benchmarks/guarantees.py tightness [--shuffles 21] [--only diamonds]
 python benchmarks/guarantees.py coverage [--repeats 1000] [--rows 300] [--only transfer]
+python benchmarks/guarantees.py choice [--repeats 20]
 python benchmarks/guarantees.py speed
 """
 
@@ -22,7 +23,7 @@ import leaveout as lo
 from leaveout._certify.bet import bet
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from certify_populations import CASES, simulate
+from certify_populations import CASES, simulate, simulate_choice
 
 # R package, data set, target, its range, and the columns to leave out.
 FILES = [
@@ -40,8 +41,7 @@ def load(package, name, target, dropped):
     numbers = list(X.select_dtypes("number"))
     encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
     text = [column for column in X if column not in numbers]
-    # Whole numbers are encoded several times faster than text.
-    X[text] = X[text].apply(lambda column: column.factorize()[0])
+    X[text] = X[text].astype("category")
     columns = make_column_transformer(("passthrough", numbers), (encoder, text))
     model = make_pipeline(columns, StandardScaler(), Ridge(alpha=1))
     return model, X, np.log(y) if name == "CPS1988" else y
@@ -53,7 +53,7 @@ def hold_out(model, X, y, y_range, seed):
     predictions = clone(model).fit(X.iloc[train], y[train]).predict(X)
     largest = np.ptp(y_range) ** 2
     losses = (y - np.clip(predictions, *y_range)) ** 2 / largest
-    return largest * bet(losses[test], losses[train], 0.05)
+    return largest * bet(losses[test], losses[train], np.log(20))
 
 
 def tightness(options):
@@ -88,6 +88,13 @@ def coverage(options):
         print(f"| {trial} | {name} | {rates} | {ratio:.2f} |", flush=True)
 
 
+def choice(options):
+    print("| Method | Missed at 5%, columns named | Missed, choice unsaid |\n|---|---|---|")
+    for method in ("transfer", "averaged"):
+        named, unsaid = simulate_choice(method, 1000, 3000, 20, 0.05, options.repeats)
+        print(f"| {method} | {named} of {options.repeats} | {unsaid} of {options.repeats} |")
+
+
 def speed(options):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200_000, 100))
@@ -103,7 +110,7 @@ def speed(options):
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (tightness, coverage, speed)}
+    studies = {study.__name__: study for study in (tightness, coverage, choice, speed)}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--only", default="", help="run the cases whose name holds this text")

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from leaveout import certify
@@ -47,6 +50,9 @@ def population(name, n):
     elif name == "rare levels":
         levels = np.minimum(rng.zipf(1.5, ATOMS), 60) - 1
         X, y = np.eye(60)[levels], np.clip(y + (levels > 10) * (levels % 2), 0, 1)
+    elif name == "gaps":
+        y[rare], X[rare, 1] = 1, np.nan
+        X[y > 0.2, 0] = np.nan
     elif name not in ("plain", "wide"):
         raise KeyError(name)
     mass[rare] = ATOMS / (20 * n)
@@ -82,6 +88,12 @@ UNIT = {"y_range": (0, 1)}
 # For each trial: the populations, the model, the options of certify, and the true risk.
 TRIALS = {
     "transfer": (NAMES, LinearRegression(), UNIT | {"method": "transfer"}, _squared),
+    "transfer, imputed": (
+        ["gaps"],
+        make_pipeline(SimpleImputer(), LinearRegression()),
+        UNIT | {"method": "transfer"},
+        _squared,
+    ),
     "averaged, tree": (NAMES, DecisionTreeRegressor(max_features=3), UNIT, _squared),
     "averaged, 0-1 loss": (["coin"], DecisionTreeClassifier(), {}, _drawn_error_rate),
     "stability, kNN": (["coin"], KNeighborsClassifier(3), {"n_classes": 2}, _error_rate),
@@ -93,6 +105,20 @@ TRIALS = {
     ),
 }
 CASES = [(trial, name) for trial, (names, *_) in TRIALS.items() for name in names]
+
+
+def simulate_choice(method, n, width, kept, delta, repeats):
+    """Misses when the columns that best fit a coin are named, and when that goes unsaid."""
+    rng, misses = np.random.default_rng(2), np.zeros(2, int)
+    options = UNIT | {"method": method, "confidence_level": 1 - delta, "rng": rng}
+    for _ in range(repeats):
+        (X, new), y = rng.choice([-1.0, 1.0], (2, n, width)), rng.integers(2, size=n)
+        best = np.argsort(-abs((y - y.mean()) @ X))[:kept]
+        named = make_pipeline(make_column_transformer(("passthrough", best)), Ridge())
+        for at, (model, columns) in enumerate([(named, slice(None)), (Ridge(), best)]):
+            g = certify(model, X[:, columns], y, **options)
+            misses[at] += g.high < 0.25 + np.mean((g.predictor.predict(new[:, columns]) - 0.5) ** 2)
+    return misses
 
 
 def simulate(trial, name, n, delta, repeats):

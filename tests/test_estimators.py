@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 from oracle import assert_close, classification, regression
-from sklearn.linear_model import RidgeCV
+from sklearn import config_context
+from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import leaveout as lo
@@ -36,3 +39,30 @@ def test_neighbours_predict_with_the_best_k():
         risks = [lo.loo(plain(k), X, y).risk for k in (1, 5, 9)]
         assert_close(fitted.risks_, risks)
         assert_close(fitted.predict(X + 0.1), plain(fitted.n_neighbors_).fit(X, y).predict(X + 0.1))
+
+
+@pytest.mark.parametrize(
+    ("tuning", "plain", "name", "values"),
+    [
+        (lo.RidgeLOO, Ridge, "alpha", [0.1, 10, 1000]),
+        (lo.KNeighborsRegressorLOO, KNeighborsRegressor, "n_neighbors", [1, 9, 30]),
+        (lo.KNeighborsClassifierLOO, KNeighborsClassifier, "n_neighbors", [1, 9, 30]),
+    ],
+)
+def test_groups_are_held_out_whole(tuning, plain, name, values):
+    rng, site = np.random.default_rng(0), np.repeat(list("abcdefghij"), 6)
+    X = np.repeat(rng.normal(size=(10, 20)), 6, axis=0) + 0.1 * rng.normal(size=(60, 20))
+    y = np.repeat(np.arange(10) % 2, 6)
+    risks = [
+        np.mean(
+            (cross_val_predict(plain(**{name: v}), X, y, groups=site, cv=LeaveOneGroupOut()) - y)
+            ** 2
+        )
+        for v in values
+    ]
+    assert_close(tuning(values).fit(X, y, groups=site).risks_, risks)
+    with config_context(enable_metadata_routing=True):
+        routed = make_pipeline(tuning(values).set_fit_request(groups=True)).fit(X, y, groups=site)
+    assert_close(routed[-1].risks_, risks)
+    if name == "n_neighbors":
+        assert tuning([54, 55]).fit(X, y, groups=site).candidates_ == [54]

@@ -10,8 +10,9 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from leaveout._data.arrays import off_device
+from leaveout._data.arrays import off_device, to_host
 from leaveout._data.row_sets import RowSets
+from leaveout._data.targets import group_codes
 from leaveout._driver.grid import GridRisks, grid_risks
 from leaveout._driver.study import Study
 from leaveout._types import Array, Floats
@@ -88,14 +89,14 @@ class RidgeLOO(MultiOutputMixin, RegressorMixin, _SelfTuning):
         self.cv = cv
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Choose alpha, and fit on all rows."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose alpha, holding out together the rows of each of `groups`, and fit on all rows."""
         X, y = self._checked_rows(X, y, multi_output=True, y_numeric=True)
         if isinstance(sample_weight, int | float):
             sample_weight = np.full(len(y), sample_weight)
         model, alphas = Ridge(fit_intercept=self.fit_intercept), np.ravel(self.alphas).tolist()
         self.alpha_, fitted = self._tune(
-            model, "alpha", alphas, X, y, sample_weight=sample_weight, cv=self.cv
+            model, "alpha", alphas, X, y, sample_weight=sample_weight, groups=groups, cv=self.cv
         )
         slopes, level = fitted.linear.slopes[0], fitted.linear.level[0]
         level = (level - slopes @ fitted.linear.pivot) * self.fit_intercept
@@ -126,11 +127,13 @@ class _NeighborsLOO(_SelfTuning):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _fit(self, kind: type, X: Array, y: Array) -> Self:
-        self.candidates_ = [k for k in np.ravel(self.n_neighbors).tolist() if k < X.shape[0]]
+    def _fit(self, kind: type, X: Array, y: Array, groups: Any) -> Self:
+        largest = 1 if groups is None else np.bincount(group_codes(to_host(groups))).max()
+        ks = np.ravel(self.n_neighbors).tolist()
+        self.candidates_ = [k for k in ks if k <= X.shape[0] - largest]
         model = kind(weights=self.weights, metric=self.metric)
         self.n_neighbors_, self._model = self._tune(
-            model, "n_neighbors", self.candidates_, X, y, rng=self.random_state
+            model, "n_neighbors", self.candidates_, X, y, groups=groups, rng=self.random_state
         )
         return self
 
@@ -147,7 +150,7 @@ class KNeighborsClassifierLOO(ClassifierMixin, _NeighborsLOO):
     Parameters
     ----------
     n_neighbors : sequence of int
-        The values to try. Those that are not below the number of rows are passed over.
+        The values to try. Those above the number of rows that a fold keeps are passed over.
     weights : {"uniform", "distance"}
     metric : {"euclidean", "manhattan", "cosine"}
     loss, n_jobs
@@ -164,12 +167,12 @@ class KNeighborsClassifierLOO(ClassifierMixin, _NeighborsLOO):
     classes_ : array
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Choose k, and keep the rows."""
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Choose k, holding out together the rows of each of `groups`, and keep the rows."""
         X, y = self._checked_rows(X, y)
         check_classification_targets(y)
         self.classes_ = np.unique(y)
-        return self._fit(KNeighborsClassifier, X, y)
+        return self._fit(KNeighborsClassifier, X, y, groups)
 
     def predict_proba(self, X: Any) -> Floats:
         """Each class's share of the vote, for the rows of X."""
@@ -187,11 +190,11 @@ class KNeighborsRegressorLOO(MultiOutputMixin, RegressorMixin, _NeighborsLOO):
     The parameters and attributes are those of `KNeighborsClassifierLOO`, less `classes_`.
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Choose k, and keep the rows."""
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Choose k, holding out together the rows of each of `groups`, and keep the rows."""
         X, y = self._checked_rows(X, y, multi_output=True, y_numeric=True)
         self._flat = y.ndim == 1
-        return self._fit(KNeighborsRegressor, X, y)
+        return self._fit(KNeighborsRegressor, X, y, groups)
 
     def predict(self, X: Any) -> Floats:
         """The predictions for the rows of X."""

@@ -60,11 +60,12 @@ def test_ridge_reference_values(case):
     ],
 )
 def test_knn_reference_values(k, flips, paper_ratio, binary, general):
-    assert 1000 * bounds.knn_stability(1000, k=k) == pytest.approx(flips, rel=1e-9)
-    assert 1000 * bounds.knn_stability(1000, k=k, q=2) ** 2 == pytest.approx(flips, rel=1e-9)
+    two = {"k": k, "n_classes": 2}
+    assert 1000 * bounds.knn_stability(1000, **two) == pytest.approx(flips, rel=1e-9)
+    assert 1000 * bounds.knn_stability(1000, q=2, **two) ** 2 == pytest.approx(flips, rel=1e-9)
     assert round(1000 * bounds.knn_stability(1000, k=k, form="paper") / flips, 3) == paper_ratio
-    assert bounds.knn_half_width(1000, k=k) == pytest.approx(binary, rel=1e-9)
-    for other in [{"n_classes": 3}, {"n_classes": None}, {"weighted": True}]:
+    assert bounds.knn_half_width(1000, **two) == pytest.approx(binary, rel=1e-9)
+    for other in [{"n_classes": 3}, {}, {"n_classes": 2, "weighted": True}]:
         assert bounds.knn_half_width(1000, k=k, **other) == pytest.approx(general, rel=1e-9)
 
 
@@ -186,7 +187,7 @@ def test_fair_coins_attain_the_knn_stability(k):
     labels = np.array(list(itertools.product([0, 1], repeat=k + 1)))
     votes_without = labels.sum(axis=1, keepdims=True) - labels > k / 2
     flips = (votes_without != votes_without[:, -1:]).sum(axis=1).mean()
-    assert 50 * bounds.knn_stability(50, k=k) == pytest.approx(flips)
+    assert 50 * bounds.knn_stability(50, k=k, n_classes=2) == pytest.approx(flips)
 
 
 def test_tail_from_moments():

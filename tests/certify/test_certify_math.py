@@ -18,7 +18,10 @@ from leaveout._certify.transfer_pilot import Lottery, PilotRows
 def test_the_bet_covers_every_coin_exactly(pilot, delta):
     m = 60
     highs = np.array(
-        [bet(1.0 * (np.arange(m) < heads), np.array(pilot, float), delta) for heads in range(m + 1)]
+        [
+            bet(1.0 * (np.arange(m) < heads), np.array(pilot, float), -np.log(delta))
+            for heads in range(m + 1)
+        ]
     )
     # The miss rate peaks just above each possible bound.
     rates = [binom.pmf(np.arange(m + 1), m, p)[highs < p].sum() for p in highs[highs < 1] + 1e-9]
@@ -27,7 +30,7 @@ def test_the_bet_covers_every_coin_exactly(pilot, delta):
 
 def test_the_bet_is_nearly_the_exact_limit_when_nothing_is_lost():
     exact = 1 - 0.05 ** (1 / 1000)
-    assert exact <= bet(np.zeros(1000), np.zeros(100), 0.05) <= 1.9 * exact
+    assert exact <= bet(np.zeros(1000), np.zeros(100), np.log(20)) <= 1.9 * exact
 
 
 def random_rows(count):
@@ -73,7 +76,7 @@ def test_the_closed_form_charge_bounds_the_integral(pivot):
 
 
 def pilot_of(X, y, count, delta=0.05):
-    return Pilot(PilotRows.of(np.c_[X, y], np.ones(len(y), bool)), count, delta)
+    return Pilot(PilotRows.of(np.c_[X, y], np.ones(len(y), bool)), count, -np.log(delta))
 
 
 def test_the_pilot_is_the_same_in_any_blocks():

@@ -1,5 +1,6 @@
 """Which models are affine in features that are fixed beforehand, and their coefficients."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -7,12 +8,14 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import Binarizer, Normalizer, OneHotEncoder
+from sklearn.preprocessing import Binarizer, Normalizer, OneHotEncoder, PolynomialFeatures
 
-from leaveout._certify.settings import parts_of, seeded, tolerant
+from leaveout._certify.choices import parts_of
+from leaveout._certify.settings import seeded, tolerant
 from leaveout._data.arrays import to_host
 from leaveout._data.dataset import Dataset
 from leaveout._data.memory import require_memory
@@ -37,12 +40,13 @@ _MODELS = {
     "leaveout": "RidgeLOO",
 }
 # Unless it clips, each of these is an affine map, however it is fitted.
-_STEPS = {
-    "sklearn.preprocessing": "MaxAbsScaler MinMaxScaler RobustScaler StandardScaler",
+_SCALERS = {"sklearn.preprocessing": "MaxAbsScaler MinMaxScaler RobustScaler StandardScaler"}
+_STEPS = _SCALERS | {
     "sklearn.decomposition": "PCA TruncatedSVD",
     "sklearn.feature_selection": """RFE RFECV SelectFdr SelectFpr SelectFromModel SelectFwe
         SelectKBest SelectPercentile SequentialFeatureSelector VarianceThreshold""",
 }
+_ROW_WISE = (Binarizer, Normalizer, OneHotEncoder, PolynomialFeatures, SimpleImputer)
 _FEATURES_ONLY = Reading("transfer", Design, None, None, takes_sparse=True)
 
 
@@ -69,17 +73,48 @@ def split_affine(
     while front and _listed(front[-1], _STEPS) and not getattr(front[-1], "clip", False):
         rest.insert(0, front.pop())
 
-    parts = [part for step in front for part in parts_of(step)]
-    for imputer in (part for part in parts if type(part) is SimpleImputer):
-        allowed = ("constant", "mean") if imputer_allowed else ("constant",)
-        if imputer.add_indicator or imputer.strategy not in allowed:
-            raise Unsupported("SimpleImputer learns the values that it fills in")
-    kinds = set(map(type, parts))
-    if OneHotEncoder in kinds and kinds & {Binarizer, Normalizer}:
-        raise Unsupported(
-            "a Binarizer or Normalizer may depend on which levels are one-hot encoded"
-        )
+    _check_fixed(front, set(), imputer_allowed)
     return front, rest
+
+
+def _check_fixed(steps: list[Any], ahead: set[type], imputer_allowed: bool) -> set[type]:
+    """Raise unless the steps are a fixed map and then an affine one. Returns what has learnt."""
+    for step in steps:
+        kind = type(step)
+        if kind is Pipeline:
+            ahead = _check_fixed([inner for _, inner in step.steps], ahead, imputer_allowed)
+        elif kind is ColumnTransformer:
+            branches = [step.remainder, *(inner for _, inner, _ in step.transformers)]
+            ahead = ahead.union(*(_check_fixed([b], ahead, imputer_allowed) for b in branches))
+        elif not hasattr(step, "fit"):
+            continue
+        elif _listed(step, _SCALERS) and not getattr(step, "clip", False):
+            ahead = ahead | {kind}
+        elif kind not in _ROW_WISE or ahead - {OneHotEncoder}:
+            raise Unsupported(f"the columns that {kind.__name__} makes depend on the rows")
+        elif kind is SimpleImputer and (step.add_indicator or step.strategy != "constant"):
+            if step.add_indicator or step.strategy != "mean":
+                raise Unsupported("SimpleImputer learns more than a mean")
+            if not imputer_allowed:
+                raise Unsupported('a mean imputer is covered only if method="transfer" is named')
+            ahead = ahead | {kind}
+        elif kind is OneHotEncoder:
+            if step.min_frequency is not None or step.max_categories is not None:
+                raise Unsupported("OneHotEncoder learns which levels are rare")
+            ahead = ahead | {kind}
+        elif kind in (Binarizer, Normalizer) and ahead:
+            raise Unsupported(f"{kind.__name__} may depend on which levels are one-hot encoded")
+    return ahead
+
+
+def keeps_span(step: Any) -> bool:
+    """Whether the bound sees the same columns with this step as without it."""
+    return all(
+        type(part) is Pipeline
+        or _listed(part, _SCALERS)
+        or (type(part) is SimpleImputer and part.strategy == "mean")
+        for part in parts_of(step)
+    )
 
 
 def fit_affine(model: Any, data: Dataset, *, imputer_allowed: bool = False) -> AffineFit:
@@ -88,19 +123,21 @@ def fit_affine(model: Any, data: Dataset, *, imputer_allowed: bool = False) -> A
     front, rest = split_affine(model, data, imputer_allowed=imputer_allowed)
     fit = _by_engine(model, data, rest) or _by_scikit_learn(front, rest, data)
 
-    # The level that an encoder drops depends on all rows, so the bound must see every level.
-    front = clone(front)
-    encoders = [part for step in front for part in parts_of(step) if type(part) is OneHotEncoder]
-    if all(encoder.drop is None for encoder in encoders):
+    # Which levels an encoder drops or ignores may depend on all rows, so the bound must see all.
+    front, widened = clone(front), False
+    for encoder in (part for step in front for part in parts_of(step)):
+        if type(encoder) is OneHotEncoder:
+            ignores = not isinstance(encoder.categories, str) and encoder.handle_unknown != "error"
+            widened |= ignores or encoder.drop is not None
+            encoder.set_params(drop=None, categories="auto" if ignores else encoder.categories)
+    if not widened:
         return fit
-    for encoder in encoders:
-        encoder.set_params(drop=None)
     every = _checked(encode(front, _FEATURES_ONLY, data, data.blocks))
-    # The model's columns are among these, in the same order.
-    coef, places = np.zeros(every.design.n_columns), iter(enumerate(every.design.columns))
-    for value, column in zip(fit.coef, fit.encoding.design.columns, strict=True):
-        coef[next(place for place, other in places if other.name == column.name)] = value
-    return AffineFit(every, coef, fit.intercept)
+    values = defaultdict(list)
+    for column, value in zip(fit.encoding.design.columns, fit.coef, strict=True):
+        values[column.name].append(value)
+    coef = [(values[column.name] or [0.0]).pop(0) for column in every.design.columns]
+    return AffineFit(every, np.array(coef), fit.intercept)
 
 
 def _by_engine(model: Any, data: Dataset, rest: list[Any]) -> AffineFit | None:

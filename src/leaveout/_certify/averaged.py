@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from leaveout._certify.bet import bet
+from leaveout._certify.choices import refuse_fitted_parts
 from leaveout._certify.predictors import (
     AveragedClassifier,
     AveragedRegressor,
@@ -106,6 +107,7 @@ class _Trials:
 
 def averaged(question: Question) -> Answer:
     _check(question)
+    question = question.paying_for_columns(lambda step: step == "passthrough")
     data, n_units, trials = question.data, question.n_units, _Trials(question)
     order = data.random("shuffle").permutation(n_units)
     ends = np.unique(np.geomspace(n_units // 10, n_units, _BLOCKS + 1).round().astype(np.intp))
@@ -131,7 +133,7 @@ def averaged(question: Question) -> Answer:
             f"still holds. The last error was: {trials.failure}"
         )
         notes = (Note("constant_members", message),)
-    share = bet(np.concatenate(losses), np.concatenate(rehearsal), question.delta)
+    share = bet(np.concatenate(losses), np.concatenate(rehearsal), question.budget)
     predictor, subject = _predictor(question, members, weights)
     assumption = (
         "The model's settings, and any preprocessing outside it, were fixed without looking at "
@@ -156,6 +158,7 @@ def _predictor(question: Question, members: list[Any], weights: Floats) -> tuple
 
 def _check(question: Question) -> None:
     question.require_enough()
+    refuse_fitted_parts(question.model)
     if not question.data.blocks.resident:
         raise ValueError(
             'The "averaged" guarantee refits the model, which needs X in memory. Load X, or use '

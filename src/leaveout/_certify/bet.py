@@ -5,8 +5,6 @@ each loss multiplies the stake by (P − loss) / (P − mean), so a larger pivot
 The proof is under "The bet" in docs/theory.md.
 """
 
-import math
-
 import numpy as np
 
 from leaveout._types import Array, Floats
@@ -33,11 +31,11 @@ def choose_pivot(pilot_losses: Floats, count: int, budget: float, above: float =
     return float(pivots[np.argmin(upper_bound(total, count, pivots, budget))])
 
 
-def bet(losses: Floats, pilot_losses: Floats, delta: float) -> float:
-    """Bound the average of E[loss | earlier rows], except with probability `delta`.
+def bet(losses: Floats, pilot_losses: Floats, budget: float) -> float:
+    """Bound the average of E[loss | earlier rows], except with probability exp(-budget).
 
     The pilot's losses only size the bet. They must not depend on the rows behind `losses`.
     """
-    count, budget = len(losses), -math.log(delta)
+    count = len(losses)
     pivot = choose_pivot(pilot_losses, count, budget)
     return min(1.0, float(upper_bound(charges(losses, pivot).sum(), count, pivot, budget)))

@@ -1,5 +1,6 @@
 """`certify`: check the question, choose the method, and put the answer into words."""
 
+import math
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -7,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from leaveout._certify.averaged import averaged
+from leaveout._certify.choices import subset_cost
 from leaveout._certify.question import (
     MEASURES,
     Answer,
     Question,
     check_class_count,
+    check_count,
     checked_range,
 )
 from leaveout._certify.result import Certificate, rounded
@@ -19,6 +22,7 @@ from leaveout._certify.stability import knn_stability, ridge_stability
 from leaveout._certify.transfer import fitted_for_transfer, transfer
 from leaveout._dispatch.reader import Unsupported
 from leaveout._driver.study import Study
+from leaveout._losses import Loss
 from leaveout._notes import Note
 
 METHODS = ("auto", "transfer", "averaged", "stability")
@@ -36,8 +40,9 @@ def certify(
     groups: Any = None,
     x_bound: float | None = None,
     n_classes: int | None = None,
+    chosen_from: int | None = None,
     n_jobs: int | None = None,
-    rng: Any = 0,
+    rng: Any = None,
 ) -> Certificate:
     """Bound the risk of a fitted model, for every population and at every sample size.
 
@@ -66,11 +71,16 @@ def certify(
     x_bound : float, optional
         For ridge with "stability": a limit on the Euclidean length of any row of X.
     n_classes : int, optional
-        The number of classes in the population. Declaring 2 tightens the bound for kNN.
+        The number of classes in the population. Declaring 2 tightens the bound for kNN. With more,
+        the Brier score is the sum over the classes, and not half of it.
+    chosen_from : int, optional
+        If X's columns were picked after a look at these rows, the number they were picked from.
+        The bound pays for that choice, as it does for the columns that a ColumnTransformer names.
     n_jobs : int, optional
         Threads for the passes over the rows.
-    rng : int or numpy.random.Generator
-        Seeds the split of the rows. The best of several seeds is no guarantee.
+    rng : int or numpy.random.Generator, optional
+        Seeds the split of the rows. By default a fresh seed is drawn, as the proofs require, and
+        the result's `seed` repeats it. The best of several seeds is no guarantee.
 
     Returns
     -------
@@ -80,7 +90,8 @@ def certify(
     Raises
     ------
     ValueError
-        If a row breaks `y_range`, `x_bound` or `n_classes`, or no proof covers the `method` named.
+        If a row breaks `y_range`, `x_bound` or `n_classes`, or no proof covers the `method` named,
+        or the model holds a part that is already fitted.
 
     Notes
     -----
@@ -113,10 +124,23 @@ def certify(
         )
     if n_classes is not None:
         check_class_count(n_classes, data.labels)
+        if scorer.name == "brier":
+            scorer = _brier_among(n_classes, scorer)
+    budget = -math.log1p(-float(confidence_level))
+    if chosen_from is not None:
+        n_columns = data.head.X.shape[-1]
+        check_count("chosen_from", chosen_from, n_columns)
+        budget += subset_cost(n_columns, chosen_from)
     limits = None if classifier else checked_range(y_range, data.labels)
-    question = Question(study.model, data, scorer, limits, 1 - float(confidence_level))
+    question = Question(study.model, data, scorer, limits, budget)
     answer = _answer(question, method, x_bound, n_classes)
     return _certificate(question, answer, float(confidence_level))
+
+
+def _brier_among(n_classes: int, loss: Loss) -> Loss:
+    """The Brier score on the scale for the population's classes, not for those of the sample."""
+    upper = 1.0 if n_classes == 2 else 2.0
+    return replace(loss, upper=upper, function=lambda *pair: loss(*pair) * upper / loss.upper)
 
 
 def _answer(
@@ -152,8 +176,11 @@ def _certificate(question: Question, answer: Answer, level: float) -> Certificat
     if answer.low > 0:
         limits = f"between {rounded(answer.low, up=False)} and {rounded(answer.high, up=True)}"
     where = "on new rows" if question.unit == "row" else "on new groups, each counting equally,"
+    measure = MEASURES[question.loss.name]
+    if question.loss.name == "brier":
+        measure += f" ({'half ' * (question.loss.upper == 1)}the sum over the classes)"
     statement = (
-        f"With probability at least {100 * level:.10g}%, the {MEASURES[question.loss.name]} "
+        f"With probability at least {100 * level:.10g}%, the {measure} "
         f"{where} of {answer.subject} is {limits}."
     )
     assumptions = [
@@ -186,6 +213,7 @@ def _certificate(question: Question, answer: Answer, level: float) -> Certificat
         assumptions=tuple(assumptions),
         baseline=baseline,
         n_rows=question.data.n_rows,
+        seed=question.data.seed,
         notes=notes,
     )
 

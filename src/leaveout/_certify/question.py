@@ -1,11 +1,14 @@
 """What `certify` is asked, once checked, and what each method answers."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from leaveout._certify.choices import columns_cost
 from leaveout._data.dataset import Dataset, Labels
 from leaveout._data.per_row import rows_where
 from leaveout._losses import Loss
@@ -22,13 +25,22 @@ MEASURES = {
 
 @dataclass(frozen=True)
 class Question:
-    """`y_range` is None for a classifier, and `delta` is the probability of failure."""
+    """`y_range` is None for a classifier. The bound may fail with probability e^−budget."""
 
     model: Any
     data: Dataset
     loss: Loss
     y_range: tuple[float, float] | None
-    delta: float
+    budget: float
+
+    def paying_for_columns(self, is_plain: Callable[[Any], bool]) -> "Question":
+        return replace(self, budget=self.budget + columns_cost(self.model, self.data, is_plain))
+
+    @property
+    def delta(self) -> float:
+        if self.budget > -math.log(1e-300):
+            raise ValueError('Too many choices of columns for this bound. Use method="averaged".')
+        return math.exp(-self.budget)
 
     @property
     def unit(self) -> str:
@@ -94,10 +106,14 @@ def checked_range(y_range: Any, labels: Labels) -> tuple[float, float]:
     return low, high
 
 
+def check_count(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number from {least}, not {value!r}.")
+
+
 def check_class_count(n_classes: Any, labels: Labels) -> None:
     """Raise if the sample has more classes than were declared for the population."""
-    if not isinstance(n_classes, int | np.integer) or n_classes < 2:
-        raise ValueError(f"n_classes must be a whole number from 2, not {n_classes!r}.")
+    check_count("n_classes", n_classes, 2)
     if labels.classes is not None and len(labels.classes) > n_classes:
         codes = np.asarray(labels.y)
         row = np.sort(np.unique(codes, return_index=True)[1])[n_classes]

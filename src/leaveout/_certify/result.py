@@ -29,6 +29,8 @@ class Certificate(Result):
     baseline : float
         The sample's risk under the best constant prediction, for scale.
     n_rows : int
+    seed : int
+        Pass it as `rng` to get this certificate again.
     notes : tuple of Note
     """
 
@@ -42,12 +44,13 @@ class Certificate(Result):
     assumptions: tuple[str, ...]
     baseline: float
     n_rows: int
+    seed: int
     notes: tuple[Note, ...]
 
     def _rows(self) -> list[tuple[str, str]]:
         return [
             ("guarantee", self.statement),
-            ("method", f"{self.method}, on {self.n_rows:,} rows"),
+            ("method", f"{self.method}, on {self.n_rows:,} rows, with seed {self.seed}"),
             *(("assumes", assumption) for assumption in self.assumptions),
             *(("note", note.message) for note in self.notes),
         ]

@@ -7,14 +7,10 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
+from leaveout._certify.choices import parts_of
 from leaveout._data.dataset import Dataset
 from leaveout._dispatch.reader import Unsupported, number
 from leaveout._dispatch.routes import read_model
-
-
-def parts_of(model: Any) -> list[Any]:
-    """The model and everything that its parameters hold, at any depth."""
-    return [model, *model.get_params().values()] if hasattr(model, "get_params") else []
 
 
 def seeded(model: Any, data: Dataset) -> Any:

@@ -1,11 +1,12 @@
 """The method "transfer": two passes over the rows, after the model's own fit."""
 
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 
 import numpy as np
 
-from leaveout._certify.affine import AffineFit, fit_affine
+from leaveout._certify.affine import AffineFit, fit_affine, keeps_span
 from leaveout._certify.predictors import LinearPredictor
 from leaveout._certify.question import Answer, Question
 from leaveout._certify.transfer_bound import Ledger, Pilot
@@ -14,7 +15,7 @@ from leaveout._data.arrays import take_rows, to_host
 from leaveout._data.blocks import Block
 from leaveout._data.dataset import Dataset
 from leaveout._dispatch.reader import Unsupported
-from leaveout._types import Floats
+from leaveout._types import Floats, Ints, Mask
 
 Range = tuple[float, float]
 
@@ -32,35 +33,38 @@ def fitted_for_transfer(question: Question, *, imputer_allowed: bool) -> AffineF
 
 
 def transfer(question: Question, fit: AffineFit) -> Answer:
+    question = question.paying_for_columns(keeps_span)
     data, design, y_range = question.data, fit.encoding.design, question.y_range
     assert y_range is not None
-    if len(gaps := design.steps.gaps):
-        raise ValueError(
-            f'method="transfer" does not cover imputed values, and column '
-            f"{design.columns[gaps[0]].name} has some. Drop the rows with gaps, or use "
-            'method="averaged" with X in memory.'
-        )
+    predictor = linear_predictor(fit, data, y_range)
+    imputed, gaps = ~np.isnan(predictor.fill), design.steps.gaps
     lottery = Lottery.of(data.n_rows, int(data.random("pilot").integers(2**63)))
+    features = _Features(lottery, y_range, gaps, np.zeros(len(gaps)), bool(imputed.any()))
     # Only a fifth of a block is worked on here, so blocks can be longer.
-    rows = design.blocks.reduce(
-        partial(_pilot_rows, lottery, y_range), add, design.n_columns // 4 + 1
-    )
+    width = design.n_columns // 4 + 1
+    if len(gaps):
+        sums, counts = design.blocks.reduce(features.pilot_sums, add, width)
+        features = replace(features, means=sums / np.maximum(counts, 1))
+    rows = design.blocks.reduce(features.pilot_rows, add, width)
+
+    coef = fit.coef
+    if features.spare:
+        marks = np.where(imputed, coef * (predictor.fill - rows.mean[: len(coef)]), 0.0)
+        # Marks that no row has are alike to the prior, so one column can stand for them all.
+        coef = np.r_[coef, marks[gaps], np.linalg.norm(np.delete(marks, gaps))]
     count, span = data.n_rows - rows.size, y_range[1] - y_range[0]
-    ledger = Pilot(rows, count, question.delta).ledger(
-        fit.coef / span, (fit.intercept - y_range[0]) / span
-    )
-    totals = design.blocks.reduce(
-        partial(_charges, lottery, y_range, ledger), add, design.n_columns // 4 + 1
-    )
+    pilot = Pilot(rows, count, question.budget)
+    ledger = pilot.ledger(coef / span, (fit.intercept - y_range[0]) / span)
+    totals = design.blocks.reduce(partial(features.charges, ledger), add, width)
     return Answer(
         "transfer",
         0.0,
         ledger.settle(totals, count) * question.largest_loss,
-        linear_predictor(fit, data, y_range),
+        predictor,
         "the model fitted on all rows, with its predictions clipped to the target's range,",
         (
-            "The columns, and any products of them, were fixed without looking at these rows. "
-            "Tuning, scaling and selection inside the model may have used every row.",
+            "The candidate columns, and any products of them, were fixed without looking at these "
+            "rows. Tuning, scaling and selection inside the model may have used every row.",
         ),
     )
 
@@ -74,17 +78,41 @@ def linear_predictor(fit: AffineFit, data: Dataset, y_range: Range) -> LinearPre
     return predictor._expecting(data)
 
 
-def _scaled_target(block: Block, y_range: Range) -> Floats:
-    return (to_host(block.y)[:, 0] - y_range[0]) / (y_range[1] - y_range[0])
+@dataclass(frozen=True)
+class _Features:
+    """The rows as the bound sees them, in which a model with a mean imputer is affine too.
 
+    Each of the columns `gaps` is filled with the pilot's mean, and gains a column that marks where.
+    A `spare` column of zeros follows.
+    """
 
-def _pilot_rows(lottery: Lottery, y_range: Range, block: Block) -> PilotRows:
-    pilot, kept = lottery.draw(int(block.positions[0]), len(block))
-    X = to_host(take_rows(block.X, np.flatnonzero(pilot)))
-    return PilotRows.of(np.column_stack([X, _scaled_target(block, y_range)[pilot]]), kept[pilot])
+    lottery: Lottery
+    y_range: Range
+    gaps: Ints
+    means: Floats
+    spare: bool
 
+    def pilot_sums(self, block: Block) -> Floats:
+        X = self._rows(block, self._draw(block)[0])[:, self.gaps]
+        return np.stack([np.nansum(X, axis=0, dtype=float), (~np.isnan(X)).sum(axis=0)])
 
-def _charges(lottery: Lottery, y_range: Range, ledger: Ledger, block: Block) -> Floats:
-    pilot, _ = lottery.draw(int(block.positions[0]), len(block))
-    X = to_host(take_rows(block.X, np.flatnonzero(~pilot)))
-    return ledger.charge(X, _scaled_target(block, y_range)[~pilot])
+    def pilot_rows(self, block: Block) -> PilotRows:
+        pilot, kept = self._draw(block)
+        return PilotRows.of(np.column_stack(self._marked(block, pilot)), kept[pilot])
+
+    def charges(self, ledger: Ledger, block: Block) -> Floats:
+        return ledger.charge(*self._marked(block, ~self._draw(block)[0]))
+
+    def _draw(self, block: Block) -> tuple[Mask, Mask]:
+        return self.lottery.draw(int(block.positions[0]), len(block))
+
+    def _rows(self, block: Block, which: Mask) -> Floats:
+        return to_host(take_rows(block.X, np.flatnonzero(which)))
+
+    def _marked(self, block: Block, which: Mask) -> tuple[Floats, Floats]:
+        X, (low, high) = self._rows(block, which), self.y_range
+        if self.spare:
+            marks = np.isnan(X[:, self.gaps])
+            X = np.column_stack([X, marks, np.zeros(len(X))])
+            X[:, self.gaps] = np.where(marks, self.means, X[:, self.gaps])
+        return X, (to_host(block.y)[which, 0] - low) / (high - low)

@@ -82,13 +82,13 @@ class Pilot:
         At least 3.
     count : int
         Rows outside the pilot.
-    delta : float
-        The probability of failure.
+    budget : float
+        −ln delta, where delta is the probability of failure.
     """
 
-    def __init__(self, rows: PilotRows, count: int, delta: float) -> None:
+    def __init__(self, rows: PilotRows, count: int, budget: float) -> None:
         size, mean, probe = rows.size, rows.mean, rows.probe
-        self._count, self._budget = count, -math.log(delta)
+        self._count, self._budget = count, budget
         self._origin, covariance = mean[:-1], rows.scatter / size
         self._scale, self._rotation, spectrum, seen = _principal_axes(rows)
         self._axes = self._rotation / self._scale[:, None]

@@ -25,7 +25,7 @@ def knn_stability(
     *,
     k: int,
     q: float = 1,
-    n_classes: int | None = 2,
+    n_classes: int | None = None,
     weighted: bool = False,
     form: str = "sharp",
 ) -> float:
@@ -44,23 +44,23 @@ def knn_stability(
         as `leaveout.loo` breaks them. The metric and the dimension are arbitrary.
     q : float
         At least 1; may be infinite.
-    n_classes : int or None
-        Classes in the population, which may be more than a sample shows. None if unknown.
+    n_classes : int, optional
+        Classes in the population, which may be more than a sample shows. By default any number.
     weighted : bool
         Whether votes are weighted by distance.
     form : {"sharp", "paper"}
-        The paper covers only a plain vote between two classes.
+        The paper's form is for a plain vote between two classes.
 
     Examples
     --------
-    >>> round(1000 * knn_stability(1000, k=5), 6)
+    >>> round(1000 * knn_stability(1000, k=5, n_classes=2), 6)
     0.9375
     """
     k = check.count("k", k, 1)
     n = check.count("n", n, k + 1)
     flips, _ = _flips(k, n_classes, weighted)
     if not check.is_sharp(form):
-        if weighted or n_classes != 2:
+        if weighted or n_classes not in (2, None):
             raise ValueError(
                 "form='paper' is proved only for an unweighted vote between two classes; "
                 "use form='sharp'."
@@ -70,7 +70,7 @@ def knn_stability(
 
 
 def knn_half_width(
-    n: int, *, k: int, delta: float = 0.05, n_classes: int | None = 2, weighted: bool = False
+    n: int, *, k: int, delta: float = 0.05, n_classes: int | None = None, weighted: bool = False
 ) -> float:
     """Bound the gap between a kNN classifier's leave-one-out and true error rates.
 
@@ -90,7 +90,7 @@ def knn_half_width(
 
     Examples
     --------
-    >>> round(knn_half_width(10_000, k=5), 3)
+    >>> round(knn_half_width(10_000, k=5, n_classes=2), 3)
     0.049
     """
     k = check.count("k", k, 1)
@@ -105,7 +105,7 @@ def knn_rows_needed(
     *,
     k: int,
     delta: float = 0.05,
-    n_classes: int | None = 2,
+    n_classes: int | None = None,
     weighted: bool = False,
 ) -> int:
     """The fewest rows at which `knn_half_width` is at most `half_width`.
@@ -119,7 +119,7 @@ def knn_rows_needed(
 
     Examples
     --------
-    >>> knn_rows_needed(0.05, k=5)
+    >>> knn_rows_needed(0.05, k=5, n_classes=2)
     9620
     """
     return rows_needed(
