@@ -125,7 +125,7 @@ def test_transfer_sees_the_levels_that_a_list_leaves_out():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_columns_that_fit_noise_do_not_break_the_bound(method):
-    named, unsaid = simulate_choice(method, 600, 2000, 20, 0.3, 5)
+    named, unsaid = simulate_choice(method, 1000, 3000, 20, 0.3, 4)
     assert named == 0 and unsaid >= 3
 
 
