@@ -177,7 +177,7 @@ def test_tied_classes_do_not_flatter_a_model(tmp_path):
         (
             "y",
             "--features a --features b --model ridge --param alpha=1,9 --y-range -9 9",
-            "averaged",
+            "transfer",
         ),
         ("kind", "--features a --model knn --param k=1,3 --certify", "averaged"),
     ],
@@ -187,6 +187,27 @@ def test_guarantees(file, target, options, method):
     assert found["guarantee"]["method"] == method
     assert found["guarantee"]["high"] > found["results"][0]["risk"]
     assert found["summary"][-1].startswith("Guarantee: with probability at least 95%")
+
+
+def test_a_guarantee_prints_its_range_and_a_seed_that_repeats_it(tmp_path):
+    pd.DataFrame({"x": np.sin(range(300)), "y": np.arange(300) % 2}).to_csv(tmp_path / "t.csv")
+    options = [
+        tmp_path / "t.csv",
+        *["--target", "y", "--model", "ridge", "--y-range", "0", "2.5", "--json"],
+    ]
+    first, second = (json.loads(output(*options)) for _ in range(2))
+    seed = first["guarantee"]["seed"]
+    assert (first["task"], first["guarantee"]["y_range"]) == ("regression", [0, 2.5])
+    assert "between 0 and 2.5" in first["summary"][-1] and f"--seed {seed}" in first["summary"][-1]
+    assert seed != second["guarantee"]["seed"]
+    assert json.loads(output(*options, "--seed", str(seed))) == first
+
+
+@pytest.mark.parametrize("choice", ["--features a --features b", "--drop kind --drop site"])
+def test_a_guarantee_pays_for_chosen_columns(frame, tmp_path, monkeypatch, choice):
+    frame[["a", "b", "kind", "site", "y"]].to_csv(tmp_path / "t.csv", index=False)
+    options = f"--target y --model ridge --y-range -9 9 {choice}"
+    assert "chosen_from=4" in analysis_of(monkeypatch, tmp_path / "t.csv", *options.split()).code
 
 
 def analysis_of(monkeypatch, *arguments):
@@ -232,10 +253,10 @@ def test_a_file_left_on_disk_gives_the_same_answer(frame, tmp_path, monkeypatch,
 def test_a_guarantee_for_a_file_left_on_disk(frame, tmp_path, monkeypatch):
     frame.to_parquet(tmp_path / "data.parquet")
     monkeypatch.setattr(limits, "IN_MEMORY_BYTES", 0)
-    for feature, method in (("a", "transfer"), ("b", "averaged")):
+    for feature in "ab":  # The second has gaps.
         options = f"--target y --features {feature} --model ols --y-range -9 9 --json"
         found = json.loads(output(tmp_path / "data.parquet", *options.split()))
-        assert found["guarantee"]["method"] == method
+        assert found["guarantee"]["method"] == "transfer"
 
 
 def test_long_work_is_announced_first(file, monkeypatch, capsys):

@@ -50,6 +50,7 @@ def file(tmp_path, monkeypatch):
         ("data.csv --target g --model ridge --loss log", "needs probabilities"),
         ("data.csv --target y --y-range 0 10", "is 12 on line 10, outside --y-range"),
         ("data.csv --target y --y-range 5 -5", "LO below HI"),
+        ("data.csv --target y --y-range 0 99 --seed -1", "--seed must be from 0"),
         ("data.csv --target y --certify", "--y-range"),
         ("data.csv --target y --drop x --drop g", "No column is left"),
         ("data.csv --target y --rows ./data.csv", "over the input"),

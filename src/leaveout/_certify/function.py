@@ -212,6 +212,7 @@ def _certificate(question: Question, answer: Answer, level: float) -> Certificat
         statement=statement,
         assumptions=tuple(assumptions),
         baseline=baseline,
+        y_range=question.y_range,
         n_rows=question.data.n_rows,
         seed=question.data.seed,
         notes=notes,

@@ -28,6 +28,7 @@ class Certificate(Result):
         What must be true for it to hold. The sample can refute these, but not confirm them.
     baseline : float
         The sample's risk under the best constant prediction, for scale.
+    y_range : (float, float) or None
     n_rows : int
     seed : int
         Pass it as `rng` to get this certificate again.
@@ -43,6 +44,7 @@ class Certificate(Result):
     statement: str
     assumptions: tuple[str, ...]
     baseline: float
+    y_range: tuple[float, float] | None
     n_rows: int
     seed: int
     notes: tuple[Note, ...]

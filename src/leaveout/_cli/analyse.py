@@ -66,7 +66,7 @@ def _run_models(job: Job, arguments: Arguments, script: Script) -> Analysis:
     best = analysis.best
     model = next(model for model in job.models if model.name == best.name)
     if arguments.y_range is not None or arguments.certify:
-        certificate = certify(model, best, job, arguments.y_range, script)
+        certificate = certify(model, best, job, arguments, script)
         analysis = replace(analysis, certificate=certificate)
     if arguments.report is not None and _has_quick_stability(best, job):
         call = Call("leaveout.stability", job.chosen(model, best), *job.data, loss=job.loss)

@@ -89,6 +89,9 @@ class Arguments:
     certify: Annotated[bool, _option(_MODELS, "", "Add a guarantee for a target of classes.")] = (
         False
     )
+    seed: Annotated[
+        int | None, _option(_MODELS, "N", "Repeat a guarantee. By default its seed is fresh.")
+    ] = None
     scheduler: Annotated[
         str | None,
         _option(_MODELS, "ADDRESS", "A Dask cluster, to make refits and read large Parquet."),

@@ -46,6 +46,8 @@ def as_json(analysis: Analysis) -> str:
             "method": certificate.method,
             "low": certificate.low,
             "high": certificate.high,
+            "y_range": certificate.y_range,
+            "seed": certificate.seed,
             "assumptions": list(certificate.assumptions),
             "notes": [asdict(note) for note in certificate.notes],
         },

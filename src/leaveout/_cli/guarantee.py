@@ -1,11 +1,13 @@
 """The guarantee for the best model, asked for in a way that its proof covers."""
 
+import secrets
 from typing import Any
 
-from .._report.content import CONFIDENCE_LEVEL, ModelRun
-from .job import Job
-from .models import AFFINE, CLASSIFICATION, REGRESSION, Model
-from .recipe import Call, Script
+from leaveout._cli.arguments import Arguments
+from leaveout._cli.job import Job
+from leaveout._cli.models import AFFINE, CLASSIFICATION, REGRESSION, Model
+from leaveout._cli.recipe import Call, Script
+from leaveout._report.content import CONFIDENCE_LEVEL, ModelRun
 
 _TUNED_BY_LOO: dict[tuple[str, ...], str] = {
     ("ridge", REGRESSION, "alpha"): "RidgeLOO",
@@ -21,15 +23,21 @@ _SCORING = {
 }
 
 
-def certify(
-    model: Model, run: ModelRun, job: Job, y_range: tuple[float, float] | None, script: Script
-) -> Any:
+def certify(model: Model, run: ModelRun, job: Job, arguments: Arguments, script: Script) -> Any:
     """Return the certificate for `model`, which was chosen as the best of those asked for."""
+    table = job.table
     options = {key: value for key, value in job.options.items() if key != "cv"}
-    if job.table.task == REGRESSION:
-        options["y_range"] = y_range
-    # One bound serves all linear models at once; each other model would need its own.
-    linear = [name for name in job.asked if name in AFFINE] if _transfers(job) else []
+    if arguments.y_range is not None:
+        options["y_range"] = arguments.y_range
+    if arguments.features or arguments.drop:
+        used = {*table.numbers, *table.categories}
+        others = {column.name for column in table.columns if column.role == "dropped"}
+        options["chosen_from"] = len(used | others)
+    # Drawn here, so that the report's code repeats the guarantee.
+    options["rng"] = secrets.randbits(32) if arguments.seed is None else arguments.seed
+    # The method rests on the options alone. One bound serves all linear models at once.
+    transfers = job.loss == "squared" and table.groups is None
+    linear = [name for name in job.asked if name in AFFINE and transfers]
     n_bounds = len(job.asked) - len(linear) + bool(linear)
     if model.name in linear:
         method, pipeline = "transfer", job.chosen(model, run)
@@ -37,7 +45,7 @@ def certify(
         method, pipeline = "averaged", job.pipeline(model, _self_tuning(model, job))
     script.add("")
     X, y = job.data
-    if method == "averaged" and job.table.is_streamed:
+    if method == "averaged" and table.is_streamed:
         X = script.assign("X", job.source.method("loaded").attribute("X"))
     if n_bounds > 1:
         script.add(f"# The chance of a miss is split among the {n_bounds} bounds chosen from.")
@@ -46,16 +54,6 @@ def certify(
         "leaveout.certify", pipeline, X, y, **options, method=method, confidence_level=level
     )
     return script.assign("guarantee", call).value
-
-
-def _transfers(job: Job) -> bool:
-    """Whether the bound that holds however a linear model was chosen applies."""
-    table = job.table
-    if job.loss != "squared" or table.groups is not None:
-        return False
-    if table.has_gaps and table.is_streamed:  # Until it is read, a file may or may not have gaps.
-        return not any(batch[table.numbers].isna().any(axis=None) for batch in table.X.batches())
-    return not table.has_gaps
 
 
 def _self_tuning(model: Model, job: Job) -> Call:

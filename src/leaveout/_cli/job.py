@@ -119,6 +119,8 @@ def prepare_job(arguments: Arguments, script: Script, client: Any) -> Job:
 def _check_numbers(arguments: Arguments) -> None:
     if arguments.folds is not None and arguments.folds < 2:
         raise ValueError(f"--folds must be at least 2; got {arguments.folds}.")
+    if arguments.seed is not None and not 0 <= arguments.seed < 2**32:
+        raise ValueError(f"--seed must be from 0 to {2**32 - 1}; got {arguments.seed}.")
     if arguments.y_range is not None:
         low, high = arguments.y_range
         if not -math.inf < low < high < math.inf:
@@ -135,6 +137,8 @@ def _read(arguments: Arguments, asked: list[str], loss: str | None, script: Scri
         script.add('# "-" is standard input. Put the name of the file in its place.')
     if "task" not in options and (task := models.implied_task(asked, loss)):
         options["task"] = task
+    if arguments.y_range is not None:  # However few values the sample shows.
+        options.setdefault("task", REGRESSION)
     # The report shows this call, and need not show the name of the user's account.
     home = f"{Path.home()}{os.sep}"
     file = (
@@ -163,7 +167,9 @@ def _check_target(table: Table, arguments: Arguments, loss: str) -> None:
             raise ValueError(f"A guarantee needs a bounded loss, and the {loss} loss has no bound.")
         if table.task == REGRESSION and arguments.y_range is None:
             raise ValueError("A guarantee for a number needs its range: pass --y-range LO HI.")
-    if table.task == REGRESSION and arguments.y_range is not None:
+    if arguments.y_range is not None:
+        if table.task != REGRESSION:
+            raise ValueError("--y-range is for a number. For classes, pass --certify instead.")
         low, high = arguments.y_range
         refuse((table.y < low) | (table.y > high), f"outside --y-range {low:g} {high:g}")
     if loss == "poisson":

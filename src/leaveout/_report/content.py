@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from leaveout._types import Ints
 
 BASELINE = "baseline"
+_RANGED = (
+    " and the target always lies between {:.12g} and {:.12g}, to which predictions are clipped"
+)
 CONFIDENCE_LEVEL = 0.95
 
 _MEASURES = {
@@ -274,12 +277,13 @@ class Analysis:
             subject = f"a random draw among {name} models fitted on growing parts of the rows"
         else:
             subject = f"an average of {name} models fitted on growing parts of the rows"
-        clipped = " Predictions are clipped to the range given." * (self.task == "regression")
+        limits = self.certificate.y_range
+        ranged = "" if limits is None else _RANGED.format(*limits)
         return (
             f"Guarantee: with probability at least {CONFIDENCE_LEVEL:.0%}, the {self.measure} of "
             f"{subject} is at most {self._with_unit(self.certificate.high, up=True)}, if the "
-            f"{'groups' if self.groups else 'rows'} are independent draws from one population."
-            f"{clipped}"
+            f"{'groups' if self.groups else 'rows'} are independent draws from one population"
+            f"{ranged}. --seed {self.certificate.seed} repeats it."
         )
 
     @property

@@ -10,7 +10,7 @@ the true risk of the model fitted on all rows. S_q(n) is the L^q norm of the cha
 a fresh row when one of n training rows is removed. A half-width h has P(|Δ| > h) ≤ delta.
 """
 
-from ._general import (
+from leaveout.bounds._general import (
     efron_stein,
     loo_moment_bound,
     moment_bound,
@@ -18,15 +18,15 @@ from ._general import (
     second_moment_bound,
     tail_from_moments,
 )
-from ._knn import knn_half_width, knn_rows_needed, knn_stability
-from ._ridge import (
+from leaveout.bounds._knn import knn_half_width, knn_rows_needed, knn_stability
+from leaveout.bounds._ridge import (
     ridge_coefficient_change,
     ridge_loss_spread,
     ridge_moment_bound,
     ridge_residual_sum,
     ridge_stability,
 )
-from ._ridge_tails import ridge_half_width, ridge_half_widths, ridge_rows_needed
+from leaveout.bounds._ridge_tails import ridge_half_width, ridge_half_widths, ridge_rows_needed
 
 __all__ = [
     "efron_stein",

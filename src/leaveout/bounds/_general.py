@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from . import _checks as check
+from leaveout.bounds import _checks as check
 
 KAPPA = 1.271
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from . import _checks as check
+from leaveout.bounds import _checks as check
 
 MOST_ROWS = 10**30
 

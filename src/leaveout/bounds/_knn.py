@@ -2,8 +2,8 @@
 
 import math
 
-from . import _checks as check
-from ._inverse import rows_needed
+from leaveout.bounds import _checks as check
+from leaveout.bounds._inverse import rows_needed
 
 
 def _flips(k: int, n_classes: int | None, weighted: bool) -> tuple[float, int]:

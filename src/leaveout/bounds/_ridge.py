@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass
 
 from leaveout._types import Array
-
-from . import _checks as check
-from ._general import KAPPA
+from leaveout.bounds import _checks as check
+from leaveout.bounds._general import KAPPA
 
 # Far past any useful bound, and low enough that no constant overflows.
 LARGEST_RHO = 1e50

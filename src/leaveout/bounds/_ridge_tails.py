@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from . import _checks as check
-from ._general import second_moment_bound, tail_from_moments
-from ._inverse import rows_needed
-from ._ridge import RidgeConstants
+from leaveout.bounds import _checks as check
+from leaveout.bounds._general import second_moment_bound, tail_from_moments
+from leaveout.bounds._inverse import rows_needed
+from leaveout.bounds._ridge import RidgeConstants
 
 # Markov's inequality holds at each order, and the choice does not look at the data.
 ORDERS = np.arange(200, 10_001) / 100
