@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+from oracle import marked_columns
 from sklearn.base import clone, is_classifier
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
@@ -11,7 +12,6 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._dispatch.models.glm import READERS
-from leaveout._steps.columns import Column
 from leaveout._steps.design import Design
 
 
@@ -31,10 +31,7 @@ class Case:
         self.whole = Block(
             slice(0, len(y)), X, y.reshape(len(y), -1) if classes is None else y, weight
         )
-        columns = [
-            Column(str(j), self.impute, self.scale, center=self.scale == "standard")
-            for j in range(X.shape[1])
-        ]
+        columns = marked_columns(X.shape[1], self.impute, self.scale)
         design = Design(ArrayBlocks(self.whole, threads), columns, self.whole, classes)
         reading = read(model)
         spec = reading.check(reading.spec, design, False)

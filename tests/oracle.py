@@ -8,6 +8,23 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from leaveout._data.stream import Part, Stream
+from leaveout._dispatch.steps.scalers import RangeScaler
+from leaveout._steps.columns import Column
+from leaveout._steps.statistics import Imputer, Standardizer
+from leaveout._types import EPS
+
+SCALERS = {
+    None: None,
+    "standard": Standardizer(True, True),
+    "range": RangeScaler(True, True, (0, 1), EPS),
+    "max_abs": RangeScaler(False, True, None, EPS),
+}
+IMPUTERS = {None: None, "mean": Imputer(), "median": Imputer(0.5)}
+
+
+def marked_columns(width, impute=None, scale=None):
+    """The columns of a design that is made by hand."""
+    return [Column(str(j), IMPUTERS[impute], SCALERS[scale]) for j in range(width)]
 
 
 def rows_of(X, rows):

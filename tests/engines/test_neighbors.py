@@ -11,7 +11,8 @@ import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import in_batches, on_strict_device
+from oracle import IMPUTERS, in_batches, marked_columns, on_strict_device
+from oracle import SCALERS as DECLARED
 from scipy.sparse import csr_array, issparse
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
@@ -90,8 +91,8 @@ def refit(engine, left_out, X_new):
 def refit_steps(columns, train, test):
     """The columns that are not levels all have the steps of the first."""
     first, level = columns[0], np.array([column.level for column in columns])
-    steps = [SimpleImputer(strategy=first.impute)] if first.impute else []
-    steps += [SCALERS[first.scale]()] if first.scale else []
+    steps = [SimpleImputer(strategy=s) for s in ("mean", "median") if IMPUTERS[s] == first.imputer]
+    steps += [make() for name, make in SCALERS.items() if DECLARED[name] == first.scaler]
     numbers = train[:, ~level], test[:, ~level]
     for step in steps:
         numbers = step.fit_transform(numbers[0]), step.transform(numbers[1])
@@ -195,7 +196,7 @@ def table(rng, n, impute, scale, n_levels=12):
     codes = rng.integers(3, n_levels, n)
     codes[1:4] = 0, 1, 1
     codes[-20:] = codes[-40:-20]
-    columns = [Column(str(j), impute, scale, center=scale == "standard") for j in range(3)]
+    columns = marked_columns(3, impute, scale)
     columns += [Column(str(j), level=True) for j in range(n_levels)]
     return np.hstack([numbers, np.eye(n_levels)[codes]]), columns
 
@@ -260,7 +261,7 @@ def test_a_whole_mean_is_at_distance_zero():
     for _ in range(20):
         X = np.r_[rng.integers(0, 4, 9), np.nan, np.nan][:, None]
         engine = engine_for(
-            X, rng.normal(size=(11, 1)), [5], "euclidean", True, [Column("x", "mean")]
+            X, rng.normal(size=(11, 1)), [5], "euclidean", True, marked_columns(1, "mean")
         )
         assert_matches_refits(engine)
 
@@ -269,7 +270,7 @@ def test_new_rows_may_have_gaps_where_the_data_have_none():
     rng = np.random.default_rng(5)
     X, X_new = rng.normal(size=(30, 3)), rng.normal(size=(20, 3))
     X_new[::2, 1] = np.nan
-    columns = [Column(str(j), "mean") for j in range(3)]
+    columns = marked_columns(3, "mean")
     engine = engine_for(X, rng.normal(size=(30, 1)), [3], by_distance=True, columns=columns)
     predictions = engine.without(RowSets.singles(np.arange(30)), 0).predict(X_new)
     for row in range(5):
@@ -294,7 +295,7 @@ def test_sparse_counts_with_empty_rows(scale, metric):
     rng = np.random.default_rng(7)
     X = rng.poisson(0.008, (400, 700)) * rng.integers(1, 4, (400, 700))
     X[:2] = 0
-    columns = [Column(str(j), scale=scale) for j in range(700)]
+    columns = marked_columns(700, scale=scale)
     engine = engine_for(csr_array(X), np.arange(400) % 7, [1, 9], metric, True, columns)
     assert_matches_refits(engine, most=8)
     assert engine._finder.points.dense.size == 0
@@ -324,7 +325,7 @@ def test_row_order_does_not_matter(kind, scale, method):
     rng = np.random.default_rng(9)
     X = awkward(kind, rng)
     y, weight = rng.integers(0, 3, (300, 1)).astype(float), rng.random(300)
-    columns = [Column(str(j), scale=scale) for j in range(X.shape[1])]
+    columns = marked_columns(X.shape[1], scale=scale)
 
     def outputs(order, seed=0):
         rows = {"weight": weight[order], "seed": seed}

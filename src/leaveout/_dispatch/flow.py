@@ -15,6 +15,7 @@ from leaveout._data.memory import require_memory
 from leaveout._data.numeric import column_names, numeric
 from leaveout._dispatch.reader import Unsupported
 from leaveout._steps.columns import Column, numbered_columns
+from leaveout._steps.statistics import Scaler
 from leaveout._steps.watch import Watch
 from leaveout._types import Array, Ints
 
@@ -95,11 +96,24 @@ class Flow:
         """The flow as input to a `step` that needs final values, not ones that folds adjust."""
         if not any(column.learns for column in self.columns):
             return self
-        idle = self.findings.complete and not any(column.rescaled for column in self.columns)
+        idle = self.findings.complete and not any(column.scaler for column in self.columns)
         if not idle or self.gap_counts().any():
             name = type(step).__name__
             raise Unsupported(f"{name} comes after a scaler or imputer, so its output changes too")
-        return replace(self, columns=tuple(replace(c, impute=None) for c in self.columns))
+        return replace(self, columns=tuple(replace(c, imputer=None) for c in self.columns))
+
+    def scaled(self, scaler: Scaler) -> "Flow":
+        """The flow after a `scaler`, which each fold refits."""
+        if any(column.scaler for column in self.columns):
+            raise Unsupported("a column passes through two scalers")
+        if self.is_sparse and scaler.shifts:
+            raise Unsupported("a scaler that shifts its input is given a sparse matrix")
+        if not scaler.shifts and not scaler.stretches:
+            return self.numbers()
+        if scaler.ordered:
+            self.require_all_rows("a scaler that reads the order of values")
+        columns = tuple(replace(column, scaler=scaler) for column in self.columns)
+        return replace(self.numbers(), columns=columns)
 
     def require_all_rows(self, what: str) -> None:
         if not self.findings.complete:

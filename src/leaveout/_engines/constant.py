@@ -22,10 +22,10 @@ _LEAST_SHARE_LEFT = 1e-6
 
 @dataclass(frozen=True)
 class ConstantSpec:
-    """`level` is the quantile's, and `outputs` are those of a fixed value."""
+    """`fraction` is the quantile's, and `outputs` are those of a fixed value."""
 
     kind: Literal["mean", "mode", "quantile", "fixed"]
-    level: float = 0.5
+    fraction: float = 0.5
     outputs: tuple[float, ...] = ()
 
 
@@ -85,8 +85,9 @@ class ConstantEngine(Engine):
         block = self.design.take(row_sets.rows)
         if self.spec.kind == "quantile":
             values = np.empty((len(row_sets), len(self._sums.pivot)))
+            targets = np.arange(values.shape[1])
             for which, slots in row_sets.by_size():
-                values[which] = self._order.quantiles(block.y[slots], self.spec.level)
+                values[which] = self._order.quantiles(block.y[slots], self.spec.fraction, targets)
         else:
             terms = self._sums.terms(block).T
             removed = [sums_by(row_sets.owners, column, len(row_sets)) for column in terms]

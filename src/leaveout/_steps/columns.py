@@ -1,16 +1,17 @@
 """Imputers and scalers, refitted without any set of rows from column statistics alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Literal
+from typing import Any
 
 import numpy as np
 
 from leaveout._data.arrays import as_float64, beside, namespace, take_rows, to_host
 from leaveout._steps.moments import ColumnMoments
 from leaveout._steps.order import ColumnOrder
-from leaveout._types import EPS, Array, Floats, Ints, Mask
+from leaveout._steps.statistics import Imputer, Remainder, Scaler
+from leaveout._types import Array, Floats, Ints, Mask
 
 
 @dataclass(frozen=True)
@@ -21,30 +22,32 @@ class Column:
     ----------
     name : str
         For error messages.
-    impute : {None, "mean", "median"}
-    scale : {None, "standard", "range", "max_abs"}
-    center : bool
-        Whether the mean is subtracted.
-    span : (low, high)
-        What "range" maps the column to.
+    imputer : Imputer or None
+    scaler : Scaler or None
     level : bool
         Whether this is an indicator that a fold drops when all its ones are left out.
     """
 
     name: str
-    impute: Literal["mean", "median"] | None = None
-    scale: Literal["standard", "range", "max_abs"] | None = None
-    center: bool = False
-    span: tuple[float, float] = (0.0, 1.0)
+    imputer: Imputer | None = None
+    scaler: Scaler | None = None
     level: bool = False
 
     @property
-    def rescaled(self) -> bool:
-        return self.scale is not None or self.center
+    def shifted(self) -> bool:
+        return self.scaler is not None and self.scaler.shifts
+
+    @property
+    def stretched(self) -> bool:
+        return self.scaler is not None and self.scaler.stretches
+
+    @property
+    def jumps(self) -> bool:
+        return self.scaler is not None and self.scaler.jumps
 
     @property
     def learns(self) -> bool:
-        return self.rescaled or self.impute is not None
+        return self.scaler is not None or self.imputer is not None
 
 
 @lru_cache(maxsize=4)
@@ -122,7 +125,7 @@ class Steps:
         """The columns whose fill, centre or scale differs by fold."""
         if self.moments is None:
             return np.empty(0, np.intp)
-        return np.union1d(self.gaps, np.flatnonzero(self.where(lambda column: column.rescaled)))
+        return np.union1d(self.gaps, np.flatnonzero(self.where(lambda c: c.scaler is not None)))
 
     def only(self, columns: Ints) -> "Steps":
         """The steps of some columns."""
@@ -144,38 +147,37 @@ class Steps:
         `scale` is NaN where subtracting the rows' share would leave too few digits; passing the
         `moments` of the remaining rows avoids that. `Design.affine` does so by itself.
         """
-        shape = (len(removed), len(self.columns))
         if self.moments is None:
             return self.full.repeated(len(removed))
         rest = self.moments.minus(removed) if moments is None else moments
-        kinds = self._kinds
+        shape, n = (len(removed), len(self.columns)), rest.n_rows
         # An imputer drops a column that has no values, and one of zeros has no effect either.
         mean = np.where(rest.count > 0, rest.mean, 0.0) if len(self.gaps) else rest.mean
         fill = mean = np.broadcast_to(mean, shape)
-        squares = rest.squares
-        if kinds["median"].any() and self.order is not None:
-            medians = self.order.quantiles(removed, 0.5, kinds["median"])
-            fill = np.where(kinds["median"], medians, mean)
-            filled = np.where(kinds["median"], 1 - rest.count / rest.n_rows, 0.0)
-            squares = squares + rest.count * filled * (fill - mean) ** 2
+        variance = np.broadcast_to(rest.squares / n, shape)
+        if self._imputers:
+            fill = mean.copy()
+            for imputer, at in self._imputers.items():
+                known = Remainder(n, mean[:, at], variance[:, at], at, removed, self.order)
+                fill[:, at] = imputer.without(known)
+            filled = 1 - rest.count / n
+            variance = variance + filled * (1 - filled) * (fill - mean) ** 2
             mean = mean + filled * (fill - mean)
-        lost = np.broadcast_to(False, shape)
-        if kinds["level"].any():
-            lost = kinds["level"] & (mean * rest.n_rows < 0.5)
-        center = mean if kinds["center"].all() else mean * kinds["center"]
-        variance = squares / rest.n_rows
-        # scikit-learn's rule for a constant column, which keeps scale 1.
-        constant = variance <= (rest.n_rows * EPS * mean) ** 2
-        scale = np.where(constant | lost | ~kinds["standard"], 1.0, np.sqrt(variance))
-        if kinds["level"].any():
-            # The scale of a lost column is idle, so it may as well stay near that of all rows.
-            kept = np.sqrt(self.moments.squares / self.moments.n_rows)
-            scale = np.where(lost & kinds["standard"], kept, scale)
-        if kinds["unscaled"].any():
+        center, scale = np.zeros(shape), np.ones(shape)
+        for scaler, columns in self._scalers.items():
+            part = slice(None) if len(columns) == shape[1] else columns
+            left = Remainder(
+                n, mean[:, part], variance[:, part], columns, removed, self.order, fill
+            )
+            center[:, part], scale[:, part] = scaler.without(left)
+        if (unsure := np.isnan(variance)).any():
             # A mean loses its digits together with the sum of squares.
-            scale[np.isnan(squares) & kinds["unscaled"] & ~lost] = np.nan
-        if self.order is not None:
-            center, scale = self._by_extremes(self.order, removed, center, scale)
+            scale[unsure & self._by_moments] = np.nan
+        lost = np.broadcast_to(False, shape)
+        if self._levels.any() and n < self.moments.n_rows:
+            lost = self._levels & (mean * n < 0.5)
+            # The scale of a lost column is idle, so it may as well stay that of all rows.
+            scale = np.where(lost, self.full.scale, scale)
         return Affine(fill, center, scale, lost)
 
     def changes(self, X: Array) -> tuple[Array, Array]:
@@ -191,7 +193,7 @@ class Steps:
             scales, fills = (fits.scale / full.scale) ** 2 - 1, (fits.fill - full.fill)[:, gaps]
             return beside(scales.T, X), beside(fills.T, X)
         n, others = moments.n_rows, (moments.count - 1)[:, None]
-        varies = self._kinds["standard"] & (abs(moments.squares / full.scale**2 / n - 1) < 1e-9)
+        varies = self._stretched & (abs(moments.squares / full.scale**2 / n - 1) < 1e-9)
         changes = as_float64(X).T - beside(moments.mean[:, None], X)
         if len(gaps):
             xp = namespace(changes)
@@ -202,30 +204,40 @@ class Steps:
         changes *= changes
         return beside(varies[:, None] / (n - 1), X) - changes, fills
 
-    def _by_extremes(
-        self, order: ColumnOrder, removed: Floats, center: Floats, scale: Floats
-    ) -> tuple[Floats, Floats]:
-        ranged = self._kinds["range"]
-        columns = np.flatnonzero(ranged | self._kinds["max_abs"])
-        low, high = order.extremes(removed, columns)
-        spans = np.array([self.columns[j].span for j in columns]).reshape(-1, 2)
-        widths = np.where(ranged[columns], high - low, np.maximum(-low, high))
-        widths = np.where(widths < 10 * EPS, 1.0, widths) / (spans[:, 1] - spans[:, 0])
-        center = center.copy()
-        center[:, columns] = (low - spans[:, 0] * widths) * ranged[columns]
-        scale[:, columns] *= widths
-        return center, scale
+    @cached_property
+    def ordered(self) -> Ints:
+        """The columns whose steps read quantiles or extremes."""
+        scaled = [at for scaler, at in self._scalers.items() if scaler.ordered]
+        return np.unique(np.concatenate([self.gaps[:0], *scaled, *self._imputers.values()]))
 
     @cached_property
-    def _kinds(self) -> dict[str, Mask]:
-        scales = np.array([column.scale or "" for column in self.columns])
-        median = self.where(lambda column: column.impute == "median")
-        center = self.where(lambda column: column.center)
-        has_gaps = np.isin(np.arange(len(self.columns)), self.gaps)
-        return {
-            "median": median & has_gaps,
-            "unscaled": (scales != "standard") & (center | (has_gaps & ~median)),
-            "level": self.where(lambda column: column.level),
-            "center": center,
-            **{kind: scales == kind for kind in ("standard", "range", "max_abs")},
-        }
+    def _imputers(self) -> dict[Imputer, Ints]:
+        """The imputers that have gaps to fill, and not with the mean."""
+        found = _columns_by_step((j, self.columns[j].imputer) for j in self.gaps)
+        return {imputer: at for imputer, at in found.items() if imputer.fraction is not None}
+
+    @cached_property
+    def _scalers(self) -> dict[Scaler, Ints]:
+        return _columns_by_step(enumerate(column.scaler for column in self.columns))
+
+    @cached_property
+    def _by_moments(self) -> Mask:
+        reads = self.where(lambda column: column.scaler is not None and not column.scaler.ordered)
+        reads[self.gaps] |= self.where(lambda column: column.imputer == Imputer())[self.gaps]
+        return reads
+
+    @cached_property
+    def _stretched(self) -> Mask:
+        return self.where(lambda column: column.stretched)
+
+    @cached_property
+    def _levels(self) -> Mask:
+        return self.where(lambda column: column.level)
+
+
+def _columns_by_step(steps: Iterable[tuple[int, Any]]) -> dict[Any, Ints]:
+    found: dict[Any, list[int]] = {}
+    for column, step in steps:
+        if step is not None:
+            found.setdefault(step, []).append(column)
+    return {step: np.array(columns) for step, columns in found.items()}

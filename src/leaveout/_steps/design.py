@@ -126,7 +126,7 @@ class Design:
     def check_finite(self) -> None:
         """Raise an error that names the first infinite value, or NaN that nothing imputes."""
         names = [column.name for column in self.columns]
-        imputed = np.array([column.impute is not None for column in self.columns])
+        imputed = np.array([column.imputer is not None for column in self.columns])
         for _ in self.blocks.map(partial(check_finite, names, imputed), self.n_columns):
             pass
 
@@ -143,11 +143,10 @@ class Design:
         straddles = ((head <= 0).sum(axis=0) >= least) & ((head >= 0).sum(axis=0) >= least)
         if straddles.all():
             return np.zeros(self.n_columns)
-        pivot = typical(self.head.X)
-        if (unseen := np.isnan(self.head.X).all(axis=0)).any():
-            means = self.blocks.reduce(partial(_moments, pivot), add, self.n_columns).mean
-            pivot[unseen] = np.nan_to_num(means[unseen], posinf=0, neginf=0)
-        return pivot
+        pivot = _middle(self.head.X)
+        if len(unseen := np.flatnonzero(np.isnan(pivot))):
+            pivot[unseen] = self.blocks.reduce(partial(_middle_of, unseen), np.fmax, self.n_columns)
+        return np.where(np.isfinite(pivot), pivot, 0.0)
 
     @property
     def head_gaps(self) -> Ints:
@@ -178,13 +177,11 @@ class Design:
             return Steps(self.columns, None, None)
         steps = Steps(self.columns, moments, None)
         if not np.isfinite(moments.squares).all() or any(
-            self.columns[j].impute is None for j in steps.gaps
+            self.columns[j].imputer is None for j in steps.gaps
         ):
             self.check_finite()
-        ordered = steps.where(lambda column: column.scale in ("range", "max_abs"))
-        ordered[steps.gaps] |= steps.where(lambda column: column.impute == "median")[steps.gaps]
-        if ordered.any():
-            return replace(steps, order=ColumnOrder.of(self.whole.X, np.flatnonzero(ordered)))
+        if len(steps.ordered):
+            return replace(steps, order=ColumnOrder.of(self.whole.X, steps.ordered))
         return steps
 
     def affine(self, rows: Ints, removed: Floats | None = None) -> Affine:
@@ -217,13 +214,18 @@ class Design:
 
 def typical(values: Floats) -> Floats:
     """For each column, a middle value among the first rows: an actual value, or 0 if none."""
-    head = np.sort(np.asarray(values[:_PIVOT_ROWS], dtype=float), axis=0)
-    middle = head[(~np.isnan(head)).sum(axis=0) // 2, np.arange(head.shape[1])]
-    if len(values) > _PIVOT_ROWS:
-        for column in np.flatnonzero(np.isnan(middle)):
-            later = values[~np.isnan(values[:, column]), column]
-            middle[column] = later[0] if len(later) else 0.0
+    middle = _middle(values)
     return np.where(np.isfinite(middle), middle, 0.0)
+
+
+def _middle(values: Floats) -> Floats:
+    head = np.asarray(values[:_PIVOT_ROWS], dtype=float)
+    head = np.sort(values if np.isnan(head).all(axis=0).any() else head, axis=0).astype(float)
+    return head[(~np.isnan(head)).sum(axis=0) // 2, np.arange(head.shape[1])]
+
+
+def _middle_of(columns: Ints, block: Block) -> Floats:
+    return _middle(to_host(block.X)[:, columns]) if len(block) else np.full(len(columns), np.nan)
 
 
 def _both(first: Callable[[Block], Any], second: Callable[[Block], Any], block: Block) -> Any:

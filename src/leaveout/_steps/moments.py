@@ -1,7 +1,9 @@
 """Counts, means and sums of squares of columns with gaps, which can be merged and subtracted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
 
 import numpy as np
 from scipy.sparse import issparse
@@ -88,16 +90,8 @@ class ColumnMoments:
     def minus(self, removed: Floats) -> "ColumnMoments":
         """The moments without each of (sets, size, columns) rows; `squares` is NaN if unsure."""
         size = removed.shape[1]
-        deviations = removed - self.pivot
-        deviations -= self.offset
-        count: Array = size
-        if (self.count < self.n_rows).any():
-            gaps = np.isnan(deviations)
-            deviations[gaps] = 0
-            count = size - gaps.sum(axis=1)
-        total = deviations[:, 0] if size == 1 else deviations.sum(axis=1)
-        own = total**2 if size == 1 else np.einsum("sip,sip->sp", deviations, deviations)
-        rest = self.less(size, count, total, own)
+        add_up = itemgetter(np.s_[:, 0]) if size == 1 else partial(np.sum, axis=1)
+        rest = self.less(size, *self._shares(removed, size, add_up))
         if self.stored is not None:
             emptied = np.count_nonzero(removed, axis=1) == self.stored
             rest.offset[emptied] = rest.squares[emptied] = 0
@@ -113,16 +107,23 @@ class ColumnMoments:
 
     def deviation_sums(self, X: Floats, starts: Sequence[int]) -> Floats:
         """The (runs, 3, columns) sums that `less` takes, for the runs of dense rows at `starts`."""
+        sizes = np.diff([*starts, len(X)])[:, None]
+        shares = self._shares(X, sizes, partial(np.add.reduceat, indices=starts, dtype=float))
+        return np.stack(np.broadcast_arrays(*shares), axis=1)
+
+    def _shares(
+        self, X: Floats, sizes: Array, add_up: Callable[[Array], Floats]
+    ) -> tuple[Array, Floats, Floats]:
+        """The deviations' count, sum and sum of squares, over the rows that `add_up` joins."""
         deviations = X - self.pivot
         deviations -= self.offset
-        count = np.diff([*starts, len(X)])[:, None] + np.zeros(len(self.pivot))
-        if len(gaps := np.flatnonzero(self.count < self.n_rows)):
-            absent = np.isnan(some := deviations[:, gaps])
-            count[:, gaps] -= np.add.reduceat(absent, starts, dtype=float)
-            deviations[:, gaps] = np.where(absent, 0, some)
-        total = np.add.reduceat(deviations, starts)
+        if (self.count < self.n_rows).any():
+            gaps = np.isnan(deviations)
+            deviations[gaps] = 0
+            sizes = sizes - add_up(gaps)
+        total = add_up(deviations).copy()
         deviations *= deviations
-        return np.stack([count, total, np.add.reduceat(deviations, starts)], axis=1)
+        return sizes, total, add_up(deviations)
 
 
 def _sums(values: Array) -> tuple[Floats, Floats]:

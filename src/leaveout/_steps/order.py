@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import issparse
 
-from leaveout._types import Array, Floats, Ints, Mask
+from leaveout._types import Array, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +16,7 @@ class ColumnOrder:
     Counting the zeros keeps a sparse matrix sparse.
     """
 
+    n_rows: int
     values: dict[int, Floats]
     zeros: dict[int, int]
 
@@ -28,22 +29,31 @@ class ColumnOrder:
             nonzero = stored[stored != 0].astype(float)
             values[j] = np.sort(nonzero[~np.isnan(nonzero)])
             zeros[j] = X.shape[0] - len(nonzero)
-        return cls(values, zeros)
+        return cls(X.shape[0], values, zeros)
 
     def only(self, columns: Ints) -> "ColumnOrder":
         kept = [(new, old) for new, old in enumerate(columns.tolist()) if old in self.values]
         values = {new: self.values[old] for new, old in kept}
-        return ColumnOrder(values, {new: self.zeros[old] for new, old in kept})
+        return ColumnOrder(self.n_rows, values, {new: self.zeros[old] for new, old in kept})
 
-    def quantiles(self, removed: Floats, level: float, columns: Mask | None = None) -> Floats:
-        """(sets, columns) quantiles without each set of (sets, size, columns) rows."""
-        found = np.zeros((len(removed), removed.shape[2]))
-        for j in self.values if columns is None else np.flatnonzero(columns).tolist():
-            rank = level * (self._left(removed[:, :, j], j) - 1)
-            low, high = self._at(
-                removed[:, :, j], j, np.stack([np.floor(rank), np.ceil(rank)]).astype(np.intp)
-            )
-            found[:, j] = low + (rank % 1) * (high - low)
+    def quantiles(
+        self, removed: Floats, fraction: float, columns: Ints, fill: Floats | None = None
+    ) -> Floats:
+        """(sets, columns) quantiles without each set of (sets, size, all columns) rows.
+
+        Gaps are passed over, or count as each set's `fill`, which is (sets, all columns).
+        """
+        found = np.empty((len(removed), len(columns)))
+        for slot, j in enumerate(columns.tolist()):
+            gone, known = removed[:, :, j], self._left(removed[:, :, j], j)
+            filled = 0 if fill is None else self.n_rows - gone.shape[1] - known
+            rank = fraction * (known + filled - 1)
+            ranks = np.stack([np.floor(rank), np.ceil(rank)]).astype(np.intp)
+            ends = self._at(gone, j, ranks)
+            if fill is not None and np.any(filled):
+                below = np.where(ranks < filled, -np.inf, self._at(gone, j, ranks - filled))
+                ends = np.clip(fill[:, j], below, np.where(ranks < known, ends, np.inf))
+            found[:, slot] = ends[0] + (rank % 1) * (ends[1] - ends[0])
         return found
 
     def extremes(self, removed: Floats, columns: Ints) -> Floats:

@@ -14,8 +14,8 @@ from leaveout._steps.design import Design
 def _read(params: dict[str, Any]) -> Reading:
     strategy = params["strategy"]
     if strategy in ("median", "quantile"):
-        level = 0.5 if strategy == "median" else number(params, "quantile", 0, 1)
-        spec = ConstantSpec("quantile", level)
+        fraction = 0.5 if strategy == "median" else number(params, "quantile", 0, 1)
+        spec = ConstantSpec("quantile", fraction)
     elif strategy == "constant":
         spec = ConstantSpec("fixed")
     else:

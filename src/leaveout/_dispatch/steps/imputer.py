@@ -13,6 +13,7 @@ from leaveout._data.arrays import off_device, to_host
 from leaveout._dispatch.flow import Flow, giving_arrays, side_by_side, unchanged
 from leaveout._dispatch.reader import Params, Reader, Unsupported
 from leaveout._steps.columns import Column
+from leaveout._steps.statistics import Imputer
 from leaveout._steps.watch import Watch
 from leaveout._types import Array, Mask
 
@@ -32,7 +33,7 @@ def _impute(step: Any, params: Params, flow: Flow) -> Flow:
         raise Unsupported(f"SimpleImputer has missing_values={marker!r}")
     flow = flow.numbers() if by_fold else flow.then(off_device)
     if by_fold and not flow.findings.complete:
-        return replace(flow, columns=tuple(replace(c, impute="mean") for c in flow.columns))
+        return replace(flow, columns=tuple(replace(c, imputer=Imputer()) for c in flow.columns))
 
     find_gaps = partial(_gaps, None if by_fold else _gap_finder(params, flow.table))
     gaps = find_gaps(flow.table)
@@ -41,7 +42,8 @@ def _impute(step: Any, params: Params, flow: Flow) -> Flow:
         # The median costs a sort, so only columns with gaps pay for it.
         wanted = gaps.any(axis=0) | (strategy == "mean")
         pairs = zip(flow.columns, wanted, strict=True)
-        columns = tuple(replace(c, impute=strategy) if needed else c for c, needed in pairs)
+        learnt = Imputer(0.5 if strategy == "median" else None)
+        columns = tuple(replace(c, imputer=learnt) if needed else c for c, needed in pairs)
         fill: Callable[[Any], Any] = unchanged
     else:
         if strategy == "most_frequent":

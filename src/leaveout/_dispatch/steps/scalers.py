@@ -1,27 +1,35 @@
 """Scalers, which each fold refits from column statistics."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from sklearn import preprocessing
 
 from leaveout._dispatch.flow import Flow
 from leaveout._dispatch.reader import Params, Reader, Unsupported
+from leaveout._steps.statistics import Remainder, Scaler, Standardizer, usable_scale
+from leaveout._types import EPS, Floats
 
 
-def _rescale(flow: Flow, **changes: Any) -> Flow:
-    if any(column.rescaled for column in flow.columns):
-        raise Unsupported("a column passes through two scalers")
-    if flow.is_sparse and (changes.get("center") or changes["scale"] == "range"):
-        raise Unsupported("a scaler that shifts its input is given a sparse matrix")
-    if changes["scale"] in ("range", "max_abs"):
-        flow.require_all_rows("a scaler that reads the extremes")
-    return replace(flow.numbers(), columns=tuple(replace(c, **changes) for c in flow.columns))
+@dataclass(frozen=True)
+class RangeScaler(Scaler):
+    """Maps the extremes to `span` or, without one, the largest size to 1."""
+
+    span: tuple[float, float] | None
+    eps: float
+    jumps = True
+
+    def without(self, rest: Remainder) -> tuple[Floats | float, Floats]:
+        low, high = rest.extremes()
+        if self.span is None:
+            return 0.0, usable_scale(np.maximum(-low, high), self.eps)
+        scale = usable_scale(high - low, self.eps) / (self.span[1] - self.span[0])
+        return low - self.span[0] * scale, scale
 
 
 def _standard(step: Any, params: Params, flow: Flow) -> Flow:
-    scale = "standard" if params["with_std"] else None
-    return _rescale(flow, scale=scale, center=bool(params["with_mean"]))
+    return flow.scaled(Standardizer(bool(params["with_mean"]), bool(params["with_std"])))
 
 
 def _min_max(step: Any, params: Params, flow: Flow) -> Flow:
@@ -30,11 +38,11 @@ def _min_max(step: Any, params: Params, flow: Flow) -> Flow:
         raise Unsupported(f"feature_range={params['feature_range']!r} is empty")
     # A lost level would become a column of constants, not of zeros.
     flow.findings.levels_mixed |= low != 0 and any(column.level for column in flow.columns)
-    return _rescale(flow, scale="range", span=(float(low), float(high)))
+    return flow.scaled(RangeScaler(True, True, (float(low), float(high)), EPS))
 
 
 def _max_abs(step: Any, params: Params, flow: Flow) -> Flow:
-    return _rescale(flow, scale="max_abs")
+    return flow.scaled(RangeScaler(False, True, None, EPS))
 
 
 READERS = [

@@ -36,7 +36,7 @@ def _is_rbf(spec: KernelSpec) -> bool:
 
 def _all_folds_differ(spec: KernelSpec, design: Design) -> bool:
     shifts = not spec.kernel.stationary
-    moves = any(c.scale == "standard" or (c.center and shifts) for c in design.columns)
+    moves = any((c.stretched or (c.shifted and shifts)) and not c.jumps for c in design.columns)
     return moves or len(design.steps.gaps) > 0
 
 

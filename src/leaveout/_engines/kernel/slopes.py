@@ -35,7 +35,7 @@ class Slopes:
         self.matrix = kernel(features, None)
         spread = features.std(axis=0)
         spread[spread == 0] = 1
-        ranged = steps.where(lambda column: column.scale in ("range", "max_abs"))
+        ranged = steps.where(lambda column: column.jumps)
         differs = (folds.scale != full.scale) | (folds.center != full.center)
         self.jumps: Mask = differs[:, ranged].any(axis=1) | folds.lost.any(axis=1)
         gaps = np.isnan(X)

@@ -97,7 +97,7 @@ class Features:
         self.design = design
         self.constant = constant
         self.refitted = design.steps.refitted
-        moved = design.steps.where(lambda column: column.center or column.scale == "range")
+        moved = design.steps.where(lambda column: column.shifted)
         self._levelled = bool(moved.any()) and not free_intercept
         self.features, self.masks = self._place_all(free_intercept)
         self.width = self.features.shape[1]

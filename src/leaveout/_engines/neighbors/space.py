@@ -75,7 +75,7 @@ class Space:
         base = Fits.of(steps.full, steps)
         shifted = base.filled
         if metric == "cosine":
-            shifted = steps.where(lambda column: column.center or column.scale == "range")
+            shifted = steps.where(lambda column: column.shifted)
         return cls(metric, base, base.filled | shifted)
 
     @property

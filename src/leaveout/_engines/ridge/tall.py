@@ -186,7 +186,7 @@ class TallRidge(RidgeEngine):
     def _update(self, basis: Basis) -> Update:
         frame, steps = self.frame, self.design.steps
         extra = np.arange(frame.marks.start, frame.marks.stop)
-        if not frame.intercept and any(c.center or c.scale == "range" for c in steps.columns):
+        if not frame.intercept and any(c.shifted for c in steps.columns):
             extra = np.append(extra, 0)
         return Update(frame, basis, steps, extra, self._gram[:, extra])
 
