@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import clone
 
-from leaveout._data.arrays import off_device, to_host
+from leaveout._data.arrays import off_device, on_device, take_rows, to_host
 from leaveout._data.blocks import Block
 from leaveout._data.finite import check_finite
 from leaveout._data.memory import require_memory
@@ -54,7 +55,8 @@ class Findings:
 class Flow:
     """`table` is `encode(X)`: the row-wise steps so far. `columns` say what each fold adds to it.
 
-    `is_sparse` says whether scikit-learn would hold a sparse matrix here.
+    `is_sparse` says whether scikit-learn would hold a sparse matrix here, and `dtypes` in which
+    types it would hold the columns. There are none while `table` is just what it would hold.
     """
 
     table: Any
@@ -62,11 +64,14 @@ class Flow:
     findings: Findings
     stages: tuple[Encode, ...] = ()
     is_sparse: bool = False
+    dtypes: frozenset[np.dtype] = frozenset()
 
     @classmethod
-    def start(cls, X: Any, findings: Findings) -> "Flow":
+    def start(cls, X: Any, findings: Findings, new_gaps: Sequence[int]) -> "Flow":
         names = column_names(X) if hasattr(X, "columns") or len(X.shape) != 2 else None
         columns = numbered_columns(X.shape[1]) if names is None else tuple(map(Column, names))
+        if new_gaps:
+            columns = tuple(replace(c, new_gaps=j in new_gaps) for j, c in enumerate(columns))
         return cls(X, columns, findings, (), sparse.issparse(X))
 
     @property
@@ -83,21 +88,35 @@ class Flow:
         return replace(self, table=table, stages=(*self.stages, stage), **changes)
 
     def numbers(self) -> "Flow":
-        return self.then(partial(numeric, names=self.names))
+        """The flow with a numeric table, which may be wider in type than scikit-learn's."""
+        dtypes = self.dtypes or frozenset([float_type(self.table)])
+        return self.then(partial(numeric, names=self.names), dtypes=dtypes)
 
-    def gap_counts(self) -> Ints:
-        """For a numeric table, how many values each column lacks."""
-        if sparse.issparse(self.table):
-            columns = self.table.indices[np.isnan(self.table.data)]
-            return np.bincount(columns, minlength=len(self.columns))
-        return np.isnan(to_host(self.table)).sum(axis=0)
+    @property
+    def eps(self) -> float:
+        """The precision that scikit-learn would work in."""
+        common = np.result_type(*self.dtypes or [float_type(self.table)])
+        return float(np.finfo(common if common.kind == "f" else float).eps)
+
+    def comparable(self, step: Any) -> "Flow":
+        """The flow as input to a `step` that compares values: 0.3 in float32 is above 0.3."""
+        if any(dtype.kind == "f" and dtype.itemsize < 8 for dtype in self.dtypes):
+            name = type(step).__name__
+            raise Unsupported(f"{name} compares values that an earlier step rounds to float32")
+        return self.then(off_device)
+
+    @property
+    def has_gaps(self) -> bool:
+        """For a numeric table, whether these rows or new ones lack any value."""
+        values = self.table.data if sparse.issparse(self.table) else to_host(self.table)
+        return any(column.new_gaps for column in self.columns) or bool(np.isnan(values).any())
 
     def settled(self, step: Any) -> "Flow":
         """The flow as input to a `step` that needs final values, not ones that folds adjust."""
         if not any(column.learns for column in self.columns):
             return self
         idle = self.findings.complete and not any(column.scaler for column in self.columns)
-        if not idle or self.gap_counts().any():
+        if not idle or self.has_gaps:
             name = type(step).__name__
             raise Unsupported(f"{name} comes after a scaler or imputer, so its output changes too")
         return replace(self, columns=tuple(replace(c, imputer=None) for c in self.columns))
@@ -114,6 +133,16 @@ class Flow:
             self.require_all_rows("a scaler that reads the order of values")
         columns = tuple(replace(column, scaler=scaler) for column in self.columns)
         return replace(self.numbers(), columns=columns)
+
+    def mapped(self, step: Any) -> "Flow":
+        """The flow after a copy of a `step` that treats each row by itself, and learns nothing."""
+        self.numbers().check_finite()
+        self.findings.levels_mixed |= any(column.level for column in self.columns)
+        fitted = giving_arrays(clone(step))
+        fitted.set_params(**{"copy": True} if "copy" in fitted.get_params() else {})
+        flow = self.then(fitted.fit(self.table).transform)
+        names = fitted.get_feature_names_out(self.names)
+        return replace(flow, columns=tuple(Column(str(name)) for name in names))
 
     def require_all_rows(self, what: str) -> None:
         if not self.findings.complete:
@@ -159,6 +188,15 @@ def giving_arrays(step: Any) -> Any:
 
 def unchanged(table: Any) -> Any:
     return table
+
+
+def float_type(table: Any) -> np.dtype:
+    """The type that scikit-learn's steps would convert `table` to."""
+    row = off_device(take_rows(table, slice(0, 1))) if on_device(table) else table
+    dtypes = set(row.dtypes.to_numpy()) if hasattr(row, "iloc") else {row.dtype}
+    plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
+    common = np.result_type(*dtypes) if plain else np.dtype(float)
+    return common if common.kind == "f" else np.dtype(float)
 
 
 def _through(stages: tuple[Encode, ...], table: Any) -> Any:

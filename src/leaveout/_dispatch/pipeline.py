@@ -62,7 +62,7 @@ def encode(steps: Sequence[Any], reading: Reading, data: Dataset, blocks: Blocks
     """Read `steps` on the rows of `blocks`."""
     if isinstance(blocks, ArrayBlocks):
         whole = blocks.whole
-        flow = _read_all(steps, reading, data.X, Findings(np.arange(data.n_rows), complete=True))
+        flow = _read_all(steps, reading, data, data.X, np.arange(data.n_rows), complete=True)
         whole = replace(whole if on_device(flow.table) else whole.to_host(), X=flow.table)
         encoded: Blocks = ArrayBlocks(whole, blocks.threads)
         head = replace(data.head, X=encoded.take(data.head.positions).X) if steps else None
@@ -82,7 +82,7 @@ def _read_sample(steps: Sequence[Any], reading: Reading, data: Dataset, blocks: 
     """Read `steps` on a few rows that stand for all."""
 
     def read(sample: Block) -> Flow:
-        return _read_all(steps, reading, sample.X, Findings(sample.positions, complete=False))
+        return _read_all(steps, reading, data, sample.X, sample.positions, complete=False)
 
     sample = data.probe if data.blocks.resident else data.head
     try:
@@ -94,10 +94,12 @@ def _read_sample(steps: Sequence[Any], reading: Reading, data: Dataset, blocks: 
     return read(rows_of_each_level(blocks, flow.findings.categorical, sample))
 
 
-def _read_all(steps: Sequence[Any], reading: Reading, X: Any, findings: Findings) -> Flow:
+def _read_all(
+    steps: Sequence[Any], reading: Reading, data: Dataset, X: Any, rows: Ints, complete: bool
+) -> Flow:
     if steps and len(X.shape) != 2:
         raise Unsupported(f"the step {type(steps[0]).__name__} does not take a table")
-    flow = Flow.start(X, findings)
+    flow = Flow.start(X, Findings(rows, complete), data.new_gaps)
     if sparse.issparse(X) and not reading.takes_sparse:
         raise Unsupported(f"the {reading.name} engine does not take sparse X")
     for step in steps:
@@ -159,7 +161,9 @@ def _column_transformer(step: Any, params: dict[str, Any], flow: Flow) -> Flow:
     is_sparse = any(b.is_sparse for b in branches) and density < params["sparse_threshold"]
     keep = sparse.issparse(flow.table) or _worth_sparse(tables)
     stage = partial(_joined, [branch.encode for branch in branches], keep)
-    return flow.then(stage, side_by_side(tables, keep), columns=columns, is_sparse=is_sparse)
+    dtypes = frozenset(dtype for branch in branches for dtype in branch.dtypes)
+    table = side_by_side(tables, keep)
+    return flow.then(stage, table, columns=columns, is_sparse=is_sparse, dtypes=dtypes)
 
 
 def _positions(columns: Any, table: Any) -> Ints:

@@ -1,18 +1,16 @@
 """Fitting the caller's own estimator on some rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from inspect import signature
 from typing import Any
 
 import joblib
 import numpy as np
-from sklearn import get_config
 from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
-from sklearn.utils.validation import has_fit_parameter
 
 from leaveout._data.arrays import off_device, take_rows
 from leaveout._data.dataset import Dataset, Labels
@@ -22,6 +20,7 @@ from leaveout._data.row_sets import complement
 from leaveout._dispatch.flow import unchanged
 from leaveout._dispatch.pipeline import unpack
 from leaveout._dispatch.reader import Params
+from leaveout._dispatch.weights import weight_keyword
 from leaveout._types import Floats, Ints
 
 _COPY_SETTINGS = ("copy", "copy_X", "copy_x", "copy_X_train")
@@ -34,13 +33,21 @@ def configured(model: Any, params: Params) -> Any:
     return model.set_params(**dict.fromkeys(copies, True)) if copies else model
 
 
+def seeded(model: Any, seed: int) -> Any:
+    """Unseeded parts share one seed, so that folds differ by their rows alone."""
+    if isinstance(unpack(model)[1], DummyClassifier):
+        return model  # It draws when it predicts: one seed would give all rows one class.
+    keys = [k for k, v in model.get_params().items() if k.endswith("random_state") and v is None]
+    return model.set_params(**dict.fromkeys(keys, seed))
+
+
 @contextmanager
 def in_this_process() -> Iterator[None]:
     """Keep one fit's own joblib calls off a Dask cluster, which is there for whole refits.
 
     A ColumnTransformer would otherwise send each of its columns there, which can even hang.
     """
-    on_cluster = "Dask" in type(joblib.parallel.get_active_backend()[0]).__name__
+    on_cluster = hasattr(joblib.parallel.get_active_backend()[0], "client")
     with joblib.parallel_config(backend="sequential") if on_cluster else nullcontext():
         yield
 
@@ -82,38 +89,41 @@ class Refitter:
     @in_this_process()
     def fit(self, params: Params, removed: Ints) -> "Fitted":
         """The model with `params`, fitted without the rows `removed`."""
-        model = self._seeded(configured(self.model, params))
         kept = complement(removed, len(self.labels.y))
-        fitted = Fitted(model, self.labels.classes, kept if is_pairwise(model) else None)
-        options = {}
-        if self.labels.weight is not None:
-            options = _weight_option(model, self.labels.weight[kept])
-        X = take_rows(self.X, kept) if len(removed) else self.X
         try:
-            model.fit(fitted.columns_of(X), self.labels.decoded(self.labels.y[kept]), **options)
+            return self._fit(params, kept)
         except ValueError as error:
-            # Only now is it known that this model does not take such values.
-            if "contains NaN" in str(error) or "contains infinity" in str(error):
-                numbers, names = numeric_columns(self.X)
-                passes = np.full(len(names), "NaN" not in str(error))
-                suspects = np.array(names)[~np.isfinite(numbers).all(axis=0)]
-                if len(suspects) > 1 and unpack(model)[0]:
-                    raise ValueError(f"{error} Look in columns {', '.join(suspects)}.") from None
-                reject_unusable("X", numbers, range(len(numbers)), names, passes)
+            self._blame_values(params, kept, error)
             raise
+
+    def _fit(self, params: Params, kept: Ints) -> "Fitted":
+        model, labels = seeded(configured(self.model, params), self.seed), self.labels
+        fitted = Fitted(model, labels.classes, kept if is_pairwise(model) else None)
+        options = {}
+        if labels.weight is not None and (keyword := weight_keyword(model)):
+            options[keyword] = labels.weight[kept]
+        X = self.rows(kept) if len(kept) < len(labels.y) else self.X
+        model.fit(fitted.columns_of(X), labels.decoded(labels.y[kept]), **options)
         return fitted
+
+    def _blame_values(self, params: Params, kept: Ints, error: ValueError) -> None:
+        """Name a missing or infinite value, if the fit that failed works without such rows."""
+        numbers, names = numeric_columns(self.X)
+        bad = ~np.isfinite(numbers)
+        if not bad.any():
+            return
+        try:
+            self._fit(params, kept[~bad[kept].any(axis=1)])
+        except ValueError:
+            return
+        suspects = np.array(names)[bad.any(axis=0)]
+        if len(suspects) > 1 and unpack(self.model)[0]:
+            raise ValueError(f"{error} Look in columns {', '.join(suspects)}.") from None
+        passes = np.full(len(names), np.isinf(numbers).any())
+        reject_unusable("X", numbers, range(len(numbers)), names, passes)
 
     def rows(self, rows: Ints) -> Any:
         return take_rows(self.X, rows)
-
-    def _seeded(self, model: Any) -> Any:
-        """Unseeded models share one seed, so that folds differ by their rows alone."""
-        if type(unpack(model)[1]).__name__ == "DummyClassifier":
-            return model  # It draws when it predicts: one seed would give all rows one class.
-        keys = [
-            k for k, v in model.get_params().items() if k.endswith("random_state") and v is None
-        ]
-        return model.set_params(**dict.fromkeys(keys, self.seed))
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,32 +169,17 @@ class Fitted:
 
 
 @in_this_process()
-def fitted_steps(model: Any, X: Any, y: Any) -> Any:
-    """A function that encodes rows by the steps ahead of the model, fitted on X and y."""
-    steps = unpack(configured(model, {}))[0]
+def fitted_steps(model: Any, X: Any, y: Any, seed: int) -> tuple[Any, Callable[[Any], Any]]:
+    """The rows that the final model trains on, and a function that encodes other rows.
+
+    The first are not what that function makes of X: a `TargetEncoder` cross-fits them.
+    """
+    steps = unpack(seeded(configured(model, {}), seed))[0]
     if not steps:
-        return unchanged
+        return X, unchanged
     ahead = Pipeline([(str(i), step) for i, step in enumerate(steps)])
-    return in_this_process()(ahead.fit(X, y).transform)
+    return ahead.fit_transform(X, y), in_this_process()(ahead.transform)
 
 
 def is_pairwise(model: Any) -> bool:
     return hasattr(model, "__sklearn_tags__") and get_tags(model).input_tags.pairwise
-
-
-def _weight_option(model: Any, weight: Floats) -> dict[str, Floats]:
-    """`sample_weight` for the final step. Neighbours take none: there it weights only the risk."""
-    _, final, prefix = unpack(model)
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in signature(final.fit).parameters.values())
-    if not has_fit_parameter(final, "sample_weight"):
-        if "Neighbors" in type(final).__name__:
-            return {}
-        if not takes_any:
-            raise ValueError(f"{type(final).__name__} takes no sample_weight.")
-    if get_config()["enable_metadata_routing"]:
-        return {"sample_weight": weight}
-    # A search or a target transformer hands its options on to the model inside.
-    inner = getattr(final, "regressor", getattr(final, "estimator", None))
-    if takes_any and type(inner) is Pipeline:
-        return {prefix + key: value for key, value in _weight_option(inner, weight).items()}
-    return {f"{prefix}sample_weight": weight}

@@ -20,6 +20,7 @@ from leaveout._dispatch.refitter import (
     configured,
     has_probabilities,
 )
+from leaveout._dispatch.weights import check_routing
 from leaveout._engines.refit import RefitEngine, RefitSpec
 from leaveout._steps.design import Design
 
@@ -100,6 +101,8 @@ class _Router:
             self._bases[base_key] = configured(self._model, shared) if shared else self._model
         base = self._bases[base_key]
         check_pipelines(base)
+        if self._data.labels.weight is not None:
+            check_routing(base)
         steps, final, _ = unpack(base)
         own = {k.removeprefix(self._prefix): v for k, v in own.items()}
         if base_key not in self._settings:

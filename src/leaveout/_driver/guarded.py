@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 
 from leaveout._data.arrays import take_rows, to_host
 from leaveout._data.blocks import Block
-from leaveout._data.dataset import Dataset
+from leaveout._data.dataset import Dataset, as_table
 from leaveout._data.finite import reject_unusable
 from leaveout._data.numeric import column_names, numeric
 from leaveout._data.row_sets import RowSets, complement
@@ -17,6 +17,7 @@ from leaveout._dispatch.refitter import fitted_steps, is_pairwise
 from leaveout._dispatch.routes import Route
 from leaveout._engines.base import Engine
 from leaveout._engines.refit import refit_failure
+from leaveout._errors import RowsError
 from leaveout._progress import progress
 from leaveout._steps.design import Design
 from leaveout._steps.watch import changed_sets
@@ -58,32 +59,34 @@ class GuardedModels:
         """Fit the steps by scikit-learn and the model by its engine, on the remaining rows."""
         data, labels, route = self._data, self._data.labels, self._route
         if not data.blocks.resident:
-            raise ValueError(
-                f"Leaving out row {removed[0]} changes the structure of a step, and refitting it "
-                'needs X in memory. Use OneHotEncoder(handle_unknown="ignore") without `drop`.'
+            raise RowsError(
+                "Leaving out ",
+                removed,
+                " changes the structure of a step, and refitting it needs X in memory. "
+                'Use OneHotEncoder(handle_unknown="ignore") without `drop`.',
             )
         kept = complement(removed, data.n_rows)
         train = data.blocks.take(kept)
         keep_sparse = issparse(route.encoding.design.head.X)
 
-        def features(X: Any) -> Array:
-            with warnings.catch_warnings():
-                # That a level is unknown here is the very reason for the refit.
-                warnings.filterwarnings("ignore", "Found unknown categories")
-                table = transform(X)
-            table = numeric(table, column_names(table))
+        def features(table: Any) -> Array:
+            table = numeric(table := as_table(table), column_names(table))
             table = take_rows(table.T, kept).T if is_pairwise(route.model) else table
             return table if keep_sparse and issparse(table) else to_host(table)
 
         def predict(X: Any) -> Floats:
             try:
-                return model.predict(features(X))[0]
+                with warnings.catch_warnings():
+                    # That a level is unknown here is the very reason for the refit.
+                    warnings.filterwarnings("ignore", "Found unknown categories")
+                    table = transform(X)
+                return model.predict(features(table))[0]
             except ValueError as error:
                 raise refit_failure(removed, error) from error
 
         try:
-            transform = fitted_steps(route.model, train.X, labels.decoded(train.y))
-            whole = Block(kept, features(train.X), train.y, train.weight)
+            own, transform = fitted_steps(route.model, train.X, labels.decoded(train.y), data.seed)
+            whole = Block(kept, features(own), train.y, train.weight)
             design = Design.plain(whole, labels.classes, data.blocks.threads)
             engine = route.reading.engine(design, route.reading.spec, [self._value], data.seed)
             model = engine.without(RowSets.nothing(), 0)

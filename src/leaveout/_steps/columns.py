@@ -26,12 +26,15 @@ class Column:
     scaler : Scaler or None
     level : bool
         Whether this is an indicator that a fold drops when all its ones are left out.
+    new_gaps : bool
+        Whether rows to be predicted have gaps here, so that each fold's fill is needed.
     """
 
     name: str
     imputer: Imputer | None = None
     scaler: Scaler | None = None
     level: bool = False
+    new_gaps: bool = False
 
     @property
     def shifted(self) -> bool:
@@ -110,10 +113,11 @@ class Steps:
 
     @cached_property
     def gaps(self) -> Ints:
-        """The columns that have missing values."""
+        """The columns that have missing values, here or in new rows."""
         if self.moments is None:
             return np.empty(0, np.intp)
-        return np.flatnonzero(self.moments.count < self.moments.n_rows)
+        awaited = self.where(lambda column: column.new_gaps and column.imputer is not None)
+        return np.flatnonzero((self.moments.count < self.moments.n_rows) | awaited)
 
     @cached_property
     def refitted(self) -> bool:
@@ -178,6 +182,8 @@ class Steps:
             lost = self._levels & (mean * n < 0.5)
             # The scale of a lost column is idle, so it may as well stay that of all rows.
             scale = np.where(lost, self.full.scale, scale)
+        if len(self.gaps) and (emptied := rest.count == 0).any():
+            lost = lost | emptied & self.where(lambda c: bool(c.imputer and c.imputer.drops_empty))
         return Affine(fill, center, scale, lost)
 
     def changes(self, X: Array) -> tuple[Array, Array]:
@@ -223,7 +229,9 @@ class Steps:
     @cached_property
     def _by_moments(self) -> Mask:
         reads = self.where(lambda column: column.scaler is not None and not column.scaler.ordered)
-        reads[self.gaps] |= self.where(lambda column: column.imputer == Imputer())[self.gaps]
+        reads[self.gaps] |= self.where(lambda c: bool(c.imputer and c.imputer.fraction is None))[
+            self.gaps
+        ]
         return reads
 
     @cached_property

@@ -58,6 +58,7 @@ class Design:
         self.n_classes = None if classes is None else len(classes)
         self._probe = head if draw_probe is None else None
         self._fetched: Block | None = None
+        self._surveyed: Steps | None = None
 
     @classmethod
     def plain(cls, whole: Block, classes: np.ndarray | None, threads: int) -> "Design":
@@ -156,11 +157,19 @@ class Design:
             return np.unique(X.indices[np.isnan(X.data)])
         return np.flatnonzero(np.isnan(X).any(axis=0))
 
-    @cached_property
+    @property
     def steps(self) -> Steps:
-        if not self.needs_survey:
-            return self._steps(None)
-        return self._steps(self.reduce(partial(_moments, self.pivot), add, self.n_columns))
+        if self._surveyed is None:
+            moments = None
+            if self.needs_survey:
+                moments = self.reduce(partial(_moments, self.pivot), add, self.n_columns)
+            self._surveyed = self._steps(moments)
+        return self._surveyed
+
+    @property
+    def surveyed(self) -> bool:
+        """Whether the steps are fitted already."""
+        return self._surveyed is not None
 
     @cached_property
     def needs_survey(self) -> bool:
@@ -169,7 +178,7 @@ class Design:
     def survey(self, work: Callable[[Block], tuple[ColumnMoments, Any]], width: int) -> Any:
         """Fit the steps from the moments that `work` gives, and add up what else it gives."""
         moments, total = self.reduce(work, partial(_merge_both, add, add), width)
-        self.__dict__["steps"] = self._steps(moments)
+        self._surveyed = self._steps(moments)
         return total
 
     def _steps(self, moments: ColumnMoments | None) -> Steps:

@@ -41,9 +41,13 @@ class Remainder:
 
 @dataclass(frozen=True)
 class Imputer:
-    """Fills gaps with the mean or, given a `fraction`, with that quantile."""
+    """Fills gaps with the mean or, given a `fraction`, with that quantile.
+
+    A column with no values left is dropped if `drops_empty`, and otherwise filled with zeros.
+    """
 
     fraction: float | None = None
+    drops_empty: bool = True
 
     def without(self, rest: Remainder) -> Floats:
         return rest.mean if self.fraction is None else rest.quantile(self.fraction)

@@ -6,74 +6,84 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
-from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.impute import SimpleImputer
+from sklearn.utils import check_array
 
 from leaveout._data.arrays import off_device, to_host
-from leaveout._dispatch.flow import Flow, giving_arrays, side_by_side, unchanged
+from leaveout._dispatch.flow import Flow, float_type, giving_arrays, side_by_side, unchanged
 from leaveout._dispatch.reader import Params, Reader, Unsupported
 from leaveout._steps.columns import Column
 from leaveout._steps.statistics import Imputer
 from leaveout._steps.watch import Watch
-from leaveout._types import Array, Mask
+from leaveout._types import Array, Ints, Mask
 
 
 def _impute(step: Any, params: Params, flow: Flow) -> Flow:
-    strategy = params["strategy"]
-    marker = params["missing_values"]
-    marked_by_nan = isinstance(marker, float) and np.isnan(marker)
+    strategy, marker = params["strategy"], params["missing_values"]
+    marked_by_nan = marker is pd.NA or (isinstance(marker, float) and np.isnan(marker))
     if any(column.learns for column in flow.columns):
-        if not marked_by_nan or not flow.findings.complete or flow.gap_counts().any():
+        if not marked_by_nan or not flow.findings.complete or flow.has_gaps:
             raise Unsupported("an imputer comes after a scaler or another imputer")
         return flow
     if strategy not in ("mean", "constant") or params["add_indicator"]:
         flow.require_all_rows("an imputer that reads more than the mean")
-    by_fold = strategy in ("mean", "median")
-    if by_fold and not marked_by_nan:
-        raise Unsupported(f"SimpleImputer has missing_values={marker!r}")
-    flow = flow.numbers() if by_fold else flow.then(off_device)
-    if by_fold and not flow.findings.complete:
-        return replace(flow, columns=tuple(replace(c, imputer=Imputer()) for c in flow.columns))
-
-    find_gaps = partial(_gaps, None if by_fold else _gap_finder(params, flow.table))
-    gaps = find_gaps(flow.table)
-    _watch_rows(flow, ~gaps[:, gaps.any(axis=0)], "SimpleImputer gets a column with no values")
+    fill: Callable[[Any], Any] = unchanged
+    if by_fold := strategy in ("mean", "median"):
+        if not marked_by_nan:
+            raise Unsupported(f"SimpleImputer has missing_values={marker!r}")
+        learnt = Imputer(0.5 if strategy == "median" else None, not params["keep_empty_features"])
+        flow, marker = flow.numbers(), np.nan
+        if not flow.findings.complete:
+            return replace(flow, columns=tuple(replace(c, imputer=learnt) for c in flow.columns))
+    else:
+        flow = flow.then(off_device) if marked_by_nan else flow.comparable(step)
+        imputer = giving_arrays(SimpleImputer(**params | {"copy": True, "add_indicator": False}))
+        fill = imputer.fit(flow.table).transform
+    gaps = _gaps(marker, flow.table)
+    gappy = gaps.any(axis=0)
+    _watch_rows(flow, ~gaps[:, gappy], "SimpleImputer gets a column with no values")
+    filled = gappy | [column.new_gaps for column in flow.columns]
     if by_fold:
         # The median costs a sort, so only columns with gaps pay for it.
-        wanted = gaps.any(axis=0) | (strategy == "mean")
-        pairs = zip(flow.columns, wanted, strict=True)
-        learnt = Imputer(0.5 if strategy == "median" else None)
+        pairs = zip(flow.columns, filled | (strategy == "mean"), strict=True)
         columns = tuple(replace(c, imputer=learnt) if needed else c for c, needed in pairs)
-        fill: Callable[[Any], Any] = unchanged
     else:
+        columns = tuple(replace(c, new_gaps=False) if c.new_gaps else c for c in flow.columns)
         if strategy == "most_frequent":
-            _watch_modes(flow, gaps)
-        imputer = giving_arrays(SimpleImputer(**params | {"copy": True, "add_indicator": False}))
-        columns, fill = flow.columns, imputer.fit(flow.table).transform
-    if not params["add_indicator"] or not gaps.any():
+            _watch_modes(flow, gaps, np.flatnonzero(filled))
+    if not params["add_indicator"] or not gappy.any():
         return flow.then(fill, columns=columns)
     if not by_fold and fill(flow.table).dtype.kind not in "biuf":
         raise Unsupported("SimpleImputer adds indicators to text columns")
-    marked = np.flatnonzero(gaps.any(axis=0))
+    marked = np.flatnonzero(gappy)
     _watch_rows(flow, gaps[:, marked], "")
     columns += tuple(Column(f"{flow.names[j]} is missing") for j in marked)
-    return flow.then(partial(_with_indicators, fill, find_gaps, marked), columns=columns)
+    stage = partial(_with_indicators, fill, marker, marked)
+    return flow.then(
+        stage, columns=columns, dtypes=flow.dtypes or frozenset([float_type(flow.table)])
+    )
 
 
-def _gap_finder(params: Params, table: Any) -> Any:
-    return giving_arrays(
-        MissingIndicator(missing_values=params["missing_values"], features="all")
-    ).fit(table)
-
-
-def _gaps(finder: Any, table: Any) -> Mask:
+def _gaps(marker: Any, table: Any) -> Mask:
+    """Where an imputer sees its `marker`. To it, None is no NaN, but both are pandas' NA."""
     if sparse.issparse(table):
         raise Unsupported("SimpleImputer is given a sparse matrix")
-    return np.isnan(to_host(table)) if finder is None else finder.transform(table)
+    values = _as_seen(table)
+    if marker is pd.NA:
+        return pd.isna(values)
+    return values != values if marker != marker else values == marker
 
 
-def _with_indicators(fill: Any, find_gaps: Any, marked: Any, table: Any) -> Array:
-    return side_by_side([fill(table), find_gaps(table)[:, marked]], keep_sparse=False)
+def _as_seen(table: Any) -> np.ndarray:
+    if hasattr(table, "iloc"):
+        return check_array(table, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
+    return to_host(table)
+
+
+def _with_indicators(fill: Any, marker: Any, marked: Any, table: Any) -> Array:
+    return side_by_side([fill(table), _gaps(marker, table)[:, marked]], keep_sparse=False)
 
 
 def _watch_rows(flow: Flow, members: Mask, if_empty: str) -> None:
@@ -85,11 +95,9 @@ def _watch_rows(flow: Flow, members: Mask, if_empty: str) -> None:
     flow.findings.watches.append(Watch(flow.findings.rows[rows], tags, counts))
 
 
-def _watch_modes(flow: Flow, gaps: Mask) -> None:
-    import pandas as pd
-
-    values = np.asarray(flow.table)
-    for j in np.flatnonzero(gaps.any(axis=0)):
+def _watch_modes(flow: Flow, gaps: Mask, columns: Ints) -> None:
+    values = _as_seen(flow.table)
+    for j in columns:
         seen = np.flatnonzero(~gaps[:, j])
         codes = pd.factorize(values[seen, j], use_na_sentinel=False)[0]
         counts = np.bincount(codes, minlength=2)

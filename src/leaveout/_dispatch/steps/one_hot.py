@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from sklearn import preprocessing
 
-from leaveout._data.arrays import off_device
 from leaveout._dispatch.flow import Flow, giving_arrays
 from leaveout._dispatch.levels import distinct_values, one_hot, one_hot_of_distinct
 from leaveout._dispatch.reader import Params, Reader
@@ -15,7 +14,7 @@ from leaveout._steps.watch import Watch
 
 
 def _one_hot(step: Any, params: Params, flow: Flow) -> Flow:
-    flow = flow.settled(step).then(off_device)
+    flow = flow.settled(step).comparable(step)
     findings = flow.findings
     learnt = isinstance(params["categories"], str)
     findings.levels_mixed |= any(column.level for column in flow.columns)
@@ -39,16 +38,19 @@ def _one_hot(step: Any, params: Params, flow: Flow) -> Flow:
         for index, level in enumerate(levels)
         if index != skipped
     )
-    is_sparse = bool(params["sparse_output"])
-    return flow.then(partial(one_hot, encoder), table, columns=columns, is_sparse=is_sparse)
+    held = {
+        "is_sparse": bool(params["sparse_output"]),
+        "dtypes": frozenset([np.dtype(params["dtype"])]),
+    }
+    return flow.then(partial(one_hot, encoder), table, columns=columns, **held)
 
 
 READERS = [
     Reader(
         preprocessing.OneHotEncoder,
         _one_hot,
-        {"categories", "drop", "handle_unknown", "sparse_output"},
-        {"dtype", "feature_name_combiner"},
+        {"categories", "drop", "handle_unknown", "sparse_output", "dtype"},
+        {"feature_name_combiner"},
         {"min_frequency": (None,), "max_categories": (None,)},
     ),
 ]

@@ -1,40 +1,52 @@
 """Steps that learn nothing from the rows, and so are applied once."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn import preprocessing
 
-from leaveout._data.arrays import off_device
-from leaveout._dispatch.flow import Flow, giving_arrays
-from leaveout._dispatch.reader import Params, Reader
-from leaveout._steps.columns import Column
-from leaveout._types import Array
+from leaveout._data.arrays import off_device, to_host
+from leaveout._data.numeric import numeric
+from leaveout._dispatch.flow import Flow, float_type
+from leaveout._dispatch.reader import Params, Reader, Unsupported
+from leaveout._types import EPS, Array
 
 
-def _row_wise(step: Any, params: Params, flow: Flow) -> Flow:
-    flow = flow.settled(step).numbers()
-    flow.check_finite()
-    flow.findings.levels_mixed |= any(column.level for column in flow.columns)
-    flow = flow.then(_host_float64)
-    fitted = giving_arrays(type(step)(**params | ({"copy": True} if "copy" in params else {})))
-    flow = flow.then(fitted.fit(flow.table).transform)
-    names = fitted.get_feature_names_out(flow.names)
-    return replace(flow, columns=tuple(Column(str(name)) for name in names))
+def _in_float64(step: Any, params: Params, flow: Flow) -> Flow:
+    return flow.settled(step).numbers().then(_host_float64).mapped(step)
+
+
+def _normalizer(step: Any, params: Params, flow: Flow) -> Flow:
+    if flow.eps > EPS:
+        sizes = to_host(abs(_host_float64(flow.numbers().table)).max(axis=1))
+        if ((sizes > 0) & (sizes < 10 * flow.eps)).any():
+            raise Unsupported("Normalizer takes very small rows of float32 for zeros")
+    return _in_float64(step, params, flow)
+
+
+def _binarizer(step: Any, params: Params, flow: Flow) -> Flow:
+    flow = flow.settled(step).comparable(step)
+    return flow.then(partial(_in_own_type, flow.names)).mapped(step)
 
 
 def _host_float64(table: Array) -> Array:
     return off_device(table).astype(np.float64, copy=False)
 
 
+def _in_own_type(names: Sequence[str], table: Any) -> Array:
+    table = off_device(table)
+    return numeric(table, names).astype(float_type(table), copy=False)
+
+
 READERS = [
     Reader(
         preprocessing.PolynomialFeatures,
-        _row_wise,
+        _in_float64,
         {"degree", "interaction_only", "include_bias"},
         {"order"},
     ),
-    Reader(preprocessing.Normalizer, _row_wise, {"norm"}, {"copy"}),
-    Reader(preprocessing.Binarizer, _row_wise, {"threshold"}, {"copy"}),
+    Reader(preprocessing.Normalizer, _normalizer, {"norm"}, {"copy"}),
+    Reader(preprocessing.Binarizer, _binarizer, {"threshold"}, {"copy"}),
 ]

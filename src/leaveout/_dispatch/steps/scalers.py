@@ -9,7 +9,7 @@ from sklearn import preprocessing
 from leaveout._dispatch.flow import Flow
 from leaveout._dispatch.reader import Params, Reader, Unsupported
 from leaveout._steps.statistics import Remainder, Scaler, Standardizer, usable_scale
-from leaveout._types import EPS, Floats
+from leaveout._types import Floats
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ def _min_max(step: Any, params: Params, flow: Flow) -> Flow:
         raise Unsupported(f"feature_range={params['feature_range']!r} is empty")
     # A lost level would become a column of constants, not of zeros.
     flow.findings.levels_mixed |= low != 0 and any(column.level for column in flow.columns)
-    return flow.scaled(RangeScaler(True, True, (float(low), float(high)), EPS))
+    return flow.scaled(RangeScaler(True, True, (float(low), float(high)), flow.eps))
 
 
 def _max_abs(step: Any, params: Params, flow: Flow) -> Flow:
-    return flow.scaled(RangeScaler(False, True, None, EPS))
+    return flow.scaled(RangeScaler(False, True, None, flow.eps))
 
 
 READERS = [

@@ -51,7 +51,7 @@ class TallRidge(RidgeEngine):
         """The steps' pass sums the Gram matrix too, which serves if the head shows all the gaps."""
         design = self.design
         require_memory(12 * design.n_columns**2, f"Ridge on {design.n_columns:,} columns")
-        if not design.needs_survey or "steps" in vars(design):
+        if not design.needs_survey or design.surveyed:
             return None
         frame = self._frame(design.head_gaps)
         total = design.survey(partial(moments_and_gram, frame), frame.width)
