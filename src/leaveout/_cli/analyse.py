@@ -1,18 +1,23 @@
 """From the arguments to an `Analysis`: read the file, run each model, compare them."""
 
-import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from leaveout._cli.arguments import Arguments
+from leaveout._cli.catalogue import BASELINE, CLASSIFICATION
 from leaveout._cli.cluster import connected
-from leaveout._cli.effort import announce_long_work, check_memory
+from leaveout._cli.effort import announce_long_work
 from leaveout._cli.guarantee import certify
 from leaveout._cli.job import Job, prepare_job
-from leaveout._cli.models import STEP, Model
+from leaveout._cli.models import Model
 from leaveout._cli.recipe import Call, Named, Script
-from leaveout._report.content import BASELINE, Analysis, ModelRun
+from leaveout._errors import RowsError
+from leaveout._report.content import Analysis, ModelRun
 from leaveout._tables.table import Table, release_buffers
 
 
@@ -20,9 +25,9 @@ def analyse(arguments: Arguments) -> Analysis:
     script = Script()
     with warnings.catch_warnings(record=True) as caught, connected(arguments.scheduler) as client:
         job = prepare_job(arguments, script, client)
-        check_memory(job)
-        announce_long_work(job)
-        analysis = _run_models(job, arguments, script)
+        with _explained(job.table):
+            announce_long_work(job)
+            analysis = _run_models(job, arguments, script)
     messages = dict.fromkeys(str(warning.message).split("\n")[0] for warning in caught)
     return replace(analysis, remarks=(*analysis.remarks, *messages), code=str(script))
 
@@ -41,24 +46,14 @@ def _run_models(job: Job, arguments: Arguments, script: Script) -> Analysis:
     comparison = None
     if len(runs) > 1:
         comparison = script.assign("comparison", Call("leaveout.compare", results)).value
-    table = job.table
+    piped = arguments.file == "-"
     analysis = Analysis(
-        file_name="standard input"
-        if arguments.file == "-"
-        else Path(arguments.file).absolute().name,
-        target=table.target,
-        task=table.task,
-        unit=table.unit,
-        y=table.y,
-        lines=table.lines,
-        place=table.place,
-        columns=table.columns,
-        dropped_rows=table.dropped_rows,
-        remarks=(*table.remarks, *job.remarks),
+        file_name="standard input" if piped else Path(arguments.file).absolute().name,
+        table=job.table,
+        remarks=(*job.table.remarks, *job.remarks),
         loss=job.loss,
-        groups=next((column.name for column in table.columns if column.role == "groups"), None),
-        groups_found=table.groups is not None and arguments.groups is None,
-        folds=job.folds,
+        groups_found=job.table.groups is not None and arguments.groups is None,
+        folds=arguments.folds,
         runs=tuple(runs[name] for name in job.asked),
         baseline=runs[BASELINE],
         comparison=comparison,
@@ -68,7 +63,8 @@ def _run_models(job: Job, arguments: Arguments, script: Script) -> Analysis:
     if arguments.y_range is not None or arguments.certify:
         certificate = certify(model, best, job, arguments, script)
         analysis = replace(analysis, certificate=certificate)
-    if arguments.report is not None and _has_quick_stability(best, job):
+    quick = best.result.method != "refit" and not job.table.is_streamed
+    if arguments.report is not None and quick:
         call = Call("leaveout.stability", job.chosen(model, best), *job.data, loss=job.loss)
         analysis = replace(analysis, stability=script.assign("stability", call).value)
     return analysis
@@ -81,34 +77,36 @@ def _run_model(model: Model, job: Job, script: Script) -> ModelRun:
     if model.name == BASELINE and job.table.is_streamed:
         script.add("# The baseline ignores X, so a stand-in spares a pass over the file.")
         X = script.assign("stand_in", Call("numpy.reshape", job.source.attribute("lines"), (-1, 1)))
-    try:
-        if model.grid:
-            prefix = "" if model.name == BASELINE else f"{STEP}__"
-            grid = {prefix + key: values for key, values in model.grid.items()}
+    with _explained(job.table, model):
+        if grid := job.grid(model):
             call = Call("leaveout.tune", pipeline, grid, X, y, **job.options)
             search = script.assign(f"{model.name}_tuning", call)
             result = script.assign(model.name, search.method("nested")).value
             tuning = search.value
-            params |= {key: tuning.best_params[prefix + key] for key in model.grid}
+            params |= zip(model.grid, map(tuning.best_params.get, grid), strict=True)
         else:
             call = Call("leaveout.loo", pipeline, X, y, **job.options)
             result = script.assign(model.name, call).value
-    except ValueError as error:
-        raise ValueError(f"{model.name}: {_with_lines(str(error), job.table)}") from error
     release_buffers()
     notes = dict.fromkeys([*result.notes, *getattr(tuning, "notes", ())])
     return ModelRun(model.name, params, result, tuning, tuple(model.grid), tuple(notes))
 
 
-def _with_lines(message: str, table: Table) -> str:
+@contextmanager
+def _explained(table: Table, model: Model | None = None) -> Iterator[None]:
     """The library counts the rows of X from 0; the user knows them by their place in the file."""
-
-    def place(found: re.Match[str]) -> str:
-        row = int(found[1])
-        return f"{table.place} {table.lines[row]}" if row < len(table.lines) else found[0]
-
-    return re.sub(r"\brow (\d+)\b", place, message)
-
-
-def _has_quick_stability(best: ModelRun, job: Job) -> bool:
-    return best.result.method != "refit" and not job.table.is_streamed
+    lead = f"{model.name}: " if model else ""
+    try:
+        yield
+    except RowsError as error:
+        rest = np.unique(np.delete(table.y, error.rows)) if table.task == CLASSIFICATION else ()
+        if model and model.grid and len(rest) == 1:
+            error = RowsError(
+                f'Only the class "{rest[0]}" is left without ',
+                error.rows,
+                ". Tuning holds out two at a time, so it needs three rows (or groups, or folds) "
+                f"of another class. Add some, or fix {' and '.join(model.grid)} with --param.",
+            )
+        raise ValueError(lead + error.worded(table.place, table.lines.item)) from error
+    except ValueError as error:
+        raise ValueError(f"{lead}{error}") from error

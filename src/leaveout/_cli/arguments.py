@@ -1,19 +1,22 @@
 """The command's arguments and their help."""
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
+
+from leaveout._cli.catalogue import CATALOGUE, CLASSIFICATION, REGRESSION, defaults
 
 _COLUMNS = Group("Columns", sort_key=1)
 _MODELS = Group("Models", sort_key=2)
 _OUTPUT = Group("Output", sort_key=3)
 _FILE = Group("Reading the file (found from the file, unless it leaves doubt)", sort_key=4)
 
-READING_OPTIONS = (
-    *("features", "drop", "groups", "task", "category", "missing", "not_missing", "keep_case"),
-    *("sheet", "header_line", "encoding", "delimiter", "decimal", "date_order"),
+_MODEL_HELP = (
+    f"{', '.join(CATALOGUE)}. Repeatable. Default: {', '.join(defaults(REGRESSION))}; for classes "
+    f"{', '.join(defaults(CLASSIFICATION))}."
 )
+Repeated = tuple[str, ...]
 
 
 def _option(group: Group, value: str, text: str, **more: Any) -> Parameter:
@@ -37,11 +40,9 @@ class Arguments:
     _: KW_ONLY
     target: Annotated[str, _option(_COLUMNS, "COL", "The column to predict.")]
     features: Annotated[
-        list[str], _option(_COLUMNS, "COL", "Use only this column. Repeat for each.")
-    ] = field(default_factory=list)
-    drop: Annotated[list[str], _option(_COLUMNS, "COL", "Leave this column out. Repeatable.")] = (
-        field(default_factory=list)
-    )
+        Repeated, _option(_COLUMNS, "COL", "Use only this column. Repeat for each.")
+    ] = ()
+    drop: Annotated[Repeated, _option(_COLUMNS, "COL", "Leave this column out. Repeatable.")] = ()
     groups: Annotated[
         str | None,
         _option(
@@ -51,28 +52,20 @@ class Arguments:
         ),
     ] = None
     category: Annotated[
-        list[str], _option(_COLUMNS, "COL", "Read this column as labels. Repeatable.")
-    ] = field(default_factory=list)
+        Repeated, _option(_COLUMNS, "COL", "Read this column as labels. Repeatable.")
+    ] = ()
     task: Annotated[str | None, _option(_COLUMNS, "NAME", "regression or classification.")] = None
 
-    model: Annotated[
-        list[str],
-        _option(
-            _MODELS,
-            "NAME",
-            "ridge, ols, knn, logistic, lasso, kernel, forest or baseline. Repeatable. "
-            "Default: baseline, ridge (logistic for classes) and knn.",
-        ),
-    ] = field(default_factory=list)
+    model: Annotated[Repeated, _option(_MODELS, "NAME", _MODEL_HELP)] = ()
     param: Annotated[
-        list[str],
+        Repeated,
         _option(
             _MODELS,
             "NAME=VALUE",
             "A setting: alpha=1, knn.k=5, or alpha=1,10,100 to tune among those. Repeatable. "
             "What is left out is tuned.",
         ),
-    ] = field(default_factory=list)
+    ] = ()
     loss: Annotated[
         str | None,
         _option(
@@ -119,23 +112,23 @@ class Arguments:
         str | None, _option(_FILE, "ORDER", "dmy, mdy or ymd: what 01/02/03 means.")
     ] = None
     missing: Annotated[
-        list[str],
+        Repeated,
         _option(
             _FILE,
             "TEXT",
             "Read this as a gap, such as -999. Repeatable.",
             allow_leading_hyphen=True,
         ),
-    ] = field(default_factory=list)
+    ] = ()
     not_missing: Annotated[
-        list[str],
+        Repeated,
         _option(
             _FILE,
             "TEXT",
             "Keep this as a label or a number, such as NA or -999. Repeatable.",
             allow_leading_hyphen=True,
         ),
-    ] = field(default_factory=list)
+    ] = ()
     keep_case: Annotated[
         bool, _option(_FILE, "", "Keep apart labels that differ only in letter case.")
     ] = False

@@ -25,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # imported and again on exit, would take a good part of a short run.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
+    if sys.stdout is None:
+        return _fail("Standard output is closed. To discard the answer, send it to a file.")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -68,7 +70,8 @@ def _leaveout(arguments: Arguments) -> None:
 
 
 def _fail(message: str) -> int:
-    print(f"leaveout: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    if sys.stderr is not None:  # Or else `print` would take standard output.
+        print(f"leaveout: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
     return BAD_INPUT
 
 

@@ -53,10 +53,10 @@ def as_json(analysis: Analysis) -> str:
         },
         "confidence_level": CONFIDENCE_LEVEL,
         "summary": analysis.headline,
-        "target": analysis.target,
-        "task": analysis.task,
-        "columns": [asdict(column) for column in analysis.columns],
-        "dropped_rows": analysis.dropped_rows,
+        "target": analysis.table.target,
+        "task": analysis.table.task,
+        "columns": [asdict(column) for column in analysis.table.columns],
+        "dropped_rows": analysis.table.dropped_rows,
         "remarks": analysis.remarks,
     }
     return json.dumps(_plain(document), indent=2, allow_nan=False)
@@ -83,13 +83,16 @@ def write_rows(analysis: Analysis, file: BinaryIO) -> None:
     """Write one line for each row used: all about the best model, and the others' predictions."""
     best = analysis.best
     frame = best.result.to_frame()
-    columns = {"line": analysis.lines, "observed": analysis.y}
+    columns = {"line": analysis.table.lines, "observed": analysis.table.y}
     columns |= {name: frame[name].to_numpy() for name in frame if name not in ("y", "observed")}
     for run in analysis.runs:
         if run is not best:
             columns[f"{run.name}_prediction"] = run.result.predictions
     table = pa.table({_as_text(str(name)): _as_cells(cells) for name, cells in columns.items()})
-    labels = [*table.column_names, *(pd.unique(analysis.y) if analysis.y.dtype == object else ())]
+    labels = [
+        *table.column_names,
+        *(pd.unique(analysis.table.y) if analysis.table.y.dtype == object else ()),
+    ]
     if not all(label.isascii() for label in labels):
         file.write(codecs.BOM_UTF8)  # Without it, spreadsheets misread accents.
     pyarrow.csv.write_csv(table, file)

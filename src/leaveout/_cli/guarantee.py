@@ -4,16 +4,12 @@ import secrets
 from typing import Any
 
 from leaveout._cli.arguments import Arguments
+from leaveout._cli.catalogue import CATALOGUE
 from leaveout._cli.job import Job
-from leaveout._cli.models import AFFINE, CLASSIFICATION, REGRESSION, Model
+from leaveout._cli.models import Model
 from leaveout._cli.recipe import Call, Script
 from leaveout._report.content import CONFIDENCE_LEVEL, ModelRun
 
-_TUNED_BY_LOO: dict[tuple[str, ...], str] = {
-    ("ridge", REGRESSION, "alpha"): "RidgeLOO",
-    ("knn", REGRESSION, "n_neighbors"): "KNeighborsRegressorLOO",
-    ("knn", CLASSIFICATION, "n_neighbors"): "KNeighborsClassifierLOO",
-}
 _INNER_FOLDS = 3
 _SCORING = {
     "squared": "neg_mean_squared_error",
@@ -37,7 +33,7 @@ def certify(model: Model, run: ModelRun, job: Job, arguments: Arguments, script:
     options["rng"] = secrets.randbits(32) if arguments.seed is None else arguments.seed
     # The method rests on the options alone. One bound serves all linear models at once.
     transfers = job.loss == "squared" and table.groups is None
-    linear = [name for name in job.asked if name in AFFINE and transfers]
+    linear = [name for name in job.asked if CATALOGUE[name].affine and transfers]
     n_bounds = len(job.asked) - len(linear) + bool(linear)
     if model.name in linear:
         method, pipeline = "transfer", job.chosen(model, run)
@@ -60,7 +56,7 @@ def _self_tuning(model: Model, job: Job) -> Call:
     """Return a last step that tunes itself on the rows it is fitted on, and on no others."""
     if not model.grid:
         return model.estimator
-    name = _TUNED_BY_LOO.get((model.name, model.task, *model.grid))
+    name = model.record.self_tuning.get((model.task, *model.grid))
     if name is not None and not model.given:
         return Call(f"leaveout.{name}", *model.grid.values(), loss=job.loss)
     return Call(

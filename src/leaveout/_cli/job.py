@@ -9,16 +9,27 @@ from typing import Any
 import numpy as np
 
 from leaveout._cli import models
-from leaveout._cli.arguments import READING_OPTIONS, Arguments
+from leaveout._cli.arguments import Arguments
+from leaveout._cli.catalogue import (
+    BASELINE,
+    CATALOGUE,
+    CLASSIFICATION,
+    REGRESSION,
+    Settings,
+    Situation,
+    defaults,
+)
 from leaveout._cli.cluster import why_workers_cannot_read
-from leaveout._cli.models import CLASSIFICATION, REGRESSION, STEP, Model
+from leaveout._cli.models import STEP, Model
 from leaveout._cli.recipe import Call, Named, Script
 from leaveout._cli.settings import read_settings
-from leaveout._report.content import BASELINE, ModelRun
-from leaveout._tables import Table
-from leaveout._tables.names import counted
+from leaveout._data.memory import require_memory
+from leaveout._report.content import ModelRun
+from leaveout._tables import Table, read_table
+from leaveout._tables.names import counted, listing
 
 _MIN_UNITS = 3
+_COPIES = 3
 
 
 @dataclass(frozen=True)
@@ -29,8 +40,7 @@ class Job:
     models: list[Model]
     asked: list[str]
     loss: str
-    folds: int | None
-    n_units: int  # rows, or groups if there are any
+    n_folds: int
     prepare: Named
     data: tuple[Named, Named]
     options: dict[str, Any]  # the keywords of `loo` and `tune`
@@ -46,6 +56,11 @@ class Job:
             return model.estimator
         steps = [("prepare", self.prepare), (STEP, last_step or model.estimator)]
         return Call("sklearn.pipeline.Pipeline", steps)
+
+    def grid(self, model: Model) -> Settings:
+        """Return the settings to tune, by their names in the pipeline."""
+        prefix = f"{STEP}__" * (model.name != BASELINE)
+        return {prefix + key: values for key, values in model.grid.items()}
 
     def chosen(self, model: Model, run: ModelRun) -> Call:
         """Return a model's pipeline with the settings that its run chose."""
@@ -65,10 +80,14 @@ def prepare_job(arguments: Arguments, script: Script, client: Any) -> Job:
             remarks.append(f"The file was read here and not on the cluster, since {reason}.")
     table: Table = source.value
     table.y.flags.writeable = False  # The results can then share it.
-    if not asked and table.is_streamed:
-        asked = [BASELINE, "ridge"]
-        remarks.append("The file is large, so knn was left out. --model knn would load it whole.")
-    asked = asked or [BASELINE, "logistic" if table.task == CLASSIFICATION else "ridge", "knn"]
+    if not asked:
+        usual = defaults(table.task)
+        asked = [name for name in usual if CATALOGUE[name].streams or not table.is_streamed]
+        if left := [name for name in usual if name not in asked]:
+            remarks.append(
+                f"The file is large, so {listing(left)} was left out. --model {left[0]} would "
+                "load it whole."
+            )
     loss = loss or models.LOSSES[table.task][0]
     models.check_suits_task(asked, loss, table.task, table.target)
     _check_target(table, arguments, loss)
@@ -79,18 +98,14 @@ def prepare_job(arguments: Arguments, script: Script, client: Any) -> Job:
     if table.groups is not None:
         options["groups"] = source.attribute("groups")
     if arguments.folds is not None:
-        splitter = f"sklearn.model_selection.{'KFold' if table.groups is None else 'GroupKFold'}"
-        call = Call(splitter, arguments.folds, shuffle=True, random_state=0)
-        options["cv"] = script.assign("folds", call)
+        options["cv"] = script.assign("folds", splitter(table, arguments.folds))
         if table.groups is None:
-            fold_sizes = (len(table.y) + np.arange(arguments.folds)) // arguments.folds
+            sizes = (len(table.y) + np.arange(arguments.folds)) // arguments.folds
         else:
             splits = options["cv"].value.split(table.y, groups=table.groups)
-            fold_sizes = np.array([len(test) for _, test in splits])
-    else:
-        fold_sizes = sizes
+            sizes = np.array([len(test) for _, test in splits])
     # The choice among settings is itself made without a second fold.
-    n_training = len(table.y) - int(np.partition(fold_sizes, -2)[-2:].sum())
+    n_training = len(table.y) - int(np.partition(sizes, -2)[-2:].sum())
     settings = read_settings(arguments.param, asked, table.task)
     job_models = [
         _model(name, settings.get(name, {}), table, loss, n_training, arguments.y_range)
@@ -102,18 +117,16 @@ def prepare_job(arguments: Arguments, script: Script, client: Any) -> Job:
             "with --param."
         )
     prepare = script.assign("prepare", models.preparation(source))
-    return Job(
-        source,
-        job_models,
-        asked,
-        loss,
-        arguments.folds,
-        len(sizes),
-        prepare,
-        data,
-        options,
-        remarks,
-    )
+    if not table.is_streamed and asked != [BASELINE]:
+        what = f"Encoding {len(table.y):,} rows as {table.n_encoded:,} features"
+        advice = "Use fewer columns, or drop categories with many levels."
+        require_memory(_COPIES * len(table.y) * table.n_encoded, what, advice)
+    return Job(source, job_models, asked, loss, len(sizes), prepare, data, options, remarks)
+
+
+def splitter(table: Table, n_folds: int) -> Call:
+    name = "KFold" if table.groups is None else "GroupKFold"
+    return Call(f"sklearn.model_selection.{name}", n_folds, shuffle=True, random_state=0)
 
 
 def _check_numbers(arguments: Arguments) -> None:
@@ -128,10 +141,15 @@ def _check_numbers(arguments: Arguments) -> None:
 
 
 def _read(arguments: Arguments, asked: list[str], loss: str | None, script: Script) -> Named:
-    options = {name: getattr(arguments, name) for name in READING_OPTIONS}
-    unset = Arguments("", target="")
-    options = {name: value for name, value in options.items() if value != getattr(unset, name)}
-    if all(name in models.STREAMING for name in asked):
+    # Each option that `read_table` has goes to it under the same name.
+    keywords = read_table.__kwdefaults__ or {}
+    given = {name: getattr(arguments, name, unset) for name, unset in keywords.items()}
+    options: dict[str, Any] = {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in given.items()
+        if value != keywords[name]
+    }
+    if all(CATALOGUE[name].streams for name in asked):
         options["stream"] = True
     if arguments.file == "-":
         script.add('# "-" is standard input. Put the name of the file in its place.')
@@ -141,11 +159,9 @@ def _read(arguments: Arguments, asked: list[str], loss: str | None, script: Scri
         options.setdefault("task", REGRESSION)
     # The report shows this call, and need not show the name of the user's account.
     home = f"{Path.home()}{os.sep}"
-    file = (
-        f"~{os.sep}{arguments.file[len(home) :]}"
-        if arguments.file.startswith(home)
-        else arguments.file
-    )
+    file = arguments.file
+    if file.startswith(home):
+        file = f"~{os.sep}{file.removeprefix(home)}"
     call = Call("leaveout.read_table", file, arguments.target, **options)
     source = script.assign("table", call)
     if source.value.is_streamed and source.value.task == CLASSIFICATION:
@@ -190,18 +206,16 @@ def _unit_sizes(table: Table, folds: int | None) -> np.ndarray:
 
 def _model(
     name: str,
-    settings: dict[str, list[Any]],
+    given: Settings,
     table: Table,
     loss: str,
     n_training: int,
     y_range: tuple[float, float] | None,
 ) -> Model:
-    given = {key: values[0] for key, values in settings.items() if len(values) == 1}
-    if name == BASELINE and loss == "absolute":
-        given.setdefault("strategy", "median")
-    spread = 1.0
-    if name == "lasso":  # A guarantee needs a grid that has not seen the target.
-        spread = (y_range[1] - y_range[0]) / 4 if y_range else float(table.y.std()) or 1.0
-    grid = models.default_grid(name, given, n_training, table.n_encoded, spread)
-    grid |= {key: values for key, values in settings.items() if len(values) > 1}
-    return Model(name, table.task, given, grid)
+    situation = Situation(loss, n_training, table.n_encoded, lambda: table.y.std() or 1.0, given)
+    if y_range is not None:  # A guarantee needs a grid that has not seen the rows.
+        n_columns, width = len(table.numbers + table.categories), y_range[1] - y_range[0]
+        situation = Situation(loss, n_training, n_columns, lambda: width / 4, given)
+    settings = CATALOGUE[name].settings(situation) | given
+    fixed = {key: values[0] for key, values in settings.items() if len(values) == 1}
+    return Model(name, table.task, fixed, {k: v for k, v in settings.items() if k not in fixed})

@@ -1,17 +1,14 @@
-"""The command's models: which scikit-learn estimator each is, and what is tuned."""
+"""Models and losses as the user names them, checked against the task, and the steps ahead."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from leaveout._cli.recipe import Call, Named
-from leaveout._report.content import BASELINE
+from leaveout._cli.catalogue import CATALOGUE, CLASSIFICATION, REGRESSION, ModelRecord, Settings
+from leaveout._cli.recipe import Call, Named, make
 from leaveout._tables.names import choose, listing
 
-REGRESSION, CLASSIFICATION = "regression", "classification"
 STEP = "model"
-
 LOSSES = {
     REGRESSION: ("squared", "absolute", "poisson"),
     CLASSIFICATION: ("zero_one", "log", "brier"),
@@ -19,52 +16,29 @@ LOSSES = {
 _LOSS_SYNONYMS = {"mse": "squared", "rmse": "squared", "mae": "absolute", "error": "zero_one"}
 _LOSS_SYNONYMS |= {"zero-one": "zero_one", "log_loss": "log", "logloss": "log"}
 
-# For each model, its estimator for numbers and for classes.
-_ESTIMATORS = {
-    "ridge": ("linear_model.Ridge", "linear_model.RidgeClassifier"),
-    "ols": ("linear_model.LinearRegression", None),
-    "knn": ("neighbors.KNeighborsRegressor", "neighbors.KNeighborsClassifier"),
-    "logistic": (None, "linear_model.LogisticRegression"),
-    "lasso": ("linear_model.Lasso", None),
-    "kernel": ("kernel_ridge.KernelRidge", None),
-    "forest": ("ensemble.RandomForestRegressor", "ensemble.RandomForestClassifier"),
-    BASELINE: ("dummy.DummyRegressor", "dummy.DummyClassifier"),
-}
-_PRESETS: dict[str, dict[str, Any]] = {
-    "logistic": {"solver": "newton-cholesky", "tol": 1e-8},
-    "lasso": {"max_iter": 10_000},
-    "kernel": {"kernel": "rbf"},
-    "forest": {"random_state": 0},
-}
-STREAMING = ("ridge", "ols", BASELINE)
-AFFINE = ("ridge", "ols", "lasso")
-
-_RIDGE_ALPHAS = [0.001, 0.01, 0.1, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 1e4, 1e5]
-_NEIGHBORS = [1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100]
-
 
 @dataclass(frozen=True)
 class Model:
-    """A model for one task: `given` settings are the user's, and `grid` is to be tuned."""
+    """A model for one task: `given` settings are fixed, and `grid` is to be tuned."""
 
     name: str
     task: str
     given: dict[str, Any] = field(default_factory=dict)
-    grid: dict[str, list[Any]] = field(default_factory=dict)
+    grid: Settings = field(default_factory=dict)
+
+    @property
+    def record(self) -> ModelRecord:
+        return CATALOGUE[self.name]
 
     @property
     def estimator(self) -> Call:
-        path = _ESTIMATORS[self.name][self.task == CLASSIFICATION]
-        return Call(f"sklearn.{path}", **(_PRESETS.get(self.name, {}) | self.given))
-
-    @property
-    def n_candidates(self) -> int:
-        return math.prod(map(len, self.grid.values()))
+        path = self.record.estimators[self.task]
+        return Call(f"sklearn.{path}", **{**self.record.presets, **self.given})
 
 
 def model_names(typed: Sequence[str]) -> list[str]:
     names = (name for each in typed for name in each.split(","))
-    return list(dict.fromkeys(choose(name, list(_ESTIMATORS), "model") for name in names))
+    return list(dict.fromkeys(choose(name, list(CATALOGUE), "model") for name in names))
 
 
 def loss_name(typed: str) -> str:
@@ -76,47 +50,34 @@ def implied_task(names: Sequence[str], loss: str | None) -> str | None:
     """Return the one task that the models and the loss allow, if there is just one."""
     tasks = [
         task
-        for at, task in enumerate((REGRESSION, CLASSIFICATION))
-        if all(_ESTIMATORS[name][at] for name in names) and loss in (None, *LOSSES[task])
+        for task, losses in LOSSES.items()
+        if set(names) <= set(_suited_to(task)) and loss in (None, *losses)
     ]
     return tasks[0] if len(tasks) == 1 else None
 
 
+def _suited_to(task: str) -> list[str]:
+    return [name for name, record in CATALOGUE.items() if task in record.estimators]
+
+
 def check_suits_task(names: Sequence[str], loss: str, task: str, target: str) -> None:
-    at = task == CLASSIFICATION
-    taken = f'the target "{target}" is taken as {"classes" if at else "a number"} (see --task)'
-    for name in names:
-        if _ESTIMATORS[name][at] is None:
-            others = listing(other for other in _ESTIMATORS if _ESTIMATORS[other][at])
-            raise ValueError(f"{name} does not suit {task}, and {taken}. Choose from {others}.")
+    def refuse(what: str, choices: Sequence[str]) -> None:
+        kind = "classes" if task == CLASSIFICATION else "a number"
+        raise ValueError(
+            f'{what} does not suit {task}, and the target "{target}" is taken as {kind} '
+            f"(see --task). Choose from {listing(choices)}."
+        )
+
     if loss not in LOSSES[task]:
-        raise ValueError(
-            f"The {loss} loss does not suit {task}, and {taken}. "
-            f"Choose from {listing(LOSSES[task])}."
-        )
-    if at and loss != "zero_one" and "ridge" in names:
-        raise ValueError(
-            f"The {loss} loss needs probabilities, and ridge gives none. Use logistic."
-        )
-
-
-def default_grid(
-    name: str, given: Mapping[str, Any], n_training: int, n_encoded: int, spread: float
-) -> dict[str, list[Any]]:
-    """Return the settings to tune. `spread` is the target's scale, which only the lasso needs."""
-    grids: dict[str, dict[str, list[Any]]] = {
-        "ridge": {"alpha": _RIDGE_ALPHAS},
-        "knn": {"n_neighbors": [k for k in _NEIGHBORS if k <= max(n_training, 1)]},
-        "logistic": {"C": [0.001, 0.01, 0.1, 1.0, 10.0, 100.0]},
-        "lasso": {"alpha": [_rounded(spread * 10 ** (-step / 3)) for step in range(10, -1, -1)]},
-        "kernel": {
-            "alpha": [0.001, 0.01, 0.1, 1.0, 10.0],
-            "gamma": [_rounded(width / n_encoded) for width in (0.01, 0.1, 1)],
-        },
-    }
-    if given.get("kernel") in ("linear", "cosine"):
-        del grids["kernel"]["gamma"]
-    return {key: values for key, values in grids.get(name, {}).items() if key not in given}
+        refuse(f"The {loss} loss", LOSSES[task])
+    for name in names:
+        if name not in _suited_to(task):
+            refuse(name, _suited_to(task))
+        estimator = Model(name, task).estimator
+        if loss in ("log", "brier") and not hasattr(make(estimator), "predict_proba"):
+            raise ValueError(
+                f"The {loss} loss needs probabilities, and {name} gives none. Use logistic."
+            )
 
 
 def preparation(table: Named) -> Call:
@@ -136,7 +97,3 @@ def preparation(table: Named) -> Call:
         encoder = Call("sklearn.preprocessing.OneHotEncoder", **options)
         steps.append(("categories", encoder, table.attribute("categories")))
     return Call("sklearn.compose.ColumnTransformer", steps)
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.1g}")

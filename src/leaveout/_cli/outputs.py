@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 def check_outputs(outputs: Mapping[str, str], source: str) -> None:
     """Refuse paths, keyed by their option, that cannot be written or would harm the input."""
-    paths = {option: Path(name).resolve() for option, name in outputs.items()}
+    paths = {option: Path(os.path.realpath(name)) for option, name in outputs.items()}
     if len(set(paths.values())) < len(paths):
         raise ValueError(f"{' and '.join(paths)} name the same file.")
     for option, path in paths.items():
@@ -22,7 +22,7 @@ def check_outputs(outputs: Mapping[str, str], source: str) -> None:
             raise ValueError(f"{option} {outputs[option]} is a folder; give a file's name.")
         if not path.parent.is_dir():
             raise ValueError(f"{option}: there is no folder {Path(outputs[option]).parent}.")
-        if path.exists() and not path.is_file():
+        if os.path.lexists(path) and not path.is_file():
             raise ValueError(f"{option} {outputs[option]} is not an ordinary file.")
         if not os.access(path.parent, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
             raise ValueError(f"{option} {outputs[option]} cannot be written: permission denied.")
@@ -52,9 +52,9 @@ def write_whole(writers: Mapping[str, Callable[[BinaryIO], object]]) -> None:
 
 
 def _is_input(path: Path, source: str) -> bool:
-    if source != "-" and Path(source).resolve() in path.parents:
+    if source != "-" and Path(os.path.realpath(source)) in path.parents:
         return True  # inside a Parquet folder
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, AttributeError):  # A closed standard input is None.
         read = os.fstat(sys.stdin.fileno()) if source == "-" else Path(source).stat()
         return os.path.samestat(read, path.stat())
     return False

@@ -29,9 +29,9 @@ def run(arguments: Arguments) -> None:
 
         print(as_json(analysis))
     else:
-        from leaveout._cli.summary import print_summary
+        from leaveout._cli.summary import as_summary
 
-        print_summary(analysis, list(writers))
+        print(as_summary(analysis, list(writers)))
 
 
 def _write_report(analysis: Analysis, file: BinaryIO) -> None:

@@ -1,24 +1,22 @@
 """`--param`: which model each setting belongs to, and what its values are."""
 
 import re
+from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
 
+from leaveout._cli.catalogue import BASELINE, CATALOGUE, Settings
 from leaveout._cli.models import Model
 from leaveout._cli.recipe import make
-from leaveout._report.content import BASELINE
 from leaveout._tables.names import choose, quote
 
 _FORM = re.compile(r"\s*(?:(?P<model>[^.:=]+?)(?:[.:]|__))?(?P<name>[^.:=]+?)\s*=(?P<values>.+)")
-_SYNONYMS = {"k": "n_neighbors", "lambda": "alpha", "trees": "n_estimators"}
 _WORDS = {"true": True, "false": False, "none": None}
 
 
-def read_settings(
-    typed: Sequence[str], names: Sequence[str], task: str
-) -> dict[str, dict[str, list]]:
+def read_settings(typed: Sequence[str], names: Sequence[str], task: str) -> dict[str, Settings]:
     """Return, for each model, the values given for each of its settings."""
-    settings: dict[str, dict[str, list]] = {name: {} for name in names}
+    settings: dict[str, Settings] = {name: {} for name in names}
     if not typed:
         return settings
     known = {name: list(make(Model(name, task).estimator).get_params()) for name in names}
@@ -34,11 +32,9 @@ def read_settings(
         if form["model"] is not None:
             owners = [choose(form["model"], names, "model in this run called")]
         choices = list(dict.fromkeys(key for owner in owners for key in known[owner]))
-        key = choose(
-            _SYNONYMS.get(form["name"].lower(), form["name"]),
-            choices,
-            f"{' or '.join(owners)} setting",
-        )
+        short = ChainMap(*(CATALOGUE[owner].short_names for owner in owners))
+        key = short.get(form["name"].lower(), form["name"])
+        key = choose(key, choices, f"{' or '.join(owners)} setting")
         if (form["model"], key) in seen:
             raise ValueError(f"--param gives {key} twice. To tune among values, write {key}=1,2,3.")
         seen.add((form["model"], key))

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from leaveout._report.content import CONFIDENCE_LEVEL, Analysis
+from leaveout._report.content import CONFIDENCE_LEVEL, ROLES, Analysis, has_little_to_tell
 from leaveout._tables.names import listing
 from leaveout._text import printable
 
@@ -15,8 +15,10 @@ _WIDTH = 100
 _MOST_NAMES = 30
 
 
-def print_summary(analysis: Analysis, written: list[str]) -> None:
+def as_summary(analysis: Analysis, written: list[str]) -> str:
     console = Console(file=sys.stdout, markup=False, emoji=False, highlight=False)
+    # Left to write by itself, it would take a closed pipe for a failure.
+    console.begin_capture()
     # In a pipe or a log, each sentence stays on one line.
     wrap = console.is_terminal
     console.width = min(console.width, _WIDTH) if wrap else 10 * _WIDTH
@@ -52,6 +54,7 @@ def print_summary(analysis: Analysis, written: list[str]) -> None:
     if written:
         say()
         say(f"Wrote {' and '.join(written)}.")
+    return console.end_capture().removesuffix("\n")
 
 
 def _label(word: str) -> str:
@@ -78,10 +81,10 @@ def _models(analysis: Analysis) -> Table:
 
 
 def _columns(analysis: Analysis) -> Iterator[tuple[str, str]]:
-    for role in ("target", "groups", "number", "category", "date", "dropped"):
-        columns = [column for column in analysis.columns if column.role == role]
-        if len(columns) > _MOST_NAMES:  # Those with something to report come first.
-            columns.sort(key=lambda column: not column.detail or "--features" in column.detail)
+    for role in ROLES:
+        columns = [column for column in analysis.table.columns if column.role == role]
+        if len(columns) > _MOST_NAMES:
+            columns.sort(key=has_little_to_tell)
         entries = [f"{c.name} ({c.detail})" if c.detail else c.name for c in columns]
         if entries:
             yield role, listing(entries, _MOST_NAMES)

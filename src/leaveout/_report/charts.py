@@ -71,7 +71,7 @@ def _predictions(analysis: Analysis) -> list[Chart]:
             "Each dot is a row" if analysis.n_rows <= MOST_DOTS else "Darker cells hold more rows"
         )
         caption = f"{marks}. A perfect model would put them all on the dashed line."
-        image = _image(partial(draw_predictions, result, name=analysis.target), 3.4)
+        image = _image(partial(draw_predictions, result, name=analysis.table.target), 3.4)
         return [Chart("Predicted against observed", caption, image)]
     caption = "Rows on the diagonal were predicted rightly. Darker is more of the observed class."
     found = [Chart("Confusion", caption, _image(partial(draw_confusion, result), 3.4))]

@@ -3,25 +3,21 @@
 Every string here may hold users' text (names, labels), unescaped: whoever shows it escapes it.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from leaveout._notes import Note
-    from leaveout._tables import Column
-    from leaveout._types import Ints
+from leaveout._notes import Note
+from leaveout._tables import Column, Table
 
-BASELINE = "baseline"
 _RANGED = (
     " and the target always lies between {:.12g} and {:.12g}, to which predictions are clipped"
 )
 CONFIDENCE_LEVEL = 0.95
+ROLES = ("target", "groups", "number", "category", "date", "dropped")
 
 _MEASURES = {
     "squared": "root mean squared error",
@@ -86,27 +82,14 @@ class Analysis:
 
     Attributes
     ----------
-    file_name, target : str
-        The file's name without its folder, and the column predicted.
-    task : str
-        "regression" or "classification".
-    unit : str
-        The unit written in the target's cells; usually empty.
-    y, lines : ndarray
-        Each row's observed value, and its place in the file, counted from 1.
-    place : str
-        What `lines` counts: "line" or "row".
-    columns : tuple of Column
-        Every column's `name`, `role` and `detail`.
-    dropped_rows : dict
-        The number of rows dropped, by reason.
+    file_name : str
+        Without its folder.
+    table : Table
     remarks : tuple of str
         What was skipped or assumed on the way.
     loss : str
-    groups : str or None
-        The column whose groups were held out whole.
     groups_found : bool
-        Whether that column was taken for an identifier, and not named by the user.
+        Whether the groups are those of an identifier that the user did not name.
     folds : int or None
         None for leave-one-out.
     runs : tuple of ModelRun
@@ -124,17 +107,9 @@ class Analysis:
     """
 
     file_name: str
-    target: str
-    task: str
-    unit: str
-    y: np.ndarray
-    lines: Ints
-    place: str
-    columns: tuple[Column, ...]
-    dropped_rows: dict[str, int]
+    table: Table
     remarks: tuple[str, ...]
     loss: str
-    groups: str | None
     groups_found: bool
     folds: int | None
     runs: tuple[ModelRun, ...]
@@ -146,7 +121,12 @@ class Analysis:
 
     @property
     def n_rows(self) -> int:
-        return len(self.y)
+        return len(self.table.y)
+
+    @cached_property
+    def groups(self) -> str | None:
+        """The column whose groups were held out whole."""
+        return next((c.name for c in self.table.columns if c.role == "groups"), None)
 
     @property
     def ranked(self) -> list[ModelRun]:
@@ -211,7 +191,7 @@ class Analysis:
     @property
     def best_sentence(self) -> str:
         best = self.best
-        verb = f'predicts "{self.target}"'
+        verb = f'predicts "{self.table.target}"'
         if len(self.runs) > 1:
             verb += " best"
         return (
@@ -239,7 +219,7 @@ class Analysis:
         lead = f"The baseline, {self._baseline_rule}, has {self._with_unit(risk)}"
         if self.loss == "zero_one":
             # Holding a row out can tip a near tie against its own class, every time.
-            fair = 1 - np.unique(self.y, return_counts=True)[1].max() / self.n_rows
+            fair = 1 - np.unique(self.table.y, return_counts=True)[1].max() / self.n_rows
             if risk > fair + 0.01:
                 lead = (
                     f"The baseline, {self._baseline_rule}, has {self.figure(fair)} (held out, "
@@ -290,7 +270,7 @@ class Analysis:
     def dropped_rows_sentence(self) -> str:
         parts = [
             f"{count:,} row{'s' * (count != 1)} {_DROPPED_ROWS[why]}"
-            for why, count in self.dropped_rows.items()
+            for why, count in self.table.dropped_rows.items()
         ]
         return f"Dropped: {'; '.join(parts)}." if parts else "No rows were dropped."
 
@@ -311,7 +291,7 @@ class Analysis:
 
     @property
     def _baseline_rule(self) -> str:
-        if self.task == "regression":
+        if self.table.task == "regression":
             return f"always predicting the {'median' if self.loss == 'absolute' else 'mean'}"
         if self.loss == "zero_one":
             return "always predicting the commonest class"
@@ -324,12 +304,17 @@ class Analysis:
 
             scale, sign = (100, "%") if self.loss == "zero_one" else (1, "")
             text = rounded(scale * self.on_scale(risk), up=True) + sign
-        has_unit = self.unit and self.loss in ("squared", "absolute")
-        return f"{text} {self.unit}" if has_unit else text
+        has_unit = self.table.unit and self.loss in ("squared", "absolute")
+        return f"{text} {self.table.unit}" if has_unit else text
 
     def _differ(self, one: ModelRun, other: ModelRun) -> bool:
         difference = self.comparison.difference(one.name, other.name)
         return bool(difference.distinguishable)
+
+
+def has_little_to_tell(column: Column) -> bool:
+    """Whether a list of columns that must be cut short can best spare this one."""
+    return column.role not in ROLES[:2] and (not column.detail or "--features" in column.detail)
 
 
 def plain_number(value: float) -> str:

@@ -1,19 +1,16 @@
 """The cells of the report's tables."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from leaveout._plots.labels import shortened
-from leaveout._report.content import Analysis, ModelRun, plain_number
-
-if TYPE_CHECKING:
-    from leaveout._tables import Column
+from leaveout._report.content import ROLES, Analysis, ModelRun, has_little_to_tell, plain_number
+from leaveout._tables import Column
 
 _MOST_ROWS = 10
 _MOST_COLUMNS = 200
-_ROLES = ("target", "groups", "number", "category", "date", "dropped")
 
 
 def verdict(analysis: Analysis, run: ModelRun) -> tuple[str, str]:
@@ -40,8 +37,8 @@ def influential_rows(analysis: Analysis) -> list[dict[str, str]]:
         sure = np.asarray(result.probabilities.max(axis=1))[rows]
     return [
         {
-            "line": str(analysis.lines[row]),
-            "observed": _cell(analysis, analysis.y[row]),
+            "line": str(analysis.table.lines[row]),
+            "observed": _cell(analysis, analysis.table.y[row]),
             "predicted": _cell(analysis, frame["prediction"].iloc[row]),
             "influence": plain_number(influence[row]),
         }
@@ -56,8 +53,8 @@ def moving_rows(analysis: Analysis) -> list[dict[str, str]]:
         return []
     return [
         {
-            "line": str(analysis.lines[row]),
-            "observed": _cell(analysis, analysis.y[row]),
+            "line": str(analysis.table.lines[row]),
+            "observed": _cell(analysis, analysis.table.y[row]),
             "change": plain_number(change),
         }
         for row, change in zip(stability.influential_rows, stability.influences, strict=True)
@@ -65,20 +62,17 @@ def moving_rows(analysis: Analysis) -> list[dict[str, str]]:
     ][: _MOST_ROWS // 2]
 
 
-def listed_columns(analysis: Analysis) -> tuple[list["Column"], dict[str, int]]:
+def listed_columns(analysis: Analysis) -> tuple[list[Column], dict[str, int]]:
     """The columns to list, by role, and how many more of each role there are."""
-    telling = sorted(
-        analysis.columns,
-        key=lambda c: (c.role not in _ROLES[:2], not c.detail or "--features" in c.detail),
-    )
+    telling = sorted(analysis.table.columns, key=has_little_to_tell)
     listed = set(telling[:_MOST_COLUMNS])
-    columns = [column for column in analysis.columns if column in listed]
-    columns.sort(key=lambda column: _ROLES.index(column.role))
+    columns = [column for column in analysis.table.columns if column in listed]
+    columns.sort(key=lambda column: ROLES.index(column.role))
     return columns, Counter(column.role for column in telling[_MOST_COLUMNS:])
 
 
 def _cell(analysis: Analysis, value: Any) -> str:
-    if analysis.task == "classification":
+    if analysis.table.task == "classification":
         return shortened(value, 40)
     if float(value).is_integer() and abs(value) < 1e12:
         return f"{value:,.0f}"

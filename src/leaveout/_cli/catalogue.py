@@ -1,0 +1,138 @@
+"""The command's models, one record each. `--help` reads this file, so it imports nothing heavy."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+REGRESSION, CLASSIFICATION = "regression", "classification"
+BASELINE = "baseline"
+
+Settings = dict[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What a model's default settings may depend on."""
+
+    loss: str
+    n_training: int  # the fewest rows that any fit gets
+    n_features: int  # once categories are encoded
+    spread: Callable[[], float]  # of a numeric target
+    given: Settings  # by the user
+
+
+@dataclass(frozen=True)
+class ModelRecord:
+    """All that the command knows of a model.
+
+    Attributes
+    ----------
+    estimators : dict
+        The scikit-learn class for each task that the model suits.
+    settings : callable
+        The values of each setting that the user leaves out. Several are tuned among.
+    presets : dict
+        Arguments that are not worth showing in the answer.
+    short_names : dict
+        What else `--param` may call a setting.
+    default_for : tuple of str
+        The tasks for which it runs when no model is named.
+    streams : bool
+        Whether it can read a large file from disk.
+    affine : bool
+        Whether it is linear in the features, so that the "transfer" guarantee covers it.
+    self_tuning : dict
+        By task and setting, an estimator of leaveout's that tunes that one setting as it fits.
+    """
+
+    estimators: Mapping[str, str]
+    settings: Callable[[Situation], Settings] = lambda _: {}
+    presets: Mapping[str, Any] = field(default_factory=dict)
+    short_names: dict[str, str] = field(default_factory=dict)
+    default_for: tuple[str, ...] = ()
+    streams: bool = False
+    affine: bool = False
+    self_tuning: Mapping[tuple[str, ...], str] = field(default_factory=dict)
+
+
+def _lasso_alphas(at: Situation) -> Settings:
+    spread = at.spread()
+    return {"alpha": [_rounded(spread * 10 ** (-step / 3)) for step in range(10, -1, -1)]}
+
+
+def _kernel_settings(at: Situation) -> Settings:
+    settings = {"alpha": [0.001, 0.01, 0.1, 1.0, 10.0]}
+    if at.given.get("kernel") not in (["linear"], ["cosine"]):
+        settings["gamma"] = [_rounded(width / at.n_features) for width in (0.01, 0.1, 1)]
+    return settings
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.1g}")
+
+
+_NEIGHBORS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100)
+
+CATALOGUE = {
+    BASELINE: ModelRecord(
+        {REGRESSION: "dummy.DummyRegressor", CLASSIFICATION: "dummy.DummyClassifier"},
+        lambda at: {"strategy": ["median"]} if at.loss == "absolute" else {},
+        default_for=(REGRESSION, CLASSIFICATION),
+        streams=True,
+    ),
+    "ridge": ModelRecord(
+        {REGRESSION: "linear_model.Ridge", CLASSIFICATION: "linear_model.RidgeClassifier"},
+        lambda _: {"alpha": [0.001, 0.01, 0.1, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 1e4, 1e5]},
+        short_names={"lambda": "alpha"},
+        default_for=(REGRESSION,),
+        streams=True,
+        affine=True,
+        self_tuning={(REGRESSION, "alpha"): "RidgeLOO"},
+    ),
+    "ols": ModelRecord({REGRESSION: "linear_model.LinearRegression"}, streams=True, affine=True),
+    "lasso": ModelRecord(
+        {REGRESSION: "linear_model.Lasso"},
+        _lasso_alphas,
+        presets={"max_iter": 10_000},
+        short_names={"lambda": "alpha"},
+        affine=True,
+    ),
+    "logistic": ModelRecord(
+        {CLASSIFICATION: "linear_model.LogisticRegression"},
+        lambda _: {"C": [0.001, 0.01, 0.1, 1.0, 10.0, 100.0]},
+        presets={"solver": "newton-cholesky", "tol": 1e-8},
+        default_for=(CLASSIFICATION,),
+    ),
+    "knn": ModelRecord(
+        {
+            REGRESSION: "neighbors.KNeighborsRegressor",
+            CLASSIFICATION: "neighbors.KNeighborsClassifier",
+        },
+        lambda at: {"n_neighbors": [k for k in _NEIGHBORS if k <= max(at.n_training, 1)]},
+        short_names={"k": "n_neighbors"},
+        default_for=(REGRESSION, CLASSIFICATION),
+        self_tuning={
+            (REGRESSION, "n_neighbors"): "KNeighborsRegressorLOO",
+            (CLASSIFICATION, "n_neighbors"): "KNeighborsClassifierLOO",
+        },
+    ),
+    "kernel": ModelRecord(
+        {REGRESSION: "kernel_ridge.KernelRidge"},
+        _kernel_settings,
+        presets={"kernel": "rbf"},
+        short_names={"lambda": "alpha"},
+    ),
+    "forest": ModelRecord(
+        {
+            REGRESSION: "ensemble.RandomForestRegressor",
+            CLASSIFICATION: "ensemble.RandomForestClassifier",
+        },
+        presets={"random_state": 0},
+        short_names={"trees": "n_estimators"},
+    ),
+}
+
+
+def defaults(task: str) -> list[str]:
+    """Return the models that run when none is named."""
+    return [name for name, record in CATALOGUE.items() if task in record.default_for]
