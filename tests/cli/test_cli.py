@@ -162,6 +162,16 @@ def test_the_summary_reads_as_an_answer(file, frame):
         assert part in text
 
 
+def test_a_repeated_identifier_is_held_out_and_the_headline_says_so(frame, tmp_path):
+    frame.rename(columns={"site": "Patient"}).to_csv(tmp_path / "t.csv")
+    found = answer(tmp_path / "t.csv", "--model ridge --param alpha=1")
+    predicted = refits(Ridge(), frame, cv=LeaveOneGroupOut(), groups=frame["site"])
+    assert found["results"][0]["risk"] == pytest.approx(np.mean((predicted - frame["y"]) ** 2))
+    assert 'pass --category "Patient"' in found["summary"][1]
+    known = answer(tmp_path / "t.csv", "--model ridge --param alpha=1 --category Patient")
+    assert "on new rows" in known["summary"][0]
+
+
 def test_tied_classes_do_not_flatter_a_model(tmp_path):
     rng = np.random.default_rng(0)
     pd.DataFrame({"x": rng.normal(size=40), "y": ["a", "b"] * 20}).to_csv(tmp_path / "t.csv")

@@ -75,6 +75,35 @@ def test_an_error_about_a_row_gives_its_line(file, capsys):
     assert "at line 5" in capsys.readouterr().err
 
 
+def test_a_class_too_rare_to_tune_on_is_named_by_its_lines(file, capsys):
+    file.write_text("x,y\n" + "".join(f"{7 * i % 11}.5,{'ab'[i > 9]}\n" for i in range(12)))
+    assert main(["data.csv", "--target", "y"]) == 2
+    assert "lines 12, 13. Tuning holds out two at a time" in capsys.readouterr().err
+    assert main(["data.csv", "--target", "y", "--param", "C=1"]) == 0
+
+
+def test_a_link_that_loops_is_refused(file, capsys):
+    os.symlink("loop", "loop")
+    assert main(["data.csv", *OLS, "--rows", "loop"]) == 2
+    assert main(["loop", *OLS, "--rows", "out.csv"]) == 2
+    assert "not an ordinary file" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("stream", ["stdin", "stdout"])
+def test_a_closed_stream_is_named(file, capsys, monkeypatch, stream):
+    monkeypatch.setattr(sys, stream, None)
+    assert main(["-", *OLS, "--rows", "out.csv"]) == 2
+    assert "closed" in capsys.readouterr().err
+
+
+def test_a_reader_that_has_gone_gets_the_usual_status(file, monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        assert main(["data.csv", *OLS]) == 141
+
+
 def test_work_that_cannot_fit_in_memory_is_refused(file, capsys, monkeypatch):
     file.write_text("x,y\n" + "".join(f"{row % 97 / 7},{row % 89 / 3}\n" for row in range(1000)))
     monkeypatch.setattr("leaveout._data.memory.free_memory", lambda: 1_000_000)

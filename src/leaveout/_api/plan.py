@@ -16,6 +16,7 @@ from leaveout._driver.study import Study
 from leaveout._engines.refit import worker_count
 
 _TIMED_ROWS = 2_000
+_NESTED_FOLDS = 16
 
 
 def plan(
@@ -82,13 +83,29 @@ class Plan(Result):
     _study: Study | None
 
     @cached_property
-    def seconds(self) -> float | None:
-        """A rough time for the refits, from timing two fits on a sample; None without refits."""
-        if not self.refits:
-            return None
+    def seconds(self) -> float:
+        """A rough time for `loo` or `tune`: by the engines' formulas, or by timing two refits."""
+        folds = retained(self._study).data.folds
+        return self._cost(len(folds), folds.mean_size)
+
+    @cached_property
+    def nested_seconds(self) -> float:
+        """A rough further time for `nested()`."""
         study = retained(self._study)
-        route = next(route for route in study.routes if route.reason)
-        return self.refits * _fit_seconds(study, route) / worker_count(study.n_jobs)
+        folds = study.data.folds
+        if len(study.grid) == 1 or (folds.codes is None and not self.refits):
+            return 0.0
+        return self._cost(len(folds) * min(_NESTED_FOLDS, len(folds) // 2), 2 * folds.mean_size)
+
+    def _cost(self, n_sets: int, size: int) -> float:
+        study, total = retained(self._study), 0.0
+        for route in study.routes:
+            if route.reason:
+                fits = n_sets * len(route.candidates)
+                total += fits * _fit_seconds(study, route) / worker_count(study.n_jobs)
+            else:
+                total += study.engine(route.candidates[0])[0].pass_cost(n_sets, size)
+        return total
 
     def _rows(self) -> list[tuple[str, str]]:
         rows = [("engine", self.engine), ("method", self.method), ("reason", self.reason)]

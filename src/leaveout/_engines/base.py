@@ -170,6 +170,10 @@ class Engine(ABC):
         """
         return 1e-6 + 1e-10 * self.design.n_rows * self.design.n_columns
 
+    def pass_cost(self, n_sets: int, size: int) -> float:
+        """About how many seconds `passes` takes for all candidates. It must not factorise."""
+        return len(self.values) * n_sets * self.set_cost(size)
+
     def note(self, code: str, message: str) -> None:
         """Record a doubt, once for each code."""
         if all(note.code != code for note in self.notes):

@@ -185,6 +185,12 @@ class GlmEngine(Engine):
             pairs = Pairs(self._estimator(candidate), scores, removed)
         return lambda block: self._outputs(pairs.on(block))
 
+    def pass_cost(self, n_sets: int, size: int) -> float:
+        n_rows, n_classes = self.design.n_rows, self.design.n_classes or 2
+        width = min(self.design.n_columns, n_rows) * (1 if n_classes == 2 else n_classes)
+        fits = len(self.values) * 3e-9 * width**2 * (n_rows + width)
+        return fits + (super().pass_cost(n_sets, size) if size > 1 else 0)
+
     def set_cost(self, size: int) -> float:
         n_rows, width = self._frame.features.shape
         n_classes = self.design.n_classes or 2

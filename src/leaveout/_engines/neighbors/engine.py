@@ -93,6 +93,10 @@ class NeighborsEngine(Engine):
     def pairs_are_exact(self) -> bool:
         return not self._steps_vary(2)
 
+    def pass_cost(self, n_sets: int, size: int) -> float:
+        search = 3e-11 * self.design.n_rows**2 * (self.design.n_columns + 16)
+        return search + n_sets * self.set_cost(size)
+
     def set_cost(self, size: int) -> float:
         k, n_columns = max(self.values), self.design.n_columns
         if not self._steps_vary(size):

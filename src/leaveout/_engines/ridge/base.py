@@ -83,6 +83,11 @@ class RidgeEngine(Engine):
     def root_without(self, rows: Ints) -> Floats:
         """A matrix with the same Gram matrix as the weighted augmented rows other than `rows`."""
 
+    def pass_cost(self, n_sets: int, size: int) -> float:
+        n_rows, width = self.design.n_rows, self.design.n_columns
+        each = 1e-10 * n_rows * width * min(n_rows, width) + 1e-8 * n_sets * (size > 1) * width**2
+        return (5 + len(self.values)) * each
+
     def batch_width(self, size: int) -> int:
         return max(size, 1) * self.frame.width
 

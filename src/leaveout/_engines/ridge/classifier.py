@@ -98,6 +98,9 @@ class RidgeClassifierEngine(Engine):
         plain = self.spec.class_weight != "balanced" and self.counts.min() > 2
         return bool(plain) and super().pairs_are_exact
 
+    def pass_cost(self, n_sets: int, size: int) -> float:
+        return self.ridge(self.class_weights(np.zeros_like(self.counts))).pass_cost(n_sets, size)
+
     def set_cost(self, size: int) -> float:
         return self.ridge(self.class_weights(np.zeros_like(self.counts))).set_cost(size)
 
