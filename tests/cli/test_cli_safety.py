@@ -83,7 +83,7 @@ def test_a_class_too_rare_to_tune_on_is_named_by_its_lines(file, capsys):
 
 
 def test_a_link_that_loops_is_refused(file, capsys):
-    os.symlink("loop", "loop")
+    (file.parent / "loop").symlink_to("loop")
     assert main(["data.csv", *OLS, "--rows", "loop"]) == 2
     assert main(["loop", *OLS, "--rows", "out.csv"]) == 2
     assert "not an ordinary file" in capsys.readouterr().err
@@ -99,7 +99,7 @@ def test_a_closed_stream_is_named(file, capsys, monkeypatch, stream):
 def test_a_reader_that_has_gone_gets_the_usual_status(file, monkeypatch):
     reader, writer = os.pipe()
     os.close(reader)
-    with open(writer, "w") as pipe:
+    with os.fdopen(writer, "w") as pipe:
         monkeypatch.setattr(sys, "stdout", pipe)
         assert main(["data.csv", *OLS]) == 141
 
