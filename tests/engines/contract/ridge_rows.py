@@ -72,7 +72,11 @@ ROWS = {
     "median scaler ridge": Row(
         pipe(SimpleImputer(strategy="median"), SCALED, Ridge()), gappy(tall), refits=(0, 0, 1, 2)
     ),
-    "mode ridge": Row(pipe(SimpleImputer(strategy="most_frequent"), Ridge()), gappy(whole_numbers)),
+    "mode ridge": Row(
+        pipe(SimpleImputer(strategy="most_frequent"), Ridge()),
+        gappy(whole_numbers),
+        refits=(0, 0, 1, 0),
+    ),
     "indicator ridge": Row(
         pipe(SimpleImputer(add_indicator=True), SCALED, Ridge()), gappy(tall), refits=(2, 2, 3, 3)
     ),
