@@ -332,6 +332,13 @@ class TestCluster:
         result = lo.loo(table_model(), frame.drop(columns="y"), frame["y"])
         assert_same(result, lo.loo(table_model(), X.iloc[kept], y[kept]))
 
+    @pytest.mark.parametrize("method", [None, "p2p"])
+    def test_a_shuffled_frame(self, client, method):
+        X, y = mixed_table(120, gaps=True)
+        frame = dd.from_pandas(X.assign(y=y), 4).sort_values("size", shuffle_method=method)
+        result = lo.loo(table_model(), frame.drop(columns="y"), frame["y"])
+        assert result.risk == pytest.approx(lo.loo(table_model(), X, y).risk, rel=1e-9)
+
     def test_bad_values_are_named(self, client):
         X, y = regression(300, 5)
         X[250, 1] = y[99] = np.inf

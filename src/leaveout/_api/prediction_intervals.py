@@ -10,9 +10,9 @@ import numpy as np
 
 from leaveout._api.frames import target_columns
 from leaveout._api.result import Result
-from leaveout._data.arrays import take_rows, to_host
+from leaveout._data.arrays import is_lazy, take_rows, to_host
 from leaveout._data.blocks import batch_size, slices
-from leaveout._data.dataset import as_table
+from leaveout._data.containers import as_table
 from leaveout._data.per_row import frozen
 from leaveout._data.row_sets import RowSets
 from leaveout._dispatch.pipeline import has_imputer
@@ -142,8 +142,10 @@ class PredictionIntervals(Result):
 
 def _like(X_new: Any, X: Any) -> Any:
     """X_new with the columns of X, in their order."""
-    if hasattr(X_new, "compute"):
-        X_new = X_new.compute()
+    if is_lazy(X_new):
+        from leaveout._data.lazy import as_in_memory
+
+        X_new = as_in_memory(X_new.compute(), "X_new")
     if hasattr(X, "columns") and hasattr(X_new, "columns") and not X.columns.equals(X_new.columns):
         if missing := [name for name in X.columns if name not in X_new.columns]:
             raise ValueError(f"X_new lacks the column {missing[0]!r} of X.")

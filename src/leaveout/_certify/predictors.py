@@ -11,7 +11,8 @@ from sklearn.utils.validation import validate_data
 
 from leaveout._data.arrays import as_float64, to_host
 from leaveout._data.blocks import batch_size, slices
-from leaveout._data.dataset import Dataset, as_table
+from leaveout._data.containers import as_table
+from leaveout._data.dataset import Dataset
 from leaveout._data.finite import reject_unusable
 from leaveout._losses import predicted
 from leaveout._types import Array, Floats

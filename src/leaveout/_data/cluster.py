@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise
 from typing import Any
 
 import dask
@@ -13,7 +13,7 @@ import numpy as np
 from distributed import as_completed, get_client
 
 from leaveout._data.blocks import Block, Blocks, Result
-from leaveout._data.stream import Stretch, chunks_with
+from leaveout._data.stream import Stretch, check_length, chunks_with
 from leaveout._progress import progress
 from leaveout._threads import with_config
 from leaveout._types import Array, Ints
@@ -35,10 +35,11 @@ class DaskBlocks(Blocks):
 
     @classmethod
     def of(cls, parts: Sequence[Any], sizes: tuple[int, ...], y: Any, weight: Any) -> "DaskBlocks":
-        """From delayed parts of X, and y and weights that `aligned` has cut the same way."""
-        weights = [None] * len(sizes) if weight is None else _delayed(weight)
+        """From delayed parts of X, and y and weights that are cut like those that have rows."""
+        parts, sizes = list(compress(parts, sizes)), tuple(filter(None, sizes))
+        weights = [None] * len(sizes) if weight is None else weight.to_delayed().ravel()
         spans = pairwise(np.cumsum([0, *sizes]).tolist())
-        fields = zip(spans, parts, _delayed(y), weights, strict=True)
+        fields = zip(spans, parts, y.to_delayed().ravel(), weights, strict=True)
         return cls([dask.delayed(_block)(*field) for field in fields], sizes)
 
     def map(self, work: Callable[[Block], Result], width: int) -> Iterator[Result]:
@@ -122,39 +123,6 @@ class ClusterStream(DaskBlocks):
         return cls(chunks, tuple(stretch.part.n_rows for stretch in stretches))
 
 
-def parts_of(X: Any) -> tuple[list[Any], tuple[int, ...]]:
-    """The delayed row chunks of a Dask array or data frame that have rows, and their lengths."""
-    if isinstance(X, da.Array):
-        if X.ndim != 2:
-            raise ValueError(f"X must have two dimensions, rows and columns; it has {X.ndim}.")
-        X = _with_known_sizes(X).rechunk({1: -1})
-        parts, sizes = _delayed(X), X.chunks[0]
-    else:
-        parts, sizes = X.to_delayed(), X.map_partitions(len).compute()
-    kept = [(part, int(size)) for part, size in zip(parts, sizes, strict=True) if size]
-    return [part for part, _ in kept], tuple(size for _, size in kept)
-
-
-def as_array(values: Any) -> Any:
-    """A Dask array of known shape, from any Dask collection or array."""
-    if hasattr(values, "to_dask_array"):
-        return values.to_dask_array(lengths=True)
-    return _with_known_sizes(values) if isinstance(values, da.Array) else da.asarray(values)
-
-
-def aligned(values: Any, sizes: tuple[int, ...]) -> Any:
-    """Per-row `values` in chunks of `sizes` whole rows, kept on the workers."""
-    return values.rechunk((sizes, *[-1] * (values.ndim - 1))).persist()
-
-
-def _delayed(array: Any) -> Any:
-    return array.to_delayed().ravel()
-
-
-def _with_known_sizes(array: Any) -> Any:
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
-
-
 def _compute(tasks: list[Any]) -> list[Any]:
     """Compute on the active client, with a progress bar, or else on Dask's own scheduler."""
     try:
@@ -187,6 +155,7 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _block(span: tuple[int, int], X: Any, y: Array, weight: Array | None) -> Block:
+    check_length(len(y), X.shape[0])
     return Block(slice(*span), X, y, weight)
 
 

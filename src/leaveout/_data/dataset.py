@@ -5,12 +5,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_torch_array
-from scipy.sparse import issparse
 
 from leaveout._data import snapshot, targets
-from leaveout._data.arrays import is_lazy, on_device, take_rows, to_host
+from leaveout._data.arrays import is_lazy, take_rows
 from leaveout._data.blocks import ArrayBlocks, Block, Blocks
+from leaveout._data.containers import as_column, as_table, is_pandas
 from leaveout._data.folds import Folds
 from leaveout._data.per_row import at, frozen
 from leaveout._data.stream import Stream, StreamBlocks
@@ -99,20 +98,27 @@ class Dataset:
         rng: Any = 0,
     ) -> "Dataset":
         native, X = X, as_table(X)
-        lazy = is_lazy(X)
-        if lazy:
-            from leaveout._data import cluster
+        given = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
+        given = {what: values for what, values in given.items() if values is not None}
+        chunks: dict[str, list[Any]] = {}
+        if any(map(is_lazy, given.values())):
+            from leaveout._data import cluster, lazy
 
-            parts, sizes = cluster.parts_of(X)
-        n_rows = sum(sizes) if lazy else X.n_rows if isinstance(X, Stream) else X.shape[0]
+            chunks = lazy.paired(given)
+        if scattered := "X" in chunks:
+            sizes = lazy.sizes_of(X, chunks["X"])
+        n_rows = sum(sizes) if scattered else X.n_rows if isinstance(X, Stream) else X.shape[0]
 
-        def per_row(what: str, values: Any, spread: bool = lazy) -> Array:
-            values = cluster.as_array(values) if spread and is_lazy(values) else _host(what, values)
+        def per_row(what: str, beside_X: bool = scattered) -> Array:
+            values = lazy.as_array(chunks[what]) if what in chunks else given.get(what)
+            values = values if beside_X and what in chunks else as_column(values, what)
             if values.shape[0] != n_rows:
                 raise ValueError(f"X has {n_rows} rows, but {what} has {values.shape[0]}.")
-            return cluster.aligned(cluster.as_array(values), sizes) if spread and n_rows else values
+            return (
+                lazy.aligned(values, tuple(filter(None, sizes))) if beside_X and n_rows else values
+            )
 
-        values = per_row("y", y)
+        values = per_row("y")
         if n_rows < 2:
             raise ValueError(f"Too few rows: X has {n_rows} sample(s), and at least 2 are needed.")
         coded, classes = (
@@ -120,17 +126,17 @@ class Dataset:
         )
         weight = sample_weight
         if weight is not None:
-            weight = frozen(targets.weights(per_row("sample_weight", weight)))
+            weight = frozen(targets.weights(per_row("sample_weight")))
         if groups is not None:
-            groups = targets.group_codes(per_row("groups", groups, False))
-        index = next((part.index for part in (X, y) if _is_pandas(part)), None)
-        name = y.name if isinstance(getattr(y, "name", None), str) and _is_pandas(y) else None
+            groups = targets.group_codes(per_row("groups", False))
+        index = next((part.index for part in (X, y) if is_pandas(part)), None)
+        name = y.name if isinstance(getattr(y, "name", None), str) and is_pandas(y) else None
         labels = Labels(frozen(coded), weight, classes, values.ndim == 1, index, name)
 
         threads, owned, mark = thread_count(n_jobs), False, None
         blocks: Blocks
-        if lazy:
-            blocks = cluster.DaskBlocks.of(parts, sizes, coded, weight)
+        if scattered:
+            blocks = cluster.DaskBlocks.of(chunks["X"], sizes, coded, weight)
         elif isinstance(X, Stream) and X.on_cluster:
             from leaveout._data.cluster import ClusterStream
 
@@ -194,60 +200,6 @@ class Dataset:
         blocks = ArrayBlocks(block, self.blocks.threads)
         native = block.X if self.native is self.X else take_rows(self.native, rows)
         return Dataset(block.X, labels, Folds(len(rows)), blocks, self.seed, native, owned=True)
-
-
-def as_table(X: Any, what: str = "X") -> Any:
-    """X as an array, a CSR matrix or a pandas data frame, unless it is lazy."""
-    if is_lazy(X) or isinstance(X, Stream):
-        return X
-    if issparse(X):
-        X = X.tocsr()
-        if not X.has_canonical_format:
-            X = X.copy()
-            X.sum_duplicates()
-    elif isinstance(X, np.ndarray):
-        X = np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else X
-        X = X if isinstance(X, np.memmap) else np.asarray(X)
-    elif is_torch_array(X):
-        X = X.detach()
-    elif not _is_pandas(X) and not on_device(X):
-        X = _converted(what, X)
-    if not X.shape:
-        raise TypeError(f"{what} must be a table of rows, not a single value.")
-    if len(X.shape) > 1 and X.shape[1] == 0:
-        raise ValueError(f"{what} has no columns.")
-    return X
-
-
-def _converted(what: str, X: Any) -> Any:
-    import narwhals as nw
-
-    frame = nw.from_native(X, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        raise TypeError(f"{what} is a lazy frame. Collect it first.")
-    if isinstance(frame, nw.DataFrame):
-        return frame.to_pandas()
-    try:
-        array = np.asarray(X)
-    except ValueError:
-        return np.fromiter(X, object)
-    # NumPy would turn the numbers of a mixed table into text.
-    return np.array(X, object) if array.dtype.kind in "US" else array
-
-
-def _host(what: str, values: Any) -> np.ndarray:
-    if values is None:
-        raise ValueError(f"{what} is None; give one value a row.")
-    if np.ma.isMaskedArray(values):
-        values = np.ma.filled(values.astype(object), np.nan)
-    values = to_host(values)
-    if values.ndim == 0:
-        raise ValueError(f"{what} must have one value a row, not the single value {values}.")
-    return values
-
-
-def _is_pandas(value: Any) -> bool:
-    return hasattr(value, "iloc") and not is_lazy(value)
 
 
 def _seed(rng: Any) -> int:

@@ -81,8 +81,7 @@ class Stretch:
             rows = slice(start, start := start + len(raw))
             if len(raw) and start <= n_rows:
                 yield _Batch(self, self.labels.part(rows), raw)
-        if start != n_rows:
-            raise ValueError(f"The data changed while it was read: {n_rows} rows, now {start}.")
+        check_length(n_rows, start)
 
     def split(self, width: int) -> Iterator[Block]:
         return chain.from_iterable(batch.split(width) for batch in self.batches())
@@ -177,6 +176,11 @@ def _fetched(stretches: Sequence[Stretch], rows: Ints, threads: int) -> Block:
     batches = chain.from_iterable(stretch.batches_with(rows) for stretch in stretches)
     parts = spread(lambda batch: batch.decoded().among(rows), batches, threads)
     return stretches[0].encoded(Block.stacked(list(parts)))
+
+
+def check_length(before: int, now: int) -> None:
+    if now != before:
+        raise ValueError(f"The data changed while it was read: {before} rows, now {now}.")
 
 
 def chunks_with(rows: Ints, sizes: Sequence[int]) -> Ints:

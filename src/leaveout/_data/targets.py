@@ -8,6 +8,7 @@ import numpy as np
 from leaveout._data.arrays import is_lazy
 from leaveout._data.finite import LARGEST, reject_unusable
 from leaveout._data.per_row import by_chunk, rows_where, rowwise
+from leaveout._errors import RowsError
 from leaveout._types import Array, Ints, Mask
 
 
@@ -45,7 +46,7 @@ def weights(values: Array) -> Array:
     values = _finite_numbers("sample_weight", _one_column("sample_weight", values)[:, None])[:, 0]
     if len(negative := rows_where(lambda part: part < 0, values)):
         row = negative[0]
-        raise ValueError(f"sample_weight is negative at row {row}: {float(values[row]):g}.")
+        raise RowsError("sample_weight is negative at ", [row], f": {float(values[row]):g}.")
     positive = sum(by_chunk(np.count_nonzero, values))
     if positive < 2:
         raise ValueError(f"sample_weight must be above zero for at least 2 rows, not {positive}.")
@@ -90,7 +91,7 @@ def _missing(values: np.ndarray) -> Mask:
 
 def _reject_missing(what: str, values: Array) -> None:
     if len(rows := rows_where(_missing, values)):
-        raise ValueError(f"{what} has a missing (NaN) or infinite value at row {rows[0]}.")
+        raise RowsError(f"{what} has a missing (NaN) or infinite value at ", rows[:1], ".")
 
 
 def _finite_numbers(what: str, values: Array) -> Array:

@@ -8,7 +8,8 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import LinearRegression, Ridge
 
 from leaveout._data.arrays import off_device
-from leaveout._data.dataset import Dataset, as_table
+from leaveout._data.containers import as_table
+from leaveout._data.dataset import Dataset
 from leaveout._dispatch.pipeline import unpack
 from leaveout._dispatch.refitter import in_this_process
 from leaveout._engines.linear.frame import LinearModels

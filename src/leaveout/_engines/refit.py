@@ -13,6 +13,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from leaveout._data.blocks import slices
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine
+from leaveout._errors import RowsError
 from leaveout._progress import progress
 from leaveout._steps.design import Design
 from leaveout._threads import with_config
@@ -121,9 +122,7 @@ def refit_failure(rows: Ints, error: Exception) -> ValueError:
     """An error that says which rows were left out when `error` came."""
     if not len(rows):
         return ValueError(f"The fit on all rows failed: {error}")
-    shown = ", ".join(map(str, rows[:3])) + (", ..." if len(rows) > 3 else "")
     advice = ""
     if "unknown categories" in str(error):
         advice = '. No other row has that level: use OneHotEncoder(handle_unknown="ignore").'
-    plural = "s" if len(rows) > 1 else ""
-    return ValueError(f"The fit without row{plural} {shown} failed: {error}{advice}")
+    return RowsError("The fit without ", rows, f" failed: {error}{advice}")
