@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import dask.array as da
 import numpy as np
 import pytest
 from oracle import assert_close, fit_without, regression
@@ -26,6 +27,8 @@ import leaveout as lo
         make_pipeline(SimpleImputer(), StandardScaler(), Ridge()),
         make_pipeline(SimpleImputer(), Ridge()),
         make_pipeline(SimpleImputer(strategy="median"), Ridge()),
+        make_pipeline(SimpleImputer(add_indicator=True), StandardScaler(), KNeighborsRegressor(3)),
+        make_pipeline(SimpleImputer(), KernelRidge(kernel="rbf")),
     ],
     ids=str,
 )
@@ -41,7 +44,27 @@ def test_intervals_equal_their_definition(model):
     assert_close(result.low, np.sort(predictions - errors, axis=0)[2])
     assert_close(result.high, np.sort(predictions + errors, axis=0)[26])
     assert_close(result.predictions, fit_without(model, X, y, []).predict(new))
+    assert result.method == ("refit" if isinstance(model, SVR) else "exact")
     assert "guarantee only 80%" in " ".join(repr(result).split())
+
+
+def test_a_marker_that_only_new_rows_have():
+    X, y = regression(19, 2)
+    X[:, 1] = np.r_[[1] * 9, [7] * 10]  # Leaving out a 7 changes the most frequent value.
+    model = make_pipeline(SimpleImputer(missing_values=-1, strategy="most_frequent"), Ridge())
+    found, expected = (
+        lo.prediction_intervals(model, X, y + X[:, 1], [[0, -1]], method=method)
+        for method in ("auto", "refit")
+    )
+    assert_close([found.low, found.high], [expected.low, expected.high])
+
+
+def test_a_gap_that_only_new_rows_have_on_dask():
+    X, y = regression(24, 3)
+    model, new = make_pipeline(SimpleImputer(), Ridge()), [[np.nan, 0, 0]]
+    found = lo.prediction_intervals(model, da.from_array(X, 8), y, new)
+    expected = lo.prediction_intervals(model, X, y, new, method="refit")
+    assert_close([found.low, found.high], [expected.low, expected.high])
 
 
 def test_coverage_with_heavy_tails():

@@ -22,7 +22,7 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import ArrayBlocks, Block
-from leaveout._data.cluster import DaskBlocks, parts_of
+from leaveout._data.cluster import DaskBlocks
 from leaveout._data.hashing import row_hashes
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._data.stream import StreamBlocks
@@ -415,7 +415,7 @@ def test_rows_that_stay_in_blocks(place, impute, scale, metric):
     y, sizes = rng.normal(size=(150, 1)), (70, 3, 77)
     here = engine_for(X, y, [5], metric, True, columns)
     if place == "dask":
-        parts, _ = parts_of(da.from_array(X, (sizes, -1)))
+        parts = da.from_array(X, (sizes, -1)).to_delayed().ravel()
         blocks = DaskBlocks.of(parts, sizes, da.from_array(y, (sizes, -1)), None)
     else:
         blocks = StreamBlocks(in_batches(X, 70).stretches(y, None), 1)

@@ -1,27 +1,27 @@
 """`prediction_intervals`: jackknife+ intervals for new rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import floor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from leaveout._api.frames import target_columns
 from leaveout._api.result import Result
-from leaveout._data.arrays import is_lazy, take_rows, to_host
+from leaveout._data.arrays import is_lazy, off_device, take_rows
 from leaveout._data.blocks import batch_size, slices
 from leaveout._data.containers import as_table
 from leaveout._data.per_row import frozen
 from leaveout._data.row_sets import RowSets
-from leaveout._dispatch.pipeline import has_imputer
 from leaveout._driver.study import Study
 from leaveout._inference.interval import tail_probability
 from leaveout._notes import Note
 from leaveout._text import figure
 from leaveout._threads import spread
-from leaveout._types import Floats, Mask
+from leaveout._types import Floats
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,7 +67,7 @@ def prediction_intervals(
     if labels.classes is not None:
         raise ValueError("prediction_intervals is for regression, and the model is a classifier.")
     X_new = _like(as_table(X_new, "X_new"), data.head.X)
-    study = _able_to_encode(study, X_new)
+    study = _expecting_gaps(study, X_new)
     n_rows, engine = data.n_rows, study.engine(0)[0]
     rank = floor(miss * (n_rows + 1) + 1e-9)
     predictions = study.without(RowSets.nothing(), 0).predict(X_new)[0]
@@ -158,23 +158,20 @@ def _like(X_new: Any, X: Any) -> Any:
     return X_new
 
 
-def _able_to_encode(study: Study, X_new: Any) -> Study:
-    """Refit if X_new has gaps in a column where X has none: the engine has no fill for those."""
-    data = study.data
-    if not data.blocks.resident or study.route(0).reason or not has_imputer(study.model):
+def _expecting_gaps(study: Study, X_new: Any) -> Study:
+    """The study, with its imputers refitted also for the columns in which only X_new has gaps."""
+    settings = study.model.get_params().items()
+    markers = [value for key, value in settings if key.endswith("missing_values")]
+    if not markers or issparse(X_new):
         return study
-    if not (_gappy(X_new) & ~_gappy(data.X)).any():
-        return study
-    if study.method != "auto":
-        raise ValueError('X_new has gaps in a column where X has none. Use method="auto".')
-    return Study(study.model, study.grid, data, study.loss, "refit", study.n_jobs)
-
-
-def _gappy(table: Any) -> Mask:
-    """Which columns have a missing value."""
     import pandas as pd
 
-    return np.asarray(pd.isna(table if hasattr(table, "iloc") else to_host(table)).any(axis=0))
+    table = pd.DataFrame(off_device(X_new), copy=False)
+    columns = np.flatnonzero((table.isna() | table.isin(markers)).any()).tolist()
+    if not columns:
+        return study
+    data = replace(study.data, new_gaps=tuple(columns))
+    return Study(study.model, study.grid, data, study.loss, study.method, study.n_jobs)
 
 
 def _blocks(study: Study, X_new: Any) -> Iterator[tuple[Floats, Floats]]:

@@ -47,10 +47,6 @@ def unpack(model: Any) -> tuple[list[Any], Any, str]:
     return steps, model, prefix
 
 
-def has_imputer(model: Any) -> bool:
-    return any(type(part).__name__ == "SimpleImputer" for part in model.get_params().values())
-
-
 def check_pipelines(model: Any) -> None:
     """Raise `Unsupported` if a pipeline around the final model has unknown settings."""
     while type(model) is Pipeline:
