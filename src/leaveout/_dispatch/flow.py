@@ -1,6 +1,6 @@
 """A table on its way through a pipeline, with what is known of its columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -9,18 +9,16 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 
-from leaveout._data.arrays import off_device, on_device, take_rows, to_host
+from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block
 from leaveout._data.finite import check_finite
-from leaveout._data.memory import require_memory
-from leaveout._data.numeric import column_names, numeric
+from leaveout._data.numeric import column_names
 from leaveout._dispatch.reader import Unsupported
+from leaveout._dispatch.stages import Encode, Stage, float_type, through
 from leaveout._steps.columns import Column, numbered_columns
 from leaveout._steps.statistics import Scaler
 from leaveout._steps.watch import Watch
-from leaveout._types import Array, Ints
-
-Encode = Callable[[Any], Any]
+from leaveout._types import Ints
 
 
 @dataclass
@@ -62,7 +60,7 @@ class Flow:
     table: Any
     columns: tuple[Column, ...]
     findings: Findings
-    stages: tuple[Encode, ...] = ()
+    stages: tuple[Stage, ...] = ()
     is_sparse: bool = False
     dtypes: frozenset[np.dtype] = frozenset()
 
@@ -80,17 +78,17 @@ class Flow:
 
     @property
     def encode(self) -> Encode:
-        return partial(_through, self.stages)
+        return partial(through, self.stages)
 
-    def then(self, stage: Encode, table: Any = None, **changes: Any) -> "Flow":
+    def then(self, stage: Stage, table: Any = None, **changes: Any) -> "Flow":
         """The flow after a row-wise `stage`; pass its `table` if that is already at hand."""
-        table = stage(self.table) if table is None else table
+        table = through([stage], self.table) if table is None else table
         return replace(self, table=table, stages=(*self.stages, stage), **changes)
 
     def numbers(self) -> "Flow":
         """The flow with a numeric table, which may be wider in type than scikit-learn's."""
         dtypes = self.dtypes or frozenset([float_type(self.table)])
-        return self.then(partial(numeric, names=self.names), dtypes=dtypes)
+        return self.then(("numbers", self.names), dtypes=dtypes)
 
     @property
     def eps(self) -> float:
@@ -103,7 +101,7 @@ class Flow:
         if any(dtype.kind == "f" and dtype.itemsize < 8 for dtype in self.dtypes):
             name = type(step).__name__
             raise Unsupported(f"{name} compares values that an earlier step rounds to float32")
-        return self.then(off_device)
+        return self.then(("host",))
 
     @property
     def has_gaps(self) -> bool:
@@ -140,7 +138,7 @@ class Flow:
         self.findings.levels_mixed |= any(column.level for column in self.columns)
         fitted = giving_arrays(clone(step))
         fitted.set_params(**{"copy": True} if "copy" in fitted.get_params() else {})
-        flow = self.then(fitted.fit(self.table).transform)
+        flow = self.then(("transform", fitted.fit(self.table)))
         names = fitted.get_feature_names_out(self.names)
         return replace(flow, columns=tuple(Column(str(name)) for name in names))
 
@@ -158,27 +156,8 @@ class Flow:
         """A branch that starts with some of the columns."""
         branch = replace(self, stages=(), columns=tuple(self.columns[j] for j in positions))
         if np.array_equal(positions, np.arange(len(self.columns))):
-            return branch.then(off_device)
-        return branch.then(partial(_selected, positions))
-
-
-def side_by_side(tables: Sequence[Array], keep_sparse: bool) -> Array:
-    """Numeric tables as one, sparse if `keep_sparse`."""
-    if keep_sparse:
-        return sparse.hstack(
-            [sparse.csr_array(off_device(table)) for table in tables], format="csr"
-        )
-    if len(tables) == 1 and isinstance(tables[0], np.ndarray):
-        return tables[0]
-    widths = np.cumsum([0] + [table.shape[1] for table in tables])
-    require_memory(float(tables[0].shape[0]) * widths[-1], f"A table of {widths[-1]:,} columns")
-    joined = np.empty((tables[0].shape[0], widths[-1]), order="F")
-    for table, start, stop in zip(tables, widths, widths[1:], strict=False):
-        if sparse.issparse(table) and table.dtype == joined.dtype:
-            table.toarray(out=joined[:, start:stop])
-        else:
-            joined[:, start:stop] = to_host(table)
-    return joined
+            return branch.then(("host",))
+        return branch.then(("select", positions))
 
 
 def giving_arrays(step: Any) -> Any:
@@ -188,22 +167,3 @@ def giving_arrays(step: Any) -> Any:
 
 def unchanged(table: Any) -> Any:
     return table
-
-
-def float_type(table: Any) -> np.dtype:
-    """The type that scikit-learn's steps would convert `table` to."""
-    row = off_device(take_rows(table, slice(0, 1))) if on_device(table) else table
-    dtypes = set(row.dtypes.to_numpy()) if hasattr(row, "iloc") else {row.dtype}
-    plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
-    common = np.result_type(*dtypes) if plain else np.dtype(float)
-    return common if common.kind == "f" else np.dtype(float)
-
-
-def _through(stages: tuple[Encode, ...], table: Any) -> Any:
-    for stage in stages:
-        table = stage(table)
-    return table
-
-
-def _selected(positions: Ints, table: Any) -> Any:
-    return table.iloc[:, positions] if hasattr(table, "iloc") else off_device(table)[:, positions]

@@ -1,6 +1,6 @@
 """One-hot encoding of large tables: a few rows stand for all, in fitting and in transforming."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,6 @@ from scipy.sparse import csr_array
 
 from leaveout._data.blocks import Block, Blocks
 from leaveout._data.hashing import scrambled
-from leaveout._dispatch.flow import Encode
 from leaveout._types import Array, Ints
 
 # Enough to see what a pair of rows removes.
@@ -20,21 +19,21 @@ _SCAN_WIDTH = 2
 _FEW_ROWS = 2_000
 
 
-def rows_of_each_level(blocks: Blocks, inputs: Sequence[Encode], head: Block) -> Block:
+def rows_of_each_level(blocks: Blocks, inputs: Sequence[Callable], head: Block) -> Block:
     """The `head`, and some rows of every level in the tables that `inputs` make, from one pass."""
     work = partial(_first_of_each_level, inputs, _ROWS_FROM_A_BLOCK)
     found = Block.stacked([head, blocks.reduce(work, partial(_merged, inputs), _SCAN_WIDTH)])
     return found.at(np.unique(found.positions))
 
 
-def _merged(inputs: Sequence[Encode], first: Block, second: Block) -> Block:
+def _merged(inputs: Sequence[Callable], first: Block, second: Block) -> Block:
     both = Block.stacked([first, second])
     return _first_of_each_level(
         inputs, _ROWS_KEPT, both.part(np.argsort(scrambled(both.positions)))
     )
 
 
-def _first_of_each_level(inputs: Sequence[Encode], count: int, block: Block) -> Block:
+def _first_of_each_level(inputs: Sequence[Callable], count: int, block: Block) -> Block:
     import pandas as pd
 
     needed = np.zeros(len(block), bool)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,10 @@ from leaveout._data.arrays import on_device
 from leaveout._data.blocks import ArrayBlocks, Block, Blocks
 from leaveout._data.dataset import Dataset
 from leaveout._dispatch import steps as step_adapters
-from leaveout._dispatch.flow import Encode, Findings, Flow, side_by_side
+from leaveout._dispatch.flow import Findings, Flow
 from leaveout._dispatch.levels import rows_of_each_level
 from leaveout._dispatch.reader import Reader, Reading, Unsupported, find_reader
+from leaveout._dispatch.stages import Encode, Stage, side_by_side
 from leaveout._steps.design import Design
 from leaveout._steps.watch import Watch
 from leaveout._types import Array, Ints
@@ -34,6 +34,7 @@ class Encoding:
     encode: Encode
     watches: tuple[Watch, ...] = ()
     is_sparse: bool = False
+    stages: tuple[Stage, ...] = ()  # what `encode` runs, as plain data
 
 
 def unpack(model: Any) -> tuple[list[Any], Any, str]:
@@ -71,7 +72,7 @@ def encode(steps: Sequence[Any], reading: Reading, data: Dataset, blocks: Blocks
     if findings.levels_mixed or reading.counts_columns:
         watches = watches + findings.level_watches
     design = Design(encoded, flow.columns, head, data.labels.classes, data.draw_probe)
-    return Encoding(design, flow.encode, tuple(watches), flow.is_sparse)
+    return Encoding(design, flow.encode, tuple(watches), flow.is_sparse, flow.stages)
 
 
 def _read_sample(steps: Sequence[Any], reading: Reading, data: Dataset, blocks: Blocks) -> Flow:
@@ -105,7 +106,7 @@ def _read_all(
         raise Unsupported("the steps leave no columns")
     if sparse.issparse(flow.table) and not sparse.issparse(X):
         keep = reading.takes_sparse and _worth_sparse([flow.table])
-        return flow if keep else flow.then(_dense)
+        return flow if keep else flow.then(("dense",))
     return flow
 
 
@@ -156,7 +157,7 @@ def _column_transformer(step: Any, params: dict[str, Any], flow: Flow) -> Flow:
     density = stored / (tables[0].shape[0] * len(columns))
     is_sparse = any(b.is_sparse for b in branches) and density < params["sparse_threshold"]
     keep = sparse.issparse(flow.table) or _worth_sparse(tables)
-    stage = partial(_joined, [branch.encode for branch in branches], keep)
+    stage = ("join", [branch.stages for branch in branches], keep)
     dtypes = frozenset(dtype for branch in branches for dtype in branch.dtypes)
     table = side_by_side(tables, keep)
     return flow.then(stage, table, columns=columns, is_sparse=is_sparse, dtypes=dtypes)
@@ -195,14 +196,6 @@ def _worth_sparse(tables: Sequence[Array]) -> bool:
     width = sum(table.shape[1] for table in tables)
     stored = sum(t.nnz / t.shape[0] if sparse.issparse(t) else t.shape[1] for t in tables)
     return width >= _SPARSE_COLUMNS and stored < _SPARSE_DENSITY * width
-
-
-def _joined(branches: Sequence[Encode], keep_sparse: bool, table: Any) -> Array:
-    return side_by_side([branch(table) for branch in branches], keep_sparse)
-
-
-def _dense(table: Array) -> Array:
-    return side_by_side([table], keep_sparse=False)
 
 
 PIPELINE = Reader(

@@ -1,8 +1,7 @@
 """SimpleImputer: a mean or median is refitted by each fold, and other fills are watched."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,10 @@ from scipy import sparse
 from sklearn.impute import SimpleImputer
 from sklearn.utils import check_array
 
-from leaveout._data.arrays import off_device, to_host
-from leaveout._dispatch.flow import Flow, float_type, giving_arrays, side_by_side, unchanged
+from leaveout._data.arrays import to_host
+from leaveout._dispatch.flow import Flow, giving_arrays
 from leaveout._dispatch.reader import Params, Reader, Unsupported
+from leaveout._dispatch.stages import Stage, float_type, side_by_side, through
 from leaveout._steps.columns import Column
 from leaveout._steps.statistics import Imputer
 from leaveout._steps.watch import Watch
@@ -29,7 +29,7 @@ def _impute(step: Any, params: Params, flow: Flow) -> Flow:
         return flow
     if strategy not in ("mean", "constant") or params["add_indicator"]:
         flow.require_all_rows("an imputer that reads more than the mean")
-    fill: Callable[[Any], Any] = unchanged
+    fill: list[Stage] = []
     if by_fold := strategy in ("mean", "median"):
         if not marked_by_nan:
             raise Unsupported(f"SimpleImputer has missing_values={marker!r}")
@@ -38,9 +38,9 @@ def _impute(step: Any, params: Params, flow: Flow) -> Flow:
         if not flow.findings.complete:
             return replace(flow, columns=tuple(replace(c, imputer=learnt) for c in flow.columns))
     else:
-        flow = flow.then(off_device) if marked_by_nan else flow.comparable(step)
+        flow = flow.then(("host",)) if marked_by_nan else flow.comparable(step)
         imputer = giving_arrays(SimpleImputer(**params | {"copy": True, "add_indicator": False}))
-        fill = imputer.fit(flow.table).transform
+        fill = [("transform", imputer.fit(flow.table))]
     gaps = _gaps(marker, flow.table)
     gappy = gaps.any(axis=0)
     _watch_rows(flow, ~gaps[:, gappy], "SimpleImputer gets a column with no values")
@@ -54,8 +54,8 @@ def _impute(step: Any, params: Params, flow: Flow) -> Flow:
         if strategy == "most_frequent":
             _watch_modes(flow, gaps, np.flatnonzero(filled))
     if not params["add_indicator"] or not gappy.any():
-        return flow.then(fill, columns=columns)
-    if not by_fold and fill(flow.table).dtype.kind not in "biuf":
+        return replace(reduce(Flow.then, fill, flow), columns=columns)
+    if not by_fold and through(fill, flow.table).dtype.kind not in "biuf":
         raise Unsupported("SimpleImputer adds indicators to text columns")
     marked = np.flatnonzero(gappy)
     _watch_rows(flow, gaps[:, marked], "")
@@ -83,7 +83,7 @@ def _as_seen(table: Any) -> np.ndarray:
 
 
 def _with_indicators(fill: Any, marker: Any, marked: Any, table: Any) -> Array:
-    return side_by_side([fill(table), _gaps(marker, table)[:, marked]], keep_sparse=False)
+    return side_by_side([through(fill, table), _gaps(marker, table)[:, marked]], keep_sparse=False)
 
 
 def _watch_rows(flow: Flow, members: Mask, if_empty: str) -> None:

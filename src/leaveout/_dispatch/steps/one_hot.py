@@ -1,13 +1,12 @@
 """OneHotEncoder: applied once, with a watch on the levels that a fold may lose."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn import preprocessing
 
 from leaveout._dispatch.flow import Flow, giving_arrays
-from leaveout._dispatch.levels import distinct_values, one_hot, one_hot_of_distinct
+from leaveout._dispatch.levels import distinct_values, one_hot_of_distinct
 from leaveout._dispatch.reader import Params, Reader
 from leaveout._steps.columns import Column
 from leaveout._steps.watch import Watch
@@ -42,7 +41,7 @@ def _one_hot(step: Any, params: Params, flow: Flow) -> Flow:
         "is_sparse": bool(params["sparse_output"]),
         "dtypes": frozenset([np.dtype(params["dtype"])]),
     }
-    return flow.then(partial(one_hot, encoder), table, columns=columns, **held)
+    return flow.then(("one_hot", encoder), table, columns=columns, **held)
 
 
 READERS = [
