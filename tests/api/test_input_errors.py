@@ -10,7 +10,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import mean_squared_error
-from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
+from sklearn.model_selection import KFold, LeaveOneOut, ShuffleSplit
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, PolynomialFeatures, StandardScaler
@@ -72,8 +72,17 @@ def test_a_bad_feature_is_located(model, value, cause):
         ({"sample_weight": 1.0 * (np.arange(20) < 5), "cv": 4}, "no row with a sample_weight"),
         ({"groups": np.zeros(20)}, "only one group"),
         ({"groups": spoilt(np.arange(20), 4, np.nan)}, "groups has a missing .* row 4"),
-        ({"cv": ShuffleSplit(random_state=0)}, "must partition the rows"),
-        ({"cv": TimeSeriesSplit()}, "must partition the rows"),
+        ({"cv": [([0, 1, 2], [2, 3])]}, "both trains and tests on row 2"),
+        ({"cv": [([0, 1, 1], [2, 3])]}, "lists a row twice"),
+        ({"cv": [([0, 1], [20])]}, "does not give rows of X"),
+        ({"cv": [([0, 1], [])]}, "has an empty side"),
+        ({"cv": []}, "has no splits"),
+        (
+            {"cv": ShuffleSplit(random_state=0), "groups": np.arange(20) // 2},
+            "cuts through a group",
+        ),
+        ({"cv": KFold(3), "groups": np.arange(20) // 4}, "through a group: rows 4, 7 share one"),
+        ({"cv": LeaveOneOut(), "groups": np.arange(20) // 4}, "cuts through a group"),
         ({"loss": "log"}, "not a loss for a regressor.*'squared'"),
         ({"loss": mean_squared_error}, "one value a row"),
         ({"loss": "poisson", "y": y - 9}, "needs y >= 0"),

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
+from math import hypot
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,7 +46,7 @@ class Difference:
 def compare(
     results: Mapping[str, LooResult | TuneResult], *, confidence_level: float = 0.95
 ) -> "Comparison":
-    """Compare models by their paired held-out losses.
+    """Compare models by their paired held-out losses, corrected for class shares.
 
     Parameters
     ----------
@@ -61,7 +62,7 @@ def compare(
     if not isinstance(results, Mapping) or len(results) < 2:
         raise ValueError("compare needs a dict of at least two results, by name.")
     plain = {name: _held_out(name, result) for name, result in results.items()}
-    ranked = dict(sorted(plain.items(), key=lambda item: item[1].risk))
+    ranked = dict(sorted(plain.items(), key=lambda item: item[1].corrected_risk))
     pairs = list(combinations(ranked, 2))
     for other in list(plain)[1:]:
         _check_paired(next(iter(plain)), other, plain)
@@ -69,7 +70,7 @@ def compare(
     tests = [_test(ranked[a], ranked[b], level) for a, b in pairs]
     pvalues = [min(1.0, pvalue * len(pairs)) for _, pvalue in tests]
     differences = {
-        (a, b): Difference(ranked[a].risk - ranked[b].risk, *interval, p, p < 1 - confidence_level)
+        (a, b): Difference(_gap(ranked[a], ranked[b]), *interval, p, p < 1 - confidence_level)
         for (a, b), (interval, _), p in zip(pairs, tests, pvalues, strict=True)
     }
     return Comparison(confidence_level, ranked, differences)
@@ -123,7 +124,9 @@ class Comparison(Plottable):
         for name, result in self._ranked.items():
             gap = self.difference(name, self.best)
             interval = result.confidence_interval(self.confidence_level)
-            rows.append((result.risk, *interval, gap.estimate, gap.low, gap.high, gap.pvalue))
+            rows.append(
+                (result.corrected_risk, *interval, gap.estimate, gap.low, gap.high, gap.pvalue)
+            )
         columns = [
             "risk",
             "low",
@@ -143,7 +146,7 @@ class Comparison(Plottable):
             verdict = "best"
             if name != self.best:
                 verdict = f"{figure(gap.estimate)} above the best, p = {gap.pvalue:.2g}"
-            risk = f"{figure(result.risk)} ({figure(low)} to {figure(high)})"
+            risk = f"{figure(result.corrected_risk)} ({figure(low)} to {figure(high)})"
             rows.append((str(name), f"{risk}, {verdict}"))
         return [*rows, *(("note", note.message) for note in self.notes)]
 
@@ -156,6 +159,10 @@ def _held_out(name: str, result: object) -> LooResult:
     return result
 
 
+def _gap(a: LooResult, b: LooResult) -> float:
+    return a.corrected_risk - b.corrected_risk
+
+
 def _test(a: LooResult, b: LooResult, level: float) -> tuple[tuple[float, float], float]:
     """A tuned model must differ both with and without the cost of tuning, which is itself noisy."""
     (low, high), pvalue = _paired_test(a, b, level)
@@ -163,33 +170,33 @@ def _test(a: LooResult, b: LooResult, level: float) -> tuple[tuple[float, float]
         return (low, high), pvalue
     first, second = a._plain or a, b._plain or b
     (plain_low, plain_high), plain_pvalue = _paired_test(first, second, level)
-    agree = (a.risk - b.risk) * (first.risk - second.risk) > 0
+    agree = _gap(a, b) * _gap(first, second) > 0
     return (min(low, plain_low), max(high, plain_high)), max(pvalue, plain_pvalue) if agree else 1.0
 
 
 def _paired_test(a: LooResult, b: LooResult, level: float) -> tuple[tuple[float, float], float]:
-    shift = a._offset - b._offset
+    shift, losses = a._shift - b._shift, (a._corrected_losses, b._corrected_losses)
     return difference_test(
-        a._summarise(lambda first, second: first - second + shift, a.losses, b.losses),
-        a._pairs.minus(b._pairs),
+        a._summarise(lambda first, second: first - second + shift, *losses),
+        a._pairs.minus(b._pairs).with_noise(hypot(a._noise, b._noise)),
         confidence_level=level,
         bound=a._loss.upper - a._loss.lower,
-        binary=a._loss.binary and a._folds.groups is None,
+        binary=a._is_binary,
     )
 
 
 def _check_paired(first: str, second: str, results: Mapping[str, LooResult]) -> None:
     a, b = results[first], results[second]
     x, y = a._labels, b._labels
-    if a._folds.n_rows != b._folds.n_rows:
-        problem = f"rows ({a._folds.n_rows:,} and {b._folds.n_rows:,})"
+    if a._splits.n_rows != b._splits.n_rows:
+        problem = f"rows ({a._splits.n_rows:,} and {b._splits.n_rows:,})"
     elif x.index is not None and y.index is not None and not x.index.equals(y.index):
         problem = "rows (their indexes differ)"
     elif not (_same(x.y, y.y) and _same(x.classes, y.classes)):
         problem = "targets, or rows in a different order"
     elif not _same(x.weight, y.weight):
         problem = "sample weights"
-    elif not (_same(a._folds.codes, b._folds.codes) and _same(a._folds.groups, b._folds.groups)):
+    elif not a._splits.equals(b._splits):
         problem = "folds or groups"
     elif a.loss != b.loss or not _same_function(a, b):
         problem = f"losses ({a.loss} and {b.loss})"

@@ -7,26 +7,27 @@ from math import hypot
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from leaveout._api.frames import target_columns
 from leaveout._api.result import Plottable, retained
 from leaveout._data.arrays import is_lazy, sums_by
 from leaveout._data.dataset import Labels
-from leaveout._data.folds import Folds
-from leaveout._data.per_row import by_chunk, frozen, rowwise
+from leaveout._data.per_row import by_chunk, frozen, rowwise, weighted_mean
+from leaveout._data.splits import Splits
 from leaveout._driver.auc import leave_pair_out_auc
 from leaveout._driver.diagnosis import diagnose
-from leaveout._driver.evaluation import Evaluation, evaluate, fitted_outputs, weighted_mean
-from leaveout._driver.pairs import PairSample, sample_pairs
+from leaveout._driver.evaluation import Evaluation, evaluate, fitted_outputs
+from leaveout._driver.shares import Correction, share_correction
 from leaveout._driver.study import Study
+from leaveout._driver.two_out import two_out
+from leaveout._driver.two_out.sample import PairSample
 from leaveout._inference.interval import Interval, risk_interval
 from leaveout._inference.scores import CLASS_SCORES, REGRESSION_SCORES
 from leaveout._inference.summary import LossSummary, merge, summarise
 from leaveout._losses import Loss, predicted, resolve_loss
 from leaveout._notes import Note
 from leaveout._text import figure
-from leaveout._types import Array
+from leaveout._types import Array, Ints
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,7 +65,8 @@ def loo(
     groups : array of shape (rows,), optional
         Leave out one group at a time, and cluster the error bar by group.
     cv : int or splitter, optional
-        Folds to leave out, as in scikit-learn. They must partition the rows.
+        As in scikit-learn: a number of folds, a splitter or a list of splits. With `groups`, no
+        split may cut through a group, unless it goes forward in time.
     sample_weight : array of shape (rows,), optional
         Weights the final step's fit and the risk. For neighbours it weights only the risk.
     method : {"auto", "exact", "approximate", "refit"}
@@ -123,7 +125,7 @@ class LooResult(Plottable):
     approximation_error: float
     _run: Evaluation
     _labels: Labels
-    _folds: Folds
+    _splits: Splits
     _loss: Loss
     _study: Study | None
     # For nested results: the sampled cost of tuning, and the result of the best candidate alone.
@@ -134,7 +136,7 @@ class LooResult(Plottable):
     @classmethod
     def of(cls, study: Study, run: Evaluation, **nesting: Any) -> "LooResult":
         data = study.data
-        parts = (run, data.labels, data.folds, study.loss, study)
+        parts = (run, study.labels, data.splits, study.loss, study)
         result = cls(run.risk, run.method, run.error, *parts, **nesting)
         if not data.owned:
             result._read_data()
@@ -142,12 +144,29 @@ class LooResult(Plottable):
 
     def _read_data(self) -> None:
         """Work out now all that printing needs from X, which the caller may go on to change."""
-        _ = self._pairs, self._fitted, self.notes
+        _ = self._pairs, self._correction, self._fitted, self.notes
 
     @property
     def loss(self) -> str:
         """The name of the loss."""
         return self._loss.name
+
+    @cached_property
+    def corrected_risk(self) -> float:
+        """`risk`, less any bias from class shares. The interval and `compare` go by it.
+
+        Leaving out a row makes its class rarer, and a classifier can read the label off that. Where
+        that matters, this is the risk of fits that all see the same class counts.
+        """
+        if self._correction.changes is None:
+            return self.risk
+        corrected = weighted_mean(self._corrected_losses, self._labels.weight) + self._shift
+        return float(np.clip(corrected, self._loss.lower, self._loss.upper))
+
+    @property
+    def rows(self) -> Ints:
+        """The position in X of each entry of the per-row arrays. `cv` may skip or repeat rows."""
+        return frozen(self._splits.row_of(np.arange(self._splits.n_entries)))
 
     @property
     def losses(self) -> Array:
@@ -180,10 +199,7 @@ class LooResult(Plottable):
     @cached_property
     def notes(self) -> tuple[Note, ...]:
         """Doubts about the answer; each has a `code` and a `message`."""
-        if self._plain is not None:
-            found = [*self._run.notes, *self._plain.notes]
-        else:
-            found = [*self._run.notes, *diagnose(self._data_study(), self._run, self._summary)]
+        found = [*self._run.notes, *diagnose(self._data_study(), self._run, self._summary)]
         return tuple(dict.fromkeys(found))
 
     def confidence_interval(self, confidence_level: float = 0.95) -> Interval:
@@ -193,18 +209,17 @@ class LooResult(Plottable):
         held-out losses. Its coverage is measured, not proved: `certify` gives a guarantee.
         """
         loss = self._loss
+        summary = self._summary
+        if self._correction.changes is not None:
+            summary = self._summarise(np.asarray, self._corrected_losses)
         low, high = risk_interval(
-            self._summary,
-            self._pairs.pairs,
+            summary.centred_on(self.corrected_risk) if self._shift else summary,
+            self._pairs.pairs.with_noise(self._noise),
             confidence_level=confidence_level,
             lower=loss.lower,
             upper=loss.upper,
-            binary=loss.binary and self._folds.groups is None,
+            binary=self._is_binary,
         )
-        if self._offset or self._offset_error:
-            mean, noise = self._summary.mean, ndtri((1 + confidence_level) / 2) * self._offset_error
-            low = max(self.risk - hypot(mean - low, noise), loss.lower)
-            high = min(self.risk + hypot(high - mean, noise), loss.upper)
         if self._plain is not None:
             # The pairs do not see how unstable the choice itself is, but the gap to its plain
             # estimate does.
@@ -228,7 +243,9 @@ class LooResult(Plottable):
         if name not in names:
             raise ValueError(f"{name!r} is not a score for this model. Choose from {names}.")
         if name == "auc":
-            return leave_pair_out_auc(self._unchanged_study(), self._run.candidate)
+            study = self._unchanged_study()
+            tuned = self._plain is not None and len(study.grid) > 1
+            return leave_pair_out_auc(study, self._run, tuned)
         if name in pooled:
             weight = None if labels.weight is None else np.asarray(labels.weight)
             guesses = predicted(np.asarray(outputs), labels.n_classes)
@@ -253,7 +270,7 @@ class LooResult(Plottable):
         columns["leverage"] = (
             np.full(len(losses), np.nan) if leverage is None else np.asarray(leverage)
         )
-        fitted = self._loss(np.asarray(self._labels.y), np.asarray(self._fitted))
+        fitted = self._loss(np.asarray(self._labels.y), np.asarray(self._fitted)[self.rows])
         columns["influence"] = losses - fitted
         return pd.DataFrame(columns, index=self._labels.index)
 
@@ -262,12 +279,36 @@ class LooResult(Plottable):
         return replace(self._labels, y=None, weight=None, index=None).decoded
 
     @cached_property
+    def _correction(self) -> Correction:
+        if self._labels.classes is None:
+            return Correction()
+        return share_correction(self._data_study(), self._run, self._summary.standard_error)
+
+    @property
+    def _corrected_losses(self) -> Array:
+        changes = self._correction.changes
+        return self.losses if changes is None else np.asarray(self.losses) + changes
+
+    @property
+    def _shift(self) -> float:
+        """What was estimated from a sample of the splits, and is in no row's loss."""
+        return self._offset + self._correction.offset
+
+    @property
+    def _noise(self) -> float:
+        return hypot(self._offset_error, self._correction.error)
+
+    @property
+    def _is_binary(self) -> bool:
+        return self._loss.binary and self._splits.units is None
+
+    @cached_property
     def _summary(self) -> LossSummary:
         return self._summarise(np.asarray, self.losses)
 
     def _summarise(self, function: Callable[..., Array], *arrays: Array) -> LossSummary:
         """The summary of a row-by-row function of `arrays`, over independent rows or groups."""
-        groups, weight = self._folds.groups, self._labels.weight
+        groups, weight = self._splits.units, self._labels.weight
         if groups is None:
             threads = 1 if self._study is None else self._study.data.blocks.threads
             work = partial(_summary_of, function)
@@ -284,7 +325,7 @@ class LooResult(Plottable):
     def _pairs(self) -> PairSample:
         if self._plain is not None:
             return self._plain._pairs
-        return sample_pairs(self._data_study(), self._run)
+        return two_out(self._data_study(), self._run.candidate).sample(self._run)
 
     @cached_property
     def _fitted(self) -> Array:
@@ -311,13 +352,15 @@ class LooResult(Plottable):
 
     def _rows(self) -> list[tuple[str, str]]:
         low, high = self.confidence_interval()
-        how = f"{self.method} {self._folds.describe()} on {self._folds.n_rows:,} rows"
+        how = f"{self.method} {self._splits.describe()}"
         if self.approximation_error:
             how += f", within {self.approximation_error:.1g} of refits"
         if self._plain is not None:
             how += ", tuning included"
+        corrected = f"{figure(self.corrected_risk)}, with the class shares held fixed"
         return [
             ("risk", f"{figure(self.risk)} ({self.loss} loss)"),
+            *[("corrected", corrected)] * (self.corrected_risk != self.risk),
             ("95% interval", f"{figure(low)} to {figure(high)}"),
             ("method", how),
             *(("note", note.message) for note in self.notes),

@@ -58,7 +58,7 @@ def plan(
             "approximate": "there is no cheap exact formula, so each row is estimated and checked",
         }[reading.method]
     )
-    fits = len(study.data.folds) * len(slowest.candidates) if slowest.reason else 0
+    fits = len(study.data.splits) * len(slowest.candidates) if slowest.reason else 0
     return Plan(reading.name, reading.method, reason, fits, study)
 
 
@@ -85,17 +85,17 @@ class Plan(Result):
     @cached_property
     def seconds(self) -> float:
         """A rough time for `loo` or `tune`: by the engines' formulas, or by timing two refits."""
-        folds = retained(self._study).data.folds
-        return self._cost(len(folds), folds.mean_size)
+        folds = retained(self._study).data.splits
+        return self._cost(len(folds), folds.mean_removed)
 
     @cached_property
     def nested_seconds(self) -> float:
         """A rough further time for `nested()`."""
         study = retained(self._study)
-        folds = study.data.folds
+        folds = study.data.splits
         if len(study.grid) == 1 or (folds.codes is None and not self.refits):
             return 0.0
-        return self._cost(len(folds) * min(_NESTED_FOLDS, len(folds) // 2), 2 * folds.mean_size)
+        return self._cost(len(folds) * min(_NESTED_FOLDS, len(folds) // 2), 2 * folds.mean_removed)
 
     def _cost(self, n_sets: int, size: int) -> float:
         study, total = retained(self._study), 0.0

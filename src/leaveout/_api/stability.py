@@ -175,7 +175,7 @@ class Stability(Plottable):
         grid, found = [at_fraction(study.model, size / self.n_rows)], []
         for rows in subsets:
             data = study.data.subset(np.sort(rows))
-            part = Study(study.model, grid, data, study.loss, study.method, study.n_jobs)
+            part = study.on(data, grid)
             found.append(_norms(measure_changes(part, self._budget), self.q)[0])
         by_order = zip(np.transpose(found), self.q, strict=True)
         return np.array([np.linalg.norm(v, q) / len(v) ** (1 / q) for v, q in by_order])

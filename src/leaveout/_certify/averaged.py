@@ -49,7 +49,7 @@ class _Trials:
         self._question, self._data = question, question.data
         self._model = tolerant(question.model)
         self._whole = Refitter.of(self._model, self._data)
-        groups = self._data.folds.groups
+        groups = self._data.splits.groups
         self._units = RowSets.partition(np.arange(self._data.n_rows) if groups is None else groups)
         self.failure: Exception | None = None
 

@@ -221,7 +221,7 @@ def _certificate(question: Question, answer: Answer, level: float) -> Certificat
 
 def _baseline(question: Question) -> tuple[float, str]:
     """The sample's risk under the best constant prediction, and what that constant is."""
-    y, groups, loss = question.data.labels.y, question.data.folds.groups, question.loss
+    y, groups, loss = question.data.labels.y, question.data.splits.groups, question.loss
     if loss.name == "squared" and groups is None:
         return float(y.var(axis=0).mean()), "the mean"  # This leaves a Dask array on its workers.
     weights = np.ones(len(y)) if groups is None else 1 / np.bincount(groups)[groups]

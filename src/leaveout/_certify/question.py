@@ -44,11 +44,11 @@ class Question:
 
     @property
     def unit(self) -> str:
-        return "row" if self.data.folds.groups is None else "group"
+        return "row" if self.data.splits.groups is None else "group"
 
     @property
     def n_units(self) -> int:
-        groups = self.data.folds.groups
+        groups = self.data.splits.groups
         return self.data.n_rows if groups is None else int(groups.max()) + 1
 
     @property

@@ -129,3 +129,10 @@ def is_lazy(value: Any) -> bool:
 def sums_by(codes: Ints, values: Array, count: int = 0) -> Floats:
     """The sum of `values` for each of at least `count` codes, as floats even if there are none."""
     return np.bincount(codes, values, count).astype(float, copy=False)
+
+
+def weighted_sums(losses: Array, weight: Array | None) -> Floats:
+    """Host sums over the last axis."""
+    if weight is None:
+        return to_host(namespace(losses).sum(losses, axis=-1))
+    return to_host(losses @ (weight if on_device(losses) else to_host(weight)))

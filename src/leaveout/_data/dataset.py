@@ -10,8 +10,9 @@ from leaveout._data import snapshot, targets
 from leaveout._data.arrays import is_lazy, take_rows
 from leaveout._data.blocks import ArrayBlocks, Block, Blocks
 from leaveout._data.containers import as_column, as_table, is_pandas
-from leaveout._data.folds import Folds
 from leaveout._data.per_row import at, frozen
+from leaveout._data.splits import Splits
+from leaveout._data.splitting import read_splits
 from leaveout._data.stream import Stream, StreamBlocks
 from leaveout._threads import thread_count
 from leaveout._types import Array, Ints
@@ -52,6 +53,12 @@ class Labels:
     def weights_at(self, rows: Ints) -> Array:
         return np.ones(len(rows)) if self.weight is None else at(self.weight, rows)
 
+    def take(self, rows: Ints) -> "Labels":
+        """The labels of some rows, on the host."""
+        weight = None if self.weight is None else frozen(at(self.weight, rows))
+        index = None if self.index is None else self.index[rows]
+        return replace(self, y=frozen(at(self.y, rows)), weight=weight, index=index)
+
     def decoded(self, values: Array) -> Array:
         """Targets or predictions in the caller's form."""
         if self.classes is not None:
@@ -76,7 +83,7 @@ class Dataset:
 
     X: Any
     labels: Labels
-    folds: Folds
+    splits: Splits
     blocks: Blocks
     seed: int
     native: Any = None
@@ -148,9 +155,9 @@ class Dataset:
             X, mark = (snapshot.copy_of(X), None) if owned else (X, snapshot.Fingerprint.of(X))
             blocks = ArrayBlocks(Block(slice(0, n_rows), X, coded, weight), threads)
         rows = X if blocks.resident else np.empty((n_rows, 0))
-        folds = Folds.of(cv, groups, rows, coded if classifier else coded[:, 0], classifier)
+        splits = read_splits(cv, groups, rows, coded if classifier else coded[:, 0], classifier)
         native = native.clone() if type(native).__module__.startswith("polars") else X
-        return cls(X, labels, folds, blocks, _seed(rng), native, owned, mark)
+        return cls(X, labels, splits, blocks, _seed(rng), native, owned, mark)
 
     @property
     def n_rows(self) -> int:
@@ -194,12 +201,13 @@ class Dataset:
             )
 
     def subset(self, rows: Ints) -> "Dataset":
-        """Some rows, held in memory, each as its own fold."""
+        """Some ascending rows, held in memory, under the same splits."""
+        splits = self.splits.within(rows)
         block = replace(self.blocks.take(rows), rows=slice(0, len(rows)))
         labels = replace(self.labels, y=block.y, weight=block.weight, index=None)
         blocks = ArrayBlocks(block, self.blocks.threads)
         native = block.X if self.native is self.X else take_rows(self.native, rows)
-        return Dataset(block.X, labels, Folds(len(rows)), blocks, self.seed, native, owned=True)
+        return Dataset(block.X, labels, splits, blocks, self.seed, native, owned=True)
 
 
 def _seed(rng: Any) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from leaveout._data.arrays import is_lazy
 from leaveout._threads import spread, with_config
-from leaveout._types import Array, Ints
+from leaveout._types import Array, Floats, Ints
 
 Result = TypeVar("Result")
 
@@ -86,3 +86,14 @@ def _blockwise(
 
 def _empty(array: Array | None) -> Array | None:
     return None if array is None else np.empty((0, *array.shape[1:]), array.dtype)
+
+
+def weighted_mean(values: Array, weight: Array | None) -> float:
+    totals, masses = zip(*by_chunk(_totals, values, weight), strict=True)
+    return float(sum(totals) / sum(masses))
+
+
+def _totals(values: Floats, weight: Floats | None) -> tuple[float, float]:
+    if weight is None:
+        return values.sum(), len(values)
+    return (values * weight).sum(), weight.sum()

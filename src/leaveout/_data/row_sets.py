@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from leaveout._types import Ints
+from leaveout._types import Ints, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +46,13 @@ class RowSets:
         order = np.argsort(codes.astype(np.min_scalar_type(len(sizes))), kind="stable")
         return cls(order, np.cumsum(np.r_[0, sizes]))
 
+    @classmethod
+    def grouped(cls, owners: Ints, rows: Ints, count: int) -> "RowSets":
+        """`count` ascending sets from a list of (set, row) pairs, which may repeat."""
+        span = rows.max(initial=0) + 1
+        owners, rows = np.divmod(np.unique(owners * span + rows), span)
+        return cls(rows, np.searchsorted(owners, np.arange(count + 1)))
+
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
@@ -73,6 +80,35 @@ class RowSets:
 
     def select(self, sets: Ints) -> "RowSets":
         return RowSets(self.rows[self.slots(sets)], np.cumsum(np.r_[0, self.sizes[sets]]))
+
+    def equals(self, other: "RowSets") -> bool:
+        return np.array_equal(self.bounds, other.bounds) and np.array_equal(self.rows, other.rows)
+
+    def where(self, kept: Mask) -> "RowSets":
+        """The sets with only those entries of `rows` that are `kept`."""
+        return RowSets(self.rows[kept], np.r_[0, np.cumsum(kept)][self.bounds])
+
+    def beside(self, other: "RowSets") -> "RowSets":
+        """Each set, followed by the same set of `other`."""
+        order = np.argsort(np.r_[self.owners, other.owners], kind="stable")
+        return RowSets(np.r_[self.rows, other.rows][order], self.bounds + other.bounds)
+
+    def distinct(self) -> "RowSets":
+        """The sets in ascending order, from lists that may repeat a row."""
+        return self.grouped(self.owners, self.rows, len(self))
+
+    def among(self, kept: Ints) -> "RowSets":
+        """The sets as positions among the ascending rows `kept`, less all other rows."""
+        inside = self.where(np.isin(self.rows, kept))
+        return RowSets(np.searchsorted(kept, inside.rows), inside.bounds)
+
+    def find(self, sets: Ints, rows: Ints) -> Ints:
+        """Where each (set, row) pair stands in `self.rows`; -1 if the set lacks that row."""
+        span = max(self.rows.max(), rows.max(initial=0)) + 1
+        keys, sought = self.owners * span + self.rows, sets * span + rows
+        order = np.argsort(keys, kind="stable")
+        slots = order.take(np.searchsorted(keys[order], sought), mode="clip")
+        return np.where(keys[slots] == sought, slots, -1)
 
     def by_similar_size(self) -> Iterator[tuple[Ints, Ints]]:
         """Like `by_size` in fewer tables: a set may be padded with repeats of its last slot."""

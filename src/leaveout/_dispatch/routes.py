@@ -119,7 +119,7 @@ class _Router:
         if reading.check is not None:
             spec = reading.check(reading.spec, encoding.design, encoding.is_sparse)
             reading = replace(reading, spec=spec)
-        if reading.for_single_rows is not None and self._data.folds.codes is None:
+        if reading.for_single_rows is not None and self._data.splits.by_row:
             reading = reading.for_single_rows(reading, encoding.design)
         return (key, reading.engine, reading.spec), Route(base, reading, encoding)
 
@@ -139,7 +139,7 @@ def _encode(steps: Sequence[Any], reading: Reading, data: Dataset) -> Encoding:
     if reading.ignores_features:
         return _featureless(data, _no_columns)
     mapped = isinstance(data.X, np.memmap) and data.X.ndim == 2
-    if mapped and reading.streams and (steps or data.folds.codes is not None):
+    if mapped and reading.streams and (steps or data.splits.codes is not None):
         stretches = Stream.over(data.X).stretches(data.labels.y, data.labels.weight)
         blocks = StreamBlocks(stretches, data.blocks.threads, mapped=True)
         try:

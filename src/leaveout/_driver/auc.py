@@ -1,11 +1,18 @@
-"""The area under the ROC curve, with both rows of each compared pair left out."""
+"""The area under the ROC curve, from pairs of rows that one fit scores without having seen either.
+
+Pooling the scores of different fits would bias it, since each leans away from the rows it lacks.
+"""
 
 from itertools import combinations
 
 import numpy as np
 
+from leaveout._data.arrays import sums_by
 from leaveout._data.row_sets import RowSets
+from leaveout._driver.evaluation import Evaluation
+from leaveout._driver.nested import choices_without_pairs
 from leaveout._driver.study import Study
+from leaveout._driver.two_out import TwoOut
 from leaveout._types import Floats, Ints
 
 _MOST_PAIRS = 250_000
@@ -13,23 +20,28 @@ _LEAST_SETS = 2_000
 _SET_SECONDS = 2.0
 
 
-def leave_pair_out_auc(study: Study, candidate: int) -> float:
-    """For more than two classes, the mean over all pairs of classes (Hand and Till's measure)."""
-    data, labels = study.data, study.data.labels
-    y = np.asarray(labels.y)
-    weight = np.ones(len(y)) if labels.weight is None else np.asarray(labels.weight)
-    members = [np.flatnonzero((y == code) & (weight > 0)) for code in range(labels.n_classes or 0)]
-    class_pairs = list(combinations([rows for rows in members if len(rows)], 2))
-    if not class_pairs:
+def leave_pair_out_auc(study: Study, result: Evaluation, tuned: bool) -> float:
+    """For more than two classes, the mean over all pairs of classes (Hand and Till's measure).
+
+    If the result is `tuned`, the choice for each pair is made without it too.
+    """
+    splits, labels = study.data.splits, study.labels
+    y, weight = np.asarray(labels.y), labels.weights_at(np.arange(splits.n_entries))
+    members = [np.flatnonzero((y == code) & (weight > 0)) for code in np.unique(y[weight > 0])]
+    if len(members) < 2:
         raise ValueError("AUC needs two classes with rows of positive weight.")
-    engine, _ = study.engine(candidate)
-    sets = max(_LEAST_SETS, int(_SET_SECONDS / engine.set_cost(2 * data.folds.mean_size)))
-    few_folds = len(data.folds) ** 2 / 2 <= sets
-    count = max(1, (_MOST_PAIRS if few_folds else min(sets, _MOST_PAIRS)) // len(class_pairs))
-    rng = data.random("auc")
-    drawn = [_cross(a, b, count, rng) for a, b in class_pairs]
+    class_pairs = list(combinations(members, 2))
+    within = _within_splits(study, class_pairs)
+    sets = max(_LEAST_SETS, int(_SET_SECONDS / TwoOut(study).seconds(result.candidate)))
+    most = _MOST_PAIRS if within or len(splits) ** 2 / 2 <= sets else min(sets, _MOST_PAIRS)
+    count, rng = max(1, most // len(class_pairs)), study.data.random("auc")
+    cells = splits.split_of(np.arange(len(y))) if within else np.zeros(len(y), np.intp)
+    drawn = [_cross(a, b, cells, count, rng) for a, b in class_pairs]
     first, second = np.concatenate(drawn, axis=1)
-    at_first, at_second = _outputs(study, candidate, first, second)
+    if within and (not tuned or result.choices is not None):
+        at_first, at_second = (np.asarray(result.outputs)[side] for side in (first, second))
+    else:
+        at_first, at_second = _outputs(study, None if tuned else result.candidate, first, second)
     every = np.arange(len(first))
     wins = (
         _wins(at_first[every, y[first]], at_second[every, y[first]])
@@ -37,13 +49,38 @@ def leave_pair_out_auc(study: Study, candidate: int) -> float:
     ) / 2
     owner = np.repeat(np.arange(len(drawn)), [pair.shape[1] for pair in drawn])
     shares = weight[first] * weight[second]
-    return float(np.mean(np.bincount(owner, wins * shares) / np.bincount(owner, shares)))
+    return float(np.mean(sums_by(owner, wins * shares) / sums_by(owner, shares)))
 
 
-def _cross(a: Ints, b: Ints, count: int, rng: np.random.Generator) -> Ints:
-    total = len(a) * len(b)
-    picks = np.arange(total) if total <= count else rng.choice(total, count, replace=False)
-    return np.stack([a[picks // len(b)], b[picks % len(b)]])
+def _within_splits(study: Study, class_pairs: list[tuple[Ints, Ints]]) -> bool:
+    """Whether to compare rows of one split only, whose fit is at hand and has lost no more rows.
+
+    That needs most rows to meet the other class there. Single groups are left out in pairs if they
+    can be, since rows of different groups must be ranked too.
+    """
+    splits = study.data.splits
+    shares = [
+        np.isin(splits.split_of(rare), splits.split_of(common)).mean()
+        for rare, common in (sorted(pair, key=len) for pair in class_pairs)
+    ]
+    if len(splits) > 2:
+        return not splits.by_group and min(shares) >= 0.5
+    if not min(shares):
+        raise ValueError(
+            "AUC needs a split that scores both classes, or else at least 3 splits. Use a "
+            "stratified splitter, or more folds."
+        )
+    return True
+
+
+def _cross(a: Ints, b: Ints, cells: Ints, count: int, rng: np.random.Generator) -> Ints:
+    """Up to `count` of the (2, pairs) pairs of an entry of `a` and one of `b` in the same cell."""
+    b = b[np.argsort(cells[b], kind="stable")]
+    starts, stops = (np.searchsorted(cells[b], cells[a], side) for side in ("left", "right"))
+    ends = np.cumsum(stops - starts)
+    picks = np.arange(ends[-1]) if ends[-1] <= count else rng.choice(ends[-1], count, replace=False)
+    which = np.searchsorted(ends, picks, "right")
+    return np.stack([a[which], b[stops[which] - ends[which] + picks]])
 
 
 def _wins(own: Floats, other: Floats) -> Floats:
@@ -52,18 +89,20 @@ def _wins(own: Floats, other: Floats) -> Floats:
     return np.where(abs(gap) <= 1e-13 * abs(own), 0.5, gap > 0)
 
 
-def _outputs(study: Study, candidate: int, first: Ints, second: Ints) -> tuple[Floats, Floats]:
-    """Each pair's outputs from the model fitted without the folds of both rows."""
-    folds = study.data.folds
-    low, high = np.sort([folds.containing(first), folds.containing(second)], axis=0)
-    keys, owner = np.unique(low * len(folds) + high, return_inverse=True)
-    both = folds.joined(*np.divmod(keys, len(folds)))
-    # A pair within one fold lists that fold twice.
-    entries = np.unique(both.owners * folds.n_rows + both.rows)
-    sizes = np.bincount(entries // folds.n_rows)
-    sets = RowSets(entries % folds.n_rows, np.cumsum(np.r_[0, sizes]))
-    outputs = study.held_out(sets, candidate)
-    return (
-        outputs[np.searchsorted(entries, owner * folds.n_rows + first)],
-        outputs[np.searchsorted(entries, owner * folds.n_rows + second)],
-    )
+def _outputs(study: Study, candidate: int | None, first: Ints, second: Ints) -> Floats:
+    """Each pair's (2, pairs, outputs) outputs from the fit without the splits of both entries."""
+    splits, entries = study.data.splits, np.column_stack([first, second])
+    low, high = np.sort(splits.split_of(entries)).T
+    keys, owner = np.unique(low * len(splits) + high, return_inverse=True)
+    low, high = np.divmod(keys, len(splits))
+    chosen = choices_without_pairs(study, low, high) if candidate is None else 0 * keys + candidate
+    rows, found, pairs = splits.row_of(entries), [], []
+    for one in np.unique(chosen):
+        which, own = np.flatnonzero(chosen == one), np.flatnonzero(chosen[owner] == one)
+        sets = np.repeat(np.searchsorted(which, owner[own]), 2)
+        scored = RowSets.grouped(sets, rows[own].ravel(), len(which))
+        outputs = study.held_out(splits.removed_by(low[which], high[which]), one, scored)
+        found.append(outputs[scored.find(sets, rows[own].ravel())][:, : study.labels.n_classes])
+        pairs.append(own)
+    outputs = np.concatenate(found).reshape(len(first), 2, -1)
+    return outputs[np.argsort(np.concatenate(pairs))].swapaxes(0, 1)

@@ -7,8 +7,9 @@ import numpy as np
 from leaveout._data.per_row import at, rowwise
 from leaveout._data.row_sets import RowSets
 from leaveout._driver.evaluation import evaluate, fitted_outputs
-from leaveout._driver.pairs import draw_pairs, neighbour_changes, pair_losses
 from leaveout._driver.study import Study
+from leaveout._driver.two_out import NeighbourTwoOut, TwoOut, two_out
+from leaveout._driver.two_out.sample import draw_pairs
 from leaveout._inference.norms import Stratum
 from leaveout._types import Floats, Ints
 
@@ -34,12 +35,12 @@ class Changes:
 
 def measure_changes(study: Study, n_pairs: int | None) -> Changes:
     n_rows = study.data.n_rows
-    engine, _ = study.engine(0)
-    local = engine.neighbour_pairs(0) is not None
+    strategy = two_out(study, 0)
+    local = isinstance(strategy, NeighbourTwoOut)
     # Among neighbours few pairs change anything, so many more are needed.
     most = _MOST_PAIRS * (50 if local else 1)
-    budget = n_pairs or int(np.clip(_PAIR_SECONDS / engine.set_cost(2), _LEAST_PAIRS, most))
-    if local and engine.pairs_are_exact and not study.route(0).encoding.watches:
+    budget = n_pairs or int(np.clip(_PAIR_SECONDS / strategy.seconds(0), _LEAST_PAIRS, most))
+    if local and strategy.is_exact(0) and not study.route(0).encoding.watches:
         return _among_all_neighbours(study)
     if n_rows * (n_rows - 1) // 2 <= budget or (n_pairs is None and n_rows <= ALL_PAIRS_ROWS):
         first, second = np.triu_indices(n_rows, 1)
@@ -56,13 +57,12 @@ def _changes(study: Study, first: Ints, second: Ints) -> Floats:
     """(pairs, 2) absolute changes at the first and at the second row."""
     rows, back = np.unique(np.column_stack([first, second]), return_inverse=True)
     alone = study.loss(at(study.data.labels.y, rows), study.held_out(RowSets.singles(rows), 0))
-    return abs(pair_losses(study, 0, first, second) - alone[back].reshape(-1, 2))
+    return abs(TwoOut(study).losses(0, first, second) - alone[back].reshape(-1, 2))
 
 
 def _neighbour_changes(study: Study) -> tuple[Ints, Floats]:
     """Each row's (rows, k) neighbours, and the absolute change when each of them is removed."""
-    losses = np.asarray(evaluate(study, 0).losses)
-    _, others, changes = zip(*neighbour_changes(study, 0, losses), strict=True)
+    others, changes = zip(*NeighbourTwoOut(study).changes(evaluate(study, 0)), strict=True)
     return np.concatenate(others), abs(np.concatenate(changes))
 
 

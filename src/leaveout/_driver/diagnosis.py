@@ -11,37 +11,46 @@ from leaveout._driver.study import Study
 from leaveout._inference import doubts
 from leaveout._inference.summary import LossSummary
 from leaveout._notes import Note
-from leaveout._types import Floats
+from leaveout._steps.design import Design
 
 _RUN_ROWS = 5_000
-_LEAK_ROWS = 1_000
+_READ_ROWS = 1_000
 
 
 def diagnose(study: Study, result: Evaluation, summary: LossSummary) -> list[Note]:
-    data, design = study.data, study.route(result.candidate).encoding.design
+    data, splits = study.data, study.data.splits
+    design = study.route(result.candidate).encoding.design
     probe = design.probe if design.columns else data.probe
-    X = probe.X
-    folds = data.folds.containing(probe.positions)
-    found = [doubts.duplicate_rows(with_targets(row_hashes(X), probe.y), folds, data.n_rows)]
+    together = splits.codes if splits.is_partition else splits.groups
+    folds = probe.positions if together is None else together[probe.positions]
+    found = [doubts.duplicate_rows(with_targets(row_hashes(probe.X), probe.y), folds, data.n_rows)]
     if np.isinf(study.loss.upper) and study.loss.lower == 0:
-        unit = "rows" if data.folds.groups is None else "groups"
-        found.append(doubts.concentrated_risk(summary, unit))
-    if data.folds.groups is not None:
+        found.append(
+            doubts.concentrated_risk(summary, "rows" if splits.groups is None else "groups")
+        )
+    if splits.groups is not None:
         found.append(doubts.few_groups(summary.count))
-    elif data.labels.classes is None:
-        run = slice(0, _RUN_ROWS)
-        residuals = at(data.labels.y, run) - at(result.outputs, run)
-        found.append(doubts.serial_correlation(residuals[:, 0]))
-    numbers, names = numeric_columns(take_rows(X, slice(0, _LEAK_ROWS)))
+    elif splits.is_partition:
+        found.append(_serial_errors(study, result) or _like_rows(study, design))
+    numbers, names = numeric_columns(take_rows(probe.X, slice(0, _READ_ROWS)))
     if names:
         names = [column.name for column in design.columns] or names
-        found.append(doubts.leaking_feature(_filled(numbers), probe.y[:_LEAK_ROWS], names))
+        found.append(doubts.leaking_feature(numbers, probe.y[:_READ_ROWS], names))
     return [note for note in found if note is not None]
 
 
-def _filled(table: Floats) -> Floats:
-    """The table with each column's mean in its gaps."""
-    if not (gaps := ~np.isfinite(table)).any():
-        return table
-    means = np.where(gaps, 0, table).sum(axis=0) / np.maximum((~gaps).sum(axis=0), 1)
-    return np.where(gaps, means, table)
+def _serial_errors(study: Study, result: Evaluation) -> Note | None:
+    if study.labels.classes is not None:
+        return None
+    run = slice(0, _RUN_ROWS)
+    return doubts.serial_correlation((at(study.labels.y, run) - at(result.outputs, run))[:, 0])
+
+
+def _like_rows(study: Study, design: Design) -> Note | None:
+    """A model that has found each row's twin makes no errors to be alike, so look at the rows."""
+    rows = np.arange(min(_READ_ROWS, design.n_rows))
+    y = at(study.labels.y, rows)
+    if not doubts.has_runs(y):
+        return None
+    block = (design if design.columns else study.data.blocks).take(rows)
+    return doubts.like_rows(numeric_columns(block.X)[0], y)

@@ -1,14 +1,14 @@
 """The held-out outputs and losses of one candidate, at every row."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block
-from leaveout._data.per_row import by_chunk, frozen, rows_where, rowwise
+from leaveout._data.per_row import frozen, rows_where, rowwise, weighted_mean
 from leaveout._data.row_sets import RowSets
 from leaveout._driver.study import Study
 from leaveout._engines.base import HeldOut, Method, Pass
@@ -21,7 +21,11 @@ TOLERANCE = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """Arrays have one entry a row. `error` bounds the error of `risk`; NaN if nothing does."""
+    """Arrays follow the entries of the splits.
+
+    `error` bounds the error of `risk`, and is NaN if nothing does. After nested tuning, `choices`
+    has each split's own candidate, if all were found.
+    """
 
     candidate: int
     outputs: Array
@@ -33,14 +37,24 @@ class Evaluation:
     leverage: Array | None
     fitted: Array | None
     notes: tuple[Note, ...]
+    choices: Ints | None = None
+
+    def candidates_of(self, splits: Ints) -> Ints:
+        return (
+            np.full(len(splits), self.candidate) if self.choices is None else self.choices[splits]
+        )
 
 
 def evaluate(study: Study, candidate: int, given: Pass | None = None) -> Evaluation:
     """Run the engine's pass for one candidate (or the `given` one), and mend its doubtful rows."""
     engine, local = study.engine(candidate)
-    data, labels = study.data, study.data.labels
+    data = study.data
+    if not data.splits.is_partition:
+        entries, outputs = study.scored(np.arange(len(data.splits)), candidate)
+        method: Method = "refit" if engine.method == "refit" else "exact"
+        return _scored(study, candidate, {"outputs": outputs[np.argsort(entries)]}, method, 0.0)
     if given is None:
-        (given,) = engine.passes(data.folds.sets, [local])
+        (given,) = engine.passes(data.splits.entries, [local])
     parts = engine.design.blocks.gather(partial(_host_arrays, given.on), given.width)
     outputs = parts["outputs"]
     doubtful = np.concatenate([rows_where(_unknown, outputs), study.fragile_rows(candidate)])
@@ -54,25 +68,35 @@ def evaluate(study: Study, candidate: int, given: Pass | None = None) -> Evaluat
         method, error = "approximate" if method == "exact" else method, np.nan
     if study.method == "exact":
         method = "exact"
-    losses = rowwise(partial(_row_losses, study.loss), outputs, labels.y)
-    notes = study.notes(candidate)
-    if len(redone):
-        count = f"{len(redone):,} of {data.n_rows:,} rows"
-        message = f"{count} could not be left out in closed form, and were refitted."
-        notes.append(Note("refitted_rows", message))
-    risk = weighted_mean(losses, labels.weight)
-    leverage, fitted = frozen(parts.get("leverage")), parts.get("fitted")
+    result = _scored(study, candidate, parts, method, error)
+    if not len(redone):
+        return result
+    count = f"{len(redone):,} of {data.n_rows:,} rows"
+    note = Note(
+        "refitted_rows", f"{count} could not be left out in closed form, and were refitted."
+    )
+    return replace(result, notes=(*result.notes, note))
+
+
+def scored_losses(study: Study, outputs: Array) -> tuple[Array, float]:
+    """The loss of each entry, and the risk."""
+    losses = rowwise(partial(_row_losses, study.loss), outputs, study.labels.y)
+    return frozen(losses), weighted_mean(losses, study.labels.weight)
+
+
+def _scored(
+    study: Study, candidate: int, parts: dict[str, Array], method: Method, error: float
+) -> Evaluation:
     return Evaluation(
         candidate,
-        frozen(outputs),
-        frozen(losses),
-        risk,
+        frozen(parts["outputs"]),
+        *scored_losses(study, parts["outputs"]),
         method,
         error,
-        engine.probabilistic,
-        leverage,
-        fitted,
-        tuple(notes),
+        study.engine(candidate)[0].probabilistic,
+        frozen(parts.get("leverage")),
+        parts.get("fitted"),
+        tuple(study.notes(candidate)),
     )
 
 
@@ -87,17 +111,6 @@ def fitted_outputs(study: Study, candidate: int) -> Array:
         constant = model.predict(np.empty((1, 0)))[0]
         return np.broadcast_to(constant, (design.n_rows, constant.shape[1]))
     return design.blocks.gather(partial(_predicted, model.predict), design.n_columns)["outputs"]
-
-
-def weighted_mean(values: Array, weight: Array | None) -> float:
-    totals, masses = zip(*by_chunk(_totals, values, weight), strict=True)
-    return float(sum(totals) / sum(masses))
-
-
-def _totals(values: Floats, weight: Floats | None) -> tuple[float, float]:
-    if weight is None:
-        return values.sum(), len(values)
-    return (values * weight).sum(), weight.sum()
 
 
 def _predicted(predict: Callable[[Array], Floats], block: Block) -> dict[str, Floats]:
@@ -121,10 +134,9 @@ def _redo(study: Study, candidate: int, outputs: Array, rows: Ints) -> Ints:
     """Put exact outputs at the folds of `rows`, and say which rows those are."""
     if not len(rows):
         return rows
-    folds = study.data.folds
-    sets = folds.joined(np.unique(folds.containing(rows)))
-    outputs[sets.rows] = study.held_out(sets, candidate)
-    return sets.rows
+    rows, exact = study.scored(np.unique(study.data.splits.split_of(rows)), candidate)
+    outputs[rows] = exact
+    return rows
 
 
 def _refine(

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from leaveout._data.arrays import beside, namespace, on_device, sums_by, to_host
+from leaveout._data.arrays import beside, namespace, sums_by, to_host, weighted_sums
 from leaveout._data.blocks import Block
 from leaveout._data.per_row import at
 from leaveout._driver.evaluation import Evaluation, evaluate
@@ -24,14 +24,14 @@ _MOST_REMEMBERED = 2**20
 class GridRisks:
     """`errors` bound the error of `risks`, and are 0 where those are exact.
 
-    For nesting, `losses` has the `fold_sums` at `folds` of the candidates that were evaluated one
+    For nesting, `losses` has the `split_sums` at `splits` of the candidates that were evaluated one
     by one.
     """
 
     risks: Floats
     errors: Floats
     best: Evaluation
-    folds: Ints
+    splits: Ints
     losses: dict[int, Floats]
 
 
@@ -45,17 +45,21 @@ def grid_risks(study: Study) -> GridRisks:
     count = len(study.grid)
     risks, errors = np.full(count, np.inf), np.zeros(count)
     kept: Evaluation | None = None
-    folds, losses = _remembered_folds(study), {}
+    splits, losses = _remembered_splits(study), {}
 
     def settle(candidate: int, given: Pass | None = None) -> Evaluation:
         result = evaluate(study, candidate, given)
         risks[candidate], errors[candidate] = result.risk, result.error
-        losses[candidate] = fold_sums(study, result.losses, folds)
+        losses[candidate] = split_sums(study, result.losses, splits)
         return result if kept is None or first_least(risks) == candidate else kept
 
     for route in study.routes:
         engine, _ = study.engine(route.candidates[0])
-        for given in engine.passes(study.data.folds.sets, range(len(route.candidates))):
+        if not study.data.splits.is_partition:
+            for candidate in route.candidates:
+                kept = settle(candidate)
+            continue
+        for given in engine.passes(study.data.splits.entries, range(len(route.candidates))):
             candidates = [route.candidates[local] for local in given.candidates]
             if len(candidates) == 1:
                 kept = settle(candidates[0], given)
@@ -76,31 +80,33 @@ def grid_risks(study: Study) -> GridRisks:
         elif hopeful:
             kept = settle(min(hopeful, key=risks.__getitem__))
         else:
-            return GridRisks(risks, errors, kept, folds, losses)
+            return GridRisks(risks, errors, kept, splits, losses)
 
 
-def fold_sums(study: Study, values: Array, folds: Ints) -> Floats:
-    """The weighted sum of one value a row, over each fold in an array of them."""
-    codes, labels = study.data.folds.codes, study.data.labels
+def split_sums(study: Study, values: Array, splits: Ints) -> Floats:
+    """The weighted sum of one value a row, over each split in an array of them."""
+    codes, labels = study.data.splits.codes, study.labels
     if codes is None:
-        return (at(values, folds.ravel()) * labels.weights_at(folds.ravel())).reshape(folds.shape)
+        return (at(values, splits.ravel()) * labels.weights_at(splits.ravel())).reshape(
+            splits.shape
+        )
     return sums_by(codes, np.asarray(values if labels.weight is None else values * labels.weight))[
-        folds
+        splits
     ]
 
 
-def _remembered_folds(study: Study) -> Ints:
-    """All folds if their losses take little room, and otherwise a random sample, in order."""
+def _remembered_splits(study: Study) -> Ints:
+    """All splits if their losses take little room, and otherwise a random sample, in order."""
     data = study.data
-    share = _MOST_REMEMBERED / (data.n_rows * len(study.grid))
+    share = _MOST_REMEMBERED / (data.splits.n_entries * len(study.grid))
     # Ridge scores a whole grid at once, so its losses would have to be computed again.
-    again = data.folds.codes is None and any(route.reading.streams for route in study.routes)
+    again = data.splits.by_row and any(route.reading.streams for route in study.routes)
     if share >= 1 and data.blocks.resident and not again:
-        return np.arange(len(data.folds))
-    if data.folds.codes is None:
+        return np.arange(len(data.splits))
+    if data.splits.by_row:
         return np.sort(data.probe_rows)
-    count = min(len(data.folds), max(20, int(share * len(data.folds))))
-    return np.sort(data.random("folds").permutation(len(data.folds))[:count])
+    count = min(len(data.splits), max(20, int(share * len(data.splits))))
+    return np.sort(data.random("folds").permutation(len(data.splits))[:count])
 
 
 @dataclass(frozen=True)
@@ -125,23 +131,16 @@ def _screen(study: Study, candidates: list[int], given: Pass) -> tuple[Floats, F
     design = study.route(candidates[0]).encoding.design
     work = partial(_tally, given.on, study.loss, study.fragile_rows(candidates[0]))
     tally = design.blocks.reduce(work, _Tally.__add__, given.width)
-    totals, folds = tally.losses, study.data.folds
+    totals, splits = tally.losses, study.data.splits
     unknown = np.concatenate([np.empty((0, 2), np.intp), *tally.unknown])
     for local in np.unique(unknown[:, 0]):
         rows = unknown[unknown[:, 0] == local, 1]
-        sets = folds.joined(np.unique(folds.containing(rows)))
-        wanted = np.isin(sets.rows, rows)
-        block = design.take(sets.rows[wanted])
-        losses = study.loss(block.y, study.held_out(sets, candidates[local])[wanted])
+        redone, outputs = study.scored(np.unique(splits.split_of(rows)), candidates[local])
+        wanted = np.isin(redone, rows)
+        block = design.take(redone[wanted])
+        losses = study.loss(block.y, outputs[wanted])
         totals[local] += weighted_sums(losses, block.weight)
     return totals / tally.weight, tally.slack / tally.weight
-
-
-def weighted_sums(losses: Array, weight: Array | None) -> Floats:
-    """Host sums over the last axis."""
-    if weight is None:
-        return to_host(namespace(losses).sum(losses, axis=-1))
-    return to_host(losses @ (weight if on_device(losses) else to_host(weight)))
 
 
 def _tally(on: Callable[[Block], HeldOut], loss: Loss, fragile: Ints, block: Block) -> _Tally:

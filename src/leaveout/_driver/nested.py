@@ -1,6 +1,7 @@
-"""Tuning redone without each fold."""
+"""Tuning redone without each split."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
@@ -9,12 +10,12 @@ import numpy as np
 
 from leaveout._data.arrays import sums_by, to_host
 from leaveout._data.blocks import ArrayBlocks, Block
-from leaveout._data.per_row import at, by_chunk, frozen, rowwise
-from leaveout._driver.evaluation import Evaluation, evaluate, weighted_mean
-from leaveout._driver.grid import GridRisks, first_least, fold_sums
-from leaveout._driver.inner import inner_sums
-from leaveout._driver.pairs import mean_weight
+from leaveout._data.per_row import at, by_chunk, frozen
+from leaveout._data.row_sets import complement
+from leaveout._driver.evaluation import Evaluation, evaluate, scored_losses
+from leaveout._driver.grid import GridRisks, first_least, grid_risks, split_sums
 from leaveout._driver.study import Study
+from leaveout._driver.two_out import TwoOut, two_out
 from leaveout._engines.base import HeldOut
 from leaveout._inference.sampling import estimated_total, proportional_sample
 from leaveout._inference.summary import merge, summarise
@@ -22,12 +23,10 @@ from leaveout._losses import Loss
 from leaveout._notes import Note
 from leaveout._types import Floats, Ints
 
-# Pairs of rows times candidates, for engines with a quick leave-two-out.
-_MOST_QUICK_PAIRS = 10**9
-_SAMPLED_QUICK_PAIRS = 3 * 10**7
 # By the engines' cost formulas. For refits this is about 20,000 fits.
-_SET_SECONDS = {"exact": 3.0, "approximate": 3.0, "refit": 60.0}
+_SET_SECONDS, _REFIT_SECONDS = 3.0, 60.0
 _LEAST_SAMPLED = 16
+_LEAST_BLOCKS, _MOST_BLOCKS = 5, 14
 # Out of core, a pass over all rows is better than fetching more than this many.
 _MOST_FETCHED_ROWS = 20_000
 
@@ -41,91 +40,124 @@ class Nested:
     error: float = 0.0
 
 
-def nest(study: Study, grid: GridRisks, most_folds: int | None) -> Nested:
-    """Each fold's loss under the candidate that the other folds choose."""
-    best, folds = grid.best, study.data.folds
+def nest(study: Study, grid: GridRisks, most_splits: int | None) -> Nested:
+    """Each split's losses under the candidate that the other splits choose."""
+    best, splits = grid.best, study.data.splits
     if len(study.grid) == 1:
         return Nested(best)
-    if len(folds) < 3:
-        raise ValueError(f"Nested tuning needs at least 3 folds, and there are {len(folds)}.")
-    count, rough, exact = (most_folds, False, True) if most_folds else _effort(study)
-    if rough and not exact:
+    if len(splits) < 3:
+        raise ValueError(f"Nested tuning needs at least 3 folds, and there are {len(splits)}.")
+    count, strategy, exact = (
+        (most_splits, TwoOut(study), True) if most_splits else nesting_effort(study)
+    )
+    if not exact:
         message = (
             "The choice without each row was made by a quick, approximate leave-two-out. The "
             "losses of the chosen models are exact."
         )
         best = replace(best, notes=(*best.notes, Note("quick_nesting", message)))
-    if count < len(folds):
-        return _sampled(study, replace(grid, best=best), count, rough)
-    outputs, labels = best.outputs.copy(), study.data.labels
-    every = np.arange(len(study.grid))
-    for rows, values in _rechosen(study, every, np.arange(len(folds)), best.candidate, rough):
-        outputs[rows] = values
-    losses = frozen(rowwise(lambda part, y: study.loss(y, part), outputs, labels.y))
-    risk = weighted_mean(losses, labels.weight)
-    return Nested(replace(best, outputs=frozen(outputs), losses=losses, risk=risk))
+    if count < len(splits):
+        return _sampled(strategy, replace(grid, best=best), count)
+    outputs, every = best.outputs.copy(), np.arange(len(splits))
+    choices = first_least(strategy.inner_sums(np.arange(len(study.grid)), every))
+    for entries, values in _rechosen(study, every, choices, best.candidate):
+        outputs[entries] = values
+    losses, risk = scored_losses(study, outputs)
+    return Nested(replace(best, outputs=frozen(outputs), losses=losses, risk=risk, choices=choices))
 
 
-def _effort(study: Study) -> tuple[int, bool, bool]:
-    """How many outer folds to do, whether by a quick leave-two-out, and whether that is exact."""
-    folds, count = study.data.folds, len(study.grid)
-    per_fold, exact = 0.0, True
+def choices_without_pairs(study: Study, first: Ints, second: Ints) -> Ints:
+    """For each pair of splits, a candidate chosen on rows that neither of them removes.
+
+    The splits are dealt into a few blocks, and the grid is tuned without each pair of blocks.
+    """
+    splits, y = study.data.splits, np.asarray(study.labels.y)
+    affordable = np.sqrt(4 / _share_of_budget(study))
+    count = min(len(splits), int(np.clip(affordable, _LEAST_BLOCKS, _MOST_BLOCKS)))
+    entries = splits.entries_of(np.arange(len(splits)))
+    chance = study.data.random("blocks").random(len(splits))
+    blocks = np.argsort(np.lexsort((chance, y[entries.rows[entries.bounds[:-1]]]))) % count
+    low, high = np.sort([blocks[first], blocks[second]], axis=0)
+    keys, owner = np.unique(low * count + high, return_inverse=True)
+    choices = []
+    for key in keys:
+        removed = splits.removed_by(np.flatnonzero(np.isin(blocks, divmod(key, count)))).rows
+        rest = study.on(study.data.subset(complement(removed, splits.n_rows)))
+        choices.append(_best_feasible(rest))
+    return np.array(choices)[owner]
+
+
+def _best_feasible(study: Study) -> int:
+    try:
+        return grid_risks(study).best.candidate
+    except ValueError as error:
+        failure, risks = error, np.full(len(study.grid), np.inf)
+    # A candidate that cannot be fitted on these fewer rows is never chosen.
+    for candidate, params in enumerate(study.grid):
+        with suppress(ValueError):
+            risks[candidate] = evaluate(study.on(study.data, [params]), 0).risk
+    if np.isinf(risks).all():
+        raise ValueError(f"Too few rows to redo the tuning without each pair: {failure}")
+    return int(first_least(risks))
+
+
+def _share_of_budget(study: Study) -> float:
+    """What the exact inner sums of one outer split cost, as a share of the budget."""
+    plain, share = TwoOut(study), 0.0
     for route in study.routes:
-        engine, local = study.engine(route.candidates[0])
-        seconds = len(folds) * len(route.candidates) * engine.set_cost(2 * folds.mean_size)
-        per_fold += seconds / _SET_SECONDS[engine.method]
-        exact &= engine.pairs_are_exact
-    affordable = max(int(1 / per_fold), _LEAST_SAMPLED)
-    # With all folds, each pair serves twice.
-    complete = affordable >= len(folds) / 2
-    alike = len({route.reading.name for route in study.routes}) == 1
-    if folds.codes is None and alike and (exact or not complete):
-        if engine.neighbour_pairs(local) is not None:
-            return len(folds), True, exact
-        if engine.pairs(engine.design.probe_rows[:1], local) is not None:
-            if len(folds) ** 2 * count <= _MOST_QUICK_PAIRS:
-                return len(folds), True, exact
-            return max(_LEAST_SAMPLED, _SAMPLED_QUICK_PAIRS // (len(folds) * count)), True, exact
-    return (len(folds) if complete else affordable), False, True
+        seconds = len(plain.splits) * len(route.candidates) * plain.seconds(route.candidates[0])
+        share += seconds / (_SET_SECONDS if route.reason is None else _REFIT_SECONDS)
+    return share
 
 
-def _rechosen(
-    study: Study, candidates: Ints, outer: Ints, best: int, rough: bool
-) -> list[tuple[Ints, Floats]]:
-    """The rows of the outer folds that choose another candidate than `best`, with its outputs."""
-    if len(candidates) < 2 or not len(outer):
-        return []
-    choices = candidates[first_least(inner_sums(study, candidates, outer, rough))]
+def nesting_effort(study: Study) -> tuple[int, TwoOut, bool]:
+    """How many outer splits to do, by which strategy, and whether that is exact."""
+    count, offered, exact = len(study.data.splits), [], True
+    for route in study.routes:
+        offered.append(two_out(study, route.candidates[0]))
+        exact &= offered[-1].is_exact(route.candidates[0])
+    affordable = max(int(1 / _share_of_budget(study)), _LEAST_SAMPLED)
+    # With all splits, each pair serves twice.
+    complete = affordable >= count / 2
+    quick = offered[0].outer_splits() if len(set(map(type, offered))) == 1 else 0
+    if quick and (exact or not complete):
+        return max(quick, _LEAST_SAMPLED), offered[0], exact
+    return (count if complete else affordable), TwoOut(study), True
+
+
+def _rechosen(study: Study, outer: Ints, choices: Ints, best: int) -> list[tuple[Ints, Floats]]:
+    """The entries of the outer splits that do not choose `best`, and their choice's outputs."""
     changed = []
     for candidate in np.setdiff1d(choices, [best]):
-        sets = study.data.folds.joined(outer[choices == candidate])
+        which = outer[choices == candidate]
+        entries = study.data.splits.entries_of(which).rows
         resident = study.route(candidate).encoding.design.blocks.resident
-        if resident or len(sets.rows) <= _MOST_FETCHED_ROWS:
-            changed.append((sets.rows, study.held_out(sets, candidate)))
+        if resident or len(entries) <= _MOST_FETCHED_ROWS:
+            changed.append(study.scored(which, candidate))
         else:
-            changed.append((sets.rows, at(evaluate(study, candidate).outputs, sets.rows)))
+            changed.append((entries, at(evaluate(study, candidate).outputs, entries)))
     return changed
 
 
-def _sampled(study: Study, grid: GridRisks, count: int, rough: bool) -> Nested:
-    """Redo the choice for `count` folds, drawn by how much it could change their loss."""
-    data, labels, best = study.data, study.data.labels, grid.best
-    pool, losses = grid.folds, _remembered_losses(study, grid)
+def _sampled(strategy: TwoOut, grid: GridRisks, count: int) -> Nested:
+    """Redo the choice for `count` splits, drawn by how much it could change their loss."""
+    study, splits, best = strategy.study, strategy.splits, grid.best
+    pool, losses, labels = grid.splits, _remembered_losses(study, grid), study.labels
     shifts = abs(losses - losses[best.candidate])
-    weight = fold_sums(study, np.broadcast_to(1.0, data.n_rows), pool).sum()
+    weight = split_sums(study, np.broadcast_to(1.0, splits.n_entries), pool).sum()
     candidates = _contenders(study, grid, shifts, weight)
-    drawn, chances = proportional_sample(
-        shifts[candidates].max(axis=0), count, data.random("nested")
-    )
+    rng = study.data.random("nested")
+    drawn, chances = proportional_sample(shifts[candidates].max(axis=0), count, rng)
     outer, extra = pool[drawn], np.zeros(len(drawn))
-    for rows, values in _rechosen(study, candidates, outer, best.candidate, rough):
-        change = study.loss(at(labels.y, rows), values) - at(best.losses, rows)
-        slots = np.searchsorted(outer, data.folds.containing(rows))
-        np.add.at(extra, slots, change * labels.weights_at(rows))
-    share = len(pool) / len(data.folds)
-    total_weight = data.n_rows * mean_weight(study)
-    offset, error = estimated_total(extra / total_weight, chances * share)
-    unit = "rows" if data.folds.codes is None else "folds"
+    if len(outer):
+        choices = candidates[first_least(strategy.inner_sums(candidates, outer))]
+        for entries, values in _rechosen(study, outer, choices, best.candidate):
+            change = study.loss(at(labels.y, entries), values) - at(best.losses, entries)
+            slots = np.searchsorted(outer, splits.split_of(entries))
+            np.add.at(extra, slots, change * labels.weights_at(entries))
+    extra /= splits.n_entries * study.mean_weight
+    offset, error = estimated_total(extra, chances * len(pool) / len(splits))
+    unit = "rows" if splits.by_row else "folds"
     message = (
         f"The cost of tuning, {offset:.2g} ± {error:.1g}, was estimated from a sample of the "
         f"{unit} and added to the risk. Each row keeps its plain held-out loss."
@@ -137,8 +169,8 @@ def _sampled(study: Study, grid: GridRisks, count: int, rough: bool) -> Nested:
 
 
 def _remembered_losses(study: Study, grid: GridRisks) -> Floats:
-    """Every candidate's `fold_sums` of losses at `grid.folds`, or close to them."""
-    losses, folds = dict(grid.losses), study.data.folds
+    """Every candidate's `split_sums` of losses at `grid.splits`, or close to them."""
+    losses, splits = dict(grid.losses), study.data.splits
     for route in study.routes:
         wanted = [local for local, c in enumerate(route.candidates) if c not in losses]
         if not wanted:
@@ -147,12 +179,14 @@ def _remembered_losses(study: Study, grid: GridRisks) -> Floats:
         blocks = engine.design.blocks
         if not blocks.resident and not route.reading.streams:
             for candidate in (route.candidates[local] for local in wanted):
-                losses[candidate] = fold_sums(study, evaluate(study, candidate).losses, grid.folds)
+                losses[candidate] = split_sums(
+                    study, evaluate(study, candidate).losses, grid.splits
+                )
             continue
-        if blocks.resident or folds.codes is None:
-            blocks = ArrayBlocks(engine.design.take(folds.joined(grid.folds).rows), 1)
-        for given in engine.passes(folds.sets, wanted):
-            work = partial(_pooled_losses, given.on, study.loss, folds.codes, grid.folds)
+        if blocks.resident or splits.codes is None:
+            blocks = ArrayBlocks(engine.design.take(splits.entries_of(grid.splits).rows), 1)
+        for given in engine.passes(splits.entries, wanted):
+            work = partial(_pooled_losses, given.on, study.loss, splits.codes, grid.splits)
             sums = blocks.reduce(work, add, given.width)
             losses |= {
                 route.candidates[i]: own for i, own in zip(given.candidates, sums, strict=True)
@@ -177,10 +211,9 @@ def _pooled_losses(
 def _contenders(study: Study, grid: GridRisks, shifts: Floats, weight: float) -> Ints:
     """The best candidate, and those that one fold could promote and that would change the risk."""
     best = grid.best
-    summary = merge(by_chunk(summarise, best.losses, study.data.labels.weight))
+    summary = merge(by_chunk(summarise, best.losses, study.labels.weight))
     gaps = summary.weight * (grid.risks - grid.errors - best.risk)
     # A fold moves an inner total by its own loss, and by about as much through the other folds.
     in_reach = gaps <= 4 * shifts.max(axis=1)
-    standard_error = summary.scale * np.sqrt(summary.moments[0, 2])
-    matters = shifts.sum(axis=1) > 0.05 * standard_error * weight
+    matters = shifts.sum(axis=1) > 0.05 * summary.standard_error * weight
     return np.union1d(np.flatnonzero(in_reach & matters), [best.candidate])

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from leaveout._data.dataset import Dataset
+from leaveout._data.blocks import slices
+from leaveout._data.dataset import Dataset, Labels
+from leaveout._data.memory import at_once
+from leaveout._data.per_row import weighted_mean
 from leaveout._data.row_sets import RowSets
 from leaveout._dispatch.refitter import Params, check_estimator
 from leaveout._dispatch.routes import Route, find_routes
@@ -61,6 +64,20 @@ class Study:
     def routes(self) -> list[Route]:
         return find_routes(self.model, self.grid, self.data, self.method, self.n_jobs)
 
+    @cached_property
+    def labels(self) -> Labels:
+        """The labels of the entries of the splits."""
+        labels, rows = self.data.labels, self.data.splits.rows
+        return labels if rows is None else labels.take(rows)
+
+    @cached_property
+    def mean_weight(self) -> float:
+        return 1.0 if self.labels.weight is None else weighted_mean(self.labels.weight, None)
+
+    def on(self, data: Dataset, grid: Sequence[Params] | None = None) -> "Study":
+        """The same model on other data, and perhaps with other candidates."""
+        return Study(self.model, grid or self.grid, data, self.loss, self.method, self.n_jobs)
+
     def route(self, candidate: int) -> Route:
         return next(route for route in self.routes if candidate in route.candidates)
 
@@ -94,7 +111,7 @@ class Study:
 
     def fragile_rows(self, candidate: int) -> Ints:
         """The rows whose fold changes the structure of a fitted step."""
-        sets, watches = self.data.folds.sets, self.route(candidate).encoding.watches
+        sets, watches = self.data.splits.entries, self.route(candidate).encoding.watches
         if not watches:
             return np.empty(0, np.intp)
         if sets is None:
@@ -106,6 +123,25 @@ class Study:
         engine, local = self.engine(candidate)
         return GuardedModels(engine, local, self.route(candidate), self.data, sets)
 
-    def held_out(self, sets: RowSets, candidate: int) -> Floats:
-        """Exact outputs at the rows of each set, from the model fitted without that set."""
-        return self.without(sets, candidate).held_out()
+    def held_out(self, sets: RowSets, candidate: int, scored: RowSets | None = None) -> Floats:
+        """Exact outputs without each set: at its own rows, or just at those that are `scored`."""
+        outputs = self.without(sets, candidate).held_out()
+        if scored is None or scored.equals(sets):
+            return outputs
+        return outputs[sets.find(scored.owners, scored.rows)]
+
+    def scored(
+        self, which: Ints, candidate: int, further: RowSets | None = None
+    ) -> tuple[Ints, Floats]:
+        """The entries of some splits, and their exact outputs, perhaps without `further` rows."""
+        splits, parts = self.data.splits, []
+        entries = splits.entries_of(which)
+        size = len(which) if splits.is_partition else at_once(4 * splits.mean_removed)
+        for part in slices(len(which), size):
+            own, removed = splits.entries_of(which[part]), splits.removed_by(which[part])
+            if further is not None:
+                removed = removed.beside(further.select(np.arange(len(which))[part]))
+            parts.append(
+                self.held_out(removed, candidate, RowSets(splits.row_of(own.rows), own.bounds))
+            )
+        return entries.rows, np.concatenate(parts)

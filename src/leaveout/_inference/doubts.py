@@ -7,10 +7,11 @@ from scipy.special import gammaln
 
 from leaveout._inference.summary import LossSummary
 from leaveout._notes import Note
-from leaveout._types import Array, Floats, Ints
+from leaveout._types import Array, Floats, Ints, Mask
 
 _LEAST_ROWS = 12
 _LEAST_GROUPS = 10
+_MOST_COLUMNS = 200
 
 
 def duplicate_rows(keys: np.ndarray, folds: Ints, n_rows: int) -> Note | None:
@@ -59,34 +60,100 @@ def few_groups(count: int) -> Note | None:
 
 def serial_correlation(residuals: Floats) -> Note | None:
     """`residuals` belong to consecutive rows."""
-    centred = residuals - residuals.mean()
-    largest = abs(centred).max()
-    if len(centred) < _LEAST_ROWS or not largest > 0:
+    correlation = _lagged(residuals[:, None])[0]
+    if not _beyond_chance(correlation, len(residuals)):
         return None
-    centred /= largest
-    correlation = (centred[1:] * centred[:-1]).sum() / (centred * centred).sum()
-    if correlation < max(0.2, 3 / np.sqrt(len(centred))):
+    return _serial_note("Errors of neighbouring rows", correlation)
+
+
+def has_runs(y: Array) -> bool:
+    """Whether consecutive rows have like targets: (rows, targets) values, or class codes."""
+    table = y if y.ndim == 2 else 1.0 * (y[:, None] == np.unique(y))
+    return _beyond_chance(_lagged(table).max(), len(y))
+
+
+def like_rows(X: Floats, y: Array) -> Note | None:
+    """Whether consecutive rows are more alike than their targets explain."""
+    X = _filled(X[:, :: X.shape[1] // _MOST_COLUMNS + 1])
+    X = X[:, ~_is_sorted(X)]
+    if y.ndim == 2 and _is_sorted(y).any():
         return None
-    return Note(
-        "serial_correlation",
-        f"Errors of neighbouring rows are alike (correlation {correlation:.2f}). If the rows are a "
-        "time series or come in clusters, the estimate is too good: leave out whole periods or "
-        "groups. If the file is merely sorted, this does no harm.",
-    )
+    known = np.column_stack([np.ones(len(y)), y]) if y.ndim == 2 else y[:, None] == np.unique(y)
+    rest = X - known @ np.linalg.lstsq(1.0 * known, X)[0]
+    correlations = _lagged(rest[:, rest.std(axis=0) > 1e-9 * X.std(axis=0)])
+    if not len(correlations) or not _beyond_chance(correlations.mean(), len(y)):
+        return None
+    return _serial_note("Neighbouring rows and their targets", correlations.mean())
 
 
 def leaking_feature(X: Floats, y: Array, names: Sequence[str]) -> Note | None:
-    """`y` is (rows, targets) values, or class codes."""
+    """`y` is (rows, targets) values, or class codes. X may have gaps."""
     if len(y) < _LEAST_ROWS:
         return None
-    suspects = _copies(X, y) if y.ndim == 2 else _separators(X, y)
+    if y.ndim == 2:
+        suspects = np.union1d(_copies(_filled(X), y), _monotone_copies(X, y[:, 0]))
+    else:
+        suspects = _separators(X, y)
     if not len(suspects):
         return None
     return Note(
         "leaking_feature",
-        f"Column {names[suspects[0]]} all but equals the target. If it would not be known when "
-        "predicting, drop it.",
+        f"Column {names[suspects[0]]} all but equals the target, or a rising or falling "
+        "function of it. If it would not be known when predicting, drop it.",
     )
+
+
+def _serial_note(subject: str, correlation: float) -> Note:
+    return Note(
+        "serial_correlation",
+        f"{subject} are alike (correlation {correlation:.2f}). If the rows are a time series or "
+        "come in clusters, the estimate is too good: leave out whole periods or groups. If the "
+        "file is merely sorted, this does no harm.",
+    )
+
+
+def _lagged(table: Floats) -> Floats:
+    """Each column's correlation with itself one row later."""
+    centred = table - table.mean(axis=0)
+    centred /= np.maximum(abs(centred).max(axis=0), 1e-300)
+    return (centred[1:] * centred[:-1]).sum(axis=0) / np.maximum((centred**2).sum(axis=0), 1)
+
+
+def _beyond_chance(correlation: float, count: int) -> bool:
+    return bool(count >= _LEAST_ROWS and correlation >= max(0.2, 3 / np.sqrt(count)))
+
+
+def _is_sorted(table: Floats) -> Mask:
+    steps = np.diff(table, axis=0)
+    return (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+
+
+def _filled(table: Floats) -> Floats:
+    """The table with each column's mean in its gaps."""
+    if not (gaps := ~np.isfinite(table)).any():
+        return table
+    means = np.where(gaps, 0, table).sum(axis=0) / np.maximum((~gaps).sum(axis=0), 1)
+    return np.where(gaps, means, table)
+
+
+def _monotone_copies(X: Floats, y: Floats) -> Ints:
+    """Columns that rank the rows as the target does, where they have values."""
+    # Ranking every column is slow, so first see which rise or fall over a few rows.
+    order = np.unique(y, return_index=True)[1]
+    steps = np.diff(X[order[:: len(order) // _LEAST_ROWS + 1]], axis=0)
+    hopeful = np.minimum((steps > 0).sum(axis=0), (steps < 0).sum(axis=0)) <= 1
+    found = []
+    for column in np.flatnonzero(hopeful & (np.fmax.reduce(X) > np.fmin.reduce(X))):
+        known = np.isfinite(X[:, column])
+        if known.sum() >= max(_LEAST_ROWS, len(y) / 4):
+            ranks = [_ranks(values[known])[:, None] for values in (X[:, column], y)]
+            found += [column] * len(_copies(*ranks))
+    return np.array(found, np.intp)
+
+
+def _ranks(values: Floats) -> Floats:
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - counts / 2)[codes]
 
 
 def _copies(X: Floats, y: Floats) -> Ints:
@@ -106,6 +173,7 @@ def _separators(X: Floats, y: Ints) -> Ints:
         return np.empty(0, np.intp)
     by_class = X[np.argsort(y, kind="stable")]
     starts = (np.cumsum(counts) - counts)[codes]
-    lows = np.sort(np.minimum.reduceat(by_class, starts), axis=0)
-    highs = np.sort(np.maximum.reduceat(by_class, starts), axis=0)
-    return np.flatnonzero((lows[1:] > highs[:-1]).all(axis=0))
+    lows = np.sort(np.fmin.reduceat(by_class, starts), axis=0)
+    highs = np.sort(np.fmax.reduceat(by_class, starts), axis=0)
+    mostly_known = np.isfinite(X).mean(axis=0) >= 0.5
+    return np.flatnonzero((lows[1:] > highs[:-1]).all(axis=0) & mostly_known)

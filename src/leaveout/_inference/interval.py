@@ -45,6 +45,13 @@ class Pairs:
     backward: Floats
     share: float
 
+    def with_noise(self, error: float) -> "Pairs":
+        """Add to the variance the standard `error` of a sampled part of the estimate."""
+        if not error:
+            return self
+        kept = np.sqrt(self.share) * (self.forward @ self.backward > 0)
+        return Pairs(np.r_[self.forward * kept, error], np.r_[self.backward * kept, error], 1.0)
+
 
 def risk_interval(
     summary: LossSummary,
@@ -146,7 +153,7 @@ def _error_rate_interval(summary: LossSummary, pairs: Pairs, tail: float) -> Int
         variance = _usual_variance(summary) * summary.scale**2 + _covariance(pairs, 1.0)
         # The variance is itself estimated, which matters when the units are a few groups.
         discount = (special.ndtri(0.975) / _student(summary, 0.025)) ** 2
-        flips = discount * rate * (1 - rate) / variance
+        flips = discount * min(rate * (1 - rate) / variance, flips)
     wrong, right = rate * flips, (1 - rate) * flips
     low = special.betaincinv(wrong, right + 1, tail) if wrong > 0 else 0.0
     high = special.betainccinv(wrong + 1, right, tail) if right > 0 else 1.0

@@ -1,7 +1,7 @@
 """What the error bar needs to know about the losses, in a form that merges across blocks."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import pascal
@@ -48,6 +48,15 @@ class LossSummary:
     def effective_count(self) -> float:
         """Kish's effective sample size: the count, when the weights are equal."""
         return float(1 / self.moments[0, 0])
+
+    @property
+    def standard_error(self) -> float:
+        """That of the mean, if the units were independent."""
+        return self.scale * float(np.sqrt(max(self.moments[0, 2], 0)))
+
+    def centred_on(self, mean: float) -> "LossSummary":
+        """The summary of the same values, all shifted to have this mean."""
+        return replace(self, mean=mean, values=self.values + (mean - self.mean))
 
     @property
     def contributions(self) -> Floats:

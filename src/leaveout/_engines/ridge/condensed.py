@@ -12,8 +12,8 @@ import numpy as np
 
 from leaveout._data.arrays import sum_over_rows, to_host
 from leaveout._data.blocks import ArrayBlocks, Block, batch_size, slices
-from leaveout._data.folds import pass_width
 from leaveout._data.row_sets import RowSets
+from leaveout._data.splits import pass_width
 from leaveout._engines.base import HeldOut
 from leaveout._engines.linear.frame import Frame, LinearModels
 from leaveout._engines.ridge.gram import square_root

@@ -11,9 +11,9 @@ from scipy.linalg import null_space
 from leaveout._data.arrays import namespace
 from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.finite import LARGEST
-from leaveout._data.folds import pass_width
 from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets
+from leaveout._data.splits import pass_width
 from leaveout._engines.base import HeldOut, Pass
 from leaveout._engines.linalg.cholesky import scaled_inverse_factor
 from leaveout._engines.linear.frame import Frame, LinearModels

@@ -1,0 +1,89 @@
+"""The caller's `cv` and `groups`, read as splits."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from leaveout._data.row_sets import RowSets
+from leaveout._data.splits import Splits
+from leaveout._errors import RowsError
+from leaveout._types import Ints, Mask
+
+
+def read_splits(cv: Any, groups: Ints | None, X: Any, y: Any, classifier: bool) -> Splits:
+    if cv is None:
+        return Splits.partition(y.shape[0], groups, groups)
+    from sklearn.model_selection import GroupKFold, LeaveOneOut, check_cv
+
+    y = np.asarray(y)
+    if type(cv) is LeaveOneOut and (groups is None or groups.max() + 1 == len(y)):
+        return Splits(len(y))
+    if isinstance(cv, Integral) and groups is not None:
+        cv = GroupKFold(cv)
+    splitter = check_cv(cv, y, classifier=classifier)
+    return _listed(
+        splitter.split(X, y, groups if _takes_groups(splitter) else None), len(y), groups
+    )
+
+
+def _takes_groups(splitter: Any) -> bool:
+    """Those of scikit-learn's splitters that have no use for groups warn when they get some."""
+    if not type(splitter).__module__.startswith("sklearn."):
+        return True
+    if not hasattr(splitter, "get_metadata_routing"):
+        return False
+    return bool(splitter.get_metadata_routing().consumes("split", ["groups"]))
+
+
+def _listed(splits: Iterable[tuple[Any, Any]], n_rows: int, groups: Ints | None) -> Splits:
+    removed, scored, is_forward = [], [], True
+    for number, (train, test) in enumerate(splits):
+        trained, tested = (_members(number, side, n_rows) for side in (train, test))
+        if (both := trained & tested).any():
+            raise RowsError(
+                f"Split {number} of cv both trains and tests on ", np.flatnonzero(both), "."
+            )
+        removed.append(np.flatnonzero(~trained))
+        scored.append(np.flatnonzero(tested))
+        is_forward = is_forward and not trained[scored[-1][0] :].any()
+        if groups is not None:
+            _check_whole_groups(groups, np.flatnonzero(trained), scored[-1])
+    if not scored:
+        raise ValueError("cv has no splits. A generator of splits serves only once: pass a list.")
+    unseen, tests = RowSets.of(removed), RowSets.of(scored)
+    if len(unseen.rows) == n_rows and (np.bincount(tests.rows, minlength=n_rows) == 1).all():
+        codes = np.empty(n_rows, np.intp)
+        codes[tests.rows] = tests.owners
+        return Splits.partition(n_rows, codes, groups)
+    return Splits.listed(n_rows, unseen, tests, groups, is_forward)
+
+
+def _members(number: int, side: Any, n_rows: int) -> Mask:
+    """Which rows are on one side of a split, given by positions or by a mask."""
+    side, members = np.asarray(side), np.zeros(n_rows, bool)
+    try:
+        members[side if side.size else []] = True
+    except IndexError as error:
+        raise ValueError(f"Split {number} of cv does not give rows of X: {error}.") from None
+    if not members.any():
+        raise ValueError(f"Split {number} of cv has an empty side.")
+    if side.dtype != bool and members.sum() < side.size:
+        raise ValueError(
+            f"Split {number} of cv lists a row twice. Use sample_weight to repeat rows."
+        )
+    return members
+
+
+def _check_whole_groups(groups: Ints, train: Ints, test: Ints) -> None:
+    """A group may be on both sides only if its past predicts its future, as in a panel."""
+    last_trained = np.full(groups.max() + 1, -1)
+    last_trained[groups[train]] = train
+    if len(leaking := test[last_trained[groups[test]] > test]):
+        raise RowsError(
+            "cv cuts through a group: ",
+            [leaking[0], last_trained[groups[leaking[0]]]],
+            " share one, and the second is used to predict the first. Leave cv out to hold out one "
+            "group at a time, or use a number of folds, GroupKFold or StratifiedGroupKFold.",
+        )
