@@ -24,6 +24,11 @@ _FILL_VALUE = 1e20  # Instruments and GIS programs write 1e30, or the largest fl
 _MONEY = re.compile(r"price|cost|fee|fare|msrp|[$€£¥]", re.IGNORECASE)
 
 
+def is_money(name: str) -> bool:
+    """Whether 99 or 999 is a likely value of a column with this name or unit."""
+    return bool(_MONEY.search(name))
+
+
 def _is_usual(value: float) -> bool:
     # In single precision, -999.9 is -999.900024.
     written = f"{abs(value):.{7 if value % 1 else 15}g}"
@@ -84,13 +89,12 @@ def _far_below(values: Floats, n_codes: int) -> bool:
     gap, span = rest[0] - code, rest[-1] - rest[0]
     if _is_usual(code):
         return bool(rest[0] >= 0 or gap > span / 2)
-    if code <= -100 and len(rest) > _KEPT:
-        # A long upper tail must not hide it, so the measure is how densely the rest begins.
-        edge = rest[_KEPT - _MOST_CODES - 1] - rest[0]
-        if rest[0] >= 0 and gap > 2 * edge:
-            return True
-    # -1 or -5 may be the lowest step of a scale; next to other negative numbers, it is one more.
-    return bool(len(rest) > 4 and gap > 1.5 * span and (code <= -100 or rest[0] >= 0))
+    if code > -100:
+        # -1 or -5 may be the lowest step of a scale, or one negative number among others.
+        return bool(len(rest) > 4 and rest[0] >= 0 and gap > 1.5 * span)
+    # A long upper tail must not hide it, so one measure is how densely the rest begins.
+    edge = rest[min(len(rest), _KEPT) // 2] - rest[0]
+    return bool(gap > 1.5 * span or (rest[0] >= 0 and gap > 2 * edge))
 
 
 def _far_above(values: Floats, n_codes: int) -> bool:
@@ -106,7 +110,7 @@ def refuse_codes(
     """Raise one error for all the columns' codes, but those that the user says are `numbers`."""
     found: dict[str, list[str]] = {}
     for name, ends in columns.items():
-        for at in ends.codes(money=bool(_MONEY.search(name + units[name]))):
+        for at in ends.codes(money=is_money(name + units[name])):
             if ends.values[at] not in numbers:
                 found.setdefault(repr(float(ends.values[at])).removesuffix(".0"), []).append(
                     f"{quote(name)} ({counted(ends.counts[at], 'time')}, first on {place} "

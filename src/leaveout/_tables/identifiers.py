@@ -15,7 +15,8 @@ _INDIVIDUALS = (
     "subject|subj|patient|participant|person|individual|indiv|respondent|volunteer|proband|donor|"
     "child|infant|baby|mother|student|pupil|worker|employee|customer|client|user|speaker|player|"
     "athlete|panelist|twin|animal|mouse|rat|rabbit|dog|cow|calf|pig|sheep|horse|monkey|bird|chick|"
-    "fish|tree|plant|specimen|household|family|litter|firm|mrn|paciente|sujeto|sujet|teilnehmer"
+    "mare|ewe|goat|herd|brood|mom|woman|fish|tree|plant|specimen|household|family|litter|firm|mrn|"
+    "paciente|sujeto|sujet|teilnehmer"
 )
 _ABBREVIATED = "sub|usubj|pat|pt|part|pers|resp|cust|emp|fam|hh|case|cat|s"
 _TAG = r"id|identifier|no|nr|num|number|code|name|key|tag|label|#"
@@ -37,7 +38,7 @@ _KIND = re.compile(
 _MEASURE = re.compile(
     r"[txyz]( \d+)?|(.* )?(time|timestamp|date|second|sec|minute|min|hour|hr|day|week|wk|month|"
     r"quarter|year|yr|season|period|trend|generation|cycle|step|age|dose|dosage|concentration|conc|"
-    r"temperature|temp|distance|depth|height|length|width|weight|mass|size|area|speed|pressure|"
+    r"temperature|temp|distance|dist|depth|height|length|width|weight|mass|size|area|speed|pressure|"
     r"wavelength|frequency|score|count|angle|load|price|income|experience|jahr|année|año)s?( .*)?"
 )
 # The vaguer the name, the more different values it takes.
@@ -98,6 +99,8 @@ def claim_to_group(name: str, codes: Ints, labels: Sequence[str]) -> tuple[int, 
     elif all(map(str.isdecimal, labels)):
         # Under "fish" or "family" may stand a count, of which some values are far commoner.
         even = n_labels >= _FEWEST_VAGUE and sizes.max() <= 2 * np.median(sizes)
+        designed = n_labels >= _FEWEST_IDS and not np.ptp(sizes) and "0" not in labels
+        even |= individual and designed
         identifies = studied or even or (together and (individual or n_labels >= _FEWEST_VAGUE))
     elif any(re.fullmatch(r"-?[\d.,]+", label) and not label.isdecimal() for label in labels):
         identifies = False
