@@ -40,7 +40,13 @@ def _converted(what: str, X: Any) -> Any:
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{what} is a lazy frame. Collect it first.")
     if isinstance(frame, nw.DataFrame):
-        return frame.to_pandas()
+        table = frame.to_pandas()
+        for column in frame.iter_columns():
+            if column.dtype in (nw.String, nw.Categorical, nw.Enum) and column.null_count():
+                # scikit-learn sees these nulls as None, which its steps tell apart from NaN.
+                texts = table[column.name].astype(object)
+                table[column.name] = texts.where(texts.notna(), None)
+        return table
     try:
         array = np.asarray(X)
     except ValueError:
