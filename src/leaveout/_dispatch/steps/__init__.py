@@ -3,6 +3,7 @@
 ADAPTERS = {
     "imputer": ("SimpleImputer",),
     "one_hot": ("OneHotEncoder",),
+    "robust_scaler": ("RobustScaler",),
     "row_wise": ("PolynomialFeatures", "Normalizer", "Binarizer"),
     "scalers": ("StandardScaler", "MinMaxScaler", "MaxAbsScaler"),
 }
