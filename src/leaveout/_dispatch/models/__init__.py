@@ -5,5 +5,6 @@ ADAPTERS = {
     "glm": ("LogisticRegression", "PoissonRegressor", "Lasso", "ElasticNet"),
     "kernel": ("KernelRidge", "GaussianProcessRegressor"),
     "linear": ("Ridge", "LinearRegression", "RidgeClassifier"),
+    "naive_bayes": ("GaussianNB",),
     "neighbors": ("KNeighborsClassifier", "KNeighborsRegressor"),
 }
