@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from math import hypot
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from leaveout._api.loo import LooResult
-from leaveout._api.result import Plottable
+from leaveout._api.result import Panel, Plottable
 from leaveout._api.tune import TuneResult
 from leaveout._data.per_row import by_chunk
 from leaveout._inference.interval import difference_test, tail_probability
@@ -137,6 +138,17 @@ class Comparison(Plottable):
             "pvalue",
         ]
         return pd.DataFrame(rows, pd.Index(list(self._ranked), name="model"), columns)
+
+    def _panels(self, *, several: bool = True) -> list[Panel]:
+        from leaveout._plots.ranking import draw_comparison
+        from leaveout._plots.style import RiskScale
+
+        level, scale = self.confidence_level, RiskScale.plain(self._ranked[self.best].loss)
+        ranked = {
+            name: (result.corrected_risk, *result.confidence_interval(level))
+            for name, result in self._ranked.items()
+        }
+        return [partial(draw_comparison, ranked=ranked, confidence_level=level, scale=scale)]
 
     def _rows(self) -> list[tuple[str, str]]:
         rows = []

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leaveout._api.frames import target_columns
-from leaveout._api.result import Plottable, retained
-from leaveout._data.arrays import is_lazy, sums_by
+from leaveout._api.result import Panel, Plottable, retained
+from leaveout._data.arrays import is_lazy, sums_by, to_host
 from leaveout._data.dataset import Labels
 from leaveout._data.per_row import by_chunk, frozen, rowwise, weighted_mean
 from leaveout._data.splits import Splits
@@ -31,6 +31,8 @@ from leaveout._types import Array, Ints
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_MOST_TARGET_PANELS = 4
 
 
 def loo(
@@ -349,6 +351,37 @@ class LooResult(Plottable):
 
             (state,) = dask.compute(state)
         return state
+
+    def _panels(self, *, several: bool = True) -> list[Panel]:
+        from leaveout._plots.classes import draw_calibration, draw_confusion
+        from leaveout._plots.predictions import draw_predictions
+
+        if self.classes is None:
+            y, predictions = self.targets, self.predictions
+            if several and y.ndim > 1 and 1 < y.shape[1] <= _MOST_TARGET_PANELS:
+                return [
+                    partial(
+                        draw_predictions,
+                        observed=y[:, j],
+                        predicted=predictions[:, j],
+                        name=f"target {j}",
+                    )
+                    for j in range(y.shape[1])
+                ]
+            return [partial(draw_predictions, observed=y, predicted=predictions)]
+        labels, outputs = self._labels, np.asarray(to_host(self._run.outputs))
+        rows: dict[str, Any] = {
+            "classes": self.classes,
+            "observed": np.asarray(to_host(labels.y), np.intp).ravel(),
+            "weights": None if labels.weight is None else np.asarray(to_host(labels.weight)),
+        }
+        codes = np.asarray(predicted(outputs, n_classes=labels.n_classes), np.intp).ravel()
+        panels: list[Panel] = [partial(draw_confusion, predicted=codes, **rows)]
+        if self._run.probabilistic:
+            panels.append(
+                partial(draw_calibration, probabilities=outputs[:, : labels.n_classes], **rows)
+            )
+        return panels
 
     def _rows(self) -> list[tuple[str, str]]:
         low, high = self.confidence_interval()

@@ -1,5 +1,6 @@
 """What all results share."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
@@ -8,6 +9,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from leaveout._driver.study import Study
+
+Panel = Callable[..., None]
 
 
 class Result:
@@ -51,8 +54,16 @@ def retained(study: "Study | None") -> "Study":
 
 
 class Plottable(Result):
+    def _panels(self, *, several: bool = True) -> list[Panel]:
+        """Functions of `_plots`, given all but their axes. Without `several`, the first serves."""
+        raise NotImplementedError
+
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the result with Matplotlib, on `ax` or in a new figure."""
-        from leaveout._plots import draw
+        from leaveout._plots.style import new_axes
 
-        return draw(self, ax)
+        panels = self._panels(several=ax is None)
+        axes = new_axes(len(panels)) if ax is None else [ax]
+        for panel, place in zip(panels, axes, strict=False):
+            panel(place)
+        return axes[0]

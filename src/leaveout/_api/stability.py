@@ -1,12 +1,13 @@
 """`stability`: how much one row moves the model's loss."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leaveout._api.result import Plottable, retained
+from leaveout._api.result import Panel, Plottable, retained
 from leaveout._data.per_row import frozen
 from leaveout._dispatch.rates import at_fraction, proved_exponent
 from leaveout._driver.changes import Changes, measure_changes
@@ -187,6 +188,14 @@ class Stability(Plottable):
         columns = {"stability": self.values, "standard_error": self.standard_errors}
         return pd.DataFrame(columns, pd.Index(self.q, name="q"))
 
+    def _panels(self, *, several: bool = True) -> list[Panel]:
+        from leaveout._plots.stability import draw_stability
+
+        errors = None if self.all_pairs else self.standard_errors
+        return [
+            partial(draw_stability, q=self.q, values=self.values, errors=errors, loss=self.loss)
+        ]
+
     def _rows(self) -> list[tuple[str, str]]:
         rows = [
             (f"q = {q:g}", figure(value) + (f" ± {error:.2g}" if error > 0 else ""))
@@ -241,6 +250,11 @@ class StabilityCurve(Plottable):
         return pd.DataFrame(
             self.values, pd.Index(self.sizes, name="rows"), pd.Index(self.q, name="q")
         )
+
+    def _panels(self, *, several: bool = True) -> list[Panel]:
+        from leaveout._plots.stability import draw_stability_curve
+
+        return [partial(draw_stability_curve, **asdict(self), exponents=self.exponents)]
 
     def _rows(self) -> list[tuple[str, str]]:
         rows = [("rows", "  ".join(f"{size:,}" for size in self.sizes))]

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from sklearn.model_selection import ParameterGrid
 
 from leaveout._api.loo import LooResult
-from leaveout._api.result import Plottable
+from leaveout._api.result import Panel, Plottable
 from leaveout._data.per_row import frozen
 from leaveout._driver.fitting import fitted_estimator
 from leaveout._driver.grid import GridRisks, grid_risks
@@ -184,6 +184,14 @@ class TuneResult(Plottable):
         import pandas as pd
 
         return pd.DataFrame(self.params).assign(risk=self.risks, exact=self.exact)
+
+    def _panels(self, *, several: bool = True) -> list[Panel]:
+        from leaveout._plots.style import RiskScale
+        from leaveout._plots.tuning import draw_tuning
+
+        grid: dict[str, Any] = {"params": self.params, "risks": self.risks, "exact": self.exact}
+        scale = RiskScale.plain(self.best_result.loss)
+        return [partial(draw_tuning, **grid, best=self.best_index, scale=scale)]
 
     def _rows(self) -> list[tuple[str, str]]:
         settings = ", ".join(

@@ -1,32 +1,24 @@
-"""A classifier's held-out confusion and calibration. Rows are weighted as they are in the risk."""
+"""A classifier's held-out confusion and calibration. Rows are weighted as they are in the risk.
 
-from typing import TYPE_CHECKING
+Observed and predicted classes are given by their position in `classes`.
+"""
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
-from leaveout._data.arrays import to_host
 from leaveout._plots.labels import distinct_labels, keep_literal, shortened
 from leaveout._plots.style import ACCENT, SHADES, add_diagonal, compact, dress, number_ticks
-from leaveout._types import Array, Floats, Ints
-
-if TYPE_CHECKING:
-    from leaveout._api.loo import LooResult
+from leaveout._types import Floats, Ints
 
 _MOST_CLASSES = 12
 _BINS = 10
 _Z = 1.96
 
 
-def draw_confusion(result: "LooResult", ax: Axes) -> None:
+def draw_confusion(
+    ax: Axes, classes: np.ndarray, observed: Ints, predicted: Ints, weights: Floats | None
+) -> None:
     """Count rows by observed and predicted class, shaded by their share of the observed class."""
-    classes = np.asarray(result.classes)
-    observed, predicted = (
-        class_codes(result, result.targets),
-        class_codes(result, result.predictions),
-    )
-    weights = _weights(result)
     totals = np.bincount(observed, weights, len(classes))
     shown = np.sort(np.argsort(-totals, kind="stable")[:_MOST_CLASSES])
     n_shown, cut = len(shown), len(shown) < len(classes)
@@ -58,18 +50,18 @@ def draw_confusion(result: "LooResult", ax: Axes) -> None:
     ax.set_yticks(range(n_shown), labels, fontsize=size)
     keep_literal(*ax.get_xticklabels(), *ax.get_yticklabels())
     remarks = [f"The {n_shown} commonest of {len(classes):,} classes"] * cut
-    remarks += ["Sums of weights"] * (result._labels.weight is not None)
+    remarks += ["Sums of weights"] * (weights is not None)
     dress(ax, "Predicted", "Observed", grid=None, remark=". ".join(remarks))
     ax.spines[:].set_visible(False)
 
 
-def draw_calibration(result: "LooResult", ax: Axes) -> None:
+def draw_calibration(
+    ax: Axes, classes: np.ndarray, observed: Ints, probabilities: Floats, weights: Floats | None
+) -> None:
     """Set stated probabilities against how often they came true, with 95% Wilson intervals.
 
     The probability is that of the second of two classes, or with more that of the likeliest.
     """
-    classes, observed = np.asarray(result.classes), class_codes(result, result.targets)
-    probabilities = np.asarray(to_host(result.probabilities))
     if len(classes) == 2:
         stated, happened = probabilities[:, 1], observed == 1
         name = shortened(classes[1], 14)
@@ -77,7 +69,7 @@ def draw_calibration(result: "LooResult", ax: Axes) -> None:
     else:
         stated, happened = probabilities.max(axis=1), observed == probabilities.argmax(axis=1)
         labels = "Probability given to the likeliest class", "Share that were that class"
-    weights = _weights(result)
+    weights = np.ones(len(observed)) if weights is None else weights
     # The nudge keeps 0.3, which a vote gives as 0.3 or 0.2999..., in one bin.
     bins = np.clip(stated * _BINS + 1e-9, 0, _BINS - 1).astype(np.intp)
     sums = np.array([np.bincount(bins, weights * v) for v in (1, weights, stated, happened)])
@@ -93,16 +85,6 @@ def draw_calibration(result: "LooResult", ax: Axes) -> None:
     for axis in (ax.xaxis, ax.yaxis):
         number_ticks(axis, "%")
         axis.set_ticks(range(0, 101, 25))
-
-
-def class_codes(result: "LooResult", labels: Array) -> Ints:
-    """Each label's position among the result's classes."""
-    return pd.Index(result.classes).get_indexer(np.asarray(labels).ravel())
-
-
-def _weights(result: "LooResult") -> Floats:
-    weights = result._labels.weight
-    return np.ones(result.losses.shape[0]) if weights is None else np.asarray(to_host(weights))
 
 
 def _brief(count: float, n_classes: int) -> str:

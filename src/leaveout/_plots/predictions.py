@@ -1,7 +1,5 @@
 """Held-out predictions against observed values."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
@@ -9,39 +7,37 @@ from matplotlib.colors import LogNorm
 from leaveout._data.arrays import to_host
 from leaveout._plots.labels import shortened
 from leaveout._plots.style import ACCENT, DENSITY, add_diagonal, dress, number_ticks
-from leaveout._types import Floats
-
-if TYPE_CHECKING:
-    from leaveout._api.loo import LooResult
+from leaveout._types import Array
 
 MOST_DOTS = 2000
 _MOST_VALUES = 1_000_000
 _CELLS_ACROSS = 48
 
 
-def draw_predictions(
-    result: "LooResult", ax: Axes, *, target: int | None = None, name: str = ""
-) -> None:
+def draw_predictions(ax: Axes, observed: Array, predicted: Array, name: str = "") -> None:
     """Draw a dot a row, or past `MOST_DOTS` a count of rows in each cell.
 
-    Without `target`, several targets are pooled, each in its own standard deviations.
+    Several targets are pooled, each in its own standard deviations. Very many rows are sampled.
     """
-    observed, predicted, remarks = _values(result, target)
+    n_rows, remarks = observed.shape[0], []
+    n_shown = max(2, _MOST_VALUES * n_rows // int(np.prod(observed.shape)))
+    if n_shown < n_rows:
+        rows = np.sort(np.random.default_rng(0).choice(n_rows, n_shown, replace=False))
+        observed, predicted = observed[rows], predicted[rows]
+        remarks.append(f"A sample of {n_shown:,} of {n_rows:,} rows")
+    observed, predicted = (
+        np.asarray(to_host(a), float).reshape(a.shape[0], -1) for a in (observed, predicted)
+    )
     if observed.shape[1] > 1:
         centre, spread = observed.mean(axis=0), observed.std(axis=0)
         spread[spread == 0] = 1
         observed, predicted = (observed - centre) / spread, (predicted - centre) / spread
         name = f"({observed.shape[1]:,} targets, standardised)"
-    elif target is not None:
-        name = f"target {target}"
     known = np.isfinite(predicted)
     x, y = predicted[known], observed[known]
     if not known.all():
         remarks.append(f"{(~known).sum():,} without a finite prediction")
-    low, high = (
-        min(observed.min(), x.min(initial=np.inf)),
-        max(observed.max(), x.max(initial=-np.inf)),
-    )
+    low, high = x.min(initial=observed.min()), x.max(initial=observed.max())
     if high - low <= 1e-12 * abs(high):
         low, high = low - (abs(low) / 2 or 1), high + (abs(high) / 2 or 1)
     if len(x) <= MOST_DOTS:
@@ -64,18 +60,3 @@ def draw_predictions(
     dress(ax, f"Predicted {name}".strip(), f"Observed {name}".strip(), remark="; ".join(remarks))
     number_ticks(ax.xaxis)
     number_ticks(ax.yaxis)
-
-
-def _values(result: "LooResult", target: int | None) -> tuple[Floats, Floats, list[str]]:
-    """The (rows, targets) observed and predicted values; a seeded sample of very many."""
-    arrays, remarks = [result.targets, result.predictions], []
-    if target is not None:
-        arrays = [array[:, target] for array in arrays]
-    n_rows = arrays[0].shape[0]
-    n_shown = max(2, _MOST_VALUES * n_rows // int(np.prod(arrays[0].shape)))
-    if n_shown < n_rows:
-        rows = np.sort(np.random.default_rng(0).choice(n_rows, n_shown, replace=False))
-        arrays = [array[rows] for array in arrays]
-        remarks.append(f"A sample of {n_shown:,} of {n_rows:,} rows")
-    observed, predicted = (np.asarray(to_host(a), float).reshape(a.shape[0], -1) for a in arrays)
-    return observed, predicted, remarks

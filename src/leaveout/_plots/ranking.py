@@ -1,27 +1,25 @@
 """Named risks from best to worst, with their intervals if they have any."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from leaveout._plots.labels import distinct_labels, keep_literal
 from leaveout._plots.style import ACCENT, HIGHLIGHT, RiskScale, dress, number_ticks
-
-if TYPE_CHECKING:
-    from leaveout._api.compare import Comparison
+from leaveout._types import Floats
 
 MOST_RANKED = 15
 
 
-def draw_comparison(comparison: "Comparison", ax: Axes, scale: RiskScale | None = None) -> None:
-    results, level = comparison.results, comparison.confidence_level
-    shown = dict(list(results.items())[:MOST_RANKED])
-    scale = scale or RiskScale.plain(results[comparison.best].loss)
-    risks = [scale.of(result.risk) for result in shown.values()]
-    ends = np.array([[*map(scale.of, r.confidence_interval(level))] for r in shown.values()])
-    draw_ranking(ax, list(shown), risks, scale, len(results))
+def draw_comparison(
+    ax: Axes, ranked: Mapping[str, Sequence[float]], confidence_level: float, scale: RiskScale
+) -> None:
+    """`ranked` gives each model's risk and the two ends of its interval, the best first."""
+    shown = list(ranked)[:MOST_RANKED]
+    values = np.array([[*map(scale.of, ranked[name])] for name in shown])
+    risks, ends = values[:, 0], values[:, 1:]
+    draw_ranking(ax, shown, risks, scale, len(ranked))
     known = np.r_[risks, ends[np.isfinite(ends)]]
     margin = 0.06 * (np.ptp(known) or abs(known[0]) or 1)
     limits = (known.min() - margin, known.max() + margin)
@@ -33,11 +31,11 @@ def draw_comparison(comparison: "Comparison", ax: Axes, scale: RiskScale | None 
         edge = np.full(len(open_ended), limits[side])
         ax.plot(edge, open_ended, arrow, color=ACCENT, clip_on=False, in_layout=False)
     ax.set_xlim(limits)
-    ax.set_xlabel(f"{scale.label}\nwith {100 * level:g}% intervals")
+    ax.set_xlabel(f"{scale.label}\nwith {100 * confidence_level:g}% intervals")
 
 
 def draw_ranking(
-    ax: Axes, names: Sequence[object], risks: Sequence[float], scale: RiskScale, n_ranked: int
+    ax: Axes, names: Sequence[object], risks: Floats, scale: RiskScale, n_ranked: int
 ) -> None:
     """Draw the first few of `n_ranked` risks, the best at the top."""
     rows = np.arange(len(names))

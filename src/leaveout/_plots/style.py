@@ -18,6 +18,7 @@ ACCENT, HIGHLIGHT, GREY = "#1f63a8", "#c8501a", "#7b8794"
 SERIES = (ACCENT, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#6b4c9a")
 SHADES = LinearSegmentedColormap.from_list("shades", ["#f4f7fb", "#7fb0de", "#123f6d"])
 DENSITY = LinearSegmentedColormap.from_list("density", ["#b4d0ec", ACCENT, "#0b2543"])
+_PANEL_INCHES = (4.8, 4.0)
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,16 @@ def number_ticks(axis: Axis, suffix: str = "") -> None:
     # Far from zero, plain ticks would run into each other: those get a shared offset.
     narrow = high - low < 1e-4 * abs(high) and not suffix
     axis.set_major_formatter(ScalarFormatter(useOffset=True) if narrow else PlainNumbers(suffix))
+
+
+def new_axes(count: int) -> list[Axes]:
+    """The panels of a new figure, two abreast."""
+    import matplotlib.pyplot as plt
+
+    width, height = _PANEL_INCHES
+    columns, rows = min(count, 2), -(-count // 2)
+    figure = plt.figure(figsize=(width * columns, height * rows), layout="constrained")
+    return [figure.add_subplot(rows, columns, at + 1) for at in range(count)]
 
 
 def dress(ax: Axes, xlabel: str, ylabel: str, *, grid: Any = "both", remark: str = "") -> None:

@@ -2,7 +2,7 @@
 
 import math
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,36 +11,32 @@ from matplotlib.ticker import MaxNLocator
 from leaveout._plots.labels import shortened
 from leaveout._plots.ranking import MOST_RANKED, draw_ranking
 from leaveout._plots.style import HIGHLIGHT, SERIES, RiskScale, add_legend, dress, number_ticks
-from leaveout._types import Floats
-
-if TYPE_CHECKING:
-    from leaveout._api.tune import TuneResult
+from leaveout._types import Floats, Mask
 
 _MOST_MARKERS = 30
 # A scale is logarithmic once its largest value is this many times its least.
 _WIDE = 20
 
 
-def draw_tuning(tuning: "TuneResult", ax: Axes, scale: RiskScale | None = None) -> None:
+def draw_tuning(
+    ax: Axes, params: list[dict[str, Any]], risks: Floats, exact: Mask, best: int, scale: RiskScale
+) -> None:
     """Draw risk against the numeric setting with most values, or rank the candidates if none is.
 
     There is a curve for each value of the other settings, or for the best few.
     """
-    scale = scale or RiskScale.plain(tuning.best_result.loss)
-    candidates = _varied(tuning.params)
-    risks = np.array([scale.of(risk) if np.isfinite(risk) else np.nan for risk in tuning.risks])
+    candidates = _varied(params)
+    risks = np.array([scale.of(risk) if np.isfinite(risk) else np.nan for risk in risks])
     ranked = np.argsort(risks, kind="stable")
     along = _numeric_setting(candidates)
     if along is None:
         shown = ranked[:MOST_RANKED]
-        settings = list(dict.fromkeys(name for params in candidates for name in params))
+        settings = list(dict.fromkeys(name for each in candidates for name in each))
         names = [", ".join(_value(candidates[at].get(n, "–")) for n in settings) for at in shown]
-        draw_ranking(
-            ax, [name or "as given" for name in names], list(risks[shown]), scale, len(risks)
-        )
+        draw_ranking(ax, [name or "as given" for name in names], risks[shown], scale, len(risks))
         ax.set_ylabel(shortened(", ".join(settings), 44))
         return
-    x = np.array([params.pop(along) for params in candidates], dtype=float)
+    x = np.array([each.pop(along) for each in candidates], dtype=float)
     curves: dict[str, list[int]] = {}
     for at in ranked:
         curves.setdefault(_describe(candidates[at]), []).append(at)
@@ -52,11 +48,10 @@ def draw_tuning(tuning: "TuneResult", ax: Axes, scale: RiskScale | None = None) 
             x[on], risks[on], marker=marker, markersize=3.5, color=colour, label=shortened(name, 36)
         )
     visible = np.concatenate([curves[name] for name in drawn])
-    rough = visible[~tuning.exact[visible]]
+    rough = visible[~exact[visible]]
     if 0 < len(rough) < len(visible):
         hollow: dict[str, Any] = {"markersize": 4, "markerfacecolor": "white", "color": SERIES[0]}
         ax.plot(x[rough], risks[rough], "o", label="approximate", **hollow)
-    best = tuning.best_index
     ax.plot(x[best], risks[best], "o", color=HIGHLIGHT, markersize=7.5, zorder=4)
     _scale_settings(ax, x)
     if np.nanmax(risks[visible]) > _WIDE * risks[best] > 0:
