@@ -76,10 +76,10 @@ def test_a_doubtful_mark_is_settled_by_the_file_or_an_option(read):
         ("10²", "on line 12"),
         ("1.2.3", "on line 12"),
         ("2024-01-01", "on line 12"),
-        ("3k", r'mixes units: .* "3k" on line 12'),
-        ("77,5", r'mixes decimal marks: .* "77,5" on line 12'),
-        ("-inf", "infinite value.* on line 12"),
-        ("1e999", "infinite value.* on line 12"),
+        ("3k", r'(?s)"3k" on line 12.*one unit'),
+        ("77,5", r'(?s)"77,5" on line 12.*one decimal mark'),
+        ("-inf", '(?s)"-inf" on line 12.*infinite value'),
+        ("1e999", '(?s)"1e999" on line 12.*infinite value'),
     ],
 )
 def test_a_stray_cell_is_an_error_with_its_line(read, odd, message):
@@ -90,6 +90,36 @@ def test_a_stray_cell_is_an_error_with_its_line(read, odd, message):
     assert np.isnan(read({"x": cells}, missing=[odd]).X["x"]).sum() == 1
     assert "x" not in read({"x": cells}, drop=["x"]).X
     assert read({"x": cells}, category=["x"]).categories == ["x"]
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_all_stray_cells_are_reported_at_once(read, monkeypatch, large):
+    if large:
+        monkeypatch.setattr(limits, "IN_MEMORY_BYTES", 0)
+        monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 900)
+
+    def cells(form, odd):
+        return [odd.get(line, form.format(line % 28 + 1)) for line in range(2, 202)]
+
+    columns = {
+        "y": cells("{}.5", {7: "high"}),
+        "mass": cells("{},5 kg", {3: "5 lb", 9: "oops", 150: "5 lb", 199: "7.5 kg", 200: "8"}),
+        "fine": cells("{}.25", {4: "NA"}),
+        "day": cells("2024-01-{:02}", {180: "soon", 181: "12"}),
+        "lab": cells("{}.75", dict.fromkeys(range(100, 160), "<0.1")),
+        "same": cells("1", {20: "l"}),
+    }
+    with pytest.raises(ValueError, match="Mend the cells") as caught:
+        read(columns, stream=True)
+    y, mass, day, lab, same, _ = str(caught.value).splitlines()
+    assert y == 'The column "y" holds numbers, but has "high" on line 7.'
+    assert mass == (
+        'The column "mass" holds numbers in kg with a decimal comma, but has "5 lb" on lines 3, '
+        '150; "oops" on line 9; "7.5 kg" on line 199; "8" on line 200.'
+    )
+    assert day.endswith('holds dates, but has "soon" on line 180; "12" on line 181.')
+    assert lab.endswith("148, 149; and 10 more such cells.")
+    assert same.endswith('"l" on line 20.')
 
 
 def test_many_equal_words_among_many_numbers_are_strays_too(read):
@@ -130,7 +160,7 @@ def test_a_doubtful_date_is_settled_by_the_file_or_an_option(read):
     assert read({"x": cells, "w": ["13/01/1970", *cells[1:]]}).X["x"].tolist() == [31, 0, 2]
     with pytest.raises(ValueError, match="day first or year first"):
         read({"x": ["24-01-15", "23-05-20", "22-03-14"]})
-    with pytest.raises(ValueError, match="mixes orders"):
+    with pytest.raises(ValueError, match=r'dates \(day first\), but has "01/13/2024" on line 3'):
         read({"x": ["13/01/2024", "01/13/2024", "01/01/2024"]})
     with pytest.raises(ValueError, match='holds dates, but has "2023-02-30" on line 3'):
         read({"x": ["2023-01-01", "2023-02-30", "2023-03-01"]})

@@ -188,7 +188,7 @@ def test_parquet_refusals(frame, tmp_path, monkeypatch):
     frame.loc[7, "size"] = np.inf
     frame.to_parquet(path)
     monkeypatch.setattr(limits, "IN_MEMORY_BYTES", 0)
-    with pytest.raises(ValueError, match='"size" has an infinite value, "inf" on row 8'):
+    with pytest.raises(ValueError, match='"size" holds numbers, but has "inf" on row 8'):
         read_table(path, "y")
     path.write_bytes(path.read_bytes()[:-50])
     with pytest.raises(ValueError, match="damaged, cut short"):

@@ -1,7 +1,7 @@
 """What every kind of file offers: its column names, and its rows in blocks of raw cells."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -55,17 +55,20 @@ class Source(ABC):
         What the user calls a row's position: "line" or "row".
     hand_made : bool
         Whether rows that are not data, such as totals, may lie among the data.
-    usual_decimal : str or None
-        The decimal mark that the format implies, when no cell settles it.
+    units : dict
+        The cells of a row of units below the header, by position.
+    delimiter : str or None
+        What separates the cells of a text file.
     n_rows : int or None
         The number of rows, where it is known without reading them.
     """
 
     header: list[str]
     remarks: list[str]
+    units: Mapping[int, str] = {}
     place = "row"
     hand_made = True
-    usual_decimal: str | None = None
+    delimiter: str | None = None
     n_rows: int | None = None
 
     @abstractmethod

@@ -1,10 +1,11 @@
 """Text cells in a standard spelling, and the spellings of "missing"."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leaveout._tables.options import Options
 from leaveout._types import Mask
 
 TEXT = pa.large_string()
@@ -40,9 +41,29 @@ def matches(cells: pa.Array, pattern: str) -> Mask:
     return as_mask(pc.match_substring_regex(cells, pattern))
 
 
+def parts(cells: pa.Array, pattern: str) -> dict[str, pa.Array]:
+    """Return the text of each named group; it is empty where the pattern does not match."""
+    found = pc.extract_regex(cells, pattern)
+    groups = zip(found.type, found.flatten(), strict=True)
+    return {field.name: texts.cast(TEXT).fill_null("") for field, texts in groups}
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Return cells of any type as text, which is empty for a null."""
+    if pa.types.is_floating(cells.type):  # Arrow gives long whole numbers an exponent.
+        wide = cells.cast(pa.float64())
+        whole = wide.cast(pa.int64(), safe=False)
+        same = pc.equal(whole.cast(pa.float64(), safe=False), wide)
+        cells = pc.if_else(same, whole.cast(TEXT), cells.cast(TEXT))
+    try:
+        return cells.cast(TEXT).fill_null("")
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, records and raw bytes
+        return pa.array(["" if cell is None else str(cell) for cell in cells.to_pylist()], TEXT)
+
+
 def distinct(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Return the different texts in order of first appearance, and each cell's place there."""
-    encoded = pc.dictionary_encode(cells.fill_null(""))
+    encoded = pc.dictionary_encode(cells.fill_null("") if is_text(cells) else as_text(cells))
     return encoded.dictionary, encoded.indices.to_numpy()
 
 
@@ -58,21 +79,13 @@ def standard(cells: pa.Array, *, keep_case: bool = False) -> pa.Array:
     return cells if keep_case else pc.utf8_lower(cells)
 
 
-def label_keys(cells: pa.Array, options: Options) -> pa.Array:
-    """Return what identifies each label: equal keys are one level."""
-    keys = standard(cells, keep_case=options.keep_case)
-    if as_mask(pc.ends_with(keys, ".")).any():
-        keys = pc.replace_substring_regex(keys, r"([^.])\.$", r"\1")
-    return pc.replace_substring_regex(keys, r"^(-?\d+)[.,]0{1,2}$", r"\1")
-
-
 class Gaps:
     """The spellings of "missing" in force."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, missing: Iterable[str], not_missing: Iterable[str]) -> None:
         added, removed = (
             set(standard(pa.array([str(word) for word in words], TEXT)).to_pylist())
-            for words in (options.missing, options.not_missing)
+            for words in (missing, not_missing)
         )
         anywhere = (set(_MISSING) | added) - removed | {""}
         self._anywhere = pa.array(sorted(anywhere), TEXT)

@@ -1,6 +1,7 @@
-"""Turn raw cells into values, the way that a column's `Reading` says."""
+"""Turn raw cells into values, the way that a column's `Reading` says, and refuse the strays."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -9,66 +10,82 @@ import pyarrow.compute as pc
 
 from leaveout._tables import dates, numbers
 from leaveout._tables.blocks import Block
-from leaveout._tables.cells import TEXT, Gaps, distinct, is_text, label_keys, standard
+from leaveout._tables.cells import TEXT, Gaps, as_mask, as_text, distinct, is_text, standard
+from leaveout._tables.names import listing, quote
 from leaveout._tables.options import Options
-from leaveout._tables.roles import CATEGORY, DATE, MISSING_LEVEL, Reading
-from leaveout._tables.sources import read_errors_explained
-from leaveout._types import Floats
+from leaveout._tables.roles import DATE, Reading
+from leaveout._types import Floats, Ints
+
+_MOST_LISTED = 50  # columns, and cells in each
 
 
 def as_numbers(cells: pa.Array, reading: Reading, gaps: Gaps) -> Floats:
-    """Return a column of numbers or dates as float64, with NaN for gaps."""
-    if pa.types.is_temporal(cells.type):
+    """Return numbers or dates as float64: NaN for a gap, and infinity for a stray cell."""
+    # A sum of money need not repeat its sign.
+    takes_bare = reading.role != DATE and (not reading.unit or numbers.is_currency(reading.unit))
+    if reading.role == DATE and pa.types.is_temporal(cells.type):
         return dates.native_days(cells)
-    if not is_text(cells):
+    if takes_bare and numbers.is_native(cells):
         return gaps.without_codes(numbers.as_floats(cells))
-    values = None if reading.role == DATE else numbers.bare_values(cells, reading.decimal, gaps)
-    if values is None:
-        texts, which = distinct(cells)
-        clean = standard(texts)
-        if reading.role == DATE:
-            values = dates.readings(clean)[reading.date_order]
-        else:
-            values = numbers.take_apart(clean).values(reading.decimal)
-        values = np.where(gaps.among_numbers(clean), np.nan, values)[which]
-    return gaps.without_codes(values)
+    if not is_text(cells):
+        return np.where(as_mask(cells.is_null(nan_is_null=True)), np.nan, np.inf)
+    if takes_bare and (values := numbers.bare_values(cells, reading.decimal, gaps)) is not None:
+        return gaps.without_codes(values)
+    texts, which = distinct(cells)
+    clean = standard(texts)
+    written = numbers.take_apart(clean)
+    values = written.values(reading.decimal)
+    gap = gaps.among_numbers(clean) | np.isin(values, gaps.codes)
+    if reading.role == DATE:
+        values = dates.readings(clean)[reading.date_orders[0]]
+    else:
+        units = standard(pa.array([reading.unit, *[""] * takes_bare], TEXT))
+        values[~as_mask(pc.is_in(written.units, units))] = np.nan
+    return np.select([gap, np.isnan(values)], [np.nan, np.inf], values)[which]
 
 
-def level_names(reading: Reading) -> list[str]:
-    """Return a category's labels, with the gaps as a last level of their own."""
-    names = list(reading.levels.values())
-    gap_name = MISSING_LEVEL if MISSING_LEVEL not in names else f"({MISSING_LEVEL})"
-    return names + [gap_name] * reading.has_gaps
+def checked_numbers(
+    blocks: Iterable[Block], readings: Mapping[int, Reading], gaps: Gaps, place: str
+) -> Iterator[tuple[int, Floats, Ints]]:
+    """Yield a position, some values and their lines. Then raise one error for all stray cells."""
+    strays: dict[int, dict[str, list[int]]] = {}
+    counts: Counter[int] = Counter()
+    for block in blocks:
+        for at, reading in readings.items():
+            cells = block.cells[at]
+            values = as_numbers(cells, reading, gaps)
+            if reading.in_doubt or is_text(cells):
+                rows = np.flatnonzero(np.isinf(values))
+                for row in rows[: max(0, _MOST_LISTED - counts[at])]:
+                    text = as_text(cells[row : row + 1])[0].as_py().strip()
+                    strays.setdefault(at, {}).setdefault(text, []).append(block.lines[row])
+                counts[at] += len(rows)
+            yield at, values, block.lines
+    if strays:
+        found = [_describe(readings[at], strays[at], counts[at], place) for at in sorted(strays)]
+        columns = listing(found, _MOST_LISTED, ".\n")
+        example = next(iter(strays[min(strays)]))
+        raise ValueError(
+            f"{columns}.\nA column takes one unit, one decimal mark and "
+            "one order of day and month, and no word or infinite value. Mend the cells, or pass "
+            f"--missing={quote(example)} to read that as a gap, or --category or --drop with a "
+            "column's name."
+        )
+
+
+def _describe(reading: Reading, strays: dict[str, list[int]], count: int, place: str) -> str:
+    cells = "; ".join(
+        f"{quote(text)} on {place}{'s' * (len(lines) > 1)} {listing(lines, _MOST_LISTED)}"
+        for text, lines in strays.items()
+    )
+    more = f"; and {count - _MOST_LISTED:,} more such cells" * (count > _MOST_LISTED)
+    return f"The column {quote(reading.name)} holds {reading.contents}, but has {cells}{more}"
 
 
 def as_category(cells: pa.Array, reading: Reading, options: Options) -> pd.Categorical:
-    """Return a column of labels."""
-    texts, which = distinct(cells.cast(TEXT))
-    known = pa.array(list(reading.levels), TEXT)
-    codes = pc.index_in(label_keys(texts, options), known).fill_null(len(known)).to_numpy()
-    return pd.Categorical.from_codes(codes[which], level_names(reading))
-
-
-class Framer:
-    """Makes a block's features: numbers and dates as one float64 array, then categories."""
-
-    def __init__(
-        self, features: Mapping[int, tuple[str, Reading]], options: Options, gaps: Gaps, place: str
-    ) -> None:
-        self._numbers = {at: read for at, (_, read) in features.items() if read.role != CATEGORY}
-        self._categories = {at: entry for at, entry in features.items() if at not in self._numbers}
-        self._names = pd.Index([features[at][0] for at in self._numbers])
-        self._options, self._gaps, self._place = options, gaps, place
-
-    @read_errors_explained()
-    def __call__(self, block: Block) -> pd.DataFrame:
-        values = np.empty((len(block), len(self._numbers)), order="F")
-        for column, (at, reading) in enumerate(self._numbers.items()):
-            values[:, column] = as_numbers(block.cells[at], reading, self._gaps)
-        lines = pd.Index(block.lines, name=self._place, copy=False)
-        frame = pd.DataFrame(values, lines, self._names, copy=False)
-        categories = {
-            name: as_category(block.cells[at], reading, self._options)
-            for at, (name, reading) in self._categories.items()
-        }
-        return pd.concat([frame, pd.DataFrame(categories, lines)], axis=1) if categories else frame
+    """Return a column of labels, whose levels were counted in these very cells."""
+    texts, which = distinct(cells)
+    codes = pc.index_in(options.label_keys(texts), pa.array(list(reading.levels), TEXT))
+    if reading.has_gaps:
+        codes = codes.fill_null(list(reading.levels).index(""))
+    return pd.Categorical.from_codes(codes.fill_null(-1).to_numpy()[which], reading.labels)

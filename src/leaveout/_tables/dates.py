@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leaveout._tables.cells import TEXT, as_mask, matches
+from leaveout._tables.cells import TEXT, as_mask, matches, parts
 from leaveout._tables.numbers import as_floats
 from leaveout._tables.options import DATE_ORDERS
 from leaveout._types import Floats
@@ -32,11 +32,7 @@ def readings(standard_cells: pa.Array) -> dict[str, Floats]:
     if not matches(standard_cells, r"\d[-/.:, a-z]+\d").any():
         return dict.fromkeys(DATE_ORDERS, np.full(len(standard_cells), np.nan))
     cells = pc.replace_substring_regex(standard_cells, r"^(\d+:\d\d)", r"1970-01-01 \1")
-    found = pc.extract_regex(cells, _SHAPE)
-    part = {
-        field.name: values.cast(TEXT).fill_null("")
-        for field, values in zip(found.type, found.flatten(), strict=True)
-    }
+    part = parts(cells, _SHAPE)
     first, second, third = (_number(part[name]) for name in ("first", "second", "third"))
     year_last = np.where(matches(part["third"], r"^\d\d"), third, np.nan)
     days = {

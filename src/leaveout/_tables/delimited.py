@@ -12,13 +12,14 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from leaveout._tables import limits
 from leaveout._tables.blocks import Block, Source
 from leaveout._tables.cells import TEXT
 from leaveout._tables.layout import HEAD_ROWS, Row, find_layout
-from leaveout._tables.names import counted, quote
+from leaveout._tables.names import counted, key, quote
 from leaveout._tables.options import Options
 
 _BLOCK_CHARACTERS = 16 * 2**20
@@ -58,8 +59,8 @@ class Delimited(Source):
         layout = find_layout(head, options, self.place)
         self._first_line = layout.body[0].line
         self.header = _fit_to_rows(layout.header.cells, layout.body)
-        self.remarks = layout.remarks
-        self.usual_decimal = "." if self._dialect["delimiter"] == "," else None
+        self.remarks, self.units = layout.remarks, layout.units
+        self.delimiter = self._dialect["delimiter"]
         if not self._encoding.lower().startswith("utf") and options.encoding is None:
             self.remarks.append(
                 f"The text was read as {self._encoding}. If letters look wrong, pass --encoding, "
@@ -126,8 +127,6 @@ class Delimited(Source):
         names = [str(at) for at in range(len(self.header))]
         try:
             data = chunk.encode()
-            if mark in chunk and _holds(data, f"{delimiter} {mark}".encode()):
-                return None
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
                 pyarrow.csv.ReadOptions(
@@ -147,10 +146,10 @@ class Delimited(Source):
         except (pa.ArrowInvalid, UnicodeEncodeError):
             return None
         quote_left_open = table.column(len(names) - 1)[-1].as_py().endswith("\n")
-        if (
-            table.num_rows != np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-            or quote_left_open
-        ):
+        n_lines = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        # Arrow does not see a quote that follows a space.
+        padded = (pc.any(pc.starts_with(cells, f" {mark}")).as_py() for cells in table.columns)
+        if table.num_rows != n_lines or quote_left_open or (mark in chunk and any(padded)):
             return None
         cells = {at: table.column(at).combine_chunks() for at in columns}
         return Block(cells, np.arange(line, line + table.num_rows))
@@ -173,7 +172,7 @@ class Delimited(Source):
             else:
                 raise ValueError(
                     f"Line {row.line} has {counted(len(row.cells), 'field')}, but the header has "
-                    f"{width}. Mend that line (a {self._dialect['delimiter']!r} inside a value "
+                    f"{width}. Mend that line (a {self.delimiter!r} inside a value "
                     "needs quotes around the value), or pass --delimiter or --header-line."
                 )
         grid = pa.array([row.cells for row in kept], pa.large_list(TEXT)).values
@@ -220,15 +219,6 @@ class Delimited(Source):
             raise ValueError(f"Line {first_line + start} {cause}.") from error
 
 
-def _holds(data: bytes, pattern: bytes) -> bool:
-    """`pattern in data`, several times as fast when the pattern's last byte is the rare one."""
-    codes = np.frombuffer(data, np.uint8)
-    starts = np.flatnonzero(codes[len(pattern) - 1 :] == pattern[-1])
-    for offset, code in enumerate(pattern[:-1]):
-        starts = starts[codes[starts + offset] == code]
-    return bool(len(starts))
-
-
 def _is_note(row: Row, below_gap: bool) -> bool:
     """Whether a line of the wrong width is a comment or a footnote, and not a broken row."""
     lone = len(row.cells) == 1 and (below_gap or _LONE_NOTE.match(row.cells[0]))
@@ -255,6 +245,10 @@ def _first_lines(text: IO[str], most: int) -> list[str]:
 def _detect_dialect(lines: list[str], options: Options) -> dict[str, Any]:
     fits = {mark: _rows_alike(lines, mark) for mark in options.delimiter or _DELIMITERS}
     delimiter = max(fits, key=fits.__getitem__) if any(fits.values()) else options.delimiter or ","
+    if options.features == [options.target] and key("".join(lines[:1]).replace('"', "")) == key(
+        options.target
+    ):
+        delimiter = "\t"  # One column is all that is wanted, and all that there is.
     sample = "\n".join(
         line.rstrip("\n")[:_DIALECT_SAMPLE_WIDTH] for line in lines[:_DIALECT_SAMPLE_LINES]
     )

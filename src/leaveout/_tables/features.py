@@ -1,39 +1,42 @@
 """Decide which columns become features, and how."""
 
-import numpy as np
+from collections import deque
+from collections.abc import Sequence
 
 from leaveout._tables.codes import Ends, looks_like_code, refuse_codes
 from leaveout._tables.identifiers import are_serial, is_id_name, may_be_serial
-from leaveout._tables.outcome import Target
 from leaveout._tables.roles import CATEGORY, DROPPED, NUMBER, Judge, Reading
 from leaveout._tables.scan import Scan
 from leaveout._tables.selection import Selection
 from leaveout._tables.tally import Kind
 
 
-def read_features(scan: Scan, selection: Selection, judge: Judge) -> dict[int, Reading]:
-    """Return a reading for every candidate column, by position."""
-    readings = {
-        at: Reading(NUMBER) if at in scan.settled else _read(at, scan, selection, judge)
-        for at in selection.candidates
-    }
+def read_features(
+    scan: Scan, selection: Selection, columns: Sequence[int], judge: Judge, target: Reading
+) -> dict[int, Reading]:
+    """Return these columns' readings. Refuse stray cells and codes, the target's among them."""
+    readings = {at: _read(at, scan, selection, judge) for at in columns}
+    every = {selection.target: target} | readings
+    deque(scan.numbers({at: reading for at, reading in every.items() if reading.in_doubt}), 0)
     for at, reading in readings.items():
         if reading.role == NUMBER and at not in selection.insisted and not reading.unit:
             # On its own, X is the variable of a textbook.
-            name = selection.names[at].lower() if len(readings) == 1 else selection.names[at]
+            name = reading.name.lower() if len(readings) == 1 else reading.name
             if _is_serial(at, name, reading, scan):
-                readings[at] = Reading(DROPPED, "ID-like: it numbers the rows")
+                readings[at] = Reading(reading.name, DROPPED, "ID-like: it numbers the rows")
+    _check_for_codes(scan, every | readings)
     return readings
 
 
 def _read(at: int, scan: Scan, selection: Selection, judge: Judge) -> Reading:
+    if at in scan.settled:
+        return Reading(selection.names[at], NUMBER)
     tally, insist = scan.tallies[at], at in selection.insisted
     is_label = is_id_name(tally.name) and tally.whole and tally.n_filled > 0 and not insist
-    reading = Reading(CATEGORY) if is_label else judge.by_content(tally)
-    if reading.role == CATEGORY:
-        return judge.category(tally if tally.all_spelled else scan.as_labels(at), insist=insist)
-    if reading.role != DROPPED and tally.low == tally.high and not insist:
-        return Reading(DROPPED, "constant")
+    if is_label or (reading := scan.by_content(at, judge)).role == CATEGORY:
+        return judge.category(scan.as_labels(at), insist=insist)
+    if reading.role != DROPPED and tally.low == tally.high and not (insist or reading.in_doubt):
+        return Reading(tally.name, DROPPED, "constant")
     return reading
 
 
@@ -49,19 +52,14 @@ def _is_serial(at: int, name: str, reading: Reading, scan: Scan) -> bool:
     )
 
 
-def check_for_codes(
-    scan: Scan, selection: Selection, readings: dict[int, Reading], target: Target
-) -> None:
-    """Refuse codes for "missing" in the target and the features. Few columns need a second look."""
+def _check_for_codes(scan: Scan, readings: dict[int, Reading]) -> None:
+    """Refuse codes for "missing". Few columns need a second look."""
     suspects = {
         at: reading
         for at, reading in readings.items()
         if reading.role == NUMBER and any(looks_like_code(end) for end in scan.range(at))
     }
-    ends, units = {}, {selection.names[at]: reading.unit for at, reading in suspects.items()}
-    y, name = target.values, selection.names[selection.target]
-    if y.dtype != object and (looks_like_code(y.min()) or looks_like_code(y.max())):
-        ends[name], units[name] = Ends().add(y.astype(np.float64), scan.outcomes.lines), target.unit
+    ends = {reading.name: Ends() for reading in suspects.values()}
     for at, values, lines in scan.numbers(suspects):
-        ends.setdefault(selection.names[at], Ends()).add(values, lines)
-    refuse_codes(ends, units, scan.gaps.not_codes, scan.place)
+        ends[suspects[at].name].add(values, lines)
+    refuse_codes(ends, {r.name: r.unit for r in suspects.values()}, scan.gaps.not_codes, scan.place)

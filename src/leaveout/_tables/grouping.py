@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from leaveout._tables.cells import TEXT, distinct, label_keys, standard
+from leaveout._tables.cells import distinct, standard
 from leaveout._tables.identifiers import claim_to_group, may_identify
 from leaveout._tables.names import counted, quote
 from leaveout._tables.options import Options
@@ -65,8 +65,8 @@ def _by_identifier(scan: Scan, selection: Selection, options: Options) -> Groupi
 
 def _labelled(at: int, scan: Scan, options: Options) -> tuple[Ints, list[str]]:
     """Return each row's place among a column's labels (-1 for a gap), and those labels in order."""
-    texts, which = distinct(scan.column(at).cast(TEXT))
-    keys = pc.if_else(scan.gaps.anywhere(standard(texts)), None, label_keys(texts, options))
+    texts, which = distinct(scan.column(at))
+    keys = pc.if_else(scan.gaps.anywhere(standard(texts)), None, options.label_keys(texts))
     labels = pc.unique(keys.drop_null()).sort()
     return pc.index_in(keys, labels).fill_null(-1).to_numpy().astype(np.intp)[
         which

@@ -37,6 +37,7 @@ class Layout:
 
     header: Row
     body: list[Row]
+    units: dict[int, str]
     remarks: list[str]
 
 
@@ -50,13 +51,13 @@ def find_layout(head: Sequence[Row], options: Options, place: str) -> Layout:
     header, body = rows[at], rows[at + 1 :]
     if not body:
         raise ValueError(f"There are no rows below the header on {place} {header.line}.")
-    remarks = []
+    remarks, units = [], {}
     if at:
         remarks.append(f"The header is on {place} {header.line}; what stands above it was skipped.")
-    if _holds_units(body[0], body[1:_ROWS_TO_COMPARE], options):
+    if _holds_units(body[0], body[1:_ROWS_TO_COMPARE], options.gaps):
         remarks.append(f"{place.capitalize()} {body[0].line} holds units, and was skipped.")
-        body = body[1:]
-    return Layout(header, body, remarks)
+        units, body = dict(enumerate(map(names.tidy, body[0].cells))), body[1:]
+    return Layout(header, body, units, remarks)
 
 
 def _header_position(rows: list[Row], options: Options, place: str) -> int:
@@ -74,9 +75,8 @@ def _header_position(rows: list[Row], options: Options, place: str) -> int:
     return next(named, full[0])
 
 
-def _holds_units(row: Row, below: list[Row], options: Options) -> bool:
+def _holds_units(row: Row, below: list[Row], gaps: Gaps) -> bool:
     """Whether a row has words, and no number, above the columns of numbers."""
-    gaps = Gaps(options)
     cells = standard(pa.array(row.cells, TEXT))
     if take_apart(cells).valid.any() or matches(cells, r"^\d").any():
         return False

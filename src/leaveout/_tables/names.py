@@ -23,11 +23,11 @@ def quote(text: str) -> str:
     return f'"{text}"' if len(text) <= 60 else f'"{text[:57]}..."'
 
 
-def listing(items: Iterable[object], most: int = 12) -> str:
-    """Join items with commas, counting those past `most`."""
+def listing(items: Iterable[object], most: int = 12, between: str = ", ") -> str:
+    """Join items, counting those past `most`."""
     words = [str(item) for item in items]
     more = f" and {len(words) - most:,} more" if len(words) > most else ""
-    return ", ".join(words[:most]) + more
+    return between.join(words[:most]) + more
 
 
 def counted(count: int, noun: str) -> str:

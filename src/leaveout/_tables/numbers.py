@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leaveout._tables.cells import TEXT, Gaps, as_mask, matches
+from leaveout._tables.cells import TEXT, Gaps, as_mask, matches, parts
 from leaveout._types import Floats, Mask
 
 _CURRENCY = r"(?:us|[acr]|hk|nz)?\p{Sc}|usd|eur|gbp|chf"
@@ -57,18 +57,12 @@ class Written:
 def take_apart(standard_cells: pa.Array) -> Written:
     """Split cells in standard spelling into sign, digits and unit."""
     if not matches(standard_cells, r"\d").any():  # Spares compiling the large pattern.
-        no, empty = (
-            np.zeros(len(standard_cells), bool),
-            pa.repeat(pa.scalar("", TEXT), len(standard_cells)),
-        )
+        no = np.zeros(len(standard_cells), bool)
+        empty = pa.repeat(pa.scalar("", TEXT), len(no))
         return Written(no, no, empty, empty, no, empty)
-    found = pc.extract_regex(standard_cells, _SHAPE)
-    part = {
-        field.name: cells.cast(TEXT).fill_null("")
-        for field, cells in zip(found.type, found.flatten(), strict=True)
-    }
+    part = parts(standard_cells, _SHAPE)
     signs = _joined(part["lead"], part["sign"], part["close"], part["tail"])
-    valid = as_mask(found.is_valid()) & as_mask(pc.is_in(signs, _SIGNS))
+    valid = as_mask(pc.not_equal(part["digits"], "")) & as_mask(pc.is_in(signs, _SIGNS))
     # Another letter in front is a sign of money in "đ7.50", but part of a label in "α1".
     valid &= matches(part["currency"], f"^({_CURRENCY})?$") | matches(part["digits"], "[.,]")
     return Written(
@@ -102,16 +96,20 @@ def bare_values(cells: pa.Array, decimal: str, gaps: Gaps) -> Floats | None:
         return None
 
 
-def proof_of(decimal: str, cells: pa.Array) -> int | None:
-    """Return the position of an early bare number in which `decimal` cannot mark thousands."""
-    mark = f"[{decimal}]"
-    pattern = rf"{mark}(\d{{1,2}}|\d{{4,}})($|[eE])|^-?(0|\d{{4,}}){mark}"
-    hits = np.flatnonzero(matches(cells[:_SAMPLE], pattern))
-    return int(hits[0]) if len(hits) else None
+def proves(decimal: str, cells: pa.Array) -> bool:
+    """Whether `decimal` cannot mark thousands in some early bare number."""
+    pattern = rf"[{decimal}](\d{{1,2}}|\d{{4,}})($|[eE])|^-?(0|\d{{4,}})[{decimal}]"
+    return bool(matches(cells[:_SAMPLE], pattern).any())
+
+
+def is_native(cells: pa.Array) -> bool:
+    """Whether the file stores these cells as numbers."""
+    kind = cells.type
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
 
 
 def is_currency(unit: str) -> bool:
-    return bool(matches(pa.array([unit], TEXT), f"^({_CURRENCY})$")[0])
+    return bool(matches(pa.array([unit], TEXT), f"(?i)^({_CURRENCY})$")[0])
 
 
 def as_floats(cells: pa.Array) -> Floats:

@@ -3,19 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from leaveout._tables.cells import Gaps, as_mask, standard
 from leaveout._tables.names import choose
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 _TASK_SYNONYMS = {"class": "classification", "number": "regression"}
 _DECIMAL_SYNONYMS = {"point": ".", "dot": ".", "comma": ","}
-_DELIMITER_NAMES = {
-    "tab": "\t",
-    "\\t": "\t",
-    "space": " ",
-    "comma": ",",
-    "semicolon": ";",
-    "pipe": "|",
-}
+_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 
 
 @dataclass
@@ -52,14 +49,18 @@ class Options:
             if self.decimal not in (".", ","):
                 raise ValueError(f"--decimal takes point or comma, not {self.decimal!r}.")
         if self.delimiter is not None:
-            self.delimiter = _DELIMITER_NAMES.get(self.delimiter.lower(), self.delimiter)
-            if (
-                len(self.delimiter) != 1
-                or not self.delimiter.isascii()
-                or self.delimiter in '"\r\n'
-            ):
+            mark = self.delimiter = _DELIMITERS.get(self.delimiter.lower(), self.delimiter)
+            if len(mark) != 1 or not mark.isascii() or mark in '"\r\n':
                 raise ValueError(
-                    f"--delimiter takes one ASCII character, tab or space, not {self.delimiter!r}."
+                    f"--delimiter takes one ASCII character, tab or space, not {mark!r}."
                 )
         if self.header_line is not None and self.header_line < 1:
             raise ValueError(f"--header-line counts from 1; got {self.header_line}.")
+        self.gaps = Gaps(self.missing, self.not_missing)
+
+    def label_keys(self, cells: pa.Array) -> pa.Array:
+        """Return what identifies each label: equal keys are one level."""
+        keys = standard(cells, keep_case=self.keep_case)
+        if as_mask(pc.ends_with(keys, ".")).any():
+            keys = pc.replace_substring_regex(keys, r"([^.])\.$", r"\1")
+        return pc.replace_substring_regex(keys, r"^(-?\d+)[.,]0{1,2}$", r"\1")

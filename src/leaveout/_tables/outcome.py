@@ -1,77 +1,87 @@
 """The target, as numbers or classes."""
 
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 
 from leaveout._tables import limits
 from leaveout._tables.convert import as_category, as_numbers
 from leaveout._tables.names import counted, listing, quote
 from leaveout._tables.options import Options
-from leaveout._tables.roles import CATEGORY, NUMBER, Judge
-from leaveout._tables.tally import Kind, Tally
-from leaveout._types import Floats, Mask
+from leaveout._tables.roles import CATEGORY, NUMBER, Judge, Reading
+from leaveout._tables.scan import Scan
+from leaveout._tables.tally import Kind
 
 _FEW_VALUES = 10
+_class_name = partial(np.format_float_positional, trim="-")
 
 
-@dataclass(frozen=True)
-class Target:
-    """The target's values in the rows where it is `present`."""
-
-    values: np.ndarray
-    present: Mask
-    task: str
-    detail: str
-    unit: str = ""
-
-
-def read_target(cells: pa.Array, tally: Tally, judge: Judge, options: Options) -> Target:
-    """Read the target. Labels are classes, as are numbers that take just two values."""
-    name = quote(tally.name)
-    reading = judge.by_content(tally)
+def read_target(scan: Scan, at: int, judge: Judge, options: Options) -> tuple[Reading, np.ndarray]:
+    """Read the target, strays and all, and narrow the scan to the rows that have one."""
+    reading = scan.by_content(at, judge)
+    tally, name = scan.tallies[at], quote(reading.name)
     if reading.role == NUMBER:
-        values = as_numbers(cells, reading, tally.gaps)
-        present = ~np.isnan(values)
-        return _from_numbers(values[present], present, name, reading.unit, options.task)
-    if reading.role != CATEGORY:
+        y = as_numbers(scan.column(at), reading, options.gaps)
+    elif reading.role != CATEGORY:
         what = "holds dates" if Kind.DATE in tally.kinds else f"cannot be used ({reading.detail})"
         raise ValueError(f"The target {name} {what}; it must hold numbers or classes.")
-    if options.task == "regression":
+    elif options.task == "regression":
         seen = tally.kinds.get(Kind.WORD) or next(iter(tally.kinds.values()))
         raise ValueError(
             f"Regression needs numbers, but the target {name} holds labels, such as "
-            f"{quote(seen.text)} on {tally.place} {seen.line}."
+            f"{judge.cell(seen)}."
         )
-    _check_classes(tally.n_distinct, tally.n_rows, name, rows_each=2)
-    reading = judge.category(tally, insist=True)
-    labels = as_category(cells, reading, options)
-    present = labels.codes < len(reading.levels)
-    classes = list(reading.levels.values())
-    merged = [part for part in reading.detail.split("; ", 2) if " counts as " in part]
-    detail = "; ".join([_describe(classes, name), *merged])
-    return Target(
-        np.array(classes, object)[labels.codes[present]], present, "classification", detail
-    )
+    else:
+        _check_classes(tally.n_distinct, tally.n_rows, name, rows_each=2)
+        reading = judge.category(tally, insist=True)
+        y = target_values(pd.Series(as_category(scan.column(at), reading, options)), reading)
+    present = pd.notna(y)
+    scan.narrow(present)
+    return reading, y[present]
 
 
-def _from_numbers(values: Floats, present: Mask, name: str, unit: str, task: str | None) -> Target:
-    few = len(np.unique(values[:1_000])) <= _FEW_VALUES
-    levels = np.unique(values) if few or task == "classification" else None
-    if levels is None or task == "regression" or (task is None and len(levels) != 2):
-        detail = f"a number, in {unit}" if unit else "a number"
-        if task is None and levels is not None and 2 < len(levels) <= _FEW_VALUES:
-            detail += f"; if its {len(levels)} values are classes, pass --task classification"
-        return Target(values, present, "regression", detail, unit)
-    _check_classes(len(levels), len(values), name, rows_each=4)
-    classes = [np.format_float_positional(level, trim="-") for level in levels]
-    detail = _describe(classes, name) + "; pass --task regression for a number" * (task is None)
-    whole = (levels == np.round(levels)).all() and np.abs(levels).max() < 2**53
-    labels = (
-        values.astype(np.int64) if whole else np.array(classes, object)[levels.searchsorted(values)]
-    )
-    return Target(labels, present, "classification", detail)
+def target_values(column: pd.Series, reading: Reading) -> np.ndarray:
+    """Return numbers with NaN for gaps, or the names of classes with None."""
+    if reading.role == CATEGORY:
+        names = [label if key else None for key, label in reading.levels.items()]
+        return np.array(names, object)[column.cat.codes]
+    if not reading.levels:
+        return column.to_numpy()
+    codes, levels = pd.factorize(column)
+    return np.array([*map(_class_name, levels), None], object)[codes]
+
+
+def settle_task(
+    reading: Reading, y: np.ndarray, task: str | None
+) -> tuple[str, Reading, np.ndarray]:
+    """Labels are classes, as are numbers that take just two values."""
+    name = quote(reading.name)
+    if reading.role == CATEGORY:
+        classes = [label for key, label in reading.levels.items() if key]
+        remarks = [part for part in reading.detail.split("; ", 2) if " counts as " in part]
+    else:
+        few = len(np.unique(y[:1_000])) <= _FEW_VALUES
+        levels = np.unique(y) if few or task == "classification" else y[:0]
+        if task == "regression" or (task is None and len(levels) != 2):
+            detail = f"a number, in {reading.unit}" if reading.unit else "a number"
+            if task is None and 2 < len(levels) <= _FEW_VALUES:
+                detail += f"; if its {len(levels)} values are classes, pass --task classification"
+            return "regression", replace(reading, detail=detail), y
+        _check_classes(len(levels), len(y), name, rows_each=4)
+        classes = list(map(_class_name, levels))
+        remarks = ["pass --task regression for a number"] * (task is None)
+        if (levels % 1).any() or np.abs(levels).max() >= 2**53:
+            reading = replace(reading, levels=dict(zip(classes, classes, strict=True)))
+        y = target_values(pd.Series(y), reading) if reading.levels else y.astype(np.int64)
+    if len(classes) < 2:
+        raise ValueError(
+            f"The target {name} has only one class ({listing(map(quote, classes))}), so there is "
+            "nothing to predict."
+        )
+    detail = "; ".join([f"{len(classes):,} classes: {listing(map(quote, classes), 6)}", *remarks])
+    return "classification", replace(reading, detail=detail), y
 
 
 def _check_classes(n_classes: int, n_rows: int, name: str, rows_each: int) -> None:
@@ -81,12 +91,3 @@ def _check_classes(n_classes: int, n_rows: int, name: str, rows_each: int) -> No
             "too many to be classes."
         )
     limits.check(n_classes, limits.MAX_LEVELS, f"Classes in the target {name}")
-
-
-def _describe(classes: list[str], name: str) -> str:
-    if len(classes) < 2:
-        raise ValueError(
-            f"The target {name} has only one class ({listing(map(quote, classes))}), so there is "
-            "nothing to predict."
-        )
-    return f"{len(classes):,} classes: {listing(map(quote, classes), 6)}"

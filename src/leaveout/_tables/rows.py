@@ -12,8 +12,7 @@ from leaveout._tables.cells import Gaps, as_mask, distinct, is_text, matches, st
 from leaveout._types import Floats, Mask
 
 NO_TARGET = "no target"
-TOTALS = "totals"
-REPEATED_HEADER = "repeated header"
+_EMPTY = "empty"
 
 _SUMMARY_WORDS = (
     r"(sub-?|grand )?totals?|totale|totaal|sum|summe|suma|gesamt|average|avg|mean|median"
@@ -21,30 +20,54 @@ _SUMMARY_WORDS = (
 _SUMMARY_LABEL = rf"(?i)^\s*({_SUMMARY_WORDS})\b|\s(total|average)\s*:?\s*$"
 _LABEL_COLUMNS = 3
 _FOOTER_ROWS = 5
+_NOTE_ROWS = 50
 _ROUNDING = 2e-3
 
 
-def data_rows(block: Block, source: Source, target: int, gaps: Gaps) -> tuple[Mask, Counter[str]]:
-    """Return which rows of a block are data, and how many others there are of each sort."""
+def other_rows(block: Block, source: Source, target: int, gaps: Gaps) -> dict[str, Mask]:
+    """Return the rows of a block that are not data, by sort."""
     missing, values = _read_target(block.cells[target], gaps)
     if not source.hand_made:
-        return ~missing, Counter({NO_TARGET: int(missing.sum())})
+        return {NO_TARGET: missing, _EMPTY: np.zeros_like(missing)}
     empty = _where_all(block, missing, dict.fromkeys(block.cells, ""))
-    header = _where_all(block, ~missing & np.isnan(values), dict(enumerate(source.header)), target)
-    totals = _totals(block, values, ~missing & ~header)
-    sorts = {NO_TARGET: missing & ~empty, REPEATED_HEADER: header, TOTALS: totals}
-    return ~(missing | header | totals), Counter({k: int(rows.sum()) for k, rows in sorts.items()})
+    header = _where_all(block, ~missing & np.isnan(values), dict(enumerate(source.header)))
+    notes = _notes(block, source, empty)
+    return {
+        NO_TARGET: missing & ~empty & ~notes,
+        _EMPTY: empty,
+        "repeated header": header,
+        "totals": _totals(block, values, ~missing & ~header & ~notes),
+        "notes": notes,
+    }
+
+
+def rows_of_data(others: dict[str, Mask]) -> tuple[Mask, Counter[str]]:
+    """Return the remaining rows, and the counts of the others. Empty rows are not worth a word."""
+    counts = Counter({sort: int(rows.sum()) for sort, rows in others.items() if sort != _EMPTY})
+    return ~np.logical_or.reduce(list(others.values())), +counts
+
+
+def _notes(block: Block, source: Source, empty: Mask) -> Mask:
+    """Find the words that close a table: below an empty row, and alone in its first column."""
+    named = [at for at, name in enumerate(source.header) if name]
+    if (
+        len(named) < 3
+        or not is_text(first := block.cells[named[0]])
+        or not empty[-_NOTE_ROWS:].any()
+    ):
+        return np.zeros_like(empty)
+    alone = _where_all(block, np.cumsum(empty) > 0, dict.fromkeys(named[1:], ""))
+    closing = np.logical_and.accumulate(alone[::-1])[::-1]
+    return closing & (np.cumsum(empty & closing) > 0) & matches(first, r"\pL")
 
 
 def _read_target(cells: pa.Array, gaps: Gaps) -> tuple[Mask, Floats]:
     """Return where the target is missing, and a first reading of it as numbers."""
-    if not is_text(cells):
-        if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
-            values = gaps.without_codes(numbers.as_floats(cells))
-            return np.isnan(values), values
+    if not is_text(cells) and not numbers.is_native(cells):
         return as_mask(cells.is_null()), np.full(len(cells), np.nan)
-    if (bare := numbers.bare_values(cells, ".", gaps)) is not None:
-        values = gaps.without_codes(bare)
+    values = numbers.bare_values(cells, ".", gaps) if is_text(cells) else numbers.as_floats(cells)
+    if values is not None:
+        values = gaps.without_codes(values)
         return np.isnan(values), values
     texts, which = distinct(cells)
     clean = standard(texts)
@@ -53,13 +76,13 @@ def _read_target(cells: pa.Array, gaps: Gaps) -> tuple[Mask, Floats]:
     return gaps.anywhere(clean)[which], written.values(decimal)[which]
 
 
-def _where_all(block: Block, rows: Mask, texts: dict[int, str], first: int | None = None) -> Mask:
+def _where_all(block: Block, rows: Mask, texts: dict[int, str]) -> Mask:
     """Return those of `rows` in which every column holds its text."""
     at = np.flatnonzero(rows)
-    for column in sorted(block.cells, key=lambda column: column != first):
+    for column, text in texts.items():
         if not len(at):
             break
-        at = at[_equal(block.cells[column].take(at), texts[column].strip())]
+        at = at[_equal(block.cells[column].take(at), text.strip())]
     found = np.zeros(len(rows), dtype=bool)
     found[at] = True
     return found

@@ -7,14 +7,16 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from leaveout._tables import limits
 from leaveout._tables.blocks import Block, Reader, Source
-from leaveout._tables.cells import Gaps
-from leaveout._tables.convert import as_numbers
+from leaveout._tables.cells import Gaps, is_text
+from leaveout._tables.convert import checked_numbers
 from leaveout._tables.identifiers import is_id_name
-from leaveout._tables.roles import Reading
-from leaveout._tables.rows import data_rows
+from leaveout._tables.names import quote
+from leaveout._tables.roles import CATEGORY, Judge, Reading
+from leaveout._tables.rows import NO_TARGET, other_rows, rows_of_data
 from leaveout._tables.selection import Selection
 from leaveout._tables.sources import read_errors_explained
 from leaveout._tables.tally import Tally
@@ -28,7 +30,7 @@ class Scan:
     Attributes
     ----------
     tallies : dict
-        By column position. A large file's columns that `settled` lists have none.
+        The target's and the candidates', by position. Those that are `settled` have none.
     settled : dict
         The range of each column that the file's own statistics show to be plain numbers.
     outcomes : Block
@@ -44,8 +46,8 @@ class Scan:
         self.settled = self._settled_by_statistics()
         outcome_columns = [at for at in (selection.target, selection.groups) if at is not None]
         self.tallies = {
-            at: self.new_tally(at, labels=at in selection.categories)
-            for at in selection.candidates
+            at: Tally(selection.names[at], gaps, at in selection.categories)
+            for at in (selection.target, *selection.candidates)
             if at not in self.settled
         }
         # Empty rows and totals show only when every column is seen.
@@ -55,9 +57,10 @@ class Scan:
         self.dropped: Counter[str] = Counter()
         kept, outcomes = [], []
         for block, is_whole in self._blocks(sorted(wanted)):
-            keep, dropped = data_rows(block, source, selection.target, gaps)
+            keep, dropped = rows_of_data(other_rows(block, source, selection.target, gaps))
             block = block.filter(keep)
             for at, tally in self.tallies.items():
+                self._check_lengths(tally.name, block.cells[at], block.lines)
                 tally.add(block.cells[at], block.lines)
             self.dropped += dropped
             kept.append(keep)
@@ -73,11 +76,11 @@ class Scan:
     def is_small(self) -> bool:
         return self._whole is not None
 
-    def new_tally(self, at: int, *, labels: bool) -> Tally:
-        return Tally(self._selection.names[at], self._source.place, self.gaps, labels)
-
     def narrow(self, keep: Mask) -> None:
-        """Keep only some of the rows of data."""
+        """Keep only those rows of data that turn out to have a target."""
+        if keep.all():
+            return
+        self.dropped[NO_TARGET] += int((~keep).sum())
         self._keep[self._keep] = keep
         self.outcomes = self.outcomes.filter(keep)
         if self._whole is not None:
@@ -96,11 +99,19 @@ class Scan:
         return found
 
     def as_labels(self, at: int) -> Tally:
-        """Count a column again, keeping every spelling."""
-        tally = self.new_tally(at, labels=True)
+        """Return a column's tally with every spelling, which may take counting it again."""
+        if self.tallies[at].all_spelled:
+            return self.tallies[at]
+        tally = Tally(self.tallies[at].name, self.gaps, labels=True)
         for block in self._again([at]):
             tally.add(block.cells[at], block.lines)
+        tally.labels, self.tallies[at] = self.tallies[at].labels, tally
         return tally
+
+    def by_content(self, at: int, judge: Judge) -> Reading:
+        """Judge a column. What passes for labels may be numbers, once all its values are seen."""
+        reading = judge.by_content(self.tallies[at])
+        return judge.by_content(self.as_labels(at)) if reading.role == CATEGORY else reading
 
     def range(self, at: int) -> tuple[float, float]:
         """Return the least and the greatest value of a column of numbers."""
@@ -108,18 +119,29 @@ class Scan:
 
     def column(self, at: int) -> pa.Array:
         """Return a column's cells in all the rows of data."""
-        if at in self.outcomes.cells:
-            return self.outcomes.cells[at]
-        return pa.concat_arrays([block.cells[at] for block in self._again([at])])
+        return Block.join([Block({at: b.cells[at]}, b.lines) for b in self._again([at])]).cells[at]
 
     def numbers(self, readings: Mapping[int, Reading]) -> Iterator[tuple[int, Floats, Ints]]:
         """Read columns of numbers again. Yield a position, some values, and their lines."""
-        for block in self._again(list(readings)) if readings else ():
-            for at, reading in readings.items():
-                yield at, as_numbers(block.cells[at], reading, self.gaps), block.lines
+        return checked_numbers(self._again(list(readings)), readings, self.gaps, self.place)
 
     def _again(self, columns: list[int]) -> Iterator[Block]:
+        if self.outcomes.cells.keys() >= set(columns):
+            return iter([self.outcomes])
         return chain.from_iterable(read() for _, read in self.sections(columns))
+
+    def _check_lengths(self, name: str, cells: pa.Array, lines: Ints) -> None:
+        most = limits.MAX_CELL_CHARACTERS
+        if (
+            is_text(cells)
+            and cells.nbytes > most
+            and (pc.max(pc.binary_length(cells)).as_py() or 0) > most
+        ):
+            lengths = pc.utf8_length(cells).fill_null(0).to_numpy()
+            what = (
+                f"Characters in the cell of {quote(name)} on {self.place} {lines[lengths.argmax()]}"
+            )
+            limits.check(lengths.max(), most, what, "Leave the column out with --drop.")
 
     def _blocks(self, columns: list[int]) -> Iterator[tuple[Block, bool]]:
         """Yield a small file as one block, marked as the whole, and a large one as it comes."""

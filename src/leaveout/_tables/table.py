@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,15 @@ import pyarrow as pa
 
 from leaveout._data.memory import require_memory
 from leaveout._data.stream import Part, Stream
-from leaveout._tables.cells import Gaps
-from leaveout._tables.convert import Framer, level_names
-from leaveout._tables.features import check_for_codes, read_features
+from leaveout._tables.features import read_features
 from leaveout._tables.grouping import read_groups
 from leaveout._tables.names import listing, quote
 from leaveout._tables.options import Options
-from leaveout._tables.outcome import read_target
+from leaveout._tables.outcome import read_target, settle_task
 from leaveout._tables.roles import CATEGORY, DROPPED, Judge
-from leaveout._tables.rows import NO_TARGET
 from leaveout._tables.scan import Scan
-from leaveout._tables.selection import select
+from leaveout._tables.schema import Schema, frame
+from leaveout._tables.selection import Selection
 from leaveout._tables.sources import open_source, read_errors_explained
 from leaveout._types import Ints
 
@@ -76,6 +75,8 @@ class Table:
         How many rows were dropped, by reason.
     remarks : tuple of str
         What else was skipped or assumed.
+    schema : Schema
+        `schema.read(path)` reads another file as this one was.
     """
 
     X: Any = field(repr=False)
@@ -94,6 +95,7 @@ class Table:
     columns: tuple[Column, ...] = field(repr=False)
     dropped_rows: dict[str, int]
     remarks: tuple[str, ...]
+    schema: Schema = field(repr=False)
 
     @property
     def is_streamed(self) -> bool:
@@ -183,25 +185,8 @@ def read_table(
     ValueError
         If the file is damaged, ambiguous or past a limit. The message names the line and value.
     """
-    options = Options(
-        target=target,
-        features=features,
-        drop=drop,
-        groups=groups,
-        task=task,
-        category=category,
-        missing=missing,
-        not_missing=not_missing,
-        keep_case=keep_case,
-        sheet=sheet,
-        header_line=header_line,
-        encoding=encoding,
-        delimiter=delimiter,
-        decimal=decimal,
-        date_order=date_order,
-    )
-    with read_errors_explained():
-        table = _read(path, options)
+    given = locals()
+    table = _read(path, Options(**{option.name: given[option.name] for option in fields(Options)}))
     if not (stream and table.is_streamed):
         table = table.loaded()
         release_buffers()
@@ -213,64 +198,58 @@ def release_buffers() -> None:
     pa.default_memory_pool().release_unused()
 
 
+@read_errors_explained()
 def _read(path: str | os.PathLike[str], options: Options) -> Table:
-    source, gaps = open_source(path, options), Gaps(options)
+    source = open_source(path, options)
     try:
-        selection = select(source.header, options)
+        selection = Selection(source.header, options)
     except ValueError as error:  # The cause may be the sheet, header or encoding that was taken.
         raise ValueError(" ".join([str(error), *source.remarks])) from None
-    scan = Scan(source, selection, gaps)
-
-    cells = scan.outcomes.cells[selection.target]
-    tally = scan.new_tally(selection.target, labels=selection.target in selection.categories)
-    tally.add(cells, scan.outcomes.lines)
-    judge = Judge(source, options, [tally, *scan.tallies.values()])
-    target = read_target(cells, tally, judge, options)
-    if not target.present.all():
-        scan.narrow(target.present)
-        scan.dropped[NO_TARGET] += int((~target.present).sum())
-
+    names, scan = selection.names, Scan(source, selection, options.gaps)
+    judge = Judge(source, options, scan.tallies.values(), usual_marks={",": "."})
+    target, y = read_target(scan, selection.target, judge, options)
     grouping = read_groups(scan, selection, options)
-    if grouping and selection.groups is None:
-        others = [at for at in selection.candidates if at != grouping.column]
-        selection = replace(selection, candidates=others)
-    readings = read_features(scan, selection, judge)
-    check_for_codes(scan, selection, readings, target)
+    identifier = grouping.column if grouping and selection.groups is None else None
+    candidates = [at for at in selection.candidates if at != identifier]
+    readings = read_features(scan, selection, candidates, judge, target)
+    task, target, y = settle_task(target, y, options.task)
+
     uses = {at: (DROPPED, why) for at, why in selection.left_out.items()}
     uses |= {at: (reading.role, reading.detail) for at, reading in readings.items()}
     uses[selection.target] = ("target", target.detail)
     if grouping:
         uses[grouping.column] = ("groups", grouping.detail)
-    used = {at: (selection.names[at], r) for at, r in readings.items() if r.role != DROPPED}
+    columns = tuple(Column(names[at], *uses[at]) for at in sorted(uses))
+    used = {at: reading for at, reading in readings.items() if reading.role != DROPPED}
     if not used:
-        why = [f"{quote(selection.names[at])} ({d})" for at, (r, d) in uses.items() if r == DROPPED]
+        why = [f"{quote(c.name)} ({c.detail})" for c in columns if c.role == DROPPED]
         advice = f" Dropped: {listing(why, 5)}. Name one with --features to keep it." * bool(why)
-        if grouping and selection.groups is None:
-            name = quote(selection.names[grouping.column])
+        if identifier is not None:
+            name = quote(names[identifier])
             advice += f" {name} identifies the groups; --category {name} makes it a feature."
-        raise ValueError(f"No column is left to predict {quote(tally.name)} from.{advice}")
+        raise ValueError(f"No column is left to predict {quote(target.name)} from.{advice}")
 
-    lines = scan.outcomes.lines
-
-    decode = Framer(used, options, gaps, source.place)
+    decode = partial(frame, used, options, source.place)
     stream = Stream([Part(*section, decode) for section in scan.sections(list(used))], source)
-    numeric = {name: reading for name, reading in used.values() if reading.role != CATEGORY}
-    levels = [level_names(reading) for name, reading in used.values() if name not in numeric]
+    numeric = {reading.name: reading for reading in used.values() if reading.role != CATEGORY}
+    labelled = {reading.name: reading for reading in used.values() if reading.role == CATEGORY}
+    units = {name: source.units.get(at, "") for at, name in enumerate(names)}
     return Table(
         X=next(stream.batches()) if scan.is_small else stream,
-        y=target.values,
+        y=y,
         groups=grouping.groups if grouping else None,
-        lines=lines,
+        lines=scan.outcomes.lines,
         place=source.place,
-        target=tally.name,
-        task=target.task,
-        unit=target.unit,
+        target=target.name,
+        task=task,
+        unit=target.unit if task == "regression" else "",
         numbers=list(numeric),
-        categories=[name for name, _ in used.values() if name not in numeric],
-        levels=levels,
+        categories=list(labelled),
+        levels=[reading.labels for reading in labelled.values()],
         has_gaps=any(reading.has_gaps for reading in numeric.values()),
-        n_encoded=len(numeric) + sum(map(len, levels)),
-        columns=tuple(Column(selection.names[at], *uses[at]) for at in sorted(uses)),
-        dropped_rows=dict(+scan.dropped),
+        n_encoded=len(numeric) + sum(len(reading.levels) for reading in labelled.values()),
+        columns=columns,
+        dropped_rows=dict(scan.dropped),
         remarks=tuple(source.remarks),
+        schema=Schema(numeric | labelled, target, options, units, judge.usual_marks),
     )

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from leaveout._tables import dates, limits, numbers
 from leaveout._tables.cells import TEXT, Gaps, as_mask, distinct, is_text, matches, standard
-from leaveout._tables.names import quote
 from leaveout._tables.options import DATE_ORDERS
 from leaveout._types import Floats, Ints, Mask
 
@@ -24,7 +23,6 @@ class Kind(Enum):
     POINT = auto()  # a number that only a decimal point can explain
     COMMA = auto()
     EITHER_MARK = auto()
-    INFINITE = auto()
     ZERO_PADDED = auto()
     DATE = auto()
     EITHER_ORDER = auto()
@@ -47,7 +45,6 @@ class Tally:
     """What one column holds. `labels` asks for its distinct values even if they are numbers."""
 
     name: str
-    place: str
     gaps: Gaps
     labels: bool = False
     n_rows: int = 0
@@ -75,34 +72,20 @@ class Tally:
         if cells.null_count == len(cells):
             return
         if is_text(cells):
-            self._check_length(cells, lines)
             if not self._add_bare_numbers(cells, lines):
                 self._add_text(cells, lines)
             return
         if pa.types.is_temporal(cells.type):
             self._add_values(dates.native_days(cells), Kind.DATE, lines)
-        elif _is_number(cells.type):
+        elif numbers.is_native(cells):
             self._add_values(numbers.as_floats(cells), Kind.NUMBER, lines)
         else:
             self.kinds[Kind.NOT_PLAIN] = Seen(len(cells), int(lines[0]), str(cells.type))
             return
         if self.labels:
-            self._add_spellings(*distinct(cells.cast(TEXT)))
+            self._add_spellings(*distinct(cells))
         else:
             self.all_spelled = False
-
-    def _check_length(self, cells: pa.Array, lines: Ints) -> None:
-        if cells.nbytes > limits.MAX_CELL_CHARACTERS:
-            if pc.max(pc.binary_length(cells)).as_py() <= limits.MAX_CELL_CHARACTERS:
-                return
-            lengths = pc.utf8_length(cells).fill_null(0).to_numpy()
-            limits.check(
-                int(lengths.max()),
-                limits.MAX_CELL_CHARACTERS,
-                f"Characters in the cell of {quote(self.name)} on {self.place} "
-                f"{lines[lengths.argmax()]}",
-                "Leave the column out with --drop.",
-            )
 
     def _add_bare_numbers(self, cells: pa.Array, lines: Ints) -> bool:
         """Take the quick way if the cells are bare numbers that leave no doubt."""
@@ -112,28 +95,23 @@ class Tally:
             values = numbers.bare_values(cells, decimal, self.gaps)
             if values is None:
                 continue
-            proof = numbers.proof_of(decimal, cells)
-            if proof is not None:
-                self.kinds.setdefault(kind, Seen(1, int(lines[proof]), cells[proof].as_py()))
+            if numbers.proves(decimal, cells):
+                _note(self.kinds, kind, len(cells), lines[0], "")
             elif matches(cells, r"[.,]|^0\d{3}").any():
                 return False
             self.all_spelled = False
-            present = self._add_values(values, Kind.NUMBER, lines)
-            if present.any():
-                first = int(present.argmax())
-                _note(self.units, "", int(present.sum()), lines[first], cells[first].as_py())
+            self._add_values(values, Kind.NUMBER, lines)
             return True
         return False
 
-    def _add_values(self, values: Floats, kind: Kind, lines: Ints) -> Mask:
+    def _add_values(self, values: Floats, kind: Kind, lines: Ints) -> None:
         values = self.gaps.without_codes(values)
         present = ~np.isnan(values)
-        for which, mask in ((kind, present), (Kind.INFINITE, np.isinf(values))):
-            if mask.any():
-                first = int(mask.argmax())
-                _note(self.kinds, which, int(mask.sum()), lines[first], f"{values[first]:.15g}")
-        self._add_range(values if present.all() else values[present])
-        return present
+        if count := int(np.count_nonzero(present)):
+            first = int(present.argmax())
+            for table, key in ((self.kinds, kind), (self.units, "")):
+                _note(table, key, count, lines[first], f"{values[first]:.15g}")
+            self._add_range(values if count == len(values) else values[present])
 
     def _add_range(self, values: Floats) -> None:
         if len(values):
@@ -168,7 +146,6 @@ class Tally:
             Kind.POINT: number & ~written.by_comma,
             Kind.COMMA: number & ~written.by_point,
             Kind.EITHER_MARK: number & written.ambiguous,
-            Kind.INFINITE: infinite,
             Kind.ZERO_PADDED: number & matches(clean, numbers.ZERO_PADDED),
             Kind.DATE: date,
             Kind.EITHER_ORDER: np.fmin.reduce(days) < np.fmax.reduce(days),
@@ -178,8 +155,8 @@ class Tally:
             note(self.kinds, kind, mask)
         for order in DATE_ORDERS:
             note(self.against_order, order, date & np.isnan(readings[order]))
+        self.high = np.inf if infinite.any() else self.high
         if number.any():
-            note(self.kinds, Kind.INFINITE, np.isinf(values))
             self._add_range(values[which][number[which]])
             for unit in pc.unique(written.units.filter(number))[: _MAX_UNITS + 1]:
                 if unit.as_py() in self.units or len(self.units) <= _MAX_UNITS:
@@ -210,9 +187,3 @@ def _note(table: dict, key: object, count: int, line: int, text: str) -> None:
 
 def _are_whole(values: Floats) -> bool:
     return bool((values == np.floor(values)).all())
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(
-        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-    )

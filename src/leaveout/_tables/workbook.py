@@ -66,7 +66,7 @@ class Workbook(Source):
         self._columns = [
             _as_array(cells) for cells in zip(*rows[self._first_row - 1 :], strict=True)
         ]
-        self.header = layout.header.cells
+        self.header, self.units = layout.header.cells, layout.units
         self.remarks = [f"The sheet {quote(sheet.name)} was read."] * several + layout.remarks
 
     def blocks(self, columns: Sequence[int]) -> Iterator[Block]:

@@ -1,0 +1,184 @@
+"""What was learnt of a file's columns, by name, and the reading of another file by it."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from leaveout._data.memory import require_memory
+from leaveout._tables.blocks import Block, Source
+from leaveout._tables.cells import as_text
+from leaveout._tables.codes import Ends, refuse_codes
+from leaveout._tables.convert import as_category, checked_numbers
+from leaveout._tables.names import choose, key, listing, quote, suggestion
+from leaveout._tables.options import Options
+from leaveout._tables.outcome import target_values
+from leaveout._tables.roles import CATEGORY, NUMBER, Judge, Reading
+from leaveout._tables.rows import NO_TARGET, other_rows, rows_of_data
+from leaveout._tables.selection import column_names
+from leaveout._tables.sources import open_source, read_errors_explained
+from leaveout._tables.tally import Tally
+from leaveout._types import Ints
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """A file that was read by a table's schema. Every frame has the index `lines`.
+
+    Attributes
+    ----------
+    X : DataFrame
+        The table's columns, in its order and under its names. New levels follow the known ones.
+    y : ndarray or None
+        The target, with NaN or None where a row has none. None if the file lacks the column.
+    cells : DataFrame
+        All the file's own columns, as text.
+    new_levels, new_gaps : DataFrame
+        True where `X` has a label that the table had not, or a gap in a column that had none.
+    lines, place, dropped_rows, remarks
+        As in `Table`. Rows without a target are kept.
+    """
+
+    X: pd.DataFrame = field(repr=False)
+    y: np.ndarray | None = field(repr=False)
+    cells: pd.DataFrame = field(repr=False)
+    new_levels: pd.DataFrame = field(repr=False)
+    new_gaps: pd.DataFrame = field(repr=False)
+    lines: Ints = field(repr=False)
+    place: str
+    dropped_rows: dict[str, int]
+    remarks: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Schema:
+    """How a table's columns were read: their roles, units and levels, and the spellings of gaps."""
+
+    features: dict[str, Reading]  # numbers and dates, then categories
+    target: Reading
+    options: Options
+    header_units: dict[str, str]  # every column's entry in the row of units, if there is one
+    usual_marks: dict[str | None, str]  # the decimal mark that goes with a delimiter
+
+    @read_errors_explained()
+    def read(self, path: str | os.PathLike[str], **file_options: Any) -> NewRows:
+        """Read another file as the table was read.
+
+        Columns are found by name, in any order or letter case, and the target may be absent. The
+        kind of file, the delimiter, the decimal mark and the order of dates may all differ.
+
+        Parameters
+        ----------
+        path : str or path
+        **file_options
+            `sheet`, `header_line`, `encoding`, `delimiter`, `decimal` and `date_order`, as in
+            `read_table`. They describe one file, so the table's own do not carry over.
+
+        Raises
+        ------
+        ValueError
+            If a column is missing, or has another unit or stray cells. The message names each.
+        """
+        names, known = list(self.features), self.options
+        spellings = {name: getattr(known, name) for name in ("missing", "not_missing", "keep_case")}
+        options = Options(names[0], names, **spellings, **file_options)
+        source = open_source(path, options)
+        expected = self._find(source)
+        block, dropped = _rows(source, expected, self.target, options)
+        tallies = {
+            at: Tally(r.name, options.gaps, r.role == CATEGORY) for at, r in expected.items()
+        }
+        for at, tally in tallies.items():
+            tally.add(block.cells[at], block.lines)
+        judge = Judge(source, options, tallies.values(), self.usual_marks)
+        readings = {at: judge.like(expected[at], tally) for at, tally in tallies.items()}
+        X = frame(readings, options, source.place, block)
+        measures = {r.name: r.unit for r in readings.values() if r.role == NUMBER}
+        ends = {name: Ends().add(X[name].to_numpy(), block.lines) for name in measures}
+        refuse_codes(ends, measures, options.gaps.not_codes, source.place)
+        found, target = {reading.name: reading for reading in readings.values()}, self.target.name
+        y = target_values(X[target], found[target]) if target in found else None
+        X = X[names]
+        gaps = X.isna()
+        unseen = gaps & False
+        for name, reading in self.features.items():
+            if reading.role == CATEGORY:
+                gaps[name] = X[name] == found[name].levels.get("")
+                unseen[name] = ~X[name].isin(reading.labels) & ~gaps[name]
+        cells = pd.DataFrame({at: as_text(c).to_pandas() for at, c in block.cells.items()})
+        return NewRows(
+            X=X,
+            y=y,
+            cells=cells.set_axis(X.index).set_axis(source.header, axis=1),
+            new_levels=unseen,
+            new_gaps=gaps & [not reading.has_gaps for reading in self.features.values()],
+            lines=block.lines,
+            place=source.place,
+            dropped_rows=dropped,
+            remarks=tuple(source.remarks),
+        )
+
+    def _find(self, source: Source) -> dict[int, Reading]:
+        """Return the readings by their positions in this file."""
+        position = column_names(source.header)
+        # "X" is no spelling of "x" if the table's file had both.
+        spare = [name for name in position if name not in self.header_units]
+        spare_keys, found, absent = set(map(key, spare)), {}, []
+        for reading in (*self.features.values(), self.target):
+            if (name := reading.name) not in position and key(name) in spare_keys:
+                name = choose(name, spare, "column")
+            if name in position and position[name] not in found:
+                found[position[name]] = reading
+                old, new = self.header_units[reading.name], source.units.get(position[name])
+                if old and new and key(old) != key(new):
+                    raise ValueError(f"The column {quote(name)} is in {quote(new)}, not {old}.")
+            elif reading is not self.target:
+                absent.append(reading.name)
+        if absent:
+            message = f"The file has no column {listing(map(quote, absent))}."
+            raise ValueError(" ".join([message + suggestion(absent[0], spare), *source.remarks]))
+        return found
+
+
+def _rows(
+    source: Source, expected: Mapping[int, Reading], target: Reading, options: Options
+) -> tuple[Block, dict[str, int]]:
+    """Return all of a new file's rows of data, and how many others it has of each sort."""
+    blocks, size = [], 0
+    for block in source.blocks(range(len(source.header))):
+        blocks.append(block)
+        require_memory((size := size + block.nbytes) // 4, "Holding the file", "Split it up.")
+    if size:
+        block = Block.join(blocks)
+        # Totals show in the target's values or, where it has none, in those of the first feature.
+        for at in (*(at for at in expected if expected[at].name == target.name), *expected):
+            others = other_rows(block, source, at, options.gaps)
+            if rows_of_data(others)[0].any():
+                break
+        del others[NO_TARGET]
+        keep, dropped = rows_of_data(others)
+        if keep.any():
+            return block.filter(keep), dict(dropped)
+    raise ValueError("The file has no rows of data.")
+
+
+@read_errors_explained()
+def frame(
+    readings: Mapping[int, Reading], options: Options, place: str, block: Block
+) -> pd.DataFrame:
+    """Return a block's values: numbers and dates as one float64 array, then categories."""
+    numeric = {at: reading for at, reading in readings.items() if reading.role != CATEGORY}
+    values = np.empty((len(block), len(numeric)), order="F")
+    for column, (_, own, _) in enumerate(checked_numbers([block], numeric, options.gaps, place)):
+        values[:, column] = own
+    lines = pd.Index(block.lines, name=place, copy=False)
+    X = pd.DataFrame(values, lines, [reading.name for reading in numeric.values()], copy=False)
+    categories = {
+        reading.name: as_category(block.cells[at], reading, options)
+        for at, reading in readings.items()
+        if at not in numeric
+    }
+    return pd.concat([X, pd.DataFrame(categories, lines)], axis=1) if categories else X
