@@ -11,7 +11,7 @@ from contract import IMPUTED, Row, classes, columns, gappy, table, tall, targets
 
 ROBUST = RobustScaler()
 # Ridge solves afresh for a set that moves its steps far.
-LARGE_SETS = (0, 0, 1, 2)
+LARGE_SETS = (0, 0, 2, 2)
 ROWS = {
     "robust ridge": Row(pipe(ROBUST, Ridge(5)), targets),
     "robust ridge wide": Row(pipe(ROBUST, Ridge(5)), wide),
