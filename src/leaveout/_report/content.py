@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from leaveout._notes import Note
-from leaveout._tables import Column, Table
+from leaveout._tables import ColumnUse, Table
 
 _RANGED = (
     " and the target always lies between {:.12g} and {:.12g}, to which predictions are clipped"
@@ -312,7 +312,7 @@ class Analysis:
         return bool(difference.distinguishable)
 
 
-def has_little_to_tell(column: Column) -> bool:
+def has_little_to_tell(column: ColumnUse) -> bool:
     """Whether a list of columns that must be cut short can best spare this one."""
     return column.role not in ROLES[:2] and (not column.detail or "--features" in column.detail)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from leaveout._plots.labels import shortened
 from leaveout._report.content import ROLES, Analysis, ModelRun, has_little_to_tell, plain_number
-from leaveout._tables import Column
+from leaveout._tables import ColumnUse
 
 _MOST_ROWS = 10
 _MOST_COLUMNS = 200
@@ -62,7 +62,7 @@ def moving_rows(analysis: Analysis) -> list[dict[str, str]]:
     ][: _MOST_ROWS // 2]
 
 
-def listed_columns(analysis: Analysis) -> tuple[list[Column], dict[str, int]]:
+def listed_columns(analysis: Analysis) -> tuple[list[ColumnUse], dict[str, int]]:
     """The columns to list, by role, and how many more of each role there are."""
     telling = sorted(analysis.table.columns, key=has_little_to_tell)
     listed = set(telling[:_MOST_COLUMNS])

@@ -5,6 +5,6 @@ pass counts what each column holds (`tally`), `roles` decides how to read it, an
 blocks into DataFrames, once for a small file or on every pass over a large one.
 """
 
-from leaveout._tables.table import Column, Table, read_table
+from leaveout._tables.table import ColumnUse, Table, read_table
 
-__all__ = ["Column", "Table", "read_table"]
+__all__ = ["ColumnUse", "Table", "read_table"]

@@ -12,7 +12,7 @@ from leaveout._types import Ints, Mask
 
 
 @dataclass(frozen=True)
-class Block:
+class RawRows:
     """Consecutive rows: cells by column position, and each row's line in the file."""
 
     cells: dict[int, pa.Array]
@@ -25,21 +25,23 @@ class Block:
     def nbytes(self) -> int:
         return sum(max(column.nbytes, 8 * len(column)) for column in self.cells.values())
 
-    def filter(self, keep: Mask) -> "Block":
+    def filter(self, keep: Mask) -> "RawRows":
         if keep.all():
             return self
         mask = pa.array(keep)
-        return Block({at: cells.filter(mask) for at, cells in self.cells.items()}, self.lines[keep])
+        return RawRows(
+            {at: cells.filter(mask) for at, cells in self.cells.items()}, self.lines[keep]
+        )
 
     @staticmethod
-    def join(blocks: Sequence["Block"]) -> "Block":
+    def join(blocks: Sequence["RawRows"]) -> "RawRows":
         if len(blocks) == 1:
             return blocks[0]
         cells = {at: pa.concat_arrays([b.cells[at] for b in blocks]) for at in blocks[0].cells}
-        return Block(cells, np.concatenate([block.lines for block in blocks]))
+        return RawRows(cells, np.concatenate([block.lines for block in blocks]))
 
 
-Reader = Callable[[], Iterator[Block]]
+Reader = Callable[[], Iterator[RawRows]]
 
 
 class Source(ABC):
@@ -72,7 +74,7 @@ class Source(ABC):
     n_rows: int | None = None
 
     @abstractmethod
-    def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
+    def blocks(self, columns: Sequence[int]) -> Iterator[RawRows]:
         """Yield every row below the header, with the cells of these columns, always alike."""
 
     def sections(self, columns: Sequence[int]) -> list[tuple[int | None, Reader]]:

@@ -23,7 +23,7 @@ _CENTURY_PIVOT = 69  # As POSIX has it: 68 is 2068, and 69 is 1969.
 _PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
-def readings(standard_cells: pa.Array) -> dict[str, Floats]:
+def by_order(standard_cells: pa.Array) -> dict[str, Floats]:
     """Read cells in each order of day, month and year; NaN where that order makes no date.
 
     A date that can be read only one way, such as 2024-01-31, has that value under every order.

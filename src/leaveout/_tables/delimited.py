@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from leaveout._tables import limits
-from leaveout._tables.blocks import Block, Source
+from leaveout._tables.blocks import RawRows, Source
 from leaveout._tables.cells import TEXT
 from leaveout._tables.layout import HEAD_ROWS, Row, find_layout
 from leaveout._tables.names import counted, key, quote
@@ -67,7 +67,7 @@ class Delimited(Source):
                 "such as --encoding cp1251 for Cyrillic."
             )
 
-    def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
+    def blocks(self, columns: Sequence[int]) -> Iterator[RawRows]:
         line, n_characters = self._first_line, 0
         with self._text() as text:
             for _ in islice(_lines(text), line - 1):
@@ -118,7 +118,7 @@ class Delimited(Source):
             "--encoding, for example --encoding cp1252."
         )
 
-    def _one_row_a_line(self, chunk: str, line: int, columns: Sequence[int]) -> Block | None:
+    def _one_row_a_line(self, chunk: str, line: int, columns: Sequence[int]) -> RawRows | None:
         """Parse a chunk with Arrow; return None unless each of its lines is one full row."""
         delimiter, mark = self._dialect["delimiter"], self._dialect["quotechar"]
         if delimiter == " ":
@@ -152,11 +152,11 @@ class Delimited(Source):
         if table.num_rows != n_lines or quote_left_open or (mark in chunk and any(padded)):
             return None
         cells = {at: table.column(at).combine_chunks() for at in columns}
-        return Block(cells, np.arange(line, line + table.num_rows))
+        return RawRows(cells, np.arange(line, line + table.num_rows))
 
     def _row_by_row(
         self, chunk: str, rest: IO[str], line: int, columns: Sequence[int]
-    ) -> tuple[Block, int]:
+    ) -> tuple[RawRows, int]:
         """Parse a chunk that has comments, notes, ragged rows or cells of several lines."""
         width, kept = len(self.header), []
         lines = io.StringIO(chunk).readlines()
@@ -178,7 +178,7 @@ class Delimited(Source):
         grid = pa.array([row.cells for row in kept], pa.large_list(TEXT)).values
         starts = np.arange(len(kept)) * width
         cells = {at: grid.take(starts + at) for at in columns}
-        return Block(cells, np.array([row.line for row in kept], np.intp)), line + len(lines)
+        return RawRows(cells, np.array([row.line for row in kept], np.intp)), line + len(lines)
 
     def _remark_on_note(self, row: Row) -> None:
         opening = "Comments or notes among the rows were skipped"

@@ -32,7 +32,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Head:
     """The header, and the rows of the head that lie below it and below any row of units."""
 
     header: Row
@@ -41,7 +41,7 @@ class Layout:
     remarks: list[str]
 
 
-def find_layout(head: Sequence[Row], options: Options, place: str) -> Layout:
+def find_layout(head: Sequence[Row], options: Options, place: str) -> Head:
     """Tell the header from titles above it, and from a row of units below it."""
     rows = [row for row in head if row.n_filled]
     if not rows:
@@ -57,7 +57,7 @@ def find_layout(head: Sequence[Row], options: Options, place: str) -> Layout:
     if _holds_units(body[0], body[1:_ROWS_TO_COMPARE], options.gaps):
         remarks.append(f"{place.capitalize()} {body[0].line} holds units, and was skipped.")
         units, body = dict(enumerate(map(names.tidy, body[0].cells))), body[1:]
-    return Layout(header, body, units, remarks)
+    return Head(header, body, units, remarks)
 
 
 def _header_position(rows: list[Row], options: Options, place: str) -> int:

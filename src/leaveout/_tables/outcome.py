@@ -10,7 +10,7 @@ from leaveout._tables import limits
 from leaveout._tables.convert import as_category, as_numbers
 from leaveout._tables.names import counted, listing, quote
 from leaveout._tables.options import Options
-from leaveout._tables.roles import CATEGORY, NUMBER, Judge, Reading
+from leaveout._tables.roles import CATEGORY, NUMBER, ColumnForm, Judge
 from leaveout._tables.scan import Scan
 from leaveout._tables.tally import Kind
 
@@ -18,14 +18,16 @@ _FEW_VALUES = 10
 _class_name = partial(np.format_float_positional, trim="-")
 
 
-def read_target(scan: Scan, at: int, judge: Judge, options: Options) -> tuple[Reading, np.ndarray]:
+def read_target(
+    scan: Scan, at: int, judge: Judge, options: Options
+) -> tuple[ColumnForm, np.ndarray]:
     """Read the target, strays and all, and narrow the scan to the rows that have one."""
-    reading = scan.by_content(at, judge)
-    tally, name = scan.tallies[at], quote(reading.name)
-    if reading.role == NUMBER:
-        y = as_numbers(scan.column(at), reading, options.gaps)
-    elif reading.role != CATEGORY:
-        what = "holds dates" if Kind.DATE in tally.kinds else f"cannot be used ({reading.detail})"
+    form = scan.by_content(at, judge)
+    tally, name = scan.tallies[at], quote(form.name)
+    if form.role == NUMBER:
+        y = as_numbers(scan.column(at), form, options.gaps)
+    elif form.role != CATEGORY:
+        what = "holds dates" if Kind.DATE in tally.kinds else f"cannot be used ({form.detail})"
         raise ValueError(f"The target {name} {what}; it must hold numbers or classes.")
     elif options.task == "regression":
         seen = tally.kinds.get(Kind.WORD) or next(iter(tally.kinds.values()))
@@ -35,53 +37,53 @@ def read_target(scan: Scan, at: int, judge: Judge, options: Options) -> tuple[Re
         )
     else:
         _check_classes(tally.n_distinct, tally.n_rows, name, rows_each=2)
-        reading = judge.category(tally, insist=True)
-        y = target_values(pd.Series(as_category(scan.column(at), reading, options)), reading)
+        form = judge.category(tally, insist=True)
+        y = target_values(pd.Series(as_category(scan.column(at), form, options)), form)
     present = pd.notna(y)
     scan.narrow(present)
-    return reading, y[present]
+    return form, y[present]
 
 
-def target_values(column: pd.Series, reading: Reading) -> np.ndarray:
+def target_values(column: pd.Series, form: ColumnForm) -> np.ndarray:
     """Return numbers with NaN for gaps, or the names of classes with None."""
-    if reading.role == CATEGORY:
-        names = [label if key else None for key, label in reading.levels.items()]
+    if form.role == CATEGORY:
+        names = [label if key else None for key, label in form.levels.items()]
         return np.array(names, object)[column.cat.codes]
-    if not reading.levels:
+    if not form.levels:
         return column.to_numpy()
     codes, levels = pd.factorize(column)
     return np.array([*map(_class_name, levels), None], object)[codes]
 
 
 def settle_task(
-    reading: Reading, y: np.ndarray, task: str | None
-) -> tuple[str, Reading, np.ndarray]:
+    form: ColumnForm, y: np.ndarray, task: str | None
+) -> tuple[str, ColumnForm, np.ndarray]:
     """Labels are classes, as are numbers that take just two values."""
-    name = quote(reading.name)
-    if reading.role == CATEGORY:
-        classes = [label for key, label in reading.levels.items() if key]
-        remarks = [part for part in reading.detail.split("; ", 2) if " counts as " in part]
+    name = quote(form.name)
+    if form.role == CATEGORY:
+        classes = [label for key, label in form.levels.items() if key]
+        remarks = [part for part in form.detail.split("; ", 2) if " counts as " in part]
     else:
         few = len(np.unique(y[:1_000])) <= _FEW_VALUES
         levels = np.unique(y) if few or task == "classification" else y[:0]
         if task == "regression" or (task is None and len(levels) != 2):
-            detail = f"a number, in {reading.unit}" if reading.unit else "a number"
+            detail = f"a number, in {form.unit}" if form.unit else "a number"
             if task is None and 2 < len(levels) <= _FEW_VALUES:
                 detail += f"; if its {len(levels)} values are classes, pass --task classification"
-            return "regression", replace(reading, detail=detail), y
+            return "regression", replace(form, detail=detail), y
         _check_classes(len(levels), len(y), name, rows_each=4)
         classes = list(map(_class_name, levels))
         remarks = ["pass --task regression for a number"] * (task is None)
         if (levels % 1).any() or np.abs(levels).max() >= 2**53:
-            reading = replace(reading, levels=dict(zip(classes, classes, strict=True)))
-        y = target_values(pd.Series(y), reading) if reading.levels else y.astype(np.int64)
+            form = replace(form, levels=dict(zip(classes, classes, strict=True)))
+        y = target_values(pd.Series(y), form) if form.levels else y.astype(np.int64)
     if len(classes) < 2:
         raise ValueError(
             f"The target {name} has only one class ({listing(map(quote, classes))}), so there is "
             "nothing to predict."
         )
     detail = "; ".join([f"{len(classes):,} classes: {listing(map(quote, classes), 6)}", *remarks])
-    return "classification", replace(reading, detail=detail), y
+    return "classification", replace(form, detail=detail), y
 
 
 def _check_classes(n_classes: int, n_rows: int, name: str, rows_each: int) -> None:

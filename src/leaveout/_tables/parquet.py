@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from leaveout._tables import limits
-from leaveout._tables.blocks import Block, Reader, Source
+from leaveout._tables.blocks import RawRows, Reader, Source
 from leaveout._tables.cells import TEXT
 from leaveout._tables.folders import table_files
 from leaveout._tables.names import quote
@@ -59,7 +59,7 @@ class Parquet(Source):
         self.header = schemas[first].names + [key for key in keys if key not in self._stored[first]]
         self.n_rows = sum(footer.num_rows for footer in self._footers.values())
 
-    def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
+    def blocks(self, columns: Sequence[int]) -> Iterator[RawRows]:
         return chain.from_iterable(read() for _, read in self.sections(columns))
 
     def sections(self, columns: Sequence[int]) -> list[tuple[int | None, Reader]]:
@@ -107,7 +107,7 @@ class _Section:
     columns: dict[int, tuple[str, pa.DataType]]
     given: dict[str, str | None]
 
-    def __call__(self) -> Iterator[Block]:
+    def __call__(self) -> Iterator[RawRows]:
         n_rows = max(1, _BLOCK_BYTES // (8 * max(len(self.columns), 16)))
         if n_rows > _PAGE_ROWS:
             n_rows = round(n_rows / _PAGE_ROWS) * _PAGE_ROWS
@@ -123,7 +123,7 @@ class _Section:
             # Arrow's own threads would each keep buffers, and compete with the work on the rows.
             for batch in file.iter_batches(n_rows, self.groups, names, use_threads=False):
                 cells = {at: self._cells(batch, *column) for at, column in self.columns.items()}
-                yield Block(cells, np.arange(row, row := row + batch.num_rows))
+                yield RawRows(cells, np.arange(row, row := row + batch.num_rows))
 
     def _cells(self, batch: pa.RecordBatch, name: str, kind: pa.DataType) -> pa.Array:
         if name in self.given:

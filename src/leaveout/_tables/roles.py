@@ -25,7 +25,7 @@ _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
 @dataclass(frozen=True)
-class Reading:
+class ColumnForm:
     """How to turn a column's cells into values.
 
     `levels` maps each label's key to its name; the key of the gaps is empty. `in_doubt` says that
@@ -80,19 +80,19 @@ class Judge:
         dated = [tally for tally in tallies if _mostly(Kind.DATE, tally)]
         self._orders = set(DATE_ORDERS).difference(*(tally.against_order for tally in dated))
 
-    def by_content(self, tally: Tally) -> Reading:
+    def by_content(self, tally: Tally) -> ColumnForm:
         """Read a column as what it holds: numbers, dates, or else labels (without their levels)."""
         if seen := tally.kinds.get(Kind.NOT_PLAIN):
-            return Reading(tally.name, DROPPED, f"holds {seen.text}, not single values")
+            return ColumnForm(tally.name, DROPPED, f"holds {seen.text}, not single values")
         if not tally.kinds:
-            return Reading(tally.name, DROPPED, "empty")
+            return ColumnForm(tally.name, DROPPED, "empty")
         if not tally.labels and _mostly(Kind.DATE, tally):
             return self._dates(tally)
         if not tally.labels and _mostly(Kind.NUMBER, tally) and not _are_codes(tally):
             return self._numbers(tally)
-        return Reading(tally.name, CATEGORY)
+        return ColumnForm(tally.name, CATEGORY)
 
-    def like(self, known: Reading, tally: Tally) -> Reading:
+    def like(self, known: ColumnForm, tally: Tally) -> ColumnForm:
         """Read a column as another file's was, but by this file's marks and with its new levels."""
         if known.role == CATEGORY:
             own = self.category(tally, insist=True, known=known.levels)
@@ -105,7 +105,7 @@ class Judge:
             known = replace(known, unit="")
         return replace(known, decimal=self._decimal(tally), in_doubt=True)
 
-    def category(self, tally: Tally, *, insist: bool, known: Collection[str] = ()) -> Reading:
+    def category(self, tally: Tally, *, insist: bool, known: Collection[str] = ()) -> ColumnForm:
         """Read labels as levels; unless `insist`, drop a column in which they hardly repeat."""
         levels, n_labelled, merged = self._levels(tally, known)
         n_levels = len(levels) if tally.spellings is not None else tally.n_distinct
@@ -114,7 +114,9 @@ class Judge:
         if not insist and (mostly_new or (is_id_name(tally.name) and n_levels > limits.MAX_LEVELS)):
             long = tally.n_characters > _FREE_TEXT_CHARACTERS * n_filled
             values = f"{n_levels:,} different values in {counted(tally.n_rows, 'row')}"
-            return Reading(tally.name, DROPPED, f"{'free text' if long else 'ID-like'}: {values}")
+            return ColumnForm(
+                tally.name, DROPPED, f"{'free text' if long else 'ID-like'}: {values}"
+            )
         limits.check(
             max(n_levels, (limits.MAX_LEVELS + 1) * (tally.spellings is None)),
             limits.MAX_LEVELS,
@@ -126,8 +128,10 @@ class Judge:
             levels[""] = "((missing))" if "(missing)" in levels.values() else "(missing)"
             parts.append(f"{n_missing:,} missing, as a level of their own")
         if len(levels) < 2 and not insist:
-            return Reading(tally.name, DROPPED, "constant")
-        return Reading(tally.name, CATEGORY, "; ".join(parts + merged), "" in levels, levels=levels)
+            return ColumnForm(tally.name, DROPPED, "constant")
+        return ColumnForm(
+            tally.name, CATEGORY, "; ".join(parts + merged), "" in levels, levels=levels
+        )
 
     def cell(self, seen: Seen) -> str:
         return f"{quote(seen.text)} on {self._source.place} {seen.line}"
@@ -151,7 +155,7 @@ class Judge:
                     merged.append(f"{quote(text)} counts as {quote(name)}{case}")
         return dict(sorted(levels.items())), n_labelled, merged[:1]
 
-    def _numbers(self, tally: Tally) -> Reading:
+    def _numbers(self, tally: Tally) -> ColumnForm:
         units = sorted(tally.units, key=lambda unit: -tally.units[unit].count)
         if len(units) > 1 and "" in units and is_currency(next(filter(None, units))):
             units.remove("")
@@ -164,8 +168,8 @@ class Judge:
                 parts.append(f"in {quote(doubt.text)} the mark is for thousands")
             elif decimal == ",":
                 parts.append(f"in {quote(doubt.text)} the mark is for decimals")
-        reading = _measured(tally, NUMBER, parts, mixed=len(units) > 1 or len(marks) > 1)
-        return replace(reading, decimal=decimal, unit=unit)
+        form = _measured(tally, NUMBER, parts, mixed=len(units) > 1 or len(marks) > 1)
+        return replace(form, decimal=decimal, unit=unit)
 
     def _decimal(self, tally: Tally) -> str:
         if (own := _proved_marks(tally)) or Kind.EITHER_MARK not in tally.kinds:
@@ -178,7 +182,7 @@ class Judge:
             "say which mark the file uses for decimals."
         )
 
-    def _dates(self, tally: Tally, known: Collection[str] = ()) -> Reading:
+    def _dates(self, tally: Tally, known: Collection[str] = ()) -> ColumnForm:
         against = tally.against_order
         orders = [order for order in DATE_ORDERS if order not in against]
         orders = orders or [min(against, key=lambda order: against[order].count)]
@@ -232,10 +236,10 @@ def _proved_marks(tally: Tally) -> dict[str, int]:
     return {mark: tally.count(kind) for mark, kind in kinds.items() if kind in tally.kinds}
 
 
-def _measured(tally: Tally, role: str, parts: list[str], *, mixed: bool) -> Reading:
+def _measured(tally: Tally, role: str, parts: list[str], *, mixed: bool) -> ColumnForm:
     count = tally.count(Kind.DATE if role == DATE else Kind.NUMBER)
     if n_missing := tally.n_rows - count:
         word = tally.kinds.get(Kind.GAP_WORD)
         parts.append(f"{n_missing:,} missing" + (f", such as {quote(word.text)}" if word else ""))
     in_doubt = mixed or count < tally.n_filled or not math.isfinite(tally.high - tally.low)
-    return Reading(tally.name, role, "; ".join(parts), n_missing > 0, in_doubt)
+    return ColumnForm(tally.name, role, "; ".join(parts), n_missing > 0, in_doubt)

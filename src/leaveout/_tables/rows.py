@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leaveout._tables import numbers
-from leaveout._tables.blocks import Block, Source
+from leaveout._tables.blocks import RawRows, Source
 from leaveout._tables.cells import Gaps, as_mask, distinct, is_text, matches, standard
 from leaveout._types import Floats, Mask
 
@@ -24,7 +24,7 @@ _NOTE_ROWS = 50
 _ROUNDING = 2e-3
 
 
-def other_rows(block: Block, source: Source, target: int, gaps: Gaps) -> dict[str, Mask]:
+def other_rows(block: RawRows, source: Source, target: int, gaps: Gaps) -> dict[str, Mask]:
     """Return the rows of a block that are not data, by sort."""
     missing, values = _read_target(block.cells[target], gaps)
     if not source.hand_made:
@@ -47,7 +47,7 @@ def rows_of_data(others: dict[str, Mask]) -> tuple[Mask, Counter[str]]:
     return ~np.logical_or.reduce(list(others.values())), +counts
 
 
-def _notes(block: Block, source: Source, empty: Mask) -> Mask:
+def _notes(block: RawRows, source: Source, empty: Mask) -> Mask:
     """Find the words that close a table: below an empty row, and alone in its first column."""
     named = [at for at, name in enumerate(source.header) if name]
     if (
@@ -76,7 +76,7 @@ def _read_target(cells: pa.Array, gaps: Gaps) -> tuple[Mask, Floats]:
     return gaps.anywhere(clean)[which], written.values(decimal)[which]
 
 
-def _where_all(block: Block, rows: Mask, texts: dict[int, str]) -> Mask:
+def _where_all(block: RawRows, rows: Mask, texts: dict[int, str]) -> Mask:
     """Return those of `rows` in which every column holds its text."""
     at = np.flatnonzero(rows)
     for column, text in texts.items():
@@ -94,7 +94,7 @@ def _equal(cells: pa.Array, text: str) -> Mask:
     return as_mask(cells.is_null()) & (text == "")
 
 
-def _totals(block: Block, values: Floats, candidates: Mask) -> Mask:
+def _totals(block: RawRows, values: Floats, candidates: Mask) -> Mask:
     """Find totals and averages. A label alone is not enough: "Total" is also a firm's name."""
     totals = np.zeros(len(values), dtype=bool)
     if not candidates.any():

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leaveout._tables import limits
-from leaveout._tables.blocks import Block, Reader, Source
+from leaveout._tables.blocks import RawRows, Reader, Source
 from leaveout._tables.cells import Gaps, is_text
 from leaveout._tables.convert import checked_numbers
 from leaveout._tables.identifiers import is_id_name
 from leaveout._tables.names import quote
-from leaveout._tables.roles import CATEGORY, Judge, Reading
+from leaveout._tables.roles import CATEGORY, ColumnForm, Judge
 from leaveout._tables.rows import NO_TARGET, other_rows, rows_of_data
 from leaveout._tables.selection import Selection
 from leaveout._tables.sources import read_errors_explained
@@ -33,7 +33,7 @@ class Scan:
         The target's and the candidates', by position. Those that are `settled` have none.
     settled : dict
         The range of each column that the file's own statistics show to be plain numbers.
-    outcomes : Block
+    outcomes : RawRows
         The cells of the target and the groups, and the line of each row of data.
     dropped : Counter
         Rows that are not data, by reason.
@@ -42,7 +42,7 @@ class Scan:
     def __init__(self, source: Source, selection: Selection, gaps: Gaps) -> None:
         self._source, self._selection, self.gaps = source, selection, gaps
         self.place = source.place
-        self._whole: Block | None = None
+        self._whole: RawRows | None = None
         self.settled = self._settled_by_statistics()
         outcome_columns = [at for at in (selection.target, selection.groups) if at is not None]
         self.tallies = {
@@ -64,13 +64,13 @@ class Scan:
                 tally.add(block.cells[at], block.lines)
             self.dropped += dropped
             kept.append(keep)
-            outcomes.append(Block({at: block.cells[at] for at in outcome_columns}, block.lines))
+            outcomes.append(RawRows({at: block.cells[at] for at in outcome_columns}, block.lines))
             self._whole = block if is_whole else None
         if not any(keep.any() for keep in kept):
             name = selection.names[selection.target]
             raise ValueError(f'No row has a value in the target column "{name}".')
         self._keep = np.concatenate(kept)
-        self.outcomes = Block.join(outcomes)
+        self.outcomes = RawRows.join(outcomes)
 
     @property
     def is_small(self) -> bool:
@@ -108,10 +108,10 @@ class Scan:
         tally.labels, self.tallies[at] = self.tallies[at].labels, tally
         return tally
 
-    def by_content(self, at: int, judge: Judge) -> Reading:
+    def by_content(self, at: int, judge: Judge) -> ColumnForm:
         """Judge a column. What passes for labels may be numbers, once all its values are seen."""
-        reading = judge.by_content(self.tallies[at])
-        return judge.by_content(self.as_labels(at)) if reading.role == CATEGORY else reading
+        form = judge.by_content(self.tallies[at])
+        return judge.by_content(self.as_labels(at)) if form.role == CATEGORY else form
 
     def range(self, at: int) -> tuple[float, float]:
         """Return the least and the greatest value of a column of numbers."""
@@ -119,13 +119,15 @@ class Scan:
 
     def column(self, at: int) -> pa.Array:
         """Return a column's cells in all the rows of data."""
-        return Block.join([Block({at: b.cells[at]}, b.lines) for b in self._again([at])]).cells[at]
+        return RawRows.join([RawRows({at: b.cells[at]}, b.lines) for b in self._again([at])]).cells[
+            at
+        ]
 
-    def numbers(self, readings: Mapping[int, Reading]) -> Iterator[tuple[int, Floats, Ints]]:
+    def numbers(self, forms: Mapping[int, ColumnForm]) -> Iterator[tuple[int, Floats, Ints]]:
         """Read columns of numbers again. Yield a position, some values, and their lines."""
-        return checked_numbers(self._again(list(readings)), readings, self.gaps, self.place)
+        return checked_numbers(self._again(list(forms)), forms, self.gaps, self.place)
 
-    def _again(self, columns: list[int]) -> Iterator[Block]:
+    def _again(self, columns: list[int]) -> Iterator[RawRows]:
         if self.outcomes.cells.keys() >= set(columns):
             return iter([self.outcomes])
         return chain.from_iterable(read() for _, read in self.sections(columns))
@@ -143,7 +145,7 @@ class Scan:
             )
             limits.check(lengths.max(), most, what, "Leave the column out with --drop.")
 
-    def _blocks(self, columns: list[int]) -> Iterator[tuple[Block, bool]]:
+    def _blocks(self, columns: list[int]) -> Iterator[tuple[RawRows, bool]]:
         """Yield a small file as one block, marked as the whole, and a large one as it comes."""
         blocks, first, size = self._source.blocks(columns), [], 0
         if not self._is_known_large():
@@ -153,7 +155,7 @@ class Scan:
                     break
             else:
                 if first:
-                    whole = Block.join(first)
+                    whole = RawRows.join(first)
                     first.clear()
                     yield whole, True
                 return
@@ -180,7 +182,7 @@ class Scan:
         }
 
 
-def _kept_rows(read: Reader, keep: Mask) -> Iterator[Block]:
+def _kept_rows(read: Reader, keep: Mask) -> Iterator[RawRows]:
     start = 0
     with read_errors_explained():
         for block in read():

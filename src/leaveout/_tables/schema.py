@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from leaveout._data.memory import require_memory
-from leaveout._tables.blocks import Block, Source
+from leaveout._tables.blocks import RawRows, Source
 from leaveout._tables.cells import as_text
 from leaveout._tables.codes import Ends, refuse_codes
 from leaveout._tables.convert import as_category, checked_numbers
 from leaveout._tables.names import choose, key, listing, quote, suggestion
 from leaveout._tables.options import Options
 from leaveout._tables.outcome import target_values
-from leaveout._tables.roles import CATEGORY, NUMBER, Judge, Reading
+from leaveout._tables.roles import CATEGORY, NUMBER, ColumnForm, Judge
 from leaveout._tables.rows import NO_TARGET, other_rows, rows_of_data
 from leaveout._tables.selection import column_names
 from leaveout._tables.sources import open_source, read_errors_explained
@@ -57,8 +57,8 @@ class NewRows:
 class Schema:
     """How a table's columns were read: their roles, units and levels, and the spellings of gaps."""
 
-    features: dict[str, Reading]  # numbers and dates, then categories
-    target: Reading
+    features: dict[str, ColumnForm]  # numbers and dates, then categories
+    target: ColumnForm
     options: Options
     header_units: dict[str, str]  # every column's entry in the row of units, if there is one
     usual_marks: dict[str | None, str]  # the decimal mark that goes with a delimiter
@@ -94,49 +94,49 @@ class Schema:
         for at, tally in tallies.items():
             tally.add(block.cells[at], block.lines)
         judge = Judge(source, options, tallies.values(), self.usual_marks)
-        readings = {at: judge.like(expected[at], tally) for at, tally in tallies.items()}
-        X = frame(readings, options, source.place, block)
-        measures = {r.name: r.unit for r in readings.values() if r.role == NUMBER}
+        forms = {at: judge.like(expected[at], tally) for at, tally in tallies.items()}
+        X = frame(forms, options, source.place, block)
+        measures = {r.name: r.unit for r in forms.values() if r.role == NUMBER}
         ends = {name: Ends().add(X[name].to_numpy(), block.lines) for name in measures}
         refuse_codes(ends, measures, options.gaps.not_codes, source.place)
-        found, target = {reading.name: reading for reading in readings.values()}, self.target.name
+        found, target = {form.name: form for form in forms.values()}, self.target.name
         y = target_values(X[target], found[target]) if target in found else None
         X = X[names]
         gaps = X.isna()
         unseen = gaps & False
-        for name, reading in self.features.items():
-            if reading.role == CATEGORY:
+        for name, form in self.features.items():
+            if form.role == CATEGORY:
                 gaps[name] = X[name] == found[name].levels.get("")
-                unseen[name] = ~X[name].isin(reading.labels) & ~gaps[name]
+                unseen[name] = ~X[name].isin(form.labels) & ~gaps[name]
         cells = pd.DataFrame({at: as_text(c).to_pandas() for at, c in block.cells.items()})
         return NewRows(
             X=X,
             y=y,
             cells=cells.set_axis(X.index).set_axis(source.header, axis=1),
             new_levels=unseen,
-            new_gaps=gaps & [not reading.has_gaps for reading in self.features.values()],
+            new_gaps=gaps & [not form.has_gaps for form in self.features.values()],
             lines=block.lines,
             place=source.place,
             dropped_rows=dropped,
             remarks=tuple(source.remarks),
         )
 
-    def _find(self, source: Source) -> dict[int, Reading]:
-        """Return the readings by their positions in this file."""
+    def _find(self, source: Source) -> dict[int, ColumnForm]:
+        """Return the forms by their positions in this file."""
         position = column_names(source.header)
         # "X" is no spelling of "x" if the table's file had both.
         spare = [name for name in position if name not in self.header_units]
         spare_keys, found, absent = set(map(key, spare)), {}, []
-        for reading in (*self.features.values(), self.target):
-            if (name := reading.name) not in position and key(name) in spare_keys:
+        for form in (*self.features.values(), self.target):
+            if (name := form.name) not in position and key(name) in spare_keys:
                 name = choose(name, spare, "column")
             if name in position and position[name] not in found:
-                found[position[name]] = reading
-                old, new = self.header_units[reading.name], source.units.get(position[name])
+                found[position[name]] = form
+                old, new = self.header_units[form.name], source.units.get(position[name])
                 if old and new and key(old) != key(new):
                     raise ValueError(f"The column {quote(name)} is in {quote(new)}, not {old}.")
-            elif reading is not self.target:
-                absent.append(reading.name)
+            elif form is not self.target:
+                absent.append(form.name)
         if absent:
             message = f"The file has no column {listing(map(quote, absent))}."
             raise ValueError(" ".join([message + suggestion(absent[0], spare), *source.remarks]))
@@ -144,15 +144,15 @@ class Schema:
 
 
 def _rows(
-    source: Source, expected: Mapping[int, Reading], target: Reading, options: Options
-) -> tuple[Block, dict[str, int]]:
+    source: Source, expected: Mapping[int, ColumnForm], target: ColumnForm, options: Options
+) -> tuple[RawRows, dict[str, int]]:
     """Return all of a new file's rows of data, and how many others it has of each sort."""
     blocks, size = [], 0
     for block in source.blocks(range(len(source.header))):
         blocks.append(block)
         require_memory((size := size + block.nbytes) // 4, "Holding the file", "Split it up.")
     if size:
-        block = Block.join(blocks)
+        block = RawRows.join(blocks)
         # Totals show in the target's values or, where it has none, in those of the first feature.
         for at in (*(at for at in expected if expected[at].name == target.name), *expected):
             others = other_rows(block, source, at, options.gaps)
@@ -167,18 +167,18 @@ def _rows(
 
 @read_errors_explained()
 def frame(
-    readings: Mapping[int, Reading], options: Options, place: str, block: Block
+    forms: Mapping[int, ColumnForm], options: Options, place: str, block: RawRows
 ) -> pd.DataFrame:
     """Return a block's values: numbers and dates as one float64 array, then categories."""
-    numeric = {at: reading for at, reading in readings.items() if reading.role != CATEGORY}
+    numeric = {at: form for at, form in forms.items() if form.role != CATEGORY}
     values = np.empty((len(block), len(numeric)), order="F")
     for column, (_, own, _) in enumerate(checked_numbers([block], numeric, options.gaps, place)):
         values[:, column] = own
     lines = pd.Index(block.lines, name=place, copy=False)
-    X = pd.DataFrame(values, lines, [reading.name for reading in numeric.values()], copy=False)
+    X = pd.DataFrame(values, lines, [form.name for form in numeric.values()], copy=False)
     categories = {
-        reading.name: as_category(block.cells[at], reading, options)
-        for at, reading in readings.items()
+        form.name: as_category(block.cells[at], form, options)
+        for at, form in forms.items()
         if at not in numeric
     }
     return pd.concat([X, pd.DataFrame(categories, lines)], axis=1) if categories else X

@@ -26,7 +26,7 @@ from leaveout._types import Ints
 
 
 @dataclass(frozen=True)
-class Column:
+class ColumnUse:
     """How one column of a file was used.
 
     Attributes
@@ -69,7 +69,7 @@ class Table:
         Whether `numbers` may hold NaN.
     n_encoded : int
         The number of features once categories are one-hot encoded.
-    columns : tuple of Column
+    columns : tuple of ColumnUse
         What became of every column, in the file's order.
     dropped_rows : dict
         How many rows were dropped, by reason.
@@ -92,7 +92,7 @@ class Table:
     levels: list[list[str]] = field(repr=False)
     has_gaps: bool
     n_encoded: int
-    columns: tuple[Column, ...] = field(repr=False)
+    columns: tuple[ColumnUse, ...] = field(repr=False)
     dropped_rows: dict[str, int]
     remarks: tuple[str, ...]
     schema: Schema = field(repr=False)
@@ -211,16 +211,16 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
     grouping = read_groups(scan, selection, options)
     identifier = grouping.column if grouping and selection.groups is None else None
     candidates = [at for at in selection.candidates if at != identifier]
-    readings = read_features(scan, selection, candidates, judge, target)
+    forms = read_features(scan, selection, candidates, judge, target)
     task, target, y = settle_task(target, y, options.task)
 
     uses = {at: (DROPPED, why) for at, why in selection.left_out.items()}
-    uses |= {at: (reading.role, reading.detail) for at, reading in readings.items()}
+    uses |= {at: (form.role, form.detail) for at, form in forms.items()}
     uses[selection.target] = ("target", target.detail)
     if grouping:
         uses[grouping.column] = ("groups", grouping.detail)
-    columns = tuple(Column(names[at], *uses[at]) for at in sorted(uses))
-    used = {at: reading for at, reading in readings.items() if reading.role != DROPPED}
+    columns = tuple(ColumnUse(names[at], *uses[at]) for at in sorted(uses))
+    used = {at: form for at, form in forms.items() if form.role != DROPPED}
     if not used:
         why = [f"{quote(c.name)} ({c.detail})" for c in columns if c.role == DROPPED]
         advice = f" Dropped: {listing(why, 5)}. Name one with --features to keep it." * bool(why)
@@ -231,8 +231,8 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
 
     decode = partial(frame, used, options, source.place)
     stream = Stream([Part(*section, decode) for section in scan.sections(list(used))], source)
-    numeric = {reading.name: reading for reading in used.values() if reading.role != CATEGORY}
-    labelled = {reading.name: reading for reading in used.values() if reading.role == CATEGORY}
+    numeric = {form.name: form for form in used.values() if form.role != CATEGORY}
+    labelled = {form.name: form for form in used.values() if form.role == CATEGORY}
     units = {name: source.units.get(at, "") for at, name in enumerate(names)}
     return Table(
         X=next(stream.batches()) if scan.is_small else stream,
@@ -245,9 +245,9 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
         unit=target.unit if task == "regression" else "",
         numbers=list(numeric),
         categories=list(labelled),
-        levels=[reading.labels for reading in labelled.values()],
-        has_gaps=any(reading.has_gaps for reading in numeric.values()),
-        n_encoded=len(numeric) + sum(len(reading.levels) for reading in labelled.values()),
+        levels=[form.labels for form in labelled.values()],
+        has_gaps=any(form.has_gaps for form in numeric.values()),
+        n_encoded=len(numeric) + sum(len(form.levels) for form in labelled.values()),
         columns=columns,
         dropped_rows=dict(scan.dropped),
         remarks=tuple(source.remarks),

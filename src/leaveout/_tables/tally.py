@@ -137,8 +137,8 @@ class Tally:
         gap = self.gaps.among_numbers(clean) | coded
         infinite = matches(clean, numbers.INFINITE) & ~gap
         number = written.valid & ~gap
-        readings = dates.readings(pc.if_else(number | gap, None, clean))
-        days = np.array([readings[order] for order in DATE_ORDERS])
+        by_order = dates.by_order(pc.if_else(number | gap, None, clean))
+        days = np.array([by_order[order] for order in DATE_ORDERS])
         date = ~np.isnan(days).all(axis=0)
         word = ~(gap | number | infinite | date)
         for kind, mask in {
@@ -154,7 +154,7 @@ class Tally:
         }.items():
             note(self.kinds, kind, mask)
         for order in DATE_ORDERS:
-            note(self.against_order, order, date & np.isnan(readings[order]))
+            note(self.against_order, order, date & np.isnan(by_order[order]))
         self.high = np.inf if infinite.any() else self.high
         if number.any():
             self._add_range(values[which][number[which]])

@@ -22,7 +22,7 @@ from python_calamine import (
 
 from leaveout._data.memory import require_memory
 from leaveout._tables import limits
-from leaveout._tables.blocks import Block, Source
+from leaveout._tables.blocks import RawRows, Source
 from leaveout._tables.cells import TEXT
 from leaveout._tables.layout import HEAD_ROWS, Row, find_layout
 from leaveout._tables.names import choose, listing, quote
@@ -69,9 +69,9 @@ class Workbook(Source):
         self.header, self.units = layout.header.cells, layout.units
         self.remarks = [f"The sheet {quote(sheet.name)} was read."] * several + layout.remarks
 
-    def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
+    def blocks(self, columns: Sequence[int]) -> Iterator[RawRows]:
         lines = self._first_row + np.arange(len(self._columns[0]))
-        yield Block({at: self._columns[at] for at in columns}, lines)
+        yield RawRows({at: self._columns[at] for at in columns}, lines)
 
 
 def _check_size(archive: zipfile.ZipFile) -> None:
