@@ -175,8 +175,14 @@ def test_a_repeated_identifier_is_held_out_and_the_headline_says_so(frame, tmp_p
 def test_tied_classes_do_not_flatter_a_model(tmp_path):
     rng = np.random.default_rng(0)
     pd.DataFrame({"x": rng.normal(size=40), "y": ["a", "b"] * 20}).to_csv(tmp_path / "t.csv")
-    text = output(tmp_path / "t.csv", "--target", "y", "--model", "knn", "--param", "k=1")
-    assert "has 50.0% (held out, 100.0%" in text
+    options = [tmp_path / "t.csv", "--target", "y", "--model", "knn,baseline", "--param", "k=1"]
+    text, found = output(*options), json.loads(output(*options, "--json"))
+    baseline = found["baseline"]
+    assert (baseline["risk"], baseline["mean_loss"]) == (0.5, 1)
+    assert baseline["low"] < 0.5 < baseline["high"]
+    assert found["best"] == min(found["results"], key=lambda result: result["risk"])["model"]
+    assert "is corrected for this" in text
+    assert "100.0%" not in text
     assert "cuts the error" not in text
 
 

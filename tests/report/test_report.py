@@ -78,7 +78,7 @@ def test_the_code_gives_the_figure(tmp_path, options, messy):
         cells = pd.read_csv(PENGUINS).to_csv(sep=";", decimal=",", index=False, na_rep="n/a")
         file.write_text(f"Pingüinos\n\n{cells}", encoding="utf-16", newline="\r\n")
     page = report(tmp_path, file, *options)
-    risk = run_code(page)[options[3]].risk
+    risk = run_code(page)[options[3]].corrected_risk
     expected = f"{risk**0.5:.1f}" if options is MASS else f"{risk:.1%}"
     assert inside(page, '<span id="figure">', "</span>") == expected
 
@@ -114,7 +114,9 @@ def test_users_text_stays_text(odd):
     assert not re.search(r"<script|<svg|<b>\$|<img src=x|\x1b", odd)
     assert inside(odd, "<title>", "</title>") == f"Predicting {SCRIPT} from a&lt;b $x$ 'c'.csv"
     assert set(LABELS[1:]) < chart_texts(odd)
-    assert inside(odd, '<span id="figure">', "</span>") == f"{run_code(odd)['knn'].risk:.1%}"
+    assert (
+        inside(odd, '<span id="figure">', "</span>") == f"{run_code(odd)['knn'].corrected_risk:.1%}"
+    )
 
 
 def test_the_page_does_not_grow_with_the_rows(tmp_path):

@@ -39,9 +39,10 @@ def _run_models(job: Job, arguments: Arguments, script: Script) -> Analysis:
         "results", {name: Named(name, run.result) for name, run in runs.items()}
     )
     rmse = ', "RMSE", result.risk**0.5' * (job.loss == "squared")
+    risk = "corrected_risk" if job.table.task == CLASSIFICATION else "risk"
     script.add(
         "for name, result in results.items():",
-        f'    print(name, "risk", result.risk{rmse}, result.confidence_interval())',
+        f'    print(name, "risk", result.{risk}{rmse}, result.confidence_interval())',
     )
     comparison = None
     if len(runs) > 1:

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import math
 import re
 from dataclasses import asdict
 from typing import Any, BinaryIO
@@ -17,6 +16,7 @@ from leaveout._text import printable
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_GUARANTEE_KEYS = ("method", "low", "high", "y_range", "seed", "assumptions")
 
 
 def as_json(analysis: Analysis) -> str:
@@ -26,7 +26,8 @@ def as_json(analysis: Analysis) -> str:
             "params": run.params,
             "tuned": run.tuned,
             "loss": analysis.loss,
-            "risk": run.result.risk,
+            "risk": run.risk,
+            "mean_loss": run.result.risk,
             "low": run.interval[0],
             "high": run.interval[1],
             "method": run.result.method,
@@ -43,12 +44,7 @@ def as_json(analysis: Analysis) -> str:
         "guarantee": certificate
         and {
             "model": best.name,
-            "method": certificate.method,
-            "low": certificate.low,
-            "high": certificate.high,
-            "y_range": certificate.y_range,
-            "seed": certificate.seed,
-            "assumptions": list(certificate.assumptions),
+            **{name: getattr(certificate, name) for name in _GUARANTEE_KEYS},
             "notes": [asdict(note) for note in certificate.notes],
         },
         "confidence_level": CONFIDENCE_LEVEL,
@@ -59,24 +55,15 @@ def as_json(analysis: Analysis) -> str:
         "dropped_rows": analysis.table.dropped_rows,
         "remarks": analysis.remarks,
     }
-    return json.dumps(_plain(document), indent=2, allow_nan=False)
+    # JSON has no word for what is not finite, so that becomes null.
+    plain = json.loads(json.dumps(document, default=np.generic.item), parse_constant=lambda _: None)
+    return json.dumps(plain, indent=2)
 
 
 def _difference(analysis: Analysis, other: ModelRun) -> dict[str, Any]:
     found = analysis.comparison.difference(other.name, analysis.best.name)
     values = {name: getattr(found, name) for name in ("estimate", "low", "high", "pvalue")}
     return {"model": other.name, "minus": analysis.best.name, **values}
-
-
-def _plain(value: Any) -> Any:
-    """Return a value in JSON's own types, with null for what is not finite."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, np.generic):
-        value = value.item()
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def write_rows(analysis: Analysis, file: BinaryIO) -> None:

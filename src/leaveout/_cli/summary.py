@@ -71,7 +71,7 @@ def _models(analysis: Analysis) -> Table:
     for run in analysis.ranked:
         cells = (
             run.name,
-            analysis.figure(run.result.risk),
+            analysis.figure(run.risk),
             analysis.interval_text(run),
             run.result.method,
             run.settings,

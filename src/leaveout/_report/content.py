@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from leaveout._notes import Note
 from leaveout._tables import ColumnUse, Table
 
@@ -59,6 +57,11 @@ class ModelRun:
     tuning: Any = None
     tuned: tuple[str, ...] = ()
     notes: tuple[Note, ...] = ()
+
+    @property
+    def risk(self) -> float:
+        """The figure that the command goes by: a classifier's is corrected for class shares."""
+        return float(self.result.corrected_risk)
 
     @cached_property
     def interval(self) -> tuple[float, float]:
@@ -132,7 +135,7 @@ class Analysis:
     def ranked(self) -> list[ModelRun]:
         """Every model, the baseline included, from the least risk to the greatest."""
         runs = dict.fromkeys([self.baseline, *self.runs])
-        return sorted(runs, key=lambda run: run.result.risk)
+        return sorted(runs, key=lambda run: run.risk)
 
     @property
     def best(self) -> ModelRun:
@@ -167,14 +170,16 @@ class Analysis:
     def method_sentence(self) -> str:
         """How the rows were held out."""
         rows = f"{self.n_rows:,} rows"
+        each = f'Each "{self.groups}" among the {rows}' if self.groups else f"Each of the {rows}"
+        how = f"{each} was held out in turn, and"
         if self.folds is not None:
             whole = f', each "{self.groups}" kept whole' if self.groups else ""
-            return (
-                f"The {rows} were split into {self.folds} folds{whole}, and each fold was "
-                "predicted from the others."
-            )
-        each = f'Each "{self.groups}" among the {rows}' if self.groups else f"Each of the {rows}"
-        return f"{each} was held out in turn, and predicted from the others."
+            how = f"The {rows} were split into {self.folds} folds{whole}, and each fold was"
+        corrected = [run.name for run in self.ranked if run.risk != run.result.risk]
+        return f"{how} predicted from the others." + bool(corrected) * (
+            " Holding a row out makes its class rarer, which distorts the error: that of "
+            f"{' and '.join(corrected)} is corrected for this."
+        )
 
     @property
     def headline(self) -> list[str]:
@@ -196,7 +201,7 @@ class Analysis:
             verb += " best"
         return (
             f"{best.name} {verb}: its {self.measure} on new {'groups' if self.groups else 'rows'} "
-            f"is about {self._with_unit(best.result.risk)} "
+            f"is about {self._with_unit(best.risk)} "
             f"({CONFIDENCE_LEVEL:.0%} interval {self.interval_text(best)})."
         )
 
@@ -212,25 +217,14 @@ class Analysis:
 
     @property
     def baseline_sentence(self) -> str:
-        best, risk = self.best, self.baseline.result.risk
+        best, risk = self.best, self.baseline.risk
         if best is self.baseline:
             others = "No model does better than" if len(self.runs) > 1 else "The baseline is"
             return f"{others} {self._baseline_rule}."
         lead = f"The baseline, {self._baseline_rule}, has {self._with_unit(risk)}"
-        if self.loss == "zero_one":
-            # Holding a row out can tip a near tie against its own class, every time.
-            fair = 1 - np.unique(self.table.y, return_counts=True)[1].max() / self.n_rows
-            if risk > fair + 0.01:
-                lead = (
-                    f"The baseline, {self._baseline_rule}, has {self.figure(fair)} (held out, "
-                    f"{self.figure(risk)}, because the commonest classes are nearly tied)"
-                )
-                if best.interval[1] >= fair > best.result.risk:
-                    return f"{lead}. The data cannot tell {best.name} apart from it."
-                risk = fair
-        if best.result.risk >= risk:
+        if best.risk >= risk:
             return f"{lead}, so {best.name} does no better."
-        gain = 1 - self.on_scale(best.result.risk) / self.on_scale(risk)
+        gain = 1 - self.on_scale(best.risk) / self.on_scale(risk)
         share = "over 99%" if gain > 0.99 else "under 1%" if gain < 0.01 else f"{gain:.0%}"
         if self._differ(best, self.baseline):
             return f"{lead}, so {best.name} cuts the error by {share}."
@@ -241,7 +235,7 @@ class Analysis:
         other = self.runner_up
         if other is None or self.best is self.baseline:
             return ""
-        lead = f"The runner-up, {other.name}, has {self._with_unit(other.result.risk)}"
+        lead = f"The runner-up, {other.name}, has {self._with_unit(other.risk)}"
         if self._differ(self.best, other):
             return f"{lead}: worse by more than chance explains."
         return f"{lead}: the data cannot tell it apart from {self.best.name}."
