@@ -19,9 +19,7 @@ ROWS = {
         pipe(RobustScaler(with_scaling=False), Ridge(fit_intercept=False)), tall, LARGE_SETS
     ),
     "robust sparse": Row(pipe(RobustScaler(with_centering=False), Ridge(tol=1e-14)), thin(tall)),
-    "robust after means": Row(
-        pipe(IMPUTED, ROBUST, Ridge(fit_intercept=False)), gappy(tall), LARGE_SETS
-    ),
+    "robust after means": Row(pipe(IMPUTED, ROBUST, Ridge()), gappy(tall), LARGE_SETS),
     "robust after medians": Row(
         pipe(
             SimpleImputer(strategy="median"),
