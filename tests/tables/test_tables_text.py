@@ -71,6 +71,7 @@ FORMS = {
     "pipes": as_text(delimiter="|"),
     "spaces": as_text(delimiter=" ", quoting=csv.QUOTE_ALL),
     "single quotes": as_text(quotechar="'", quoting=csv.QUOTE_ALL),
+    "a tab after each line": CLEAN.replace("\n", "\t\n"),
     "all quoted": as_text(quoting=csv.QUOTE_ALL),
     "space after the comma": as_text(delimiter="|", quoting=csv.QUOTE_ALL).replace("|", ", "),
     "decimal commas": GERMAN,
@@ -164,6 +165,14 @@ def test_long_lines_are_cut_at_their_delimiter(read, delimiter, mark):
     table = read(as_text([["Batch name", "price", *range(199)], *rows], delimiter=delimiter))
     np.testing.assert_array_equal(np.c_[table.y, table.X[table.numbers]], values)
     assert table.levels == [["vat 0", "vat 1"]]
+
+
+@pytest.mark.parametrize("between", [",", ", ", " | ", ";"])
+def test_a_title_does_not_make_spaces_the_delimiter(read, between):
+    rows = [["Batch name", "price"], ["vat 1", "3"], ["vat 2", "5"], ["vat 1", "9"]]
+    title = " ".join("Prices" for _ in between.join(rows[0]).split())
+    table = read(f"{title}\n" + "".join(between.join(row) + "\n" for row in rows))
+    assert (table.levels, table.y.tolist()) == ([["vat 1", "vat 2"]], [3, 5, 9])
 
 
 def test_a_header_may_start_as_a_packed_file_does(read):

@@ -243,12 +243,7 @@ def _first_lines(text: IO[str], most: int) -> list[str]:
 
 
 def _detect_dialect(lines: list[str], options: Options) -> dict[str, Any]:
-    fits = {mark: _rows_alike(lines, mark) for mark in options.delimiter or _DELIMITERS}
-    delimiter = max(fits, key=fits.__getitem__) if any(fits.values()) else options.delimiter or ","
-    if options.features == [options.target] and key("".join(lines[:1]).replace('"', "")) == key(
-        options.target
-    ):
-        delimiter = "\t"  # One column is all that is wanted, and all that there is.
+    delimiter = options.delimiter or _detect_delimiter(lines, options)
     sample = "\n".join(
         line.rstrip("\n")[:_DIALECT_SAMPLE_WIDTH] for line in lines[:_DIALECT_SAMPLE_LINES]
     )
@@ -265,13 +260,32 @@ def _detect_dialect(lines: list[str], options: Options) -> dict[str, Any]:
     }
 
 
-def _rows_alike(lines: list[str], delimiter: str) -> int:
-    """Return the most rows that a delimiter cuts into the same number of fields, two or more."""
-    widths: Counter[int] = Counter()
-    rows = (line.strip(" \n") for line in lines if not _COMMENT.match(line))
+def _detect_delimiter(lines: list[str], options: Options) -> str:
+    """Choose one that sets the target's name apart, and cuts the most lines into equal counts."""
+    wanted = key(options.target)
+    if options.features == [options.target] and key("".join(lines[:1])).strip('"') == wanted:
+        return "\t"  # One column is all that is wanted, and all that there is.
+    lines = [line.strip(" \n") for line in lines]
+    naming = list(islice((line for line in lines if wanted in key(line)), 3))
+    lines = [line for line in lines if not _COMMENT.match(line)]
+
+    def fit(mark: str) -> tuple[bool, float]:
+        rows = _cut(lines, mark)
+        if not any(sum(map(bool, row)) > 1 for row in rows):
+            return False, mark == ","
+        n_alike = max(Counter(len(row) for row in rows if len(row) > 1).values())
+        named = any(wanted in map(key, row) for row in _cut(naming, mark) if len(row) > 1)
+        return named, 1 + (n_alike / 2 if mark == " " else n_alike)  # Any text has spaces.
+
+    return max(_DELIMITERS, key=fit)
+
+
+def _cut(lines: list[str], delimiter: str) -> list[list[str]]:
+    rows: list[list[str]] = []
     with suppress(csv.Error):  # A wrong delimiter can leave a field that is too long.
-        widths.update(map(len, csv.reader(rows, delimiter=delimiter, skipinitialspace=True)))
-    return max((count for width, count in widths.items() if width > 1), default=0)
+        if any(delimiter in line for line in lines):
+            rows.extend(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    return rows
 
 
 def _fit_to_rows(header: list[str], body: list[Row]) -> list[str]:
