@@ -20,7 +20,7 @@ import leaveout as lo
 from leaveout._driver.study import Study
 from leaveout._engines.ridge import tall
 from leaveout._engines.ridge.drift import Drift
-from leaveout._engines.ridge.refitted import DriftedSteps, RefittedSteps
+from leaveout._engines.ridge.refitted import RefittedSteps
 
 ALPHAS = [0.01, 0.5, 20, 1e4]
 
@@ -50,11 +50,9 @@ def cases(n):
     }
 
 
-@pytest.mark.parametrize("moved", [True, False], ids=["moved", "unmoved"])
 @pytest.mark.parametrize("case", cases(20))
-def test_the_limits_of_a_grid_hold_the_refits(case, moved, monkeypatch):
+def test_the_limits_of_a_grid_hold_the_refits(case, monkeypatch):
     monkeypatch.setattr(tall, "_UNSCREENED_WORK", 0)
-    monkeypatch.setattr(DriftedSteps, "_can_rank", lambda *_: not moved)
     steps, X, y, weight = cases(300)[case]
     model, rows = make_pipeline(*steps), np.arange(0, 300, 12)
     grid = [{"ridge__alpha": alpha} for alpha in ALPHAS]
@@ -81,13 +79,9 @@ def test_moving_narrows_the_limits_of_a_small_alpha(case, monkeypatch):
     (given,) = engine.passes(None, [0, 1])
     block = engine.design.whole
     exact = RefittedSteps(given.on.grid, given.on.update)(block).outputs
-    errors = []
-    for unmoved in (True, False):
-        monkeypatch.setattr(DriftedSteps, "_can_rank", lambda *_, answer=unmoved: answer)
-        found = given.on(block)
-        assert (abs(found.outputs - exact) <= found.high - found.outputs + 1e-11).all()
-        errors.append(abs(found.outputs - exact).mean())
-    assert errors[1] < errors[0] / 100
+    found, unmoved = given.on(block), given.on.grid(block)
+    assert (abs(found.outputs - exact) <= found.high - found.outputs + 1e-11).all()
+    assert abs(found.outputs - exact).mean() < abs(unmoved.outputs - exact).mean() / 100
 
 
 def calls_of(owner, name, monkeypatch):
@@ -97,20 +91,17 @@ def calls_of(owner, name, monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize(
-    ("alpha", "gaps", "bounds_rows", "moves_rows"),
-    [(1e-4, False, False, False), (0.02, False, True, False), (30, True, True, True)],
-)
-def test_one_alpha_on_many_rows(alpha, gaps, bounds_rows, moves_rows, monkeypatch):
+@pytest.mark.parametrize(("alpha", "gaps", "moves_rows"), [(0.02, False, False), (30, True, True)])
+def test_one_alpha_on_many_rows(alpha, gaps, moves_rows, monkeypatch):
     X, y = regression(600_000, 3)
     X[::200, 0] = np.nan if gaps else 0
     X[5, 1] = 2000  # This row needs a solution of its own.
     redone = calls_of(RefittedSteps, "__call__", monkeypatch)
-    bounded, moved = (calls_of(Drift, name, monkeypatch) for name in ("changes", "moves"))
+    moved = calls_of(Drift, "moves", monkeypatch)
     model = make_pipeline(SimpleImputer(), StandardScaler(), Ridge(alpha))
     result = lo.loo(model, X, y)
     assert 0 < sum(map(len, redone)) < len(y) / 100
-    assert (len(bounded) > 1, len(moved) > 1) == (bounds_rows, moves_rows)
+    assert (len(moved) > 1) == moves_rows
     rows = [0, 5, 6, int(np.nanargmax(abs(X[6:, 1]))) + 6]
     expected = [fit_without(model, X, y, [i]).predict(X[[i]])[0] for i in rows]
     np.testing.assert_allclose(result.predictions[rows], expected, rtol=1e-10)

@@ -11,7 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from leaveout._data.arrays import beside, by_column, less_pivot, namespace, on_device, to_host
+from leaveout._data.arrays import (
+    as_float64,
+    beside,
+    by_column,
+    less_pivot,
+    namespace,
+    on_device,
+    to_host,
+)
 from leaveout._data.blocks import Block
 from leaveout._steps.columns import Affine
 from leaveout._types import Array, Floats, Ints
@@ -37,31 +45,22 @@ class Frame:
     def marks(self) -> slice:
         return slice(1 + len(self.pivot), self.n_inputs)
 
-    def shifted(self, X: Array) -> Array:
-        """X less the pivot, in float64. It may be X itself, so it must not be written to."""
-        return less_pivot(X, self.pivot)
-
     def rows(self, block: Block) -> Array:
         """The (rows, width) augmented rows: sparse if X is."""
         X, marks = block.X, self.marks
         if sparse.issparse(X):
             absent = X[:, self.gaps]
             absent.data = np.isnan(absent.data)
-            if len(self.gaps):
-                X = sparse.csr_array(
-                    (np.where(np.isnan(X.data), 0, X.data), X.indices, X.indptr), X.shape
-                )
+            values = np.where(np.isnan(X.data), 0, X.data) if len(self.gaps) else X.data
+            X = sparse.csr_array((values, X.indices, X.indptr), X.shape)
             parts = [np.ones((len(block), 1)), X, absent, block.y - self.y_pivot]
             return sparse.hstack([sparse.csr_array(part) for part in parts], "csr", dtype=float)
         if on_device(X):
             xp = namespace(X)
-            shifted, targets = self.shifted(X), block.y - beside(self.y_pivot, X)
-            inputs = [shifted]
-            if len(self.gaps):
-                absent = xp.isnan(shifted)
-                some = xp.take(absent, beside(self.gaps, X), axis=1)
-                inputs = [xp.where(absent, 0.0, shifted), xp.astype(some, xp.float64)]
-            return xp.concat([xp.ones_like(targets[:, :1]), *inputs, targets], axis=1)
+            shifted, targets = less_pivot(X, self.pivot), block.y - beside(self.y_pivot, X)
+            absent = as_float64(xp.isnan(xp.take(shifted, beside(self.gaps, X), axis=1)))
+            shifted = xp.where(xp.isnan(shifted), 0.0, shifted) if len(self.gaps) else shifted
+            return xp.concat([xp.ones_like(targets[:, :1]), shifted, absent, targets], axis=1)
         X = to_host(X)
         rows = np.empty((len(block), self.width), order="F" if by_column(X) else "C")
         rows[:, 0] = 1
@@ -129,14 +128,17 @@ class LinearModels:
         names = ("level", "slopes", "fill")
         return cls(parts[0].pivot, *(np.concatenate([getattr(p, n) for p in parts]) for n in names))
 
-    def __getitem__(self, sets: Ints) -> "LinearModels":
+    def __getitem__(self, sets: slice | Ints) -> "LinearModels":
         return LinearModels(self.pivot, self.level[sets], self.slopes[sets], self.fill[sets])
 
-    def put(self, sets: Ints | np.intp, models: "LinearModels") -> None:
-        self.level[sets], self.slopes[sets], self.fill[sets] = (
-            part if np.ndim(sets) else part[0]
-            for part in (models.level, models.slopes, models.fill)
-        )
+    def put(self, sets: Ints, models: "LinearModels") -> None:
+        self.level[sets], self.slopes[sets] = models.level, models.slopes
+        self.fill[sets] = models.fill
+
+    @property
+    def unsafe(self) -> Ints:
+        """The sets whose models are NaN."""
+        return np.flatnonzero(np.isnan(self.level[:, 0]))
 
     def predict(self, X: Array) -> Floats:
         """(sets, points, targets) predictions."""
@@ -152,8 +154,3 @@ class LinearModels:
             values = shifted @ flat.T + gaps @ filled.reshape(-1, width).T
         values += self.level.ravel()
         return values.reshape(-1, count, targets).swapaxes(0, 1)
-
-    def at_own(self, X: Floats) -> Floats:
-        """(sets, size, targets) predictions at each model's own (sets, size, columns) rows."""
-        shifted = np.where(np.isnan(X), self.fill[:, None], X) - self.pivot
-        return shifted @ self.slopes.swapaxes(1, 2) + self.level[:, None]

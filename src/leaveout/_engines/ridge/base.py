@@ -1,28 +1,26 @@
 """What tall and wide ridge share: batches of sets, and stable refits where the update is unsafe."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block, batch_size, slices
+from leaveout._data.memory import at_once
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine
 from leaveout._engines.linear.frame import Frame, LinearModels
 from leaveout._engines.ridge.solve import Factor, factor, shortened
 from leaveout._progress import progress
 from leaveout._steps.columns import Affine
-from leaveout._steps.design import Design, typical
+from leaveout._steps.design import typical
 from leaveout._threads import serial_blas, spread
 from leaveout._types import Array, Floats, Ints
-
-# Out of core, sets are fetched a pass at a time. A budget that grows with n bounds the passes.
-_FETCHED_FLOATS, _FETCHED_FOR_EACH_ROW = 2**23, 3
-# Some sets of one size, their slots in the rows of all sets, and where to get those rows.
-Job = tuple[Ints, Ints, Callable[[Ints], Block]]
 
 
 @dataclass(frozen=True)
@@ -35,31 +33,28 @@ class RidgeSpec:
 
 @dataclass(frozen=True)
 class Batch:
-    """Sets of one size: their (sets, size) rows, those rows in a flat block, and their steps."""
+    """Sets of one size: their (sets, size) rows, those rows augmented and flat, and their steps."""
 
     rows: Ints
-    block: Block
-    fits: Affine | None
+    augmented: Array
+    weight: Array | None
+    fits: Affine
 
 
-class Updater(ABC):
+class Updater(Protocol):
     """Closed-form answers without each set of a batch, NaN where they would be unsafe."""
 
-    @abstractmethod
     def models(self, batch: Batch) -> LinearModels: ...
 
     def own_outputs(self, batch: Batch) -> Floats:
         """Each model's (sets, size, targets) outputs at its left-out rows."""
-        X = batch.block.X
-        return self.models(batch).at_own(X.reshape(*batch.rows.shape, X.shape[1]))
 
 
 class RidgeEngine(Engine):
     """Candidate values are alphas."""
 
-    def __init__(self, design: Design, spec: RidgeSpec, values: Sequence[float], seed: int) -> None:
-        super().__init__(design, spec, values, seed)
-        self._core: tuple[bytes, Floats] | None = None
+    # Each candidate asks for the same refits, so the root of the other rows is kept.
+    _core: tuple[bytes, Floats] | None = None
 
     @cached_property
     def frame(self) -> Frame:
@@ -72,8 +67,16 @@ class RidgeEngine(Engine):
     def without(self, row_sets: RowSets, candidate: int) -> "RidgeModels":
         return RidgeModels(self, row_sets, candidate)
 
+    def coefficients(self, candidate: int) -> LinearModels:
+        """The model on all rows, in the raw units of the design's columns."""
+        return self.without(RowSets.nothing(), candidate).linear
+
     def first_outputs(self, row_sets: RowSets, candidate: int) -> Floats:
-        return self.without(row_sets, candidate).closed_form()
+        outputs = np.full((len(row_sets.rows), len(self.frame.y_pivot)), np.nan)
+        if updater := self.updater(candidate):
+            for _, slots, values in self.by_batch(row_sets, updater.own_outputs):
+                outputs[slots] = values
+        return outputs
 
     @abstractmethod
     def updater(self, candidate: int) -> Updater | None:
@@ -90,6 +93,48 @@ class RidgeEngine(Engine):
 
     def batch_width(self, size: int) -> int:
         return max(size, 1) * self.frame.width
+
+    def by_batch(
+        self, sets: RowSets, ask: Callable[[Batch], Array]
+    ) -> Iterator[tuple[Ints, Ints, Array]]:
+        """For each batch: its sets, their slots in `sets.rows`, and what `ask` gives for it."""
+        design, steps = self.design, self.design.steps
+        # Rows of no weight can pad large sets to one size, unless steps would count them.
+        padded = not steps.refitted and sets.sizes.max(initial=0) > 16
+
+        def work(job: tuple[Ints, Ints]) -> tuple[Ints, Ints, Array]:
+            which, slots = job
+            rows = sets.rows[slots]
+            block = take(rows.ravel()).mapped(to_host)
+            weight, fits = block.weight, steps.full.repeated(len(rows))
+            if padded:
+                weight = (np.diff(slots, prepend=-1) > 0).ravel() * (
+                    1.0 if weight is None else weight
+                )
+            if steps.refitted:
+                fits = design.affine(rows, block.X.reshape(*rows.shape, design.n_columns))
+            return which, slots, ask(Batch(rows, self.frame.rows(block), weight, fits))
+
+        def jobs(own: RowSets, first: int) -> Iterator[tuple[Ints, Ints]]:
+            for which, slots in own.by_similar_size() if padded else own.by_size():
+                size = slots.shape[1]
+                least = (4096 if padded else 256) // max(size, 1)
+                for part in slices(len(which), batch_size(self.batch_width(size), least=least)):
+                    yield first + which[part], sets.bounds[first] + slots[part]
+
+        take: Callable[[Ints], Block] = design.take
+        if design.blocks.resident:
+            yield from spread(work, jobs(sets, 0), design.blocks.threads)
+            return
+        # Each fetch costs a pass, so their size grows with n. Folds are numbered by their first
+        # rows, so a run of them may lie in a few parts of a file.
+        fetched = max(2 * at_once(design.n_columns), 3 * design.n_rows // design.n_columns, 1)
+        for some in RowSets.partition(
+            np.unique(sets.bounds[:-1] // fetched, return_inverse=True)[1]
+        ):
+            own = sets.select(some)
+            take = design.take(np.unique(own.rows)).at
+            yield from spread(work, jobs(own, some[0]), design.blocks.threads)
 
     def factor(self, root: Floats, fit: Affine, alpha: float, cut: float) -> Factor:
         frame = self.frame
@@ -114,37 +159,28 @@ class RidgeEngine(Engine):
             )
         return found
 
-    def refits(self, sets: RowSets, candidate: int) -> Iterator[LinearModels]:
-        """A stable fit without each set in turn, which adds the other rows and never subtracts."""
-        union = np.unique(sets.rows)
+    def refits(self, sets: RowSets, candidate: int) -> LinearModels:
+        """A stable fit without each set, which adds the other rows and never subtracts."""
+        design, union = self.design, np.unique(sets.rows)
         if self._core is None or self._core[0] != union.tobytes():
             self._core = (union.tobytes(), self.root_without(union))
-        core, block = self._core[1], self.design.take(union)
-        augmented = to_host(self.frame.weighted_rows(block))
+        core, block = self._core[1], design.take(union)
         local = RowSets(np.searchsorted(union, sets.rows), sets.bounds)
-
-        def fit(index: int) -> Affine:
-            return self.design.affine(sets[index][None], to_host(block.X[local[index]])[None])
-
-        return self.refits_from(core, augmented, local, fit, candidate)
+        fits = (design.affine(union[own][None], to_host(block.X[own])[None]) for own in local)
+        rows = to_host(self.frame.weighted_rows(block))
+        return self.refits_from(core, rows, local, fits, candidate)
 
     def refits_from(
-        self,
-        core: Floats,
-        rows: Floats,
-        sets: RowSets,
-        steps_without: Callable[[int], Affine],
-        candidate: int,
-    ) -> Iterator[LinearModels]:
-        """For each set, the fit on `core` and the weighted augmented `rows` outside that set."""
+        self, core: Floats, rows: Floats, sets: RowSets, fits: Iterable[Affine], candidate: int
+    ) -> LinearModels:
+        """For each set and its steps, the fit on `core` and the weighted `rows` outside the set."""
+        roots, models = _roots(core, rows, np.arange(len(rows)), sets, 0, len(sets)), []
         with progress("Refitting a few folds", len(sets)) as advance:
-            for index, root in enumerate(
-                _roots(core, rows, np.arange(len(rows)), sets, 0, len(sets))
-            ):
-                fits = steps_without(index)
-                found = self.factor(root, fits[0], self.values[candidate], self.spec.cut)
-                yield self.frame.models((found.whiten @ found.solution).T[None], fits)
+            for root, fit in zip(roots, fits, strict=True):
+                found = self.factor(root, fit[0], self.values[candidate], self.spec.cut)
+                models.append(self.frame.models((found.whiten @ found.solution).T[None], fit))
                 advance(1)
+        return LinearModels.joined(models)
 
 
 def _roots(
@@ -165,27 +201,27 @@ def _roots(
     yield from _roots(root, rows, needed, sets, middle, stop)
 
 
+@dataclass(frozen=True, eq=False)
 class RidgeModels:
-    def __init__(self, engine: RidgeEngine, sets: RowSets, candidate: int) -> None:
-        self._engine, self._sets, self._candidate = engine, sets, candidate
+    """The closed form's answers, and stable refits for the sets that it cannot vouch for."""
 
-    def closed_form(self) -> Floats:
-        """`held_out`, with NaN for the sets that need a refit."""
-        outputs = np.full((len(self._sets.rows), len(self._engine.frame.y_pivot)), np.nan)
-        for _, slots, values in self._updated(lambda updater, batch: updater.own_outputs(batch)):
-            outputs[slots] = values
-        return outputs
+    engine: RidgeEngine
+    sets: RowSets
+    candidate: int
 
     def held_out(self) -> Floats:
-        engine, sets, outputs = self._engine, self._sets, self.closed_form()
-        unsafe = np.unique(sets.owners[np.isnan(outputs[:, 0])])
-        if len(unsafe):
+        engine, sets = self.engine, self.sets
+        outputs = engine.first_outputs(sets, self.candidate)
+        if len(unsafe := np.unique(sets.owners[np.isnan(outputs[:, 0])])):
             again = sets.select(unsafe)
-            X, slots = engine.design.take(again.rows).X, sets.slots(unsafe)
+            X = engine.design.take(again.rows).X
             with serial_blas():
-                for index, model in enumerate(engine.refits(again, self._candidate)):
-                    part = slice(again.bounds[index], again.bounds[index + 1])
-                    outputs[slots[part]] = model.predict(X[part])[0]
+                models = engine.refits(again, self.candidate)
+            own = (
+                models[i : i + 1].predict(X[a:b])[0]
+                for i, (a, b) in enumerate(pairwise(again.bounds))
+            )
+            outputs[sets.slots(unsafe)] = np.concatenate(list(own))
         return outputs
 
     def predict(self, X: Array) -> Floats:
@@ -193,55 +229,11 @@ class RidgeModels:
 
     @cached_property
     def linear(self) -> LinearModels:
-        engine = self._engine
-        models = LinearModels.unknown(engine.frame, len(self._sets))
-        for which, _, found in self._updated(lambda updater, batch: updater.models(batch)):
-            models.put(which, found)
-        unsafe = np.flatnonzero(np.isnan(models.level[:, 0]))
-        if len(unsafe):
-            refits = engine.refits(self._sets.select(unsafe), self._candidate)
-            for index, model in zip(unsafe, refits, strict=True):
-                models.put(index, model)
+        engine = self.engine
+        models = LinearModels.unknown(engine.frame, len(self.sets))
+        if updater := engine.updater(self.candidate):
+            for which, _, found in engine.by_batch(self.sets, updater.models):
+                models.put(which, found)
+        if len(unsafe := models.unsafe):
+            models.put(unsafe, engine.refits(self.sets.select(unsafe), self.candidate))
         return models
-
-    def _updated(
-        self, ask: Callable[[Updater, Batch], Array]
-    ) -> Iterator[tuple[Ints, Ints, Array]]:
-        """For each batch: its sets, their slots in `rows`, and what `ask` gives for it."""
-        engine, sets, design = self._engine, self._sets, self._engine.design
-        updater = engine.updater(self._candidate)
-        if updater is None:
-            return
-        # Rows of no weight can pad large sets to one size, unless steps would count them.
-        padded = not design.steps.refitted and sets.sizes.max(initial=0) > 16
-
-        def work(job: Job) -> tuple[Ints, Ints, Array]:
-            which, slots, take = job
-            rows = sets.rows[slots]
-            block = take(rows.ravel()).mapped(to_host)
-            if padded:
-                own = (np.diff(slots, prepend=-1) > 0).ravel()
-                block = replace(block, weight=own * (1.0 if block.weight is None else block.weight))
-            values = block.X.reshape(*rows.shape, design.n_columns)
-            fits = design.affine(rows, values) if design.steps.refitted else None
-            return which, slots, ask(updater, Batch(rows, block, fits))
-
-        def jobs(some: Ints, take: Callable[[Ints], Block]) -> Iterator[Job]:
-            own = sets if len(some) == len(sets) else sets.select(some)
-            for which, slots in own.by_similar_size() if padded else own.by_size():
-                size = slots.shape[1]
-                at_once = batch_size(
-                    engine.batch_width(size), least=(4096 if padded else 256) // max(size, 1)
-                )
-                for part in slices(len(which), at_once):
-                    yield some[which[part]], slots[part] + sets.bounds[some[0]], take
-
-        if design.blocks.resident:
-            yield from spread(work, jobs(np.arange(len(sets)), design.take), design.blocks.threads)
-            return
-        # Folds are numbered by their first rows, so a run of them may lie in a few parts of a file.
-        budget = max(_FETCHED_FLOATS, _FETCHED_FOR_EACH_ROW * design.n_rows)
-        rounds = sets.bounds[:-1] * design.n_columns // budget
-        for some in RowSets.partition(np.unique(rounds, return_inverse=True)[1]):
-            rows = np.unique(sets.rows[sets.bounds[some[0]] : sets.bounds[some[-1] + 1]])
-            yield from spread(work, jobs(some, design.take(rows).at), design.blocks.threads)

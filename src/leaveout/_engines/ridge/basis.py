@@ -1,7 +1,6 @@
 """Coordinates that whiten the penalised Gram matrix for a range of alphas at once."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +13,7 @@ _MOST_STRIPS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
+class Whitening:
     """With U = augmented rows @ `lifted`, UᵀU plus `alpha` times the penalty is the identity.
 
     Attributes
@@ -39,11 +38,11 @@ class Basis:
     penalty: Floats | None = None
     triangular: bool = False
 
-    def diagonalised(self, scale: Floats) -> "Basis":
+    def diagonalised(self, scale: Floats) -> "Whitening":
         penalised = scale[:, None] * self.whiten[len(self.whiten) - len(scale) :]
         values, turn = np.linalg.eigh(penalised.T @ penalised)
         turned = (self.whiten @ turn, self.lifted @ turn, turn.T @ self.solution)
-        return Basis(self.alpha, *turned, self.least_margin, np.maximum(values, 0))
+        return Whitening(self.alpha, *turned, self.least_margin, np.maximum(values, 0))
 
     def gains(self, alphas: Floats) -> Floats:
         """The (alphas, rank) diagonals of the inverse of the penalised Gram matrix."""
@@ -57,7 +56,7 @@ class Basis:
         gains = self.gains(np.array([alpha]))
         return bool(gains.max(initial=0) <= most_condition * gains.min(initial=1))
 
-    def at(self, alpha: float) -> "Basis":
+    def at(self, alpha: float) -> "Whitening":
         if alpha == self.alpha:
             return self
         roots = np.sqrt(self.gains(np.array([alpha]))[0])
@@ -68,43 +67,39 @@ class Basis:
         """U, for augmented rows."""
         return rows[:, : len(self.lifted)] @ beside(self.lifted, rows)
 
-    def weighted_norms(self, rows: Array, weights: Floats) -> Array:
+    def norms(self, rows: Array, weights: Floats) -> Array:
         """The (k, rows) sums of U² under (k, rank) weights."""
+        if len(weights) == 1 and (weights == 1).all():
+            return squared_lengths(self.whitened(rows))[None, :]
         squares = beside(self.lifted.T, rows) @ rows[:, : len(self.lifted)].T
         squares *= squares
         return beside(weights, rows) @ squares
 
 
-@dataclass(frozen=True, eq=False)
 class Triangle:
     """A triangular basis in strips, each without its zeros: little more than half the product.
 
     The last strip reads all columns, so it also carries the (columns, k) map `more`.
     """
 
-    lifted: Floats
-    more: Floats
-
-    @cached_property
-    def _strips(self) -> list[Floats]:
-        level, slopes, rank = self.lifted[0], self.lifted[1:], self.lifted.shape[1]
+    def __init__(self, lifted: Floats, more: Floats) -> None:
+        constant, slopes, rank = lifted[0], lifted[1:], lifted.shape[1]
         width = max(_STRIP_COLUMNS, rank // _MOST_STRIPS)
         *strips, last = (slopes[: part.stop, part] for part in slices(rank, width))
-        strips.append(np.column_stack([2 * slopes @ level, self.more, last]))
-        return [np.array(strip.T, order="C") for strip in strips]
+        strips.append(np.column_stack([2 * slopes @ constant, more, last]))
+        self._strips = [np.array(strip.T, order="C") for strip in strips]
+        self._first, self._square = 1 + more.shape[1], float(constant @ constant)
 
     def __call__(self, shifted: Array) -> tuple[Array, Array]:
-        """|U|² and the products with `more`, for dense rows of X less the pivot."""
-        *strips, last = self._strips
-        products, first = beside(last, shifted) @ shifted.T, 1 + self.more.shape[1]
-        norms = squared_lengths(products[first:, :].T) + products[0, :]
-        for strip in strips:
+        """|U|² and the (k, rows) products with `more`, for dense rows of X less the pivot."""
+        products = beside(self._strips[-1], shifted) @ shifted.T
+        norms = squared_lengths(products[self._first :, :].T) + products[0, :]
+        for strip in self._strips[:-1]:
             norms += squared_lengths((beside(strip, shifted) @ shifted[:, : strip.shape[1]].T).T)
-        return norms + float(self.lifted[0] @ self.lifted[0]), products[1:first, :].T
+        return norms + self._square, products[1 : self._first, :]
 
 
 def squared_lengths(rows: Array) -> Array:
-    xp = namespace(rows)
-    return (
-        np.einsum("ij,ij->i", rows, rows) if xp is np else xp.linalg.vector_norm(rows, axis=1) ** 2
-    )
+    if (xp := namespace(rows)) is np:
+        return np.einsum("ij,ij->i", rows, rows)
+    return xp.linalg.vector_norm(rows, axis=1) ** 2

@@ -19,12 +19,9 @@ from leaveout._engines.ridge.passes import AlphaGrid
 from leaveout._engines.ridge.update import TOLERANCE, Update
 from leaveout._types import Array, Floats
 
-# In standard deviations, among the rows of a block.
-_USUAL_EXTREME = 3.5
-
 
 @dataclass(frozen=True, eq=False)
-class Changes:
+class StepChanges:
     """What leaving out each row does to the steps.
 
     Attributes
@@ -107,34 +104,9 @@ class Drift:
             np.vstack([lengths * counts, *fills]),
         )
 
-    def negligible(self, X: Array) -> Changes | None:
-        """The changes of a row with the block's extreme in every column, if those are rounding.
-
-        They bound every row's, and spare working those out.
-        """
-        if not self._may_be_negligible or not isinstance(X, np.ndarray):
-            return None
-        X, fit = self.update.active_part(X), self.update.active.full
-        # A row at the mean changes a scale as much as one at √2 deviations, the other way.
-        reach = np.max([X.max(axis=0) - fit.fill, fit.fill - X.min(axis=0), 1.5 * fit.scale], 0)
-        return self._if_negligible(reach)
-
-    @cached_property
-    def _may_be_negligible(self) -> bool:
-        steps = self.update.active
-        plain = steps.order is None and not len(steps.gaps)
-        return plain and self._if_negligible(_USUAL_EXTREME * steps.full.scale) is not None
-
-    def _if_negligible(self, reach: Floats) -> Changes | None:
-        found = self._changes((self.update.active.full.fill + reach)[None])
-        return found if (1.1 * found.gradient <= self.tolerance).all() else None
-
-    def changes(self, X: Array) -> Changes:
+    def changes(self, X: Array) -> StepChanges:
         """NaN marks the rows that change a scale too much for a short formula."""
-        return self._changes(self.update.active_part(X))
-
-    def _changes(self, active: Array) -> Changes:
-        penalties, fills = self.update.active.changes(active)
+        penalties, fills = self.update.active.changes(self.update.active_part(X))
         xp, (by_penalty, by_fill) = namespace(penalties), self._bounding
         norms = xp.sqrt(beside(by_penalty, penalties) @ (penalties * penalties))
         size = xp.where(norms[0, :] < 0.5, norms[0, :], np.nan) * float(self._shares.max())
@@ -143,9 +115,8 @@ class Drift:
             norms = beside(by_fill, fills) @ xp.abs(fills)
             size = size + norms[0, :] * (2 + norms[0, :])
             gradient = gradient + norms[1:, :]
-        return Changes(
-            penalties, fills, size, xp.reshape(gradient, (*self.tolerance.shape[:2], -1))
-        )
+        gradient = xp.reshape(gradient, (*self.tolerance.shape[:2], -1))
+        return StepChanges(penalties, fills, size, gradient)
 
     @cached_property
     def _moving(self) -> tuple[Floats, Floats]:
@@ -157,7 +128,7 @@ class Drift:
         terms *= self._multiples[:, None, None]
         return parts @ update.basis.lifted.T, terms.reshape(-1, len(parts))
 
-    def moves(self, rows: Array, changes: Changes, own: Array) -> Array:
+    def moves(self, rows: Array, changes: StepChanges, own: Array) -> Array:
         """uᵀG for augmented `rows`, given their `own` weighted residuals under fixed steps."""
         xp, (to_parts, to_moves) = namespace(own), self._moving
         active, gaps = changes.penalties.shape[0], changes.fills.shape[0]

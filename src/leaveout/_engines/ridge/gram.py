@@ -6,7 +6,14 @@ from operator import add
 
 import numpy as np
 
-from leaveout._data.arrays import as_float64, beside, by_column, namespace, sum_over_rows
+from leaveout._data.arrays import (
+    as_float64,
+    beside,
+    by_column,
+    less_pivot,
+    namespace,
+    sum_over_rows,
+)
 from leaveout._data.blocks import Block, Blocks
 from leaveout._engines.linear.frame import Frame
 from leaveout._steps.moments import ColumnMoments
@@ -20,7 +27,7 @@ def block_gram(frame: Frame, block: Block) -> Floats:
         rows = frame.weighted_rows(block)
         return sum_over_rows(rows, rows)
     # Columns are quick to copy in between the ones and the targets, but rows are not.
-    X, xp = frame.shifted(block.X), namespace(block.y)
+    X, xp = less_pivot(block.X, frame.pivot), namespace(block.y)
     sides = xp.concat([xp.ones_like(block.y[:, :1]), block.y - beside(frame.y_pivot, X)], axis=1)
     if block.weight is not None:
         roots = xp.sqrt(block.weight)[:, None]
@@ -44,21 +51,18 @@ def moments_and_gram(frame: Frame, block: Block) -> tuple[ColumnMoments, Floats]
     return ColumnMoments.of(block.X, frame.pivot, sums), total
 
 
-def gram(blocks: Blocks, frame: Frame, excluded: Ints) -> Floats:
-    """The weighted Gram matrix of the rows that are not `excluded`."""
-    return blocks.reduce(partial(_gram_without, frame, excluded, None), add, frame.width)
-
-
-def root(blocks: Blocks, frame: Frame, first: Floats, excluded: Ints | None = None) -> Floats:
-    """A matrix R with RᵀR = the Gram matrix `first`, as accurate as the R of a QR factorisation.
+def root(blocks: Blocks, frame: Frame, excluded: Ints, gram: Floats | None = None) -> Floats:
+    """A matrix R with RᵀR = the `gram` of the rows not `excluded`, as accurate as a QR's R.
 
     The Gram matrix alone has lost the directions below √eps. One more pass, over rows whitened by
     what it does know, recovers them, and needs only matrix products.
     """
-    forward, back = square_root(first, floor=len(first) * EPS)
+    if gram is None:
+        gram = blocks.reduce(partial(_gram_without, frame, excluded, None), add, frame.width)
+    forward, back = square_root(gram, floor=len(gram) * EPS)
     second = blocks.reduce(partial(_gram_without, frame, excluded, forward), add, frame.width)
     found = square_root(second, floor=0)[1] @ back
-    found[:, first.diagonal() == 0] = 0
+    found[:, gram.diagonal() == 0] = 0
     return found
 
 
@@ -71,14 +75,11 @@ def square_root(matrix: Floats, floor: float) -> tuple[Floats, Floats]:
     return vectors / np.where(roots > 0, roots, 1) / units[:, None], (vectors * roots).T * units
 
 
-def _gram_without(
-    frame: Frame, excluded: Ints | None, whiten: Floats | None, block: Block
-) -> Floats:
-    if excluded is not None:
+def _gram_without(frame: Frame, excluded: Ints, whiten: Floats | None, block: Block) -> Floats:
+    if len(excluded):
         kept = beside(1.0 - np.isin(block.positions, excluded), block.y)
         block = replace(block, weight=kept if block.weight is None else kept * block.weight)
     if whiten is None:
         return block_gram(frame, block)
-    rows = frame.weighted_rows(block)
-    whitened = as_float64(rows @ beside(whiten, block.y))
+    whitened = as_float64(frame.weighted_rows(block) @ beside(whiten, block.y))
     return sum_over_rows(whitened, whitened)

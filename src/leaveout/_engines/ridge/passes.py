@@ -6,27 +6,12 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import issparse
 
-from leaveout._data.arrays import beside, namespace, to_host
+from leaveout._data.arrays import beside, less_pivot, namespace, to_host
 from leaveout._data.blocks import Block
 from leaveout._engines.base import HeldOut
 from leaveout._engines.linear.frame import Frame
-from leaveout._engines.ridge.basis import Basis, Triangle, squared_lengths
+from leaveout._engines.ridge.basis import Triangle, Whitening, squared_lengths
 from leaveout._types import Array, Floats
-
-
-def _errors_map(basis: Basis, solutions: Floats) -> Floats:
-    """The (width, k) map from augmented rows to fitted minus observed, for (k, rank) solutions."""
-    targets = basis.solution.shape[1]
-    return np.vstack(
-        [basis.lifted @ solutions.T, np.tile(-np.eye(targets), len(solutions) // targets)]
-    )
-
-
-def _nan_where(unsafe: Array, values: Array) -> Array:
-    xp = namespace(values)
-    if not bool(xp.any(unsafe)):
-        return values
-    return xp.where(unsafe, beside(np.array(np.nan), values), values)
 
 
 def weighted(values: Array, block: Block) -> Array:
@@ -34,59 +19,15 @@ def weighted(values: Array, block: Block) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class OneAlpha:
-    """The held-out residual is the fitted one over 1 - leverage, which may be `known` already."""
-
-    frame: Frame
-    basis: Basis
-    known: Array | None = None
-
-    @cached_property
-    def _errors(self) -> Floats:
-        return _errors_map(self.basis, self.basis.solution.T)
-
-    @cached_property
-    def _triangle(self) -> Triangle:
-        return Triangle(self.basis.lifted, self._errors[1 : self.frame.n_inputs])
-
-    def fit(self, block: Block, *, with_norms: bool = True) -> tuple[Array, Array | None]:
-        """Fitted minus observed as (rows, targets), and |U|²."""
-        frame, basis = self.frame, self.basis
-        if not basis.triangular or issparse(block.X):
-            rows = frame.rows(block)
-            norms = squared_lengths(basis.whitened(rows)) if with_norms else None
-            return rows @ beside(self._errors, rows), norms
-        # The augmented rows are not worth building.
-        rows = frame.shifted(block.X)
-        if with_norms:
-            norms, errors = self._triangle(rows)
-        else:
-            norms, errors = None, rows @ beside(self._triangle.more, rows)
-        return errors - block.y + beside(self._errors[0] + frame.y_pivot, rows), norms
-
-    def __call__(self, block: Block) -> HeldOut:
-        xp, known = namespace(block.y), None
-        if self.known is not None and isinstance(block.rows, slice):
-            known = self.known[block.rows]
-        errors, norms = self.fit(block, with_norms=known is None or bool(xp.any(xp.isnan(known))))
-        leverage: Array = known if norms is None else weighted(norms, block)
-        margin = 1 - leverage
-        margin = _nan_where(margin < self.basis.least_margin, margin)
-        outputs = errors / margin[:, None]
-        outputs += block.y
-        errors += block.y
-        return HeldOut(outputs[None, ...], leverage=leverage, fitted=errors)
-
-
-@dataclass(frozen=True, eq=False)
 class AlphaGrid:
-    """Two products give the residuals and leverages of all `alphas`, which must be ascending.
+    """With fixed steps, the held-out residual is the fitted one over 1 - leverage.
 
-    For rows in this process, the leverages of some alphas can be `kept`, by position, in arrays.
+    Two products give those of all `alphas`, which must be ascending. For rows in this process, the
+    leverages of some alphas can be `kept`, by position, in arrays that start as NaN.
     """
 
     frame: Frame
-    basis: Basis
+    basis: Whitening
     alphas: Floats
     kept: dict[int, Array] = field(default_factory=dict)
 
@@ -100,27 +41,54 @@ class AlphaGrid:
         return self.gains[:, None] * self.basis.solution.T
 
     @cached_property
-    def _errors(self) -> Floats:
-        count, targets, rank = self.solutions.shape
-        return _errors_map(self.basis, self.solutions.reshape(count * targets, rank))
+    def _to_errors(self) -> Floats:
+        """The (width, alphas * targets) map from augmented rows to fitted minus observed."""
+        observed = np.tile(-np.eye(len(self.frame.y_pivot)), len(self.alphas))
+        return np.vstack([self.basis.lifted @ np.concatenate(self.solutions).T, observed])
 
-    def errors(self, rows: Array) -> Array:
-        """Fitted minus observed at augmented rows, as (alphas, targets, rows)."""
-        errors = beside(self._errors.T, rows) @ rows.T
+    @cached_property
+    def _triangle(self) -> Triangle:
+        return Triangle(self.basis.lifted, self._to_errors[1 : self.frame.n_inputs])
+
+    def _errors(self, rows: Array) -> Array:
+        errors = beside(self._to_errors.T, rows) @ rows.T
         return namespace(errors).reshape(errors, (len(self.alphas), -1, rows.shape[0]))
 
+    def fit(self, block: Block, weights: Floats, rows: Array = None) -> tuple[Array, Array]:
+        """The (alphas, targets, rows) fitted minus observed, and the basis' `norms`.
+
+        `rows` are the augmented ones, if they are at hand.
+        """
+        if not self.basis.triangular or issparse(block.X):
+            rows = self.frame.rows(block) if rows is None else rows
+            return self._errors(rows), self.basis.norms(rows, weights)
+        norms, errors = self._triangle(less_pivot(block.X, self.frame.pivot))
+        errors -= (block.y - beside(self._to_errors[0] + self.frame.y_pivot, errors)).T
+        return errors[None, ...], norms[None, :]
+
     def __call__(self, block: Block) -> HeldOut:
-        rows, xp = self.frame.rows(block), namespace(block.y)
-        margins = weighted(self.basis.weighted_norms(rows, -self.gains), block)
-        if isinstance(block.rows, slice):  # Other blocks are samples, on the host.
-            for position, leverages in self.kept.items():
-                leverages[block.rows] = -margins[position, :]
-        margins += 1
+        # Other blocks are samples, on the host.
+        xp, kept = namespace(block.y), self.kept if isinstance(block.rows, slice) else {}
+        known = [array[block.rows] for array in kept.values()]
+        if len(known) == len(self.alphas) == 1 and not bool(xp.any(xp.isnan(known[0]))):
+            errors, leverages = self._errors(self.frame.rows(block)), known[0][None, :]
+        else:
+            errors, norms = self.fit(block, self.gains)
+            leverages = weighted(norms, block)
+            for position, array in kept.items():
+                array[block.rows] = leverages[position, :]
+        extras, margins = full_fit(errors, leverages, block), 1 - leverages
         if float(xp.min(margins[0, :])) < self.basis.least_margin:
-            margins = _nan_where(margins < self.basis.least_margin, margins)
-        errors = self.errors(rows)
+            margins = xp.where(margins < self.basis.least_margin, np.nan, margins)
         errors /= margins[:, None, :]
-        return HeldOut(as_outputs(errors, block))
+        return HeldOut(as_outputs(errors, block), **extras)
+
+
+def full_fit(errors: Array, leverages: Array, block: Block) -> dict[str, Array]:
+    """What a pass for one alpha tells of the model on all rows."""
+    if errors.shape[0] > 1:
+        return {}
+    return {"leverage": leverages[0, :], "fitted": errors[0, ...].T + block.y}
 
 
 def as_outputs(errors: Array, block: Block) -> Array:
@@ -130,13 +98,17 @@ def as_outputs(errors: Array, block: Block) -> Array:
     return outputs
 
 
-@dataclass(frozen=True, eq=False)
 class TwoOut:
     """Each row of a host block, predicted without itself and each row of `removed`."""
 
-    frame: Frame
-    basis: Basis
-    removed: Block
+    def __init__(self, frame: Frame, basis: Whitening, removed: Block) -> None:
+        self.frame, self.basis = frame, basis
+        whitened, errors, margin, weight = self._parts(removed)
+        self._others = whitened * np.sqrt(weight / margin)[:, None]
+        self._pulls, self._least = (
+            np.sqrt(weight * margin)[:, None] * errors,
+            np.fmin.reduce(margin),
+        )
 
     def _parts(self, block: Block) -> tuple[Floats, Floats, Floats, Floats]:
         rows = self.frame.rows(block)
@@ -147,27 +119,19 @@ class TwoOut:
         margin[margin < self.basis.least_margin] = np.nan
         return whitened, errors / margin[:, None], margin, weight
 
-    @cached_property
-    def _removed(self) -> tuple[Floats, Floats, float]:
-        whitened, errors, margin, weight = self._parts(self.removed)
-        pulls = np.sqrt(weight * margin)[:, None] * errors
-        return whitened * np.sqrt(weight / margin)[:, None], pulls, np.fmin.reduce(margin)
-
     def __call__(self, block: Block) -> Floats:
-        others, pulls, least = self._removed
         whitened, errors, margin, weight = self._parts(block)
         whitened /= margin[:, None]
-        coupling = others @ whitened.T
-        outputs = coupling[..., None] * pulls[:, None]
+        coupling = self._others @ whitened.T
+        outputs = coupling[..., None] * self._pulls[:, None]
         outputs += errors
         # One minus the squared correlation of the two residuals.
         coupling *= coupling
         coupling *= -weight * margin
         coupling += 1
-        floor = self.basis.least_margin / np.fmin(margin, least)
         # Two leverages that sum to well under 1 rule out a small determinant.
-        if least + np.fmin.reduce(margin) < 1.1:
-            coupling[coupling < floor] = np.nan
+        if self._least + np.fmin.reduce(margin) < 1.1:
+            coupling[coupling < self.basis.least_margin / np.fmin(margin, self._least)] = np.nan
         outputs /= coupling[..., None]
         outputs += block.y
         return outputs

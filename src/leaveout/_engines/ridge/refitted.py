@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from leaveout._data.arrays import beside, dots, namespace, to_host
+from leaveout._data.arrays import as_float64, beside, namespace, to_host
 from leaveout._data.blocks import Block
-from leaveout._engines.base import EXACT_RISK, HeldOut
-from leaveout._engines.ridge.drift import Changes, Drift
-from leaveout._engines.ridge.passes import AlphaGrid, OneAlpha, as_outputs, weighted
+from leaveout._engines.base import HeldOut
+from leaveout._engines.ridge.base import Batch
+from leaveout._engines.ridge.drift import Drift
+from leaveout._engines.ridge.passes import AlphaGrid, as_outputs, full_fit, weighted
 from leaveout._engines.ridge.update import Update
-from leaveout._types import Array
 
 _LEAST_ROOM = 0.1
 
@@ -24,76 +24,44 @@ class RefittedSteps:
     update: Update
 
     def __call__(self, block: Block) -> HeldOut:
-        rows, outputs = self.grid.frame.rows(block), []
-        fits = self.update.fits_without_each(block.X)
-        for alpha in self.grid.alphas:
-            solved = self.update.at(alpha).solve(rows, (len(block), 1), block.weight, fits)
+        update, outputs = self.update, []
+        # NaN where refitting the steps needs another pass.
+        fits = update.active.without(to_host(update.active_part(block.X))[:, None])
+        batch = Batch(block.positions[:, None], update.frame.rows(block), block.weight, fits)
+        for basis in map(update.basis.at, self.grid.alphas):
+            own = update if basis is update.basis else replace(update, basis=basis)
+            solved = own.solve(batch, fits)
             outputs.append(solved.outputs[:, 0, :])
         stacked = namespace(outputs[0]).stack(outputs)
         return HeldOut(stacked, leverage=1 - solved.margin, fitted=solved.fitted[:, 0, :])
 
 
-@dataclass(frozen=True, eq=False)
-class DriftedSteps:
-    """The outputs with fixed steps plus their `Drift`, and `RefittedSteps` for the other rows.
+class DriftedSteps(RefittedSteps):
+    """The outputs with fixed steps plus their `Drift`, or a row's own solution if that is large.
 
     One alpha is exact. A grid has limits wherever its outputs may not be.
     """
-
-    grid: AlphaGrid
-    update: Update
 
     @cached_property
     def _drift(self) -> Drift:
         return Drift(self.grid, self.update)
 
-    @cached_property
-    def _alone(self) -> OneAlpha:
-        return OneAlpha(self.grid.frame, self.grid.basis)
-
     @np.errstate(over="ignore", invalid="ignore", divide="ignore")  # Such rows are redone.
     def __call__(self, block: Block) -> HeldOut:
-        xp, exact = namespace(block.y), RefittedSteps(self.grid, self.update)
-        worst = self._drift.negligible(block.X)
-        changes = worst or self._drift.changes(block.X)
-        tolerance = beside(self._drift.tolerance, block.y)
-        if len(self.grid.alphas) == 1:
-            hopeful = 2 * changes.size * changes.gradient <= tolerance
-            if float(xp.mean(xp.astype(hopeful, xp.float64))) < 0.5:
-                return exact(block)
-        found, doubtful = self._estimate(block, changes, tolerance, each_row=worst is None)
-        if not bool(xp.any(doubtful)):
-            return found
-        again = np.flatnonzero(to_host(doubtful))
-        mended = exact(block.part(again))
-        arrays = {name: np.array(to_host(a)) for name, a in vars(found).items() if a is not None}
-        for name, array in arrays.items():
-            if name in ("outputs", "low", "high"):
-                array[:, again] = to_host(mended.outputs)
-            else:
-                array[again] = to_host(getattr(mended, name))
-        return HeldOut(**arrays)
-
-    def _estimate(
-        self, block: Block, changes: Changes, tolerance: Array, each_row: bool
-    ) -> tuple[HeldOut, Array]:
-        """The answer, and the rows to redo. It can move only if `changes` are of `each_row`."""
         grid, drift, xp = self.grid, self._drift, namespace(block.y)
-        count, rows, extras = len(grid.alphas), None, {}
-        if count == 1:
-            errors, norms = self._alone.fit(block)
-            assert norms is not None
-            extras = {"leverage": weighted(norms, block), "fitted": errors + block.y}
-            errors, norms, misfit = errors.T[None, ...], norms[None, :], 0.0
-        else:
-            rows = grid.frame.rows(block)
-            both = grid.basis.weighted_norms(rows, np.vstack([grid.gains, drift.misfits]))
-            errors, norms = grid.errors(rows), both[:count, :]
-            misfit = xp.sqrt(both[count:, None, :])
-        margins = 1 - weighted(norms, block)
-        errors /= margins[:, None, :]
+        changes, tolerance = drift.changes(block.X), beside(drift.tolerance, block.y)
+        count, rows, weights = len(grid.alphas), None, grid.gains
+        if count > 1:
+            rows, weights = grid.frame.rows(block), np.vstack([grid.gains, drift.misfits])
+        elif float(xp.mean(as_float64(2 * changes.size * changes.gradient <= tolerance))) < 0.5:
+            return super().__call__(block)
+        errors, norms = grid.fit(block, weights, rows)
+        misfit = xp.sqrt(norms[count:, None, :]) if count > 1 else 0.0
+        leverages = weighted(norms[:count, :], block)
+        extras, margins = full_fit(errors, leverages, block), 1 - leverages[:, None, :]
+        errors /= margins
 
-        room, length = margins[0, :] - changes.size, xp.sqrt(norms[0, :])
+        room, length = margins[0, 0, :] - changes.size, xp.sqrt(norms[0, :])
         doubtful = ~(room > max(_LEAST_ROOM, grid.basis.least_margin))
         own, allowed = weighted(errors, block), tolerance * length
         # The whole gradient, at the solution without the row.
@@ -101,31 +69,19 @@ class DriftedSteps:
         bound *= changes.size * (2 * length + misfit)
         bound += changes.gradient
         bound /= room
-        unmoved = bound * (length * (1 + changes.size))
-        moved = ~xp.all(unmoved <= allowed, axis=(0, 1))
-        if not each_row or not bool(xp.any(moved & ~doubtful)):
-            return HeldOut(as_outputs(errors, block), **extras), doubtful | moved
-        if count > 1 and self._can_rank(errors, unmoved):
-            bound = unmoved
-        else:
+        unmoved = xp.all(bound * (length * (1 + changes.size)) <= allowed, axis=(0, 1))
+        if moves := not bool(xp.all(unmoved | doubtful)):
             rows = grid.frame.rows(block) if rows is None else rows
-            errors += drift.moves(rows, changes, own) / margins[:, None, :]
+            errors += drift.moves(rows, changes, own) / margins
             bound *= misfit + 2 * length * changes.size / room
-        found = HeldOut(as_outputs(errors, block), **extras)
-        if count == 1:
-            return found, doubtful | ~xp.all(bound <= allowed, axis=(0, 1))
+            if count == 1:
+                doubtful |= ~xp.all(bound <= allowed, axis=(0, 1))
+        outputs = as_outputs(errors, block)
+        if len(again := np.flatnonzero(to_host(doubtful))):
+            mended = np.array(to_host(outputs))
+            mended[:, again] = to_host(super().__call__(block.part(again)).outputs)
+            outputs, bound = beside(mended, errors), xp.where(doubtful, 0.0, bound)
+        if count == 1 or not moves:
+            return HeldOut(outputs, **extras)
         bound = xp.matrix_transpose(bound)
-        return replace(found, low=found.outputs - bound, high=found.outputs + bound), doubtful
-
-    def _can_rank(self, errors: Array, bound: Array) -> bool:
-        """Whether these limits are likely to leave no alpha in doubt. A wrong guess costs a pass.
-
-        They must be within rounding of the risk, or well under the bias that the alpha adds.
-        """
-        xp, grid = namespace(errors), self.grid
-        slack = 2 * to_host(xp.mean(dots(xp.abs(errors), bound), axis=1)) / errors.shape[2]
-        risk = float(xp.mean(errors[0, ...] ** 2))
-        bias = ((grid.solutions - grid.solutions[0]) ** 2).sum(axis=2).mean(axis=1)
-        assert self.update.steps.moments is not None
-        bias /= self.update.steps.moments.n_rows
-        return bool((slack <= np.maximum(EXACT_RISK * risk, bias / 4)).all())
+        return HeldOut(outputs, low=outputs - bound, high=outputs + bound)

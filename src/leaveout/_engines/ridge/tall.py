@@ -18,13 +18,12 @@ from leaveout._engines.base import HeldOut, Pass
 from leaveout._engines.linalg.cholesky import scaled_inverse_factor
 from leaveout._engines.linear.frame import Frame, LinearModels
 from leaveout._engines.ridge.base import RidgeEngine, RidgeSpec
-from leaveout._engines.ridge.basis import Basis
-from leaveout._engines.ridge.condensed import Condensed, FoldModels, OneFoldOut, worth_condensing
-from leaveout._engines.ridge.gram import block_gram, gram, moments_and_gram, root
-from leaveout._engines.ridge.passes import AlphaGrid, OneAlpha, TwoOut
+from leaveout._engines.ridge.basis import Whitening
+from leaveout._engines.ridge.condensed import Condensed, CondensedModels, worth_condensing
+from leaveout._engines.ridge.gram import block_gram, moments_and_gram, root
+from leaveout._engines.ridge.passes import AlphaGrid, TwoOut
 from leaveout._engines.ridge.refitted import DriftedSteps, RefittedSteps
 from leaveout._engines.ridge.update import Update
-from leaveout._engines.ridge.updater import TallUpdater
 from leaveout._steps.design import Design
 from leaveout._threads import SERIAL_SIZE, serial_blas_if
 from leaveout._types import EPS, Array, Floats, Ints
@@ -40,60 +39,45 @@ class TallRidge(RidgeEngine):
         super().__init__(design, spec, values, seed)
         self._leverages: dict[float, Array] = {}
         self._folds: Condensed | None = None
+        # That of all rows, once their Gram matrix has proved to have too few digits.
+        self._root: Floats | None = None
+        self._work = float(design.n_rows) * (design.n_columns + 1) ** 2
 
     @cached_property
     def frame(self) -> Frame:
-        _ = self._surveyed_gram  # The frame needs the steps, which that pass fits.
-        return self._frame(self.design.steps.gaps)
+        return self._summed[0]
 
     @cached_property
-    def _surveyed_gram(self) -> Floats | None:
-        """The steps' pass sums the Gram matrix too, which serves if the head shows all the gaps."""
-        design = self.design
+    def _summed(self) -> tuple[Frame, Floats]:
+        """The frame, and the Gram matrix of its rows."""
+        design, frame = self.design, None
         require_memory(12 * design.n_columns**2, f"Ridge on {design.n_columns:,} columns")
-        if not design.needs_survey or design.surveyed:
-            return None
-        frame = self._frame(design.head_gaps)
-        total = design.survey(partial(moments_and_gram, frame), frame.width)
-        return total if np.array_equal(design.steps.gaps, frame.gaps) else None
-
-    @cached_property
-    def _gram(self) -> Floats:
-        design, total = self.design, self._surveyed_gram
-        if total is None:
-            total = design.reduce(partial(block_gram, self.frame), add, self.frame.width)
-        if not total.diagonal().max() < LARGEST**2:
+        if design.needs_survey and not design.surveyed:
+            # The steps' pass sums it too, which serves if the head shows all the gaps.
+            frame = self._frame(design.head_gaps)
+            gram = design.survey(partial(moments_and_gram, frame), frame.width)
+        if frame is None or not np.array_equal(design.steps.gaps, frame.gaps):
+            frame = self._frame(design.steps.gaps)
+            gram = design.reduce(partial(block_gram, frame), add, frame.width)
+        if not gram.diagonal().max() < LARGEST**2:
             design.check_finite()
-            if not np.isfinite(total).all():
+            if not np.isfinite(gram).all():
                 raise ValueError("The sums of squares of X overflow. Rescale X or the weights.")
-        return total
-
-    @cached_property
-    def _root(self) -> Floats:
-        return root(self.design.blocks, self.frame, self._gram)
+        return frame, gram
 
     def root_without(self, rows: Ints) -> Floats:
         if len(rows) == self.design.n_rows:
             return np.empty((0, self.frame.width))
-        blocks = self.design.blocks
-        return root(blocks, self.frame, gram(blocks, self.frame, rows), rows)
-
-    @property
-    def _work(self) -> float:
-        return float(self.design.n_rows) * (self.design.n_columns + 1) ** 2
-
-    @property
-    def _is_very_tall(self) -> bool:
-        """Whether a factorisation costs nothing beside a pass."""
-        return self._work > 10 * _SMALL_WORK and self.design.n_rows > 100 * self.design.n_columns
+        return root(self.design.blocks, self.frame, rows)
 
     @cached_property
     def _most_condition(self) -> float:
         if self._work < _SMALL_WORK:
             return 1e4
         # A level seen once has a leverage near 1. Without spare digits, each would cost a refit.
-        inputs, one_row = slice(1, self.frame.marks.start), self._gram[0, 0] / self.design.n_rows
-        sums, squares = self._gram[0, inputs], self._gram.diagonal()[inputs]
+        frame, gram = self._summed
+        inputs, one_row = slice(1, frame.marks.start), gram[0, 0] / self.design.n_rows
+        sums, squares = gram[0, inputs], gram.diagonal()[inputs]
         lone = np.isclose(sums, squares, atol=0) & (sums > 0) & (sums < 1.5 * one_row)
         return 1e4 if lone.sum() > 3 else 1e7
 
@@ -102,33 +86,30 @@ class TallRidge(RidgeEngine):
         floor = 1e-4 if self._work < _SMALL_WORK else 1e-6
         return min(max(1e8 * EPS * condition, floor), 1e-2)
 
-    def _basis(self, alpha: float) -> Basis:
-        total, frame, full = self._gram, self.frame, self.design.steps.full
-        products = frame.features(total, full)
+    def _basis(self, alpha: float) -> Whitening:
+        (frame, gram), full = self._summed, self.design.steps.full
+        products = frame.features(gram, full)
         system = frame.features(products[: frame.n_inputs].T, full)
-        slopes = np.arange(int(frame.intercept), len(system))
+        slopes, unpenalised = np.arange(int(frame.intercept), len(system)), system.diagonal().copy()
         system[slopes, slopes] += alpha * full.scale**2
-        if (found := scaled_inverse_factor(system, self._most_condition)) is not None:
-            whiten, condition = found
-            solution = whiten.T @ products[frame.n_inputs :].T
-            lifted, triangular = frame.lift(whiten, full), not len(frame.gaps)
-            basis = Basis(
-                alpha, whiten, lifted, solution, self._least_margin(condition), None, triangular
-            )
+        if found := scaled_inverse_factor(system, self._most_condition):
+            whiten, margin = found[0], self._least_margin(found[1])
+            lifted, solution = frame.lift(whiten, full), whiten.T @ products[frame.n_inputs :].T
+            basis = Whitening(alpha, whiten, lifted, solution, margin, None, not len(frame.gaps))
         else:
             basis = self._stable_basis(alpha)
-        if self.spec.cut:
-            basis = replace(basis, least_margin=max(basis.least_margin, self._cut_margin(basis)))
-        return basis
+        if not self.spec.cut:
+            return basis
+        np.fill_diagonal(system, unpenalised)
+        return replace(basis, least_margin=max(basis.least_margin, self._cut_margin(system, basis)))
 
-    def _stable_basis(self, alpha: float) -> Basis:
-        frame, steps = self.frame, self.design.steps
+    def _stable_basis(self, alpha: float) -> Whitening:
+        (frame, gram), steps = self._summed, self.design.steps
+        if self._root is None:
+            self._root = root(self.design.blocks, frame, np.empty(0, np.intp), gram)
         found = self.factor(self._root, steps.full, alpha, cut=0)
-        whiten, lifted, solution = (
-            found.whiten,
-            frame.lift(found.whiten, steps.full),
-            found.solution,
-        )
+        whiten, solution = found.whiten, found.solution
+        lifted = frame.lift(whiten, steps.full)
         unseen = len(whiten) - whiten.shape[1]
         if unseen and alpha and steps.refitted:
             # A fold's own scale shares the slopes out differently among collinear columns.
@@ -137,16 +118,15 @@ class TallRidge(RidgeEngine):
             slopes = null_space(seen.T) if seen.size else np.eye(len(scale))
             slopes = slopes / scale / np.sqrt(alpha)
             if first:
-                ones = frame.features(self._gram[:1], steps.full)[0]
+                ones = frame.features(gram[:1], steps.full)[0]
                 slopes = np.vstack([-ones[1:] @ slopes / ones[0], slopes])
             whiten, lifted = np.hstack([whiten, slopes]), np.pad(lifted, ((0, 0), (0, unseen)))
             solution = np.pad(solution, ((0, unseen), (0, 0)))
-        return Basis(alpha, whiten, lifted, solution, self._least_margin(found.condition))
+        return Whitening(alpha, whiten, lifted, solution, self._least_margin(found.condition))
 
-    def _cut_margin(self, basis: Basis) -> float:
+    def _cut_margin(self, system: Floats, basis: Whitening) -> float:
         """The margin above which no fold's least singular value can fall under the cut."""
         frame, full = self.frame, self.design.steps.full
-        system = frame.features(frame.features(self._gram, full)[: frame.n_inputs].T, full)
         if frame.intercept:
             system = system[1:, 1:] - np.outer(system[0, 1:], system[0, 1:]) / system[0, 0]
         system = system / full.scale / full.scale[:, None]
@@ -159,36 +139,30 @@ class TallRidge(RidgeEngine):
         return float(factor * np.linalg.eigvalsh(system)[-1] * np.linalg.norm(inverse, 2) ** 2)
 
     @cached_property
-    def _bands(self) -> dict[float, Basis]:
+    def _bands(self) -> dict[float, Whitening]:
         """For each alpha, a basis that serves it. One usually serves all."""
-        with serial_blas_if(
-            self._work > _SMALL_WORK / 10 and self.design.n_columns <= 4 * SERIAL_SIZE
-        ):
-            return self._bands_of(sorted(set(self.values)))
-
-    def _bands_of(self, alphas: list[float]) -> dict[float, Basis]:
-        bands = {}
-        basis = None
-        for alpha in alphas:
-            # The basis of alpha = 0 lacks the directions that a refitted scaler needs.
-            alone = basis is not None and basis.alpha == 0 and self.design.steps.refitted
-            if basis is None or alone or not basis.reaches(alpha, self._most_condition):
-                basis = self._basis(alpha)
-                if alpha != alphas[-1]:
-                    basis = basis.diagonalised(self.design.steps.full.scale)
-            bands[alpha] = basis
+        design, bands, basis, alphas = self.design, {}, None, sorted(set(self.values))
+        with serial_blas_if(self._work > _SMALL_WORK / 10 and design.n_columns <= 4 * SERIAL_SIZE):
+            for alpha in alphas:
+                # The basis of alpha = 0 lacks the directions that a refitted scaler needs.
+                alone = basis is not None and basis.alpha == 0 and design.steps.refitted
+                if basis is None or alone or not basis.reaches(alpha, self._most_condition):
+                    basis = self._basis(alpha)
+                    if alpha != alphas[-1]:
+                        basis = basis.diagonalised(design.steps.full.scale)
+                bands[alpha] = basis
         return bands
 
-    def _basis_of(self, candidate: int) -> Basis:
+    def _basis_of(self, candidate: int) -> Whitening:
         alpha = self.values[candidate]
         return self._bands[alpha].at(alpha)
 
-    def _update(self, basis: Basis) -> Update:
-        frame, steps = self.frame, self.design.steps
+    def _update(self, basis: Whitening) -> Update:
+        (frame, gram), steps = self._summed, self.design.steps
         extra = np.arange(frame.marks.start, frame.marks.stop)
         if not frame.intercept and any(c.shifted for c in steps.columns):
             extra = np.append(extra, 0)
-        return Update(frame, basis, steps, extra, self._gram[:, extra])
+        return Update(frame, basis, steps, extra, gram[:, extra])
 
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         if folds is not None:
@@ -196,11 +170,11 @@ class TallRidge(RidgeEngine):
             if models is None:
                 yield from super().passes(folds, candidates)
             else:
-                whole = self.without(RowSets.nothing(), candidates[0]).linear
+                on = partial(models.one_out, self.coefficients(candidates[0]))
                 width = pass_width(len(folds), self.frame.width) + len(candidates)
-                yield Pass("exact", candidates, OneFoldOut(models, whole), width)
+                yield Pass("exact", candidates, on, width)
             return
-        by_basis: dict[Basis, list[int]] = {}
+        by_basis: dict[Whitening, list[int]] = {}
         for candidate in sorted(candidates, key=self.values.__getitem__):
             by_basis.setdefault(self._bands[self.values[candidate]], []).append(candidate)
         for basis, members in by_basis.items():
@@ -210,21 +184,20 @@ class TallRidge(RidgeEngine):
             width = max(self.frame.width, outputs)
             yield Pass("bounded" if screens else "exact", members, on, width)
 
-    def _pass(self, band: Basis, members: list[int]) -> Callable[[Block], HeldOut]:
+    def _pass(self, band: Whitening, members: list[int]) -> Callable[[Block], HeldOut]:
         frame, steps = self.frame, self.design.steps
         alphas, alone = np.array([self.values[c] for c in members]), len(members) == 1
-        known = self._leverages.get(alphas[0])
-        if alone and known is None and band.penalty is not None and self._is_very_tall:
+        known = {0: self._leverages[alphas[0]]} if alone and alphas[0] in self._leverages else {}
+        very_tall = self._work > 10 * _SMALL_WORK and self.design.n_rows > 100 * len(frame.pivot)
+        if alone and not known and band.penalty is not None and very_tall:
             band = self._basis(alphas[0])  # A triangular basis of its own makes a quicker pass.
         elif alone:
             band = band.at(alphas[0])
         elif band.penalty is None:  # Repeats of one alpha.
             band = band.diagonalised(steps.full.scale)
-        grid = AlphaGrid(frame, band, alphas)
-        if not steps.refitted and alone:
-            return OneAlpha(frame, band, known)
+        grid = AlphaGrid(frame, band, alphas, known)
         if not steps.refitted:
-            return replace(grid, kept=self._favourites(grid))
+            return grid if alone else replace(grid, kept=self._favourites(grid))
         update = self._update(band)
         # Without an intercept, a fold's own centre moves every row, which a drift does not cover.
         centred = len(update.extra) > len(frame.gaps)
@@ -238,13 +211,12 @@ class TallRidge(RidgeEngine):
         Generalised cross-validation, which needs no pass, picks the likely winners.
         """
         design, basis = self.design, grid.basis
-        if not isinstance(design.blocks, ArrayBlocks):
+        if not isinstance(design.blocks, ArrayBlocks) or self._work < 10 * _SMALL_WORK:
             return {}
-        if self._work < 10 * _SMALL_WORK or basis.penalty is None:
-            return {}
+        assert basis.penalty is not None
         seen = grid.gains * (1 - basis.alpha * basis.penalty)
         explained = (grid.gains * (2 - seen)) @ (basis.solution**2).sum(axis=1)
-        errors = self._gram.diagonal()[self.frame.n_inputs :].sum() - explained
+        errors = self._summed[1].diagonal()[self.frame.n_inputs :].sum() - explained
         likely = np.argsort(errors / (design.n_rows - seen.sum(axis=1)) ** 2)[:_FAVOURITES]
         y = design.blocks.whole.y[:, 0]
         for alpha in set(grid.alphas[likely]) - self._leverages.keys():
@@ -253,24 +225,19 @@ class TallRidge(RidgeEngine):
 
     def without_folds(
         self, folds: RowSets, table: Ints, candidates: Sequence[int]
-    ) -> FoldModels | None:
+    ) -> CondensedModels | None:
         frame = self.frame
         if not worth_condensing(self.design, folds):
             return None
         if self._folds is None or self._folds.folds is not folds:
             self._folds = Condensed(self.design, frame, folds)
-        models = []
-        for candidate in candidates:
-            updater, refits = (
-                self.updater(candidate),
-                partial(self.refits_from, candidate=candidate),
-            )
-            # Where the Gram matrix of all rows has too few digits, so has that of a fold.
-            models.append(self._folds.models(table, updater, refits, stable="_root" in vars(self)))
-        return FoldModels(self._folds.codes, table, LinearModels.joined(models))
+        # Where the Gram matrix of all rows has too few digits for some basis, so has a fold's.
+        stable = bool(self._bands) and self._root is not None
+        models = [self._folds.models(self, candidate, table, stable) for candidate in candidates]
+        return CondensedModels(self._folds.codes, table, LinearModels.joined(models))
 
-    def updater(self, candidate: int) -> TallUpdater:
-        return TallUpdater(self._update(self._basis_of(candidate)))
+    def updater(self, candidate: int) -> Update:
+        return self._update(self._basis_of(candidate))
 
     def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
         basis = self._basis_of(candidate)

@@ -8,15 +8,16 @@ Arrays are (sets, size, ...) for rows and (sets, targets, rank) for solutions, o
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
-from leaveout._data.arrays import as_float64, beside, dots, namespace, take_rows, to_host
+from leaveout._data.arrays import as_float64, beside, dots, namespace, take_rows
 from leaveout._engines.linalg.small_systems import guarded_inverse
-from leaveout._engines.linear.frame import Frame
-from leaveout._engines.ridge.basis import Basis
+from leaveout._engines.linear.frame import Frame, LinearModels
+from leaveout._engines.ridge.base import Batch
+from leaveout._engines.ridge.basis import Whitening
 from leaveout._steps.columns import Affine, Steps
 from leaveout._types import Array, Floats, Ints
 
@@ -28,7 +29,7 @@ _MOST_SERIES_TRACE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Solved:
+class Downdated:
     """Each set's solution and outputs at its rows (NaN if unsafe), and the full fit's there."""
 
     solution: Array
@@ -42,22 +43,27 @@ class Update:
     """`extra` are the augmented columns that a fold adds to its features.
 
     Those are the gap marks, and the ones if the centre matters. `coupling` is the Gram matrix's
-    (width, extra) part. The folds' `fits` cover the active columns of the steps only.
+    (width, extra) part.
     """
 
     frame: Frame
-    basis: Basis
+    basis: Whitening
     steps: Steps
     extra: Ints
     coupling: Floats
 
+    def own_outputs(self, batch: Batch) -> Floats:
+        return self.solve(batch, batch.fits.only(self.steps.active)).outputs
+
+    def models(self, batch: Batch) -> LinearModels:
+        solution = self.solve(batch, batch.fits.only(self.steps.active)).solution
+        return self.frame.models(stack_times(solution, self.basis.whiten.T), batch.fits)
+
     @np.errstate(over="ignore", invalid="ignore")  # Sets that diverge are marked unsafe.
-    def solve(
-        self, rows: Array, shape: tuple[int, ...], weight: Array | None, fits: Affine | None
-    ) -> Solved:
-        """Remove each of the (sets, size) sets, whose augmented `rows` follow one another."""
-        frame, xp = self.frame, namespace(rows)
-        whitened = self.basis.whitened(rows)
+    def solve(self, batch: Batch, fits: Affine) -> Downdated:
+        """Remove each set of the batch, given its `fits` of the active columns."""
+        frame, rows, shape, weight = self.frame, batch.augmented, batch.rows.shape, batch.weight
+        xp, whitened = namespace(rows), self.basis.whitened(rows)
         whitened = xp.reshape(whitened, (*shape, whitened.shape[1]))
         tail = as_float64(rows[:, frame.marks.start :])
         tail = xp.reshape(tail, (*shape, tail.shape[1]))
@@ -70,9 +76,9 @@ class Update:
         def pull(features: Array, residuals: Array) -> Array:
             return _combined(features, residuals if root is None else residuals * (root * root))
 
-        fitted = _times(whitened, self.basis.solution)
+        fitted = stack_times(whitened, self.basis.solution)
         solution = start - inverse(pull(whitened, targets - fitted))
-        if fits is not None:
+        if self.steps.refitted:
             change = _Change(self, fits, marks)
             whitened = change.features(whitened, rows)
             # While this bound is below 1, each correction shrinks the error by that factor.
@@ -80,7 +86,7 @@ class Update:
             # The change of features could cancel what little is left in some direction.
             least = xp.clip(margin, 0.0, None) / max(1, min(shape[1], whitened.shape[2]))
             safe &= ~xp.isnan(rate) & (xp.sqrt(least) > 1.5 * beside(change.moved, rows))
-            limit = beside(TOLERANCE * self._solution_norms, rows)
+            limit = TOLERANCE * xp.sqrt(dots(start, start)) + 1e-300
             for _ in range(_MOST_CORRECTIONS):
                 gradient = change.gradient(solution) + (start - solution)
                 gradient -= pull(whitened, targets - _along(whitened, solution))
@@ -93,30 +99,19 @@ class Update:
                     break
             safe &= done
         if not bool(xp.all(safe)):
-            solution = xp.where(safe[:, None, None], solution, beside(np.array(np.nan), rows))
-        level = beside(self.frame.y_pivot, rows)
-        return Solved(solution, _along(whitened, solution) + level, fitted + level, margin)
-
-    @cached_property
-    def _solution_norms(self) -> Floats:
-        return np.linalg.norm(self.basis.solution, axis=0) + 1e-290
+            solution = xp.where(safe[:, None, None], solution, np.nan)
+        y_pivot = beside(frame.y_pivot, rows)
+        return Downdated(solution, _along(whitened, solution) + y_pivot, fitted + y_pivot, margin)
 
     @cached_property
     def active(self) -> Steps:
         return self.steps.only(self.steps.active)
-
-    def at(self, alpha: float) -> "Update":
-        return self if alpha == self.basis.alpha else replace(self, basis=self.basis.at(alpha))
 
     def active_part(self, X: Array) -> Array:
         columns = self.steps.active
         if columns[-1] - columns[0] < len(columns):
             return X[:, int(columns[0]) : int(columns[-1]) + 1]
         return take_rows(X.T, columns).T
-
-    def fits_without_each(self, X: Array) -> Affine:
-        """The active steps without each row of X in turn; NaN where that needs another pass."""
-        return self.active.without(to_host(self.active_part(X))[:, None])
 
     @cached_property
     def gap_slopes(self) -> Floats:
@@ -138,13 +133,6 @@ class Update:
     def whitened_coupling(self) -> Floats:
         return self.basis.lifted.T @ self.coupling[: self.frame.n_inputs]
 
-    def penalty_changes(self, fits: Affine) -> Floats:
-        """The (sets, active) relative change of each penalty."""
-        ratio = fits.scale / self.active.full.scale
-        ratio *= ratio
-        ratio -= 1
-        return ratio
-
 
 class _Change:
     """How the folds' systems differ from the one with the steps of all rows."""
@@ -152,10 +140,9 @@ class _Change:
     def __init__(self, update: Update, fits: Affine, marks: Array) -> None:
         self._update, self._marks = update, marks
         full, gaps = update.active.full, update.active.gaps
-        self._gap_slopes = update.gap_slopes
-        changes = update.penalty_changes(fits)
+        changes = (fits.scale / full.scale) ** 2 - 1
         fills = fits.fill[:, gaps] - full.fill[gaps]
-        reach = abs(fills) * np.linalg.norm(self._gap_slopes, axis=1)
+        reach = abs(fills) * np.linalg.norm(update.gap_slopes, axis=1)
         self._shift = None
         if len(update.extra) > len(gaps):
             shift = (full.center - fits.center) @ update.basis.lifted[1 + update.steps.active]
@@ -171,8 +158,8 @@ class _Change:
         self._penalty, self._fills = beside(changes[:, None], marks), beside(fills[:, None], marks)
 
     def features(self, whitened: Array, rows: Array) -> Array:
-        if len(self._gap_slopes):
-            whitened = whitened + _times(self._marks * self._fills, self._gap_slopes)
+        if len(slopes := self._update.gap_slopes):
+            whitened = whitened + stack_times(self._marks * self._fills, slopes)
         if self._shift is None:
             return whitened
         # The first column is not all ones where the rows stand in for others.
@@ -182,25 +169,24 @@ class _Change:
     def gradient(self, solution: Array) -> Array:
         """What the change adds to the descent direction of the objective over all rows."""
         update, xp = self._update, namespace(solution)
-        slopes = _times(solution, update.penalised.T)
+        slopes = stack_times(solution, update.penalised.T)
         slopes *= self._penalty
-        gradient = _times(slopes, update.penalised)
+        gradient = stack_times(slopes, update.penalised)
         if not len(update.extra):
             return gradient
-        extra = _times(solution, self._gap_slopes.T) * self._fills
+        extra = stack_times(solution, update.gap_slopes.T) * self._fills
         if self._shift is not None:
             extra = xp.concat([extra, dots(solution, self._shift)[..., None]], axis=-1)
-        coupling, gaps = update.whitened_coupling, len(self._gap_slopes)
+        coupling, gaps = update.whitened_coupling, len(update.gap_slopes)
         residual = beside(update.coupling[update.frame.n_inputs :], solution)
-        residual = (
-            residual - _times(solution, coupling) - _times(extra, update.coupling[update.extra])
-        )
-        gradient -= _times(extra, coupling.T)
-        gradient += _times(residual[..., :gaps] * self._fills, self._gap_slopes)
+        residual = residual - stack_times(solution, coupling)
+        residual -= stack_times(extra, update.coupling[update.extra])
+        gradient -= stack_times(extra, coupling.T)
+        gradient += stack_times(residual[..., :gaps] * self._fills, update.gap_slopes)
         return gradient if self._shift is None else gradient + residual[..., gaps:] * self._shift
 
 
-def _times(stack: Array, matrix: Floats) -> Array:
+def stack_times(stack: Array, matrix: Floats) -> Array:
     """A stack of row vectors times a host matrix, as one product."""
     xp, (sets, size, width) = namespace(stack), stack.shape
     product = xp.reshape(stack, (sets * size, width)) @ beside(matrix, stack)

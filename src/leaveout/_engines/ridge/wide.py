@@ -1,33 +1,30 @@
 """Ridge with at least as many columns as rows, through the (rows, rows) kernel."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import blas
 
 from leaveout._data.arrays import as_float64, beside, less_pivot, namespace, take_rows, to_host
 from leaveout._data.blocks import Block
-from leaveout._data.memory import require_memory
+from leaveout._data.memory import may_keep, require_memory
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._engines.base import Pass
 from leaveout._engines.dual import Smoother, SmootherModels, Spectrum, note_conditioning
 from leaveout._engines.linear.frame import LinearModels
-from leaveout._engines.ridge.base import Batch, RidgeEngine, RidgeModels, Updater
+from leaveout._engines.ridge.base import RidgeEngine, RidgeModels
 from leaveout._engines.ridge.basis import squared_lengths
 from leaveout._engines.ridge.solve import triangle_of
 from leaveout._engines.ridge.wide_steps import WideUpdate
 from leaveout._steps.design import Design
-from leaveout._threads import SERIAL_SIZE, serial_blas, serial_blas_if
+from leaveout._threads import SERIAL_SIZE, serial_blas_if
 from leaveout._types import EPS, Array, Floats, Ints
 
 # Of the kernel matrix: past the first an SVD replaces it, and past the second, refits.
 _MOST_KERNEL_CONDITION = 1e6
 _MOST_SVD_CONDITION = 1e12
 _MOST_ITERATED_CONDITION = 1e8
-_MOST_DENSE_FLOATS = 2**24
 
 
 def _features(design: Design, intercept: bool, X: Array) -> Array:
@@ -73,7 +70,8 @@ class WideRidge(RidgeEngine):
         if self.spec.intercept:
             pull = to_host(kernel @ beside(unit, kernel))
             pull -= unit * (unit @ pull + middling) / 2
-            _subtract_product(kernel, np.stack([unit, pull], 1), np.stack([pull, unit]))
+            both = beside(np.stack([unit, pull]), kernel)
+            kernel -= both.T @ xp.flip(both, axis=0)
         spectrum: Spectrum | None
         with serial_blas_if(len(weight) <= SERIAL_SIZE):
             spectrum = Spectrum.of(kernel, self.values, size)
@@ -85,7 +83,7 @@ class WideRidge(RidgeEngine):
             vectors = spectrum.vectors
             # The null space is clear of it already, and its exact zeros must stay.
             along = to_host(beside(unit, vectors) @ vectors) * ~spectrum.null
-            _subtract_product(vectors, unit[:, None], along[None])
+            vectors -= beside(unit[:, None], vectors) * beside(along, vectors)
 
         features = partial(_features, self.design, self.spec.intercept)
 
@@ -102,7 +100,7 @@ class WideRidge(RidgeEngine):
         return hidden or near_cut or spectrum.condition > _MOST_KERNEL_CONDITION
 
     def _by_svd(self, rough: Spectrum, roots: Floats, intercept_column: Floats) -> Spectrum | None:
-        if sparse.issparse(self.training) and np.prod(self.training.shape) > _MOST_DENSE_FLOATS:
+        if sparse.issparse(self.training) and not may_keep(2 * np.prod(self.training.shape)):
             note_conditioning(self, rough)
             return rough
         rows = to_host(self.training) * roots[:, None]
@@ -129,9 +127,24 @@ class WideRidge(RidgeEngine):
         return None if self.design.steps.refitted else self._smoother
 
     def without(self, row_sets: RowSets, candidate: int) -> RidgeModels:
+        return _WideModels(self, row_sets, candidate)
+
+    def smoothed(self, sets: RowSets, candidate: int) -> SmootherModels | None:
+        smoother = self._closed_form
+        return smoother and SmootherModels(smoother, sets, self.values[candidate])
+
+    def first_outputs(self, row_sets: RowSets, candidate: int) -> Floats:
+        quick = self.smoothed(row_sets, candidate)
+        return quick.held_out() if quick else super().first_outputs(row_sets, candidate)
+
+    def coefficients(self, candidate: int) -> LinearModels:
         if (smoother := self._closed_form) is None:
-            return RidgeModels(self, row_sets, candidate)
-        return _WideModels(self, row_sets, candidate, smoother)
+            return super().coefficients(candidate)
+        pivot, training = self.design.pivot, self.training
+        amounts = beside(smoother.dual_coefficients(self.values[candidate]), training)
+        at_pivot = self.without(RowSets.nothing(), candidate).predict(pivot[None])[0]
+        slopes = to_host(training.T @ amounts).T[None]
+        return LinearModels(pivot, at_pivot, slopes, self.design.steps.full.fill[None])
 
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         if folds is None and (smoother := self._closed_form) is not None:
@@ -142,12 +155,10 @@ class WideRidge(RidgeEngine):
         smoother = self._smoother
         return None if smoother is None else smoother.two_out(removed, self.values[candidate])
 
-    def updater(self, candidate: int) -> Updater | None:
+    def updater(self, candidate: int) -> WideUpdate | None:
         smoother, alpha = self._smoother, self.values[candidate]
-        if smoother is None:
+        if smoother is None or not self.design.steps.refitted:
             return None
-        if not self.design.steps.refitted:
-            return _FullFit(self, smoother, alpha)
         gains = smoother.spectrum.gains(alpha)
         if max(smoother.spectrum.condition, gains.max() / gains.min()) > _MOST_ITERATED_CONDITION:
             return None
@@ -171,52 +182,20 @@ class WideRidge(RidgeEngine):
         return 3e-7 + (size > 2) * (3e-6 + 1e-10 * size**2 * rows)
 
 
-def _subtract_product(matrix: Array, left: Floats, right: Floats) -> None:
-    """matrix -= left @ right, in one sweep where BLAS can work in place."""
-    if not isinstance(matrix, np.ndarray) or not matrix.flags.forc:
-        matrix -= beside(left, matrix) @ beside(right, matrix)
-    elif matrix.flags.f_contiguous:
-        with serial_blas():
-            blas.dgemm(-1.0, left, right, 1.0, matrix, overwrite_c=True)
-    else:
-        _subtract_product(matrix.T, right.T, left.T)
-
-
-@dataclass(frozen=True)
-class _FullFit(Updater):
-    """Coefficients for empty sets. Other sets come here only when the smoother has failed."""
+class _WideModels(RidgeModels):
+    """With fixed steps, the smoother predicts without any coefficients."""
 
     engine: WideRidge
-    smoother: Smoother
-    alpha: float
-
-    def models(self, batch: Batch) -> LinearModels:
-        design, training = self.engine.design, self.engine.training
-        models = LinearModels.unknown(self.engine.frame, len(batch.rows))
-        if not batch.rows.size:
-            amounts = beside(self.smoother.dual_coefficients(self.alpha), training)
-            models.slopes[:] = to_host(training.T @ amounts).T
-            models.fill[:] = design.steps.full.fill
-            full = SmootherModels(self.smoother, RowSets.nothing(), self.alpha)
-            models.level[:] = full.predict(design.pivot[None])[0]
-        return models
-
-
-class _WideModels(RidgeModels):
-    """The smoother's answers, and stable refits for the sets that it cannot vouch for."""
-
-    def __init__(
-        self, engine: WideRidge, sets: RowSets, candidate: int, smoother: Smoother
-    ) -> None:
-        super().__init__(engine, sets, candidate)
-        self._quick = SmootherModels(smoother, sets, engine.values[candidate])
-
-    def closed_form(self) -> Floats:
-        return self._quick.held_out()
 
     def predict(self, X: Array) -> Floats:
-        outputs = self._quick.predict(X)
+        if (quick := self._smoothed) is None:
+            return super().predict(X)
+        outputs = quick.predict(X)
         if len(unsafe := np.flatnonzero(np.isnan(outputs[:, 0, 0]))):
-            refits = RidgeModels(self._engine, self._sets.select(unsafe), self._candidate)
+            refits = self.engine.refits(self.sets.select(unsafe), self.candidate)
             outputs[unsafe] = refits.predict(X)
         return outputs
+
+    @cached_property
+    def _smoothed(self) -> SmootherModels | None:
+        return self.engine.smoothed(self.sets, self.candidate)
