@@ -74,7 +74,7 @@ def test_a_stream_of_frames():
 
 
 def test_groups_of_a_stream_are_fetched_a_few_at_a_time(monkeypatch):
-    monkeypatch.setattr("leaveout._engines.ridge.base._FETCHED_FLOATS", 5000)
+    monkeypatch.setattr("leaveout._engines.ridge.base.at_once", lambda width: 2500 // width)
     X, y = mixed_table(6000)
     groups = np.random.default_rng(0).integers(900, size=6000)
     expected = lo.loo(table_model(), X, y, groups=groups)
