@@ -98,8 +98,9 @@ class RidgeLOO(MultiOutputMixin, RegressorMixin, _SelfTuning):
         self.alpha_, fitted = self._tune(
             model, "alpha", alphas, X, y, sample_weight=sample_weight, groups=groups, cv=self.cv
         )
-        slopes, level = fitted.linear.slopes[0], fitted.linear.level[0]
-        level = (level - slopes @ fitted.linear.pivot) * self.fit_intercept
+        fit = fitted.engine.coefficients(fitted.candidate)
+        slopes = fit.slopes[0]
+        level = (fit.at_pivot[0] - slopes @ fit.pivot) * self.fit_intercept
         self.coef_ = slopes[0] if y.ndim == 1 else slopes
         self.intercept_ = float(level[0]) if y.ndim == 1 else level
         return self

@@ -31,7 +31,7 @@ def with_coefficients(model: Any, fit: LinearModels, steps: Affine, data: Datase
         for step in ahead:
             X = step.fit_transform(X, y) if hasattr(step, "fit_transform") else X
     slopes = fit.slopes[0]
-    level = fit.level[0] + slopes @ (steps.center - fit.pivot) if final.fit_intercept else 0.0
+    level = fit.at_pivot[0] + slopes @ (steps.center - fit.pivot) if final.fit_intercept else 0.0
     single = slopes.shape[0] == 1 and (data.labels.flat or type(final) is Ridge)
     final.coef_ = slopes[0] * steps.scale if single else slopes * steps.scale
     final.intercept_ = float(np.ravel(level)[0]) if data.labels.flat else level

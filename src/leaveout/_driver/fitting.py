@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from leaveout._data.row_sets import RowSets
 from leaveout._dispatch.coefficients import (
     EncodedLinearModel,
     takes_coefficients,
@@ -22,7 +21,7 @@ def fitted_estimator(study: Study, candidate: int) -> Any:
     engine, local = study.engine(candidate)
     model = configured(study.model, params)
     if isinstance(engine, RidgeEngine):
-        fit = engine.without(RowSets.nothing(), local).linear
+        fit = engine.coefficients(local)
         loaded = engine.design.blocks.resident and not isinstance(data.X, np.memmap)
         if takes_coefficients(model) and (loaded or not unpack(model)[0]):
             return with_coefficients(model, fit, engine.design.steps.full, data)

@@ -92,29 +92,29 @@ class Frame:
         slopes = parameters[int(self.intercept) :]
         if self.intercept and not len(self.gaps):
             return parameters
-        level = parameters[0] if self.intercept else (self.pivot - fit.center) @ slopes
+        at_pivot = parameters[0] if self.intercept else (self.pivot - fit.center) @ slopes
         filled = (fit.fill - self.pivot)[self.gaps, None] * slopes[self.gaps]
-        return np.vstack([level, slopes, filled])
+        return np.vstack([at_pivot, slopes, filled])
 
     def models(self, parameters: Floats, fits: Affine) -> "LinearModels":
         """From (sets, targets, parameters) and one fit of the steps for each set."""
         slopes = parameters[..., int(self.intercept) :]
         if self.intercept:
-            level = parameters[..., 0]
+            at_pivot = parameters[..., 0]
         else:
-            level = np.einsum("stp,sp->st", slopes, self.pivot - fits.center)
-        return LinearModels(self.pivot, level + self.y_pivot, slopes, np.array(fits.fill))
+            at_pivot = np.einsum("stp,sp->st", slopes, self.pivot - fits.center)
+        return LinearModels(self.pivot, at_pivot + self.y_pivot, slopes, np.array(fits.fill))
 
 
 @dataclass(frozen=True, eq=False)
 class LinearModels:
-    """Each model predicts `level + slopes @ (x - pivot)`, with its own `fill` in the gaps of x.
+    """Each model predicts `at_pivot + slopes @ (x - pivot)`, with its own `fill` in the gaps of x.
 
     The shapes are (sets, targets), (sets, targets, columns) and (sets, columns).
     """
 
     pivot: Floats
-    level: Floats
+    at_pivot: Floats
     slopes: Floats
     fill: Floats
 
@@ -125,20 +125,20 @@ class LinearModels:
 
     @classmethod
     def joined(cls, parts: Sequence["LinearModels"]) -> "LinearModels":
-        names = ("level", "slopes", "fill")
+        names = ("at_pivot", "slopes", "fill")
         return cls(parts[0].pivot, *(np.concatenate([getattr(p, n) for p in parts]) for n in names))
 
     def __getitem__(self, sets: slice | Ints) -> "LinearModels":
-        return LinearModels(self.pivot, self.level[sets], self.slopes[sets], self.fill[sets])
+        return LinearModels(self.pivot, self.at_pivot[sets], self.slopes[sets], self.fill[sets])
 
     def put(self, sets: Ints, models: "LinearModels") -> None:
-        self.level[sets], self.slopes[sets] = models.level, models.slopes
+        self.at_pivot[sets], self.slopes[sets] = models.at_pivot, models.slopes
         self.fill[sets] = models.fill
 
     @property
     def unsafe(self) -> Ints:
         """The sets whose models are NaN."""
-        return np.flatnonzero(np.isnan(self.level[:, 0]))
+        return np.flatnonzero(np.isnan(self.at_pivot[:, 0]))
 
     def predict(self, X: Array) -> Floats:
         """(sets, points, targets) predictions."""
@@ -152,5 +152,5 @@ class LinearModels:
             shifted[gaps] = 0
             filled = (self.fill - self.pivot)[:, None] * self.slopes
             values = shifted @ flat.T + gaps @ filled.reshape(-1, width).T
-        values += self.level.ravel()
+        values += self.at_pivot.ravel()
         return values.reshape(-1, count, targets).swapaxes(0, 1)

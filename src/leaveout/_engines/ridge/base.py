@@ -69,7 +69,7 @@ class RidgeEngine(Engine):
 
     def coefficients(self, candidate: int) -> LinearModels:
         """The model on all rows, in the raw units of the design's columns."""
-        return self.without(RowSets.nothing(), candidate).linear
+        return self.without(RowSets.nothing(), candidate).by_coefficients
 
     def first_outputs(self, row_sets: RowSets, candidate: int) -> Floats:
         outputs = np.full((len(row_sets.rows), len(self.frame.y_pivot)), np.nan)
@@ -225,10 +225,10 @@ class RidgeModels:
         return outputs
 
     def predict(self, X: Array) -> Floats:
-        return self.linear.predict(X)
+        return self.by_coefficients.predict(X)
 
     @cached_property
-    def linear(self) -> LinearModels:
+    def by_coefficients(self) -> LinearModels:
         engine = self.engine
         models = LinearModels.unknown(engine.frame, len(self.sets))
         if updater := engine.updater(self.candidate):

@@ -152,11 +152,11 @@ class CondensedModels:
     def _outputs(
         self, block: Block, parts: dict[int, slice]
     ) -> Iterator[tuple[Ints, Block, Floats]]:
-        starts = np.arange(0, len(self.models.level), len(self.table))
+        starts = np.arange(0, len(self.models.at_pivot), len(self.table))
         for code, part in parts.items():
             if code < len(self._slots) and len(slots := self._slots[code]):
                 models = self.models[(starts[:, None] + slots // self.table.shape[1]).ravel()]
                 fold = block.part(part)
-                for own in map(fold.part, slices(len(fold), at_once(8 * models.level.size))):
+                for own in map(fold.part, slices(len(fold), at_once(8 * models.at_pivot.size))):
                     outputs = models.predict(own.X)
                     yield slots, own, outputs.reshape(len(starts), len(slots), len(own), -1)

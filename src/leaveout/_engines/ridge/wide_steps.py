@@ -39,7 +39,7 @@ class WideUpdate:
     def own_outputs(self, batch: Batch) -> Floats:
         frame, models = self._frame, self.models(batch)
         filled = (models.fill - frame.pivot)[:, None, frame.gaps] * models.slopes[..., frame.gaps]
-        lifted = np.concatenate([models.level[..., None], models.slopes, filled], axis=2)
+        lifted = np.concatenate([models.at_pivot[..., None], models.slopes, filled], axis=2)
         rows = batch.augmented.reshape(*batch.rows.shape, frame.width)
         return rows[..., : frame.n_inputs] @ lifted.mT
 
@@ -63,8 +63,8 @@ class WideUpdate:
             return (slopes if shift is None else slopes + shift * sums[..., :1]) * spreads
 
         def values_of(slopes: Floats) -> Floats:
-            level = np.zeros((*slopes.shape[:2], 1)) if shift is None else _dots(slopes, shift)
-            lifted = np.concatenate([level, slopes, fills * slopes[..., frame.gaps]], axis=2)
+            at_pivot = np.zeros((*slopes.shape[:2], 1)) if shift is None else _dots(slopes, shift)
+            lifted = np.concatenate([at_pivot, slopes, fills * slopes[..., frame.gaps]], axis=2)
             return stack_times(lifted, self._inputs.T)
 
         def projected(vector: Floats) -> Floats:
@@ -82,8 +82,8 @@ class WideUpdate:
         enough = _TOLERANCE**2 * np.vecdot(right, precondition(right))
         parameters = slopes = conjugate_gradients(times, precondition, right, enough, _MOST_STEPS)
         if frame.intercept:
-            level = _dots(self._targets - values_of(slopes), ones) / mass
-            parameters = np.concatenate([level, slopes], axis=2)
+            at_pivot = _dots(self._targets - values_of(slopes), ones) / mass
+            parameters = np.concatenate([at_pivot, slopes], axis=2)
         parameters[np.isnan(slopes).any(axis=(1, 2))] = np.nan
         return frame.models(parameters, fits)
 
