@@ -24,6 +24,7 @@ nav:
       - Guarantees: guarantees.md
       - Stability: stability.md
       - Large data: large-data.md
+      - Storing models: stored.md
   - Examples:
       - A small study with repeated subjects: examples/repeated-subjects.md
       - Probing embeddings: examples/embeddings.md

@@ -16,6 +16,7 @@ _MODULES = {
     "_api.prediction_intervals": ("prediction_intervals", "PredictionIntervals"),
     "_estimators": ("RidgeLOO", "KNeighborsClassifierLOO", "KNeighborsRegressorLOO"),
     "_inference.interval": ("Interval",),
+    "_migration": ("load",),
     "_notes": ("Note",),
     "_tables": ("read_table", "Table"),
 }
@@ -38,6 +39,7 @@ __all__ = [
     "bounds",
     "certify",
     "compare",
+    "load",
     "loo",
     "plan",
     "prediction_intervals",
@@ -57,6 +59,7 @@ if TYPE_CHECKING:
     from leaveout._certify import Certificate, certify
     from leaveout._estimators import KNeighborsClassifierLOO, KNeighborsRegressorLOO, RidgeLOO
     from leaveout._inference.interval import Interval
+    from leaveout._migration import load
     from leaveout._notes import Note
     from leaveout._tables import Table, read_table
 

@@ -4,31 +4,31 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from leaveout._data.arrays import off_device, to_host
-from leaveout._data.row_sets import RowSets
 from leaveout._data.targets import group_codes
 from leaveout._driver.grid import GridRisks, grid_risks
 from leaveout._driver.study import Study
+from leaveout._stored import Stored, Voting
 from leaveout._types import Array, Floats
 
 _ALPHAS = tuple(float(10 ** (power / 4)) for power in range(-16, 17))
 _NEIGHBOURS = (1, 3, 5, 7, 9, 13, 17, 23, 31, 41, 55, 75)
 
 
-class _SelfTuning(BaseEstimator):
+class _SelfTuning(Stored):
     loss: Any
     n_jobs: int | None
 
     def _tune(
         self, model: Any, name: str, values: Sequence[Any], X: Any, y: Any, **options: Any
-    ) -> Any:
-        """Set the risks, and return the best value with its fit on all rows."""
+    ) -> tuple[Study, int]:
+        """Set the risks, and return the study with its best candidate."""
         if not len(values):
             raise ValueError(f"There is no {name} to try on {X.shape[0]} sample(s).")
         grid = [{name: value} for value in values]
@@ -37,8 +37,7 @@ class _SelfTuning(BaseEstimator):
         )
         found: GridRisks = grid_risks(study)
         self.risks_, self.risk_ = found.risks, found.best.risk
-        engine, local = study.engine(found.best.candidate)
-        return values[found.best.candidate], engine.without(RowSets.nothing(), local)
+        return study, found.best.candidate
 
     def _checked_rows(self, X: Any, y: Any, **options: bool) -> tuple[Array, Array]:
         return validate_data(self, off_device(X), off_device(y), accept_sparse="csr", **options)
@@ -74,6 +73,8 @@ class RidgeLOO(MultiOutputMixin, RegressorMixin, _SelfTuning):
         The least of them, which is optimistic.
     """
 
+    __module__ = "leaveout"
+
     def __init__(
         self,
         alphas: Sequence[float] = _ALPHAS,
@@ -95,10 +96,11 @@ class RidgeLOO(MultiOutputMixin, RegressorMixin, _SelfTuning):
         if isinstance(sample_weight, int | float):
             sample_weight = np.full(len(y), sample_weight)
         model, alphas = Ridge(fit_intercept=self.fit_intercept), np.ravel(self.alphas).tolist()
-        self.alpha_, fitted = self._tune(
+        study, best = self._tune(
             model, "alpha", alphas, X, y, sample_weight=sample_weight, groups=groups, cv=self.cv
         )
-        fit = fitted.engine.coefficients(fitted.candidate)
+        engine, local = study.engine(best)
+        self.alpha_, fit = alphas[best], engine.coefficients(local)
         slopes = fit.slopes[0]
         level = (fit.at_pivot[0] - slopes @ fit.pivot) * self.fit_intercept
         self.coef_ = slopes[0] if y.ndim == 1 else slopes
@@ -110,7 +112,7 @@ class RidgeLOO(MultiOutputMixin, RegressorMixin, _SelfTuning):
         return self._checked(X) @ self.coef_.T + self.intercept_
 
 
-class _NeighborsLOO(_SelfTuning):
+class _NeighborsLOO(_SelfTuning, Voting):
     def __init__(
         self,
         n_neighbors: Sequence[int] = _NEIGHBOURS,
@@ -133,14 +135,12 @@ class _NeighborsLOO(_SelfTuning):
         ks = np.ravel(self.n_neighbors).tolist()
         self.candidates_ = [k for k in ks if k <= X.shape[0] - largest]
         model = kind(weights=self.weights, metric=self.metric)
-        self.n_neighbors_, self._model = self._tune(
+        study, best = self._tune(
             model, "n_neighbors", self.candidates_, X, y, groups=groups, rng=self.random_state
         )
+        route, self.n_neighbors_ = study.route(best), self.candidates_[best]
+        self._keep(route.encoding.design, route.reading.spec, self.n_neighbors_, study.data.seed)
         return self
-
-    def _outputs(self, X: Any) -> Floats:
-        X = self._checked(X)
-        return self._model.predict(X)[0]
 
 
 class KNeighborsClassifierLOO(ClassifierMixin, _NeighborsLOO):
@@ -168,6 +168,8 @@ class KNeighborsClassifierLOO(ClassifierMixin, _NeighborsLOO):
     classes_ : array
     """
 
+    __module__ = "leaveout"
+
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Choose k, holding out together the rows of each of `groups`, and keep the rows."""
         X, y = self._checked_rows(X, y)
@@ -177,11 +179,11 @@ class KNeighborsClassifierLOO(ClassifierMixin, _NeighborsLOO):
 
     def predict_proba(self, X: Any) -> Floats:
         """Each class's share of the vote, for the rows of X."""
-        return self._outputs(X)
+        return self._votes(self._checked(X))
 
     def predict(self, X: Any) -> np.ndarray:
         """The class with the most votes, or the first of several."""
-        votes = self._outputs(X)
+        votes = self._votes(self._checked(X))
         return self.classes_[votes.argmax(axis=1)]
 
 
@@ -191,6 +193,8 @@ class KNeighborsRegressorLOO(MultiOutputMixin, RegressorMixin, _NeighborsLOO):
     The parameters and attributes are those of `KNeighborsClassifierLOO`, less `classes_`.
     """
 
+    __module__ = "leaveout"
+
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Choose k, holding out together the rows of each of `groups`, and keep the rows."""
         X, y = self._checked_rows(X, y, multi_output=True, y_numeric=True)
@@ -199,5 +203,5 @@ class KNeighborsRegressorLOO(MultiOutputMixin, RegressorMixin, _NeighborsLOO):
 
     def predict(self, X: Any) -> Floats:
         """The predictions for the rows of X."""
-        outputs = self._outputs(X)
+        outputs = self._votes(self._checked(X))
         return outputs[:, 0] if self._flat else outputs

@@ -276,7 +276,9 @@ def test_a_networks_outputs_in_half_precision(dtype, model):
 DEVICE_JOBS = {
     "intervals": lambda model, X, y: lo.prediction_intervals(model, X, y, X[:3, :]).low,
     "stability": lambda model, X, y: lo.stability(model, X, y, n_pairs=10).values,
-    "guarantee": lambda model, X, y: lo.certify(model, X, y, y_range=(-9, 19)).predictor.predict(X),
+    "guarantee": lambda model, X, y: lo.certify(
+        model, X, y, y_range=(-9, 19), rng=0
+    ).predictor.predict(X),
 }
 
 

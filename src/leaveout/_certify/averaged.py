@@ -2,23 +2,17 @@
 
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from leaveout._certify.bet import bet
 from leaveout._certify.choices import refuse_fitted_parts
-from leaveout._certify.predictors import (
-    AveragedClassifier,
-    AveragedRegressor,
-    RandomizedClassifier,
-)
 from leaveout._certify.question import Answer, Question, row_name
 from leaveout._certify.settings import tolerant
 from leaveout._data.arrays import to_host
-from leaveout._data.dataset import as_table
 from leaveout._data.row_sets import RowSets
 from leaveout._dispatch.refitter import Refitter, has_probabilities, is_pairwise
 from leaveout._dispatch.routes import find_routes
@@ -26,20 +20,15 @@ from leaveout._engines.refit import refit_failure
 from leaveout._notes import Note
 from leaveout._progress import progress
 from leaveout._types import Floats, Ints
+from leaveout.predictors import (
+    AveragedClassifier,
+    AveragedRegressor,
+    RandomizedClassifier,
+)
 
 _BLOCKS = 16
 _PILOT_FOLDS = 4
 _NO_ROWS = np.empty(0, np.intp)
-
-
-@dataclass(frozen=True)
-class Constant:
-    """Stands in for a model that could not be fitted."""
-
-    values: Floats
-
-    def outputs(self, X: Any) -> Floats:
-        return np.tile(self.values, (as_table(X).shape[0], 1))
 
 
 class _Trials:
@@ -51,22 +40,20 @@ class _Trials:
         self._whole = Refitter.of(self._model, self._data)
         groups = self._data.splits.groups
         self._units = RowSets.partition(np.arange(self._data.n_rows) if groups is None else groups)
-        self.failure: Exception | None = None
+        self.failures: dict[Any, Exception] = {}
 
     def fit(self, units: Ints) -> Any:
         """The model fitted on these units, in this order, or else the best constant."""
         rows = self._units.select(units).rows
-        refitter = Refitter.of(self._model, self._data.subset(rows))
+        data = self._data.subset(rows)
         try:
-            member = refitter.fit({}, _NO_ROWS)
+            member = Refitter.of(self._model, data).fit({}, _NO_ROWS)
             # A model with too few rows, such as kNN, may fail only when it predicts.
             member.outputs(self._whole.rows(rows[:1]))
         except (ValueError, IndexError) as error:
-            self.failure = error
-            labels = self._data.labels
-            if labels.n_classes is None:
-                return Constant(labels.y[rows].mean(axis=0))
-            return Constant(np.bincount(labels.y[rows], minlength=labels.n_classes) / len(rows))
+            constant = DummyRegressor() if data.labels.classes is None else DummyClassifier()
+            member = Refitter.of(constant, data).fit({}, _NO_ROWS)
+            self.failures[member] = error
         return member
 
     def score(self, member: Any, units: Ints) -> Floats:
@@ -123,18 +110,18 @@ def averaged(question: Question) -> Answer:
             losses.append(trials.score(members[-1], order[start:stop]))
             advance(1)
     weights = np.diff(ends) / (n_units - ends[0])
-    constant = np.array([isinstance(member, Constant) for member in members])
+    constant = np.array([member in trials.failures for member in members])
     notes: tuple[Note, ...] = ()
     if constant.any():
         trials.check_fit_on_all_rows()
         message = (
             f"{constant.sum()} of the {len(members)} models, with {weights[constant].sum():.0%} of "
             "the weight, could not be fitted on their rows and predict a constant. The guarantee "
-            f"still holds. The last error was: {trials.failure}"
+            f"still holds. The last error was: {[*trials.failures.values()][-1]}"
         )
         notes = (Note("constant_members", message),)
     share = bet(np.concatenate(losses), np.concatenate(rehearsal), question.budget)
-    predictor, subject = _predictor(question, members, weights)
+    predictor, subject = _predictor(question, [member.model for member in members], weights)
     assumption = (
         "The model's settings, and any preprocessing outside it, were fixed without looking at "
         "these rows. What it tunes or learns inside its own fit is covered."

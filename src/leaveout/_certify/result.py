@@ -46,13 +46,14 @@ class Certificate(Result):
     baseline: float
     y_range: tuple[float, float] | None
     n_rows: int
-    seed: int
+    seed: int | None
     notes: tuple[Note, ...]
 
     def _rows(self) -> list[tuple[str, str]]:
+        seeded = "" if self.seed is None else f", with seed {self.seed}"
         return [
             ("guarantee", self.statement),
-            ("method", f"{self.method}, on {self.n_rows:,} rows, with seed {self.seed}"),
+            ("method", f"{self.method}, on {self.n_rows:,} rows{seeded}"),
             *(("assumes", assumption) for assumption in self.assumptions),
             *(("note", note.message) for note in self.notes),
         ]

@@ -7,15 +7,14 @@ import numpy as np
 from leaveout import bounds
 from leaveout._api.loo import loo
 from leaveout._certify.affine import fit_affine
-from leaveout._certify.predictors import NeighborsPredictor
 from leaveout._certify.question import Answer, Question, row_name
 from leaveout._certify.settings import neighbour_vote, plain_ridge_penalty, with_penalty
 from leaveout._certify.transfer import linear_predictor
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block
-from leaveout._data.row_sets import RowSets
 from leaveout._dispatch.reader import Unsupported
 from leaveout._dispatch.routes import find_routes
+from leaveout.predictors import NeighborsPredictor
 
 # Rows that were scaled to a length can exceed it by rounding.
 _ROUNDING = 1e-12
@@ -34,9 +33,8 @@ def knn_stability(question: Question, n_classes: int | None) -> Answer:
     if not data.blocks.resident:
         raise ValueError("A certified kNN classifier keeps its rows, so it needs X in memory.")
     (route,) = find_routes(model, [{}], data, "exact", None)
-    engine = route.reading.engine(route.encoding.design, route.reading.spec, [k], data.seed)
-    models = engine.without(RowSets.nothing(), 0)
-    predictor = NeighborsPredictor(route.encoding.encode, models, classes)._expecting(data)
+    predictor = NeighborsPredictor(route.encoding.stages, classes)._expecting(data)
+    predictor._keep(route.encoding.design, route.reading.spec, k, data.seed)
     risk = _loo_risk(question)
     width = bounds.knn_half_width(
         data.n_rows, k=k, delta=question.delta, n_classes=n_classes, weighted=weighted

@@ -7,7 +7,6 @@ from operator import add
 import numpy as np
 
 from leaveout._certify.affine import AffineFit, fit_affine, keeps_span
-from leaveout._certify.predictors import LinearPredictor
 from leaveout._certify.question import Answer, Question
 from leaveout._certify.transfer_bound import Ledger, Pilot
 from leaveout._certify.transfer_pilot import Lottery, PilotRows
@@ -16,8 +15,7 @@ from leaveout._data.blocks import Block
 from leaveout._data.dataset import Dataset
 from leaveout._dispatch.reader import Unsupported
 from leaveout._types import Floats, Ints, Mask
-
-Range = tuple[float, float]
+from leaveout.predictors import LinearPredictor, Range
 
 
 def fitted_for_transfer(question: Question, *, imputer_allowed: bool) -> AffineFit:
@@ -74,7 +72,7 @@ def linear_predictor(fit: AffineFit, data: Dataset, y_range: Range) -> LinearPre
     imputed = design.steps.where(lambda column: column.imputer is not None)
     fill = np.where(imputed, design.steps.full.fill, np.nan)
     names = [column.name for column in design.columns]
-    predictor = LinearPredictor(fit.encoding.encode, names, fit.coef, fit.intercept, fill, y_range)
+    predictor = LinearPredictor(fit.encoding.stages, names, fit.coef, fit.intercept, fill, y_range)
     return predictor._expecting(data)
 
 
