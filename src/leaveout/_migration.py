@@ -52,7 +52,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises
     ------
     ValueError
-        If the file is damaged, is from a newer release, or holds something that is not a stored format.
+        If the file is damaged or from a newer release, or holds an old result.
     """
     with Path(path).open("rb") as file, _validate_fileobject_and_memmap(file, path) as (plain, _):
         try:
