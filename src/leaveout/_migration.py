@@ -97,7 +97,7 @@ class _Unpickler(NumpyUnpickler):
 
 
 def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
-    state = old | {FORMAT_KEY: 2}
+    state: dict[str, Any] = old | {FORMAT_KEY: 2}
     if isinstance(state.get("encode"), partial):
         state["stages"] = _stages(state.pop("encode"))
     for name in ("_model", "models"):
@@ -113,7 +113,7 @@ def _stages(function: Any) -> list[tuple[Any, ...]]:
     if hasattr(function, "__self__"):
         return [("transform", function.__self__)]
     call = partial(function)
-    was, arguments = getattr(call.func, "was", None), (*call.args, *call.keywords.values())
+    was, arguments = getattr(call.func, "was", ""), (*call.args, *call.keywords.values())
     if was == "_through":
         return [stage for inner in arguments[0] for stage in _stages(inner)]
     if was == "_joined":

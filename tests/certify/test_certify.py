@@ -160,6 +160,7 @@ class Subclass(Ridge):
         (PoissonRegressor(solver="newton-cholesky"), {}),
         (Ridge(), {"loss": "absolute"}),
         (Ridge(), {"groups": np.arange(400) // 4}),
+        (Ridge(), {"groups": np.arange(400)}),
     ],
 )
 @pytest.mark.filterwarnings("ignore")

@@ -54,20 +54,20 @@ def test_the_blurred_stand_in_is_never_below_the_loss():
     assert top.max() <= LARGEST_STAND_IN < 1.104
 
 
-@pytest.mark.parametrize("pivot", [1.11, 3.0])
-def test_the_closed_form_charge_bounds_the_integral(pivot):
+@pytest.mark.parametrize("bankroll", [1.11, 3.0])
+def test_the_closed_form_charge_bounds_the_integral(bankroll):
     y, reference, blur = random_rows(150)
     prediction = reference + np.random.default_rng(2).normal(size=150) * 0.3
-    closed = blurred_charges(y, reference, prediction, blur, pivot)
+    closed = blurred_charges(y, reference, prediction, blur, bankroll)
 
     def integral(centre, base, width, top, f, tau):
         low, high = np.clip((np.array([-width, width]) + centre - f) / tau, -12, 12)
 
         def saving(e):
-            inside = charges(base + (f + tau * e - centre) ** 2, pivot)
-            return (inside - charges(top, pivot)) * np.exp(-e * e / 2) / np.sqrt(2 * np.pi)
+            inside = charges(base + (f + tau * e - centre) ** 2, bankroll)
+            return (inside - charges(top, bankroll)) * np.exp(-e * e / 2) / np.sqrt(2 * np.pi)
 
-        return charges(top, pivot) + (quad(saving, low, high)[0] if high > low else 0)
+        return charges(top, bankroll) + (quad(saving, low, high)[0] if high > low else 0)
 
     rows = zip(*stand_in(y, reference, blur), prediction, blur, strict=True)
     exact = np.array([integral(*row) for row in rows])

@@ -14,14 +14,14 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import Binarizer, Normalizer, OneHotEncoder, PolynomialFeatures
 
-from leaveout._certify.choices import parts_of
-from leaveout._certify.settings import seeded, tolerant
+from leaveout._certify.choices import parts_of, tolerant
 from leaveout._data.arrays import to_host
 from leaveout._data.dataset import Dataset
 from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets
 from leaveout._dispatch.pipeline import Encoding, check_pipelines, encode, unpack
 from leaveout._dispatch.reader import Reading, Unsupported
+from leaveout._dispatch.refitter import seeded
 from leaveout._dispatch.routes import find_routes
 from leaveout._steps.design import Design
 from leaveout._types import Floats
@@ -119,7 +119,7 @@ def keeps_span(step: Any) -> bool:
 
 def fit_affine(model: Any, data: Dataset, *, imputer_allowed: bool = False) -> AffineFit:
     """Fit `model` on all rows, or raise `Unsupported` if it is not known to be affine."""
-    model = tolerant(seeded(model, data))
+    model = seeded(tolerant(model), data.seed)
     front, rest = split_affine(model, data, imputer_allowed=imputer_allowed)
     fit = _by_engine(model, data, rest) or _by_scikit_learn(front, rest, data)
 

@@ -9,22 +9,18 @@ import numpy as np
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from leaveout._certify.bet import bet
-from leaveout._certify.choices import refuse_fitted_parts
-from leaveout._certify.question import Answer, Question, row_name
-from leaveout._certify.settings import tolerant
+from leaveout._certify.choices import refuse_fitted_parts, tolerant
+from leaveout._certify.question import Answer, Question
 from leaveout._data.arrays import to_host
 from leaveout._data.row_sets import RowSets
 from leaveout._dispatch.refitter import Refitter, has_probabilities, is_pairwise
 from leaveout._dispatch.routes import find_routes
 from leaveout._engines.refit import refit_failure
+from leaveout._errors import RowsError
 from leaveout._notes import Note
 from leaveout._progress import progress
 from leaveout._types import Floats, Ints
-from leaveout.predictors import (
-    AveragedClassifier,
-    AveragedRegressor,
-    RandomizedClassifier,
-)
+from leaveout.predictors import AveragedClassifier, AveragedRegressor, RandomizedClassifier
 
 _BLOCKS = 16
 _PILOT_FOLDS = 4
@@ -65,8 +61,8 @@ class _Trials:
                 warnings.filterwarnings("ignore", "Found unknown categories")
                 outputs = member.outputs(self._whole.rows(sets.rows))
         except ValueError as error:
-            row = row_name(self._first_failure(member, sets.rows), self._data.labels)
-            raise ValueError(f"The model cannot predict {row}: {error}") from error
+            row = self._first_failure(member, sets.rows)
+            raise RowsError("The model cannot predict ", [row], f": {error}") from error
         if question.y_range is not None:
             outputs = np.clip(outputs, *question.y_range)
         losses = to_host(question.loss(self._data.labels.y[sets.rows], outputs))

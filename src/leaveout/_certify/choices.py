@@ -17,7 +17,7 @@ from sklearn.base import clone
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from sklearn.utils import _safe_indexing
 
 from leaveout._data.arrays import off_device
@@ -144,6 +144,21 @@ def _refuse_positions(step: ColumnTransformer) -> None:
                 "OneHotEncoder, and which level stands there depends on the rows. Choose columns "
                 "ahead of the encoder, or let a step such as SelectKBest choose after it."
             )
+
+
+def tolerant(model: Any) -> Any:
+    """A copy of the model that has a prediction for a level that it was not fitted on."""
+    model = clone(model)
+    for part in parts_of(model):
+        learns_levels = type(part) in (OneHotEncoder, OrdinalEncoder) and isinstance(
+            part.categories, str
+        )
+        if learns_levels and part.handle_unknown == "error":
+            if type(part) is OneHotEncoder:
+                part.set_params(handle_unknown="ignore")
+            else:
+                part.set_params(handle_unknown="use_encoded_value", unknown_value=-1)
+    return model
 
 
 def parts_of(model: Any) -> list[Any]:

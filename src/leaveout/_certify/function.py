@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from leaveout._certify.affine import fit_affine
 from leaveout._certify.averaged import averaged
 from leaveout._certify.choices import subset_cost
 from leaveout._certify.question import (
@@ -19,7 +20,7 @@ from leaveout._certify.question import (
 )
 from leaveout._certify.result import Certificate, rounded
 from leaveout._certify.stability import knn_stability, ridge_stability
-from leaveout._certify.transfer import fitted_for_transfer, transfer
+from leaveout._certify.transfer import transfer
 from leaveout._dispatch.reader import Unsupported
 from leaveout._driver.study import Study
 from leaveout._losses import Loss
@@ -132,7 +133,9 @@ def certify(
         check_count("chosen_from", chosen_from, n_columns)
         budget += subset_cost(n_columns, chosen_from)
     limits = None if classifier else checked_range(y_range, data.labels)
-    question = Question(study.model, data, scorer, limits, budget)
+    question = Question(
+        study.model, data, scorer, limits, budget, "row" if groups is None else "group"
+    )
     answer = _answer(question, method, x_bound, n_classes)
     return _certificate(question, answer, float(confidence_level))
 
@@ -149,13 +152,15 @@ def _answer(
     """The choice must rest on the kind of model and data, never on the values in the rows."""
     if method == "averaged":
         return averaged(question)
-    in_memory = question.data.blocks.resident
     try:
         if question.y_range is None and method != "transfer":
             return knn_stability(question, n_classes)
         if method == "stability":
             return ridge_stability(question, x_bound)
-        fit = fitted_for_transfer(question, imputer_allowed=method == "transfer" or not in_memory)
+        question.require("squared")
+        question.require_enough()
+        imputing = method == "transfer" or not question.data.blocks.resident
+        fit = fit_affine(question.model, question.data, imputer_allowed=imputing)
     except Unsupported as reason:
         if method != "auto":
             raise ValueError(

@@ -11,6 +11,7 @@ import numpy as np
 from leaveout._certify.choices import columns_cost
 from leaveout._data.dataset import Dataset, Labels
 from leaveout._data.per_row import rows_where
+from leaveout._dispatch.reader import Unsupported
 from leaveout._losses import Loss
 from leaveout._notes import Note
 
@@ -32,6 +33,7 @@ class Question:
     loss: Loss
     y_range: tuple[float, float] | None
     budget: float
+    unit: str  # "group" if groups were given, even if each is one row; otherwise "row"
 
     def paying_for_columns(self, is_plain: Callable[[Any], bool]) -> "Question":
         return replace(self, budget=self.budget + columns_cost(self.model, self.data, is_plain))
@@ -41,10 +43,6 @@ class Question:
         if self.budget > -math.log(1e-300):
             raise ValueError('Too many choices of columns for this bound. Use method="averaged".')
         return math.exp(-self.budget)
-
-    @property
-    def unit(self) -> str:
-        return "row" if self.data.splits.groups is None else "group"
 
     @property
     def n_units(self) -> int:
@@ -58,6 +56,16 @@ class Question:
             return self.loss.upper
         width = self.y_range[1] - self.y_range[0]
         return width * width if self.loss.name == "squared" else width
+
+    def require(self, loss: str) -> None:
+        """Raise unless this is what a bound on one fit is proved for."""
+        if self.loss.name != loss:
+            task = "regression under " * (loss == "squared")
+            raise Unsupported(f'for this model it is proved only for {task}loss="{loss}"')
+        if self.unit == "group":
+            raise Unsupported("it is not proved for groups")
+        if self.data.labels.y.shape[1:] > (1,):
+            raise Unsupported("it is proved only for a single target")
 
     def require_enough(self) -> None:
         if self.n_units < LEAST_UNITS:

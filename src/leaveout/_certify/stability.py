@@ -3,17 +3,19 @@
 from functools import partial
 
 import numpy as np
+from sklearn.base import clone
+from sklearn.linear_model import Ridge
+from sklearn.neighbors import KNeighborsClassifier
 
 from leaveout import bounds
 from leaveout._api.loo import loo
 from leaveout._certify.affine import fit_affine
 from leaveout._certify.question import Answer, Question, row_name
-from leaveout._certify.settings import neighbour_vote, plain_ridge_penalty, with_penalty
 from leaveout._certify.transfer import linear_predictor
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block
 from leaveout._dispatch.reader import Unsupported
-from leaveout._dispatch.routes import find_routes
+from leaveout._dispatch.routes import find_routes, read_model
 from leaveout.predictors import NeighborsPredictor
 
 # Rows that were scaled to a length can exceed it by rounding.
@@ -22,8 +24,11 @@ _ROUNDING = 1e-12
 
 def knn_stability(question: Question, n_classes: int | None) -> Answer:
     model, data, classes = question.model, question.data, question.data.labels.classes
-    k, weighted = neighbour_vote(model)
-    _require(question, "zero_one")
+    if type(model) is not KNeighborsClassifier:
+        raise Unsupported("among classifiers, only a bare KNeighborsClassifier is covered")
+    reading = read_model(model)
+    k, weighted = reading.value, reading.spec.by_distance
+    question.require("zero_one")
     assert classes is not None
     if data.n_rows < k + 2:
         raise ValueError(
@@ -34,7 +39,7 @@ def knn_stability(question: Question, n_classes: int | None) -> Answer:
         raise ValueError("A certified kNN classifier keeps its rows, so it needs X in memory.")
     (route,) = find_routes(model, [{}], data, "exact", None)
     predictor = NeighborsPredictor(route.encoding.stages, classes)._expecting(data)
-    predictor._keep(route.encoding.design, route.reading.spec, k, data.seed)
+    predictor._keep(route.encoding.design, reading.spec, k, data.seed)
     risk = _loo_risk(question)
     width = bounds.knn_half_width(
         data.n_rows, k=k, delta=question.delta, n_classes=n_classes, weighted=weighted
@@ -50,12 +55,14 @@ def knn_stability(question: Question, n_classes: int | None) -> Answer:
 
 
 def ridge_stability(question: Question, x_bound: float | None) -> Answer:
-    data, n = question.data, question.data.n_rows
-    lam = plain_ridge_penalty(question.model) / (n - 1)
-    _require(question, "squared")
+    model, data, n = question.model, question.data, question.data.n_rows
+    if type(model) is not Ridge:
+        raise Unsupported("the model is neither a bare Ridge nor a bare KNeighborsClassifier")
+    lam = read_model(model).value / (n - 1)
+    if model.fit_intercept or lam == 0:
+        raise Unsupported("Ridge needs fit_intercept=False and alpha > 0")
+    question.require("squared")
     assert question.y_range is not None
-    if data.labels.y.shape[1] > 1:
-        raise Unsupported("it is proved only for a single target")
     if x_bound is None:
         raise ValueError(
             'method="stability" for ridge needs x_bound: a limit on the Euclidean length of any '
@@ -64,7 +71,7 @@ def ridge_stability(question: Question, x_bound: float | None) -> Answer:
     given = {"lam": lam, "x_bound": x_bound, "y_bound": max(map(abs, question.y_range))}
     widths = bounds.ridge_half_widths(n, delta=question.delta, **given)
     # Leave-one-out fits have n − 1 rows, so the fit with the same λ on n rows has a larger alpha.
-    fit = fit_affine(with_penalty(question.model, lam * n), data)
+    fit = fit_affine(clone(model).set_params(alpha=lam * n), data)
     design = fit.encoding.design
     for found in design.blocks.map(partial(_first_long_row, x_bound), design.n_columns):
         if found is not None:
@@ -84,13 +91,6 @@ def ridge_stability(question: Question, x_bound: float | None) -> Answer:
             "alpha and any scaling of X were fixed without looking at these rows.",
         ),
     )
-
-
-def _require(question: Question, loss: str) -> None:
-    if question.loss.name != loss:
-        raise Unsupported(f'for this model it is proved only for loss="{loss}"')
-    if question.unit == "group":
-        raise Unsupported("it is not proved for groups")
 
 
 def _loo_risk(question: Question) -> float:

@@ -6,28 +6,15 @@ from operator import add
 
 import numpy as np
 
-from leaveout._certify.affine import AffineFit, fit_affine, keeps_span
+from leaveout._certify.affine import AffineFit, keeps_span
 from leaveout._certify.question import Answer, Question
 from leaveout._certify.transfer_bound import Ledger, Pilot
 from leaveout._certify.transfer_pilot import Lottery, PilotRows
 from leaveout._data.arrays import take_rows, to_host
 from leaveout._data.blocks import Block
 from leaveout._data.dataset import Dataset
-from leaveout._dispatch.reader import Unsupported
 from leaveout._types import Floats, Ints, Mask
 from leaveout.predictors import LinearPredictor, Range
-
-
-def fitted_for_transfer(question: Question, *, imputer_allowed: bool) -> AffineFit:
-    """The model fitted on all rows, or `Unsupported` if the proof does not cover it."""
-    if question.loss.name != "squared":
-        raise Unsupported("it is proved only for regression under the squared loss")
-    if question.unit == "group":
-        raise Unsupported("it is not proved for groups")
-    if question.data.labels.y.shape[1] > 1:
-        raise Unsupported("it is proved only for a single target")
-    question.require_enough()
-    return fit_affine(question.model, question.data, imputer_allowed=imputer_allowed)
 
 
 def transfer(question: Question, fit: AffineFit) -> Answer:

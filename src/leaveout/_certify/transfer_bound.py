@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leaveout._certify.bet import choose_pivot, upper_bound
+from leaveout._certify.bet import choose_bankroll, upper_bound
 from leaveout._certify.transfer_charge import LARGEST_STAND_IN, blurred_charges
 from leaveout._certify.transfer_pilot import PilotRows
 from leaveout._types import Array, Floats
@@ -34,7 +34,7 @@ class Wager:
     """One bet, with its prior."""
 
     precision: Floats  # of the prior, for the intercept and then along each of the pilot's axes
-    pivot: float
+    bankroll: float
     budget: float  # −ln of its share of delta
 
     def cost(self, shift: Floats) -> float:
@@ -61,13 +61,13 @@ class Ledger:
         totals = []
         for wager in self.wagers:
             blur = np.sqrt(1 / wager.precision[0] + z @ (1 / wager.precision[1:]))
-            totals.append(blurred_charges(y, reference, prediction, blur, wager.pivot).sum())
+            totals.append(blurred_charges(y, reference, prediction, blur, wager.bankroll).sum())
         return np.array(totals)
 
     def settle(self, totals: Floats, count: int) -> float:
         """The bound on the risk, from the charges summed over all `count` rows."""
         highs = [
-            upper_bound(total, count, wager.pivot, wager.cost(self.shift))
+            upper_bound(total, count, wager.bankroll, wager.cost(self.shift))
             for total, wager in zip(totals, self.wagers, strict=True)
         ]
         return float(np.clip(np.min(highs), 0, 1))
@@ -142,19 +142,21 @@ class Pilot:
         lengths = self._lengths[metric]
         typical = float(np.median(lengths))
 
-        pivot = choose_pivot(self._losses, count, budget + 1, above=LARGEST_STAND_IN)
+        bankroll = choose_bankroll(self._losses, count, budget + 1, above=LARGEST_STAND_IN)
         spread = typical * math.sqrt(count * (self._losses.mean() + distance))
-        centre = min(math.sqrt(math.sqrt(distance) * pivot / (2 * spread)), 0.25 / typical)
-        blurs, pivots = centre * _BLURS[:, None], pivot * _CAUTIONS[:, None]
+        centre = min(math.sqrt(math.sqrt(distance) * bankroll / (2 * spread)), 0.25 / typical)
+        blurs, bankrolls = centre * _BLURS[:, None], bankroll * _CAUTIONS[:, None]
 
-        def rehearse(blur: Array, pivot: Array) -> Floats:
-            each = blurred_charges(self._y, self._held_out, self._held_out, blur * lengths, pivot)
+        def rehearse(blur: Array, bankroll: Array) -> Floats:
+            each = blurred_charges(
+                self._y, self._held_out, self._held_out, blur * lengths, bankroll
+            )
             total = count * each.mean(axis=-1, keepdims=True)
-            return upper_bound(total, count, pivot, budget + distance / (2 * blur**2))
+            return upper_bound(total, count, bankroll, budget + distance / (2 * blur**2))
 
-        blur = blurs[np.argmin(rehearse(blurs, pivot)), 0]
-        pivot = pivots[np.argmin(rehearse(blur, pivots)), 0]
-        return Wager(self._metrics[metric] / blur**2, float(pivot), budget)
+        blur = blurs[np.argmin(rehearse(blurs, bankroll)), 0]
+        bankroll = bankrolls[np.argmin(rehearse(blur, bankrolls)), 0]
+        return Wager(self._metrics[metric] / blur**2, float(bankroll), budget)
 
 
 def _principal_axes(rows: PilotRows) -> tuple[Floats, Floats, Floats, Floats]:

@@ -51,7 +51,7 @@ def _truncated_moments(low: Floats, high: Floats, mass: Floats) -> list[Floats]:
 
 
 def blurred_charges(
-    y: Floats, reference: Floats, prediction: Floats, blur: Floats, pivot: Array
+    y: Floats, reference: Floats, prediction: Floats, blur: Floats, bankroll: Array
 ) -> Floats:
     """Bound each row's mean charge over the blur, in closed form. Arguments broadcast."""
     # More blur than this leaves no width, so the stand-in is the cap whatever the prediction.
@@ -69,8 +69,8 @@ def blurred_charges(
     a, b, c = base + offset**2 - tangent, 2 * offset * blur, blur**2
     first = a * m0 + b * m1 + c * m2
     second = a * a * m0 + 2 * a * b * m1 + (b * b + 2 * a * c) * m2 + 2 * b * c * m3 + c * c * m4
-    slack = pivot - tangent
-    curvature = 0.5 + (peak - tangent) / (3 * (pivot - peak))
-    within = m0 * charges(tangent, pivot) + first / slack + curvature * second / slack**2
-    at_top = charges(top, pivot)
+    slack = bankroll - tangent
+    curvature = 0.5 + (peak - tangent) / (3 * (bankroll - peak))
+    within = m0 * charges(tangent, bankroll) + first / slack + curvature * second / slack**2
+    at_top = charges(top, bankroll)
     return np.fmin(within + outside * at_top, at_top)
