@@ -95,6 +95,13 @@ def test_what_does_not_fit_is_named(table, write, text, message):
         table.schema.read(write(text))
 
 
+def test_spellings_of_missing_can_be_added(table, write):
+    path = write(HEADER + "soon,-999,1%,,Bern,2\n")
+    assert table.schema.read(path, missing="soon").X.iloc[0, :2].isna().all()
+    with pytest.raises(TypeError, match="not drop"):
+        table.schema.read(path, drop="size")
+
+
 @pytest.mark.parametrize("kind", ["xlsx", "parquet"])
 def test_stored_types(table, tmp_path, kind):
     def read(**changes):

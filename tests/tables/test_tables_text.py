@@ -281,7 +281,7 @@ def test_limits(read, monkeypatch, limit, value, content, message):
 
 
 def test_a_huge_cell_is_refused(read):
-    with pytest.raises(ValueError, match="Line 8 has a cell past the limit of 131,072"):
+    with pytest.raises(ValueError, match=r"Line 8 .* has a cell past the limit of 131,072"):
         read(CLEAN + f"Köln,1.5,{'a' * 140_000},1\n")
 
 

@@ -12,7 +12,7 @@ from leaveout._tables import dates, numbers
 from leaveout._tables.blocks import RawRows
 from leaveout._tables.cells import TEXT, Gaps, as_mask, as_text, distinct, is_text, standard
 from leaveout._tables.names import listing, quote
-from leaveout._tables.options import Options
+from leaveout._tables.options import DATE_ORDERS, Options
 from leaveout._tables.roles import DATE, ColumnForm
 from leaveout._types import Floats, Ints
 
@@ -37,7 +37,7 @@ def as_numbers(cells: pa.Array, form: ColumnForm, gaps: Gaps) -> Floats:
     values = written.values(form.decimal)
     gap = gaps.among_numbers(clean) | np.isin(values, gaps.codes)
     if form.role == DATE:
-        values = dates.by_order(clean)[form.date_orders[0]]
+        values = dates.by_order(clean)[DATE_ORDERS.index(form.date_orders[0])]
     else:
         units = standard(pa.array([form.unit, *[""] * takes_bare], TEXT))
         values[~as_mask(pc.is_in(written.units, units))] = np.nan

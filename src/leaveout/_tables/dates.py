@@ -23,14 +23,14 @@ _CENTURY_PIVOT = 69  # As POSIX has it: 68 is 2068, and 69 is 1969.
 _PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
-def by_order(standard_cells: pa.Array) -> dict[str, Floats]:
-    """Read cells in each order of day, month and year; NaN where that order makes no date.
+def by_order(standard_cells: pa.Array) -> Floats:
+    """Read cells in each of `DATE_ORDERS`, as (orders, cells); NaN where that makes no date.
 
     A date that can be read only one way, such as 2024-01-31, has that value under every order.
     A time without a date falls on day 0.
     """
     if not matches(standard_cells, r"\d[-/.:, a-z]+\d").any():
-        return dict.fromkeys(DATE_ORDERS, np.full(len(standard_cells), np.nan))
+        return np.full((len(DATE_ORDERS), len(standard_cells)), np.nan)
     cells = pc.replace_substring_regex(standard_cells, r"^(\d+:\d\d)", r"1970-01-01 \1")
     part = parts(cells, _SHAPE)
     first, second, third = (_number(part[name]) for name in ("first", "second", "third"))
@@ -50,8 +50,7 @@ def by_order(standard_cells: pa.Array) -> dict[str, Floats]:
     short_iso = matches(cells, r"^\d\d-\d\d-\d\d($|\D)")
     open_days = days | {"ymd": np.where(short_iso, days["ymd"], np.nan)}
     conditions, values = [mask for mask, _ in settled], [days[order] for _, order in settled]
-    time = _time_of_day(part)
-    return {order: np.select(conditions, values, open_days[order]) + time for order in DATE_ORDERS}
+    return np.select(conditions, values, [open_days[o] for o in DATE_ORDERS]) + _time_of_day(part)
 
 
 def native_days(cells: pa.Array) -> Floats:

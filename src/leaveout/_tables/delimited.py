@@ -3,9 +3,10 @@
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -44,13 +45,11 @@ class Delimited(Source):
     """A text file. `opener` opens it for bytes, and unpacks it if it is compressed."""
 
     place = "line"
+    _has_notes = False
 
     def __init__(self, path: Path, opener: Callable[..., IO[bytes]], options: Options) -> None:
-        self._path, self._opener = path, opener
+        self._open, self._size = partial(opener, path, "rb"), path.stat().st_size
         self._encoding = options.encoding or self._detect_encoding()
-        self._max_characters = max(
-            limits.UNPACKED_BYTES_ALWAYS_ALLOWED, limits.MAX_UNPACKED_RATIO * path.stat().st_size
-        )
         n_head = HEAD_ROWS + (options.header_line or 0)
         with self._text() as text:
             lines = _first_lines(text, n_head)
@@ -69,14 +68,12 @@ class Delimited(Source):
 
     def blocks(self, columns: Sequence[int]) -> Iterator[RawRows]:
         line, n_characters = self._first_line, 0
+        most = max(limits.UNPACKED_BYTES_ALWAYS_ALLOWED, limits.MAX_UNPACKED_RATIO * self._size)
         with self._text() as text:
-            for _ in islice(_lines(text), line - 1):
-                pass
+            deque(islice(_lines(text), line - 1), 0)
             while chunk := text.read(_BLOCK_CHARACTERS) + next(_lines(text), ""):
                 n_characters += len(chunk)
-                limits.check(
-                    n_characters, self._max_characters, "Unpacked size", "Unpack the file first."
-                )
+                limits.check(n_characters, most, "Unpacked size", "Unpack the file first.")
                 block = self._one_row_a_line(chunk, line, columns)
                 if block is None:
                     block, line = self._row_by_row(chunk, text, line, columns)
@@ -87,7 +84,7 @@ class Delimited(Source):
     def _detect_encoding(self) -> str:
         import chardet
 
-        with self._opener(self._path, "rb") as file:
+        with self._open() as file:
             sample = file.read(_ENCODING_SAMPLE_BYTES)
         encoding = chardet.detect(
             sample, max_bytes=_ENCODING_SAMPLE_BYTES, include_encodings=_ENCODINGS
@@ -101,7 +98,7 @@ class Delimited(Source):
 
     @contextmanager
     def _text(self) -> Iterator[IO[str]]:
-        with self._opener(self._path, "rb") as file:
+        with self._open() as file:
             try:
                 # Bytes that do not decode are kept, so that the error can name their line.
                 text = io.TextIOWrapper(file, self._encoding, errors="surrogateescape")
@@ -120,8 +117,8 @@ class Delimited(Source):
 
     def _one_row_a_line(self, chunk: str, line: int, columns: Sequence[int]) -> RawRows | None:
         """Parse a chunk with Arrow; return None unless each of its lines is one full row."""
-        delimiter, mark = self._dialect["delimiter"], self._dialect["quotechar"]
-        if delimiter == " ":
+        mark = self._dialect["quotechar"]
+        if self.delimiter == " ":
             return None
         chunk = chunk if chunk.endswith("\n") else chunk + "\n"
         names = [str(at) for at in range(len(self.header))]
@@ -133,7 +130,7 @@ class Delimited(Source):
                     column_names=names, block_size=len(data) + 1, use_threads=False
                 ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=delimiter,
+                    delimiter=self.delimiter,
                     quote_char=mark,
                     escape_char=self._dialect["escapechar"] or False,
                     newlines_in_values=True,
@@ -168,7 +165,9 @@ class Delimited(Source):
             elif not row.n_filled:
                 below_gap = True
             elif _is_note(row, below_gap):
-                self._remark_on_note(row)
+                if not self._has_notes:
+                    self._has_notes = True
+                    self.remarks.append(f"Comments or notes were skipped, from line {row.line}.")
             else:
                 raise ValueError(
                     f"Line {row.line} has {counted(len(row.cells), 'field')}, but the header has "
@@ -179,11 +178,6 @@ class Delimited(Source):
         starts = np.arange(len(kept)) * width
         cells = {at: grid.take(starts + at) for at in columns}
         return RawRows(cells, np.array([row.line for row in kept], np.intp)), line + len(lines)
-
-    def _remark_on_note(self, row: Row) -> None:
-        opening = "Comments or notes among the rows were skipped"
-        if not any(remark.startswith(opening) for remark in self.remarks):
-            self.remarks.append(f"{opening}, the first on line {row.line}.")
 
     def _rows(self, lines: list[str], rest: Iterable[str], first_line: int) -> Iterator[Row]:
         """Yield the rows that start in `lines`, which grows from `rest` to finish the last."""
@@ -210,13 +204,10 @@ class Delimited(Source):
                 yield Row(first_line + start, cells)
                 start = reader.line_num
         except csv.Error as error:
-            cause = "opens a quote that is not closed"
-            if "field limit" in str(error):
-                cause = (
-                    f"has a cell past the limit of {limits.MAX_CELL_CHARACTERS:,} characters, "
-                    f"or {cause}"
-                )
-            raise ValueError(f"Line {first_line + start} {cause}.") from error
+            raise ValueError(
+                f"Line {first_line + start} opens a quote that is not closed, or has a cell past "
+                f"the limit of {limits.MAX_CELL_CHARACTERS:,} characters."
+            ) from error
 
 
 def _is_note(row: Row, below_gap: bool) -> bool:

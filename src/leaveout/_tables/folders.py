@@ -63,7 +63,7 @@ def _delta_files(folder: Path) -> dict[Path, Partition]:
     commits = sorted((folder / _DELTA_LOG).glob("[0-9]" * 20 + ".json"))
     if not commits or int(commits[-1].stem) != len(commits) - 1:
         raise _needs_export("Delta", "its log no longer lists every change from the first")
-    current = {}
+    current: dict[str, dict] = {}
     for commit in commits:
         actions = [json.loads(line) for line in commit.read_bytes().splitlines() if line.strip()]
         for action in actions:

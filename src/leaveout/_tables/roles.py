@@ -185,7 +185,7 @@ class Judge:
     def _dates(self, tally: Tally, known: Collection[str] = ()) -> ColumnForm:
         against = tally.against_order
         orders = [order for order in DATE_ORDERS if order not in against]
-        orders = orders or [min(against, key=lambda order: against[order].count)]
+        orders = orders or [min(against, key=against.__getitem__)]
         for preferred in ([self._options.date_order], self._orders, known):
             orders = [order for order in orders if order in preferred] or orders
         doubt = tally.kinds.get(Kind.EITHER_ORDER)

@@ -119,9 +119,8 @@ class Scan:
 
     def column(self, at: int) -> pa.Array:
         """Return a column's cells in all the rows of data."""
-        return RawRows.join([RawRows({at: b.cells[at]}, b.lines) for b in self._again([at])]).cells[
-            at
-        ]
+        chunks = [block.cells[at] for block in self._again([at])]
+        return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
 
     def numbers(self, forms: Mapping[int, ColumnForm]) -> Iterator[tuple[int, Floats, Ints]]:
         """Read columns of numbers again. Yield a position, some values, and their lines."""
@@ -134,16 +133,11 @@ class Scan:
 
     def _check_lengths(self, name: str, cells: pa.Array, lines: Ints) -> None:
         most = limits.MAX_CELL_CHARACTERS
-        if (
-            is_text(cells)
-            and cells.nbytes > most
-            and (pc.max(pc.binary_length(cells)).as_py() or 0) > most
-        ):
+        long = is_text(cells) and cells.nbytes > most
+        if long and (pc.max(pc.binary_length(cells)).as_py() or 0) > most:
             lengths = pc.utf8_length(cells).fill_null(0).to_numpy()
-            what = (
-                f"Characters in the cell of {quote(name)} on {self.place} {lines[lengths.argmax()]}"
-            )
-            limits.check(lengths.max(), most, what, "Leave the column out with --drop.")
+            cell = f"the cell of {quote(name)} on {self.place} {lines[lengths.argmax()]}"
+            limits.check(lengths.max(), most, f"Characters in {cell}", "Pass --drop with its name.")
 
     def _blocks(self, columns: list[int]) -> Iterator[tuple[RawRows, bool]]:
         """Yield a small file as one block, marked as the whole, and a large one as it comes."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,9 @@ from leaveout._tables.selection import column_names
 from leaveout._tables.sources import open_source, read_errors_explained
 from leaveout._tables.tally import Tally
 from leaveout._types import Ints
+
+_LAYOUT_OPTIONS = {"sheet", "header_line", "encoding", "delimiter", "decimal", "date_order"}
+_FILE_OPTIONS = _LAYOUT_OPTIONS | {"missing", "not_missing"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,15 +79,22 @@ class Schema:
         **file_options
             `sheet`, `header_line`, `encoding`, `delimiter`, `decimal` and `date_order`, as in
             `read_table`. They describe one file, so the table's own do not carry over.
+            `missing` and `not_missing` add to the table's.
 
         Raises
         ------
         ValueError
             If a column is missing, or has another unit or stray cells. The message names each.
         """
+        if odd := set(file_options) - _FILE_OPTIONS:
+            raise TypeError(f"read() takes {listing(sorted(_FILE_OPTIONS))}, not {listing(odd)}.")
         names, known = list(self.features), self.options
-        spellings = {name: getattr(known, name) for name in ("missing", "not_missing", "keep_case")}
-        options = Options(names[0], names, **spellings, **file_options)
+        own = Options(names[0], names, keep_case=known.keep_case, **file_options)
+        options = replace(
+            own,
+            missing=[*known.missing, *own.missing],
+            not_missing=[*known.not_missing, *own.not_missing],
+        )
         source = open_source(path, options)
         expected = self._find(source)
         block, dropped = _rows(source, expected, self.target, options)

@@ -53,7 +53,7 @@ class Tally:
     n_characters: int = 0
     kinds: dict[Kind, Seen] = field(default_factory=dict)
     units: dict[str, Seen] = field(default_factory=dict)
-    against_order: dict[str, Seen] = field(default_factory=dict)
+    against_order: Counter[str] = field(default_factory=Counter)  # dates that rule each one out
     spellings: Counter[str] | None = field(default_factory=Counter)  # None: too many to keep
     all_spelled: bool = True  # False once a block went the quick way, which keeps no spellings
     low: float = np.inf
@@ -69,12 +69,10 @@ class Tally:
 
     def add(self, cells: pa.Array, lines: Ints) -> None:
         self.n_rows += len(cells)
-        if cells.null_count == len(cells):
+        if cells.null_count == len(cells) or self._add_bare_numbers(cells, lines):
             return
         if is_text(cells):
-            if not self._add_bare_numbers(cells, lines):
-                self._add_text(cells, lines)
-            return
+            return self._add_text(cells, lines)
         if pa.types.is_temporal(cells.type):
             self._add_values(dates.native_days(cells), Kind.DATE, lines)
         elif numbers.is_native(cells):
@@ -89,7 +87,7 @@ class Tally:
 
     def _add_bare_numbers(self, cells: pa.Array, lines: Ints) -> bool:
         """Take the quick way if the cells are bare numbers that leave no doubt."""
-        if self.labels:
+        if self.labels or not is_text(cells):
             return False
         for decimal, kind in ((".", Kind.POINT), (",", Kind.COMMA)):
             values = numbers.bare_values(cells, decimal, self.gaps)
@@ -115,7 +113,7 @@ class Tally:
 
     def _add_range(self, values: Floats) -> None:
         if len(values):
-            self.whole = self.whole and _are_whole(values[:1]) and _are_whole(values)
+            self.whole = self.whole and all((v == np.floor(v)).all() for v in (values[:1], values))
             self.low, self.high = min(self.low, values.min()), max(self.high, values.max())
 
     def _add_text(self, cells: pa.Array, lines: Ints) -> None:
@@ -137,8 +135,7 @@ class Tally:
         gap = self.gaps.among_numbers(clean) | coded
         infinite = matches(clean, numbers.INFINITE) & ~gap
         number = written.valid & ~gap
-        by_order = dates.by_order(pc.if_else(number | gap, None, clean))
-        days = np.array([by_order[order] for order in DATE_ORDERS])
+        days = dates.by_order(pc.if_else(number | gap, None, clean))
         date = ~np.isnan(days).all(axis=0)
         word = ~(gap | number | infinite | date)
         for kind, mask in {
@@ -153,8 +150,8 @@ class Tally:
             Kind.GAP_WORD: gap & ~self.gaps.anywhere(clean) & ~coded,
         }.items():
             note(self.kinds, kind, mask)
-        for order in DATE_ORDERS:
-            note(self.against_order, order, date & np.isnan(by_order[order]))
+        misfits = (date & np.isnan(days)) @ counts
+        self.against_order += Counter(dict(zip(DATE_ORDERS, misfits, strict=True)))
         self.high = np.inf if infinite.any() else self.high
         if number.any():
             self._add_range(values[which][number[which]])
@@ -183,7 +180,3 @@ class Tally:
 
 def _note(table: dict, key: object, count: int, line: int, text: str) -> None:
     table.setdefault(key, Seen(0, int(line), text)).count += count
-
-
-def _are_whole(values: Floats) -> bool:
-    return bool((values == np.floor(values)).all())
