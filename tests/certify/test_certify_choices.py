@@ -49,6 +49,7 @@ def test_the_shares_of_all_choices_add_up_to_one_at_most(total):
     [
         columns(("passthrough", ["a", "b"])),
         columns(("passthrough", [0, -5])),
+        columns(("passthrough", range(2))),
         columns(("passthrough", slice("a", "b"))),
         columns(("passthrough", np.arange(6) < 2)),
         columns(("passthrough", make_column_selector("a|b"))),
@@ -58,8 +59,10 @@ def test_the_shares_of_all_choices_add_up_to_one_at_most(total):
 )
 def test_named_columns_are_paid_for(chooser, method):
     model = make_pipeline(chooser, Ridge())
-    if method == "transfer" and "lambda" in repr(chooser):
+    if "lambda" in repr(chooser):  # No engine reads it.
         method = "averaged"
+    if "range" in repr(chooser):  # scikit-learn refuses it.
+        method = "transfer"
     expected = certify(Ridge(), X[["a", "b"]], y, method=method, **paying(math.log(15 * 12 * 10)))
     assert certify(model, X, y, method=method).high == pytest.approx(expected.high)
     told = certify(Ridge(), X[["a", "b"]], y, method=method, chosen_from=6)
@@ -154,3 +157,8 @@ def test_a_fit_that_survives_cloning_is_refused(model):
 def test_a_model_that_was_fitted_before_is_fitted_afresh():
     model = make_pipeline(FunctionTransformer(np.tanh), StandardScaler(), Ridge())
     assert certify(model, X, y).high == certify(model.fit(X, y), X, y).high
+
+
+def test_a_column_that_is_not_there():
+    with pytest.raises(ValueError, match=r"X lacks a column of the step 'passthrough'.*zz"):
+        certify(make_pipeline(columns(("passthrough", ["zz"])), Ridge()), X, y)

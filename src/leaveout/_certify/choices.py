@@ -59,8 +59,13 @@ def subset_cost(kept: int, total: int) -> float:
     if kept == total:
         return -math.log(_SHARE_OF_ALL_COLUMNS)
     fewer = max(min(kept, total - kept), 1)
-    ways = math.comb(total, kept) * 2 * fewer * (fewer + 1)
-    return math.log(ways) - math.log(1 - _SHARE_OF_ALL_COLUMNS)
+    size_share = (1 - _SHARE_OF_ALL_COLUMNS) / (2 * fewer * (fewer + 1))
+    return _log_ways(kept, total - kept) - math.log(size_share)
+
+
+def _log_ways(*sizes: int) -> float:
+    """ln of the number of ways to deal things into piles of these sizes."""
+    return math.lgamma(sum(sizes) + 1) - sum(math.lgamma(size + 1) for size in sizes)
 
 
 def columns_cost(model: Any, data: Dataset, is_plain: Callable[[Any], bool]) -> float:
@@ -108,9 +113,13 @@ def _branches(step: ColumnTransformer, X: Any) -> list[tuple[Any, list[int]]]:
     every = np.arange(X.shape[1])[None]
     table = type(X)(every, columns=X.columns) if hasattr(X, "iloc") else every
     branches = []
-    for _, inner, columns in step.transformers:
+    for name, inner, columns in step.transformers:
         key = columns(X) if callable(columns) else columns
-        branches.append((inner, np.ravel(_safe_indexing(table, key, axis=1)).tolist()))
+        try:
+            found = _safe_indexing(table, list(key) if isinstance(key, range) else key, axis=1)
+        except LookupError as error:
+            raise ValueError(f"X lacks a column of the step {name!r}: {error}") from None
+        branches.append((inner, np.ravel(found).tolist()))
     rest = set(range(X.shape[1])).difference(*(columns for _, columns in branches))
     branches.append((step.remainder, sorted(rest)))
     return [(inner, columns) for inner, columns in branches if inner != "drop" and columns]
@@ -130,8 +139,7 @@ def _assignment_cost(
     total = subset_cost(len(treatments), X.shape[1])
     for kind in {kind for kind, _ in sizes}:
         counts = [size for key, size in sizes.items() if key[0] == kind]
-        ways = math.factorial(sum(counts)) // math.prod(map(math.factorial, counts))
-        total += math.log(ways * math.comb(sum(counts) - 1, len(counts) - 1))
+        total += _log_ways(*counts) + _log_ways(len(counts) - 1, sum(counts) - len(counts))
     return total
 
 
