@@ -13,31 +13,30 @@ from leaveout._cli.catalogue import BASELINE, CLASSIFICATION
 from leaveout._cli.cluster import connected
 from leaveout._cli.effort import announce_long_work
 from leaveout._cli.guarantee import certify
-from leaveout._cli.job import Job, prepare_job
+from leaveout._cli.job import Job
 from leaveout._cli.models import Model
-from leaveout._cli.recipe import Call, Named, Script
+from leaveout._cli.recipe import Call, Named
 from leaveout._errors import RowsError
 from leaveout._report.content import Analysis, ModelRun
 from leaveout._tables.table import Table, release_buffers
 
 
 def analyse(arguments: Arguments) -> Analysis:
-    script = Script()
     with warnings.catch_warnings(record=True) as caught, connected(arguments.scheduler) as client:
-        job = prepare_job(arguments, script, client)
+        job = Job(arguments, client)
         with _explained(job.table):
             announce_long_work(job)
-            analysis = _run_models(job, arguments, script)
+            analysis = _run_models(job)
     messages = dict.fromkeys(str(warning.message).split("\n")[0] for warning in caught)
-    return replace(analysis, remarks=(*analysis.remarks, *messages), code=str(script))
+    remarks = (*job.table.remarks, *job.remarks, *messages)
+    return replace(analysis, remarks=remarks, code=str(job.script))
 
 
-def _run_models(job: Job, arguments: Arguments, script: Script) -> Analysis:
-    runs = {model.name: _run_model(model, job, script) for model in job.models}
+def _run_models(job: Job) -> Analysis:
+    arguments, script = job.arguments, job.script
+    runs = {name: _run_model(model, job) for name, model in job.models.items()}
     script.add("")
-    results = script.assign(
-        "results", {name: Named(name, run.result) for name, run in runs.items()}
-    )
+    results = script.assign("results", {name: Named(name, runs[name].result) for name in runs})
     rmse = ', "RMSE", result.risk**0.5' * (job.loss == "squared")
     risk = "corrected_risk" if job.table.task == CLASSIFICATION else "risk"
     script.add(
@@ -51,7 +50,6 @@ def _run_models(job: Job, arguments: Arguments, script: Script) -> Analysis:
     analysis = Analysis(
         file_name="standard input" if piped else Path(arguments.file).absolute().name,
         table=job.table,
-        remarks=(*job.table.remarks, *job.remarks),
         loss=job.loss,
         groups_found=job.table.groups is not None and arguments.groups is None,
         folds=arguments.folds,
@@ -60,21 +58,20 @@ def _run_models(job: Job, arguments: Arguments, script: Script) -> Analysis:
         comparison=comparison,
     )
     best = analysis.best
-    model = next(model for model in job.models if model.name == best.name)
     if arguments.y_range is not None or arguments.certify:
-        certificate = certify(model, best, job, arguments, script)
-        analysis = replace(analysis, certificate=certificate)
+        analysis = replace(analysis, certificate=certify(best, job))
     quick = best.result.method != "refit" and not job.table.is_streamed
     if arguments.report is not None and quick:
-        call = Call("leaveout.stability", job.chosen(model, best), *job.data, loss=job.loss)
+        pipeline = job.chosen(best.name, best.params)
+        call = Call("leaveout.stability", pipeline, *job.data, loss=job.loss)
         analysis = replace(analysis, stability=script.assign("stability", call).value)
     return analysis
 
 
-def _run_model(model: Model, job: Job, script: Script) -> ModelRun:
-    script.add("")
+def _run_model(model: Model, job: Job) -> ModelRun:
     pipeline, tuning, params = job.pipeline(model), None, dict(model.given)
-    X, y = job.data
+    script, (X, y) = job.script, job.data
+    script.add("")
     if model.name == BASELINE and job.table.is_streamed:
         script.add("# The baseline ignores X, so a stand-in spares a pass over the file.")
         X = script.assign("stand_in", Call("numpy.reshape", job.source.attribute("lines"), (-1, 1)))

@@ -1,6 +1,6 @@
 """The command's models, one record each. `--help` reads this file, so it imports nothing heavy."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,8 +27,8 @@ class ModelRecord:
 
     Attributes
     ----------
-    estimators : dict
-        The scikit-learn class for each task that the model suits.
+    regressor, classifier : str or None
+        Its class in scikit-learn, for each task that it suits.
     settings : callable
         The values of each setting that the user leaves out. Several are tuned among.
     presets : dict
@@ -45,17 +45,21 @@ class ModelRecord:
         By task and setting, an estimator of leaveout's that tunes that one setting as it fits.
     """
 
-    estimators: Mapping[str, str]
+    regressor: str | None
+    classifier: str | None
     settings: Callable[[Situation], Settings] = lambda _: {}
-    presets: Mapping[str, Any] = field(default_factory=dict)
+    presets: dict[str, Any] = field(default_factory=dict)
     short_names: dict[str, str] = field(default_factory=dict)
     default_for: tuple[str, ...] = ()
     streams: bool = False
     affine: bool = False
-    self_tuning: Mapping[tuple[str, ...], str] = field(default_factory=dict)
+    self_tuning: dict[tuple[str, ...], str] = field(default_factory=dict)
+
+    def estimator(self, task: str) -> str | None:
+        return self.regressor if task == REGRESSION else self.classifier
 
 
-def _lasso_alphas(at: Situation) -> Settings:
+def _lasso_settings(at: Situation) -> Settings:
     spread = at.spread()
     return {"alpha": [_rounded(spread * 10 ** (-step / 3)) for step in range(10, -1, -1)]}
 
@@ -75,13 +79,15 @@ _NEIGHBORS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100)
 
 CATALOGUE = {
     BASELINE: ModelRecord(
-        {REGRESSION: "dummy.DummyRegressor", CLASSIFICATION: "dummy.DummyClassifier"},
+        "dummy.DummyRegressor",
+        "dummy.DummyClassifier",
         lambda at: {"strategy": ["median"]} if at.loss == "absolute" else {},
         default_for=(REGRESSION, CLASSIFICATION),
         streams=True,
     ),
     "ridge": ModelRecord(
-        {REGRESSION: "linear_model.Ridge", CLASSIFICATION: "linear_model.RidgeClassifier"},
+        "linear_model.Ridge",
+        "linear_model.RidgeClassifier",
         lambda _: {"alpha": [0.001, 0.01, 0.1, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 1e4, 1e5]},
         short_names={"lambda": "alpha"},
         default_for=(REGRESSION,),
@@ -89,25 +95,25 @@ CATALOGUE = {
         affine=True,
         self_tuning={(REGRESSION, "alpha"): "RidgeLOO"},
     ),
-    "ols": ModelRecord({REGRESSION: "linear_model.LinearRegression"}, streams=True, affine=True),
+    "ols": ModelRecord("linear_model.LinearRegression", None, streams=True, affine=True),
     "lasso": ModelRecord(
-        {REGRESSION: "linear_model.Lasso"},
-        _lasso_alphas,
+        "linear_model.Lasso",
+        None,
+        _lasso_settings,
         presets={"max_iter": 10_000},
         short_names={"lambda": "alpha"},
         affine=True,
     ),
     "logistic": ModelRecord(
-        {CLASSIFICATION: "linear_model.LogisticRegression"},
+        None,
+        "linear_model.LogisticRegression",
         lambda _: {"C": [0.001, 0.01, 0.1, 1.0, 10.0, 100.0]},
         presets={"solver": "newton-cholesky", "tol": 1e-8},
         default_for=(CLASSIFICATION,),
     ),
     "knn": ModelRecord(
-        {
-            REGRESSION: "neighbors.KNeighborsRegressor",
-            CLASSIFICATION: "neighbors.KNeighborsClassifier",
-        },
+        "neighbors.KNeighborsRegressor",
+        "neighbors.KNeighborsClassifier",
         lambda at: {"n_neighbors": [k for k in _NEIGHBORS if k <= max(at.n_training, 1)]},
         short_names={"k": "n_neighbors"},
         default_for=(REGRESSION, CLASSIFICATION),
@@ -117,16 +123,15 @@ CATALOGUE = {
         },
     ),
     "kernel": ModelRecord(
-        {REGRESSION: "kernel_ridge.KernelRidge"},
+        "kernel_ridge.KernelRidge",
+        None,
         _kernel_settings,
         presets={"kernel": "rbf"},
         short_names={"lambda": "alpha"},
     ),
     "forest": ModelRecord(
-        {
-            REGRESSION: "ensemble.RandomForestRegressor",
-            CLASSIFICATION: "ensemble.RandomForestClassifier",
-        },
+        "ensemble.RandomForestRegressor",
+        "ensemble.RandomForestClassifier",
         presets={"random_state": 0},
         short_names={"trees": "n_estimators"},
     ),

@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from leaveout._cli.catalogue import BASELINE
-from leaveout._cli.job import Job, splitter
+from leaveout._cli.job import Job
 from leaveout._cli.models import Model
 from leaveout._cli.recipe import Call, make
 from leaveout._tables.names import counted
@@ -15,7 +15,7 @@ _QUICK_FOLDS = 10
 
 
 def announce_long_work(job: Job) -> None:
-    costs = [(*_cost(model, job), model) for model in job.models if model.name != BASELINE]
+    costs = [(*_cost(model, job), model) for name, model in job.models.items() if name != BASELINE]
     if (total := sum(seconds for seconds, _, _ in costs)) <= _LONG_SECONDS:
         return
     seconds, refits, slowest = max(costs, key=lambda cost: cost[0])
@@ -23,7 +23,7 @@ def announce_long_work(job: Job) -> None:
     if slowest.grid:
         advice = f"Fixing {' and '.join(slowest.grid)} with --param would be quicker"
     if job.n_folds > _QUICK_FOLDS:
-        fewer, _ = _cost(slowest, job, cv=splitter(job.table, _QUICK_FOLDS))
+        fewer, _ = _cost(slowest, job, cv=job.splitter(_QUICK_FOLDS))
         if (quicker := total - seconds + fewer) < total / 1.5:
             advice = f"--folds {_QUICK_FOLDS} would take about {_duration(quicker)}"
     print(

@@ -43,8 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except KeyboardInterrupt:
-        print("leaveout: interrupted.", file=sys.stderr)
-        return INTERRUPTED
+        return _fail("interrupted.", INTERRUPTED)
     except BrokenPipeError:
         # Python flushes again on exit, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -69,10 +68,10 @@ def _leaveout(arguments: Arguments) -> None:
     run(arguments)
 
 
-def _fail(message: str) -> int:
+def _fail(message: str, status: int = BAD_INPUT) -> int:
     if sys.stderr is not None:  # Or else `print` would take standard output.
-        print(f"leaveout: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
-    return BAD_INPUT
+        print("leaveout:", "\n".join(map(printable, message.splitlines())), file=sys.stderr)
+    return status
 
 
 def _version() -> str:

@@ -3,11 +3,10 @@
 import secrets
 from typing import Any
 
-from leaveout._cli.arguments import Arguments
 from leaveout._cli.catalogue import CATALOGUE
 from leaveout._cli.job import Job
 from leaveout._cli.models import Model
-from leaveout._cli.recipe import Call, Script
+from leaveout._cli.recipe import Call
 from leaveout._report.content import CONFIDENCE_LEVEL, ModelRun
 
 _INNER_FOLDS = 3
@@ -19,9 +18,9 @@ _SCORING = {
 }
 
 
-def certify(model: Model, run: ModelRun, job: Job, arguments: Arguments, script: Script) -> Any:
-    """Return the certificate for `model`, which was chosen as the best of those asked for."""
-    table = job.table
+def certify(run: ModelRun, job: Job) -> Any:
+    """Return the certificate for the model that was chosen as the best of those asked for."""
+    table, arguments, script, model = job.table, job.arguments, job.script, job.models[run.name]
     options = {key: value for key, value in job.options.items() if key != "cv"}
     if arguments.y_range is not None:
         options["y_range"] = arguments.y_range
@@ -36,7 +35,7 @@ def certify(model: Model, run: ModelRun, job: Job, arguments: Arguments, script:
     linear = [name for name in job.asked if CATALOGUE[name].affine and transfers]
     n_bounds = len(job.asked) - len(linear) + bool(linear)
     if model.name in linear:
-        method, pipeline = "transfer", job.chosen(model, run)
+        method, pipeline = "transfer", job.chosen(run.name, run.params)
     else:
         method, pipeline = "averaged", job.pipeline(model, _self_tuning(model, job))
     script.add("")
@@ -56,7 +55,7 @@ def _self_tuning(model: Model, job: Job) -> Call:
     """Return a last step that tunes itself on the rows it is fitted on, and on no others."""
     if not model.grid:
         return model.estimator
-    name = model.record.self_tuning.get((model.task, *model.grid))
+    name = CATALOGUE[model.name].self_tuning.get((model.task, *model.grid))
     if name is not None and not model.given:
         return Call(f"leaveout.{name}", *model.grid.values(), loss=job.loss)
     return Call(

@@ -2,131 +2,171 @@
 
 import math
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from leaveout._cli import models
+from leaveout._cli import catalogue, models
 from leaveout._cli.arguments import Arguments
-from leaveout._cli.catalogue import (
-    BASELINE,
-    CATALOGUE,
-    CLASSIFICATION,
-    REGRESSION,
-    Settings,
-    Situation,
-    defaults,
-)
+from leaveout._cli.catalogue import BASELINE, CATALOGUE, CLASSIFICATION, REGRESSION, Settings
 from leaveout._cli.cluster import why_workers_cannot_read
-from leaveout._cli.models import STEP, Model
+from leaveout._cli.models import Model
 from leaveout._cli.recipe import Call, Named, Script
-from leaveout._cli.settings import read_settings
 from leaveout._data.memory import require_memory
-from leaveout._report.content import ModelRun
 from leaveout._tables import Table, read_table
 from leaveout._tables.names import counted, listing
 
-_MIN_UNITS = 3
-_COPIES = 3
+_STEP = "model"
+_COPIES = 3  # of the encoded table, at once
 
 
-@dataclass(frozen=True)
 class Job:
-    """`models` are the ones `asked` for, and the baseline. Recipes stand for their values."""
+    """Checks the arguments, reads the file, and checks them against it. `client` is Dask's.
 
-    source: Named
-    models: list[Model]
-    asked: list[str]
-    loss: str
-    n_folds: int
-    prepare: Named
-    data: tuple[Named, Named]
-    options: dict[str, Any]  # the keywords of `loo` and `tune`
-    remarks: list[str]
+    `models` are the ones `asked` for, and the baseline. `options` are the keywords of `loo` and
+    `tune`. Whatever runs goes through `script`, so recipes stand for their values.
+    """
 
-    @property
-    def table(self) -> Table:
-        return self.source.value
+    def __init__(self, arguments: Arguments, client: Any) -> None:
+        self.arguments, self.script = arguments, Script()
+        self.remarks: list[str] = []
+        asked = models.model_names(arguments.model)
+        loss = arguments.loss and models.loss_name(arguments.loss)
+        _check_numbers(arguments)
+        self.source = source = self._read(asked, loss, client)
+        self.table: Table = source.value
+        self.table.y.flags.writeable = False  # The results can then share it.
+        self.asked = asked or self._default_models()
+        self.loss = loss or models.LOSSES[self.table.task][0]
+        models.check_suits_task(self.asked, self.loss, self.table.task, self.table.target)
+        _check_target(self.table, arguments, self.loss)
+
+        self.data = [self.script.assign(name, source.attribute(name)) for name in ("X", "y")]
+        self.options: dict[str, Any] = {"loss": self.loss}
+        if self.table.groups is not None:
+            self.options["groups"] = source.attribute("groups")
+        sizes = self._split()
+        self.n_folds = len(sizes)
+        # The choice among settings is itself made without a second fold.
+        n_training = len(self.table.y) - int(np.partition(sizes, -2)[-2:].sum())
+        given = models.read_settings(arguments.param, self.asked, self.table.task)
+        names = [*(name for name in self.asked if name != BASELINE), BASELINE]
+        self.models = {name: self._model(name, given.get(name, {}), n_training) for name in names}
+        self._prepare = self.script.assign("prepare", self._preparation())
 
     def pipeline(self, model: Model, last_step: Call | None = None) -> Call:
         """Return a model with the steps ahead of it."""
         if model.name == BASELINE:
             return model.estimator
-        steps = [("prepare", self.prepare), (STEP, last_step or model.estimator)]
+        steps = [("prepare", self._prepare), (_STEP, last_step or model.estimator)]
         return Call("sklearn.pipeline.Pipeline", steps)
 
     def grid(self, model: Model) -> Settings:
         """Return the settings to tune, by their names in the pipeline."""
-        prefix = f"{STEP}__" * (model.name != BASELINE)
+        prefix = f"{_STEP}__" * (model.name != BASELINE)
         return {prefix + key: values for key, values in model.grid.items()}
 
-    def chosen(self, model: Model, run: ModelRun) -> Call:
+    def chosen(self, name: str, params: dict[str, Any]) -> Call:
         """Return a model's pipeline with the settings that its run chose."""
-        return self.pipeline(Model(model.name, model.task, run.params))
+        return self.pipeline(Model(name, self.table.task, params))
 
+    def splitter(self, n_folds: int) -> Call:
+        name = "KFold" if self.table.groups is None else "GroupKFold"
+        return Call(f"sklearn.model_selection.{name}", n_folds, shuffle=True, random_state=0)
 
-def prepare_job(arguments: Arguments, script: Script, client: Any) -> Job:
-    """Check the arguments, read the file, and check them against it. `client` is Dask's."""
-    asked = models.model_names(arguments.model)
-    loss = arguments.loss and models.loss_name(arguments.loss)
-    _check_numbers(arguments)
-    source, remarks = _read(arguments, asked, loss, script), []
-    if client is not None and source.value.is_streamed:
-        if (reason := why_workers_cannot_read(client, source.value)) is None:
-            source = script.assign("table", source.method("on_cluster"))
-        else:
-            remarks.append(f"The file was read here and not on the cluster, since {reason}.")
-    table: Table = source.value
-    table.y.flags.writeable = False  # The results can then share it.
-    if not asked:
-        usual = defaults(table.task)
-        asked = [name for name in usual if CATALOGUE[name].streams or not table.is_streamed]
-        if left := [name for name in usual if name not in asked]:
-            remarks.append(
+    def _read(self, asked: list[str], loss: str | None, client: Any) -> Named:
+        arguments, script = self.arguments, self.script
+        options: dict[str, Any] = {}
+        for name, unset in (read_table.__kwdefaults__ or {}).items():
+            if (value := getattr(arguments, name, unset)) != unset:
+                options[name] = list(value) if isinstance(value, tuple) else value
+        if all(CATALOGUE[name].streams for name in asked):
+            options["stream"] = True
+        # A range says that the target is a number, however few values the sample shows.
+        if task := models.implied_task(asked, loss) or (arguments.y_range and REGRESSION):
+            options.setdefault("task", task)
+        file, home = arguments.file, f"{Path.home()}{os.sep}"
+        if file == "-":
+            script.add('# "-" is standard input. Put the name of the file in its place.')
+        elif file.startswith(home):  # The report need not show the name of the user's account.
+            file = f"~{os.sep}{file.removeprefix(home)}"
+        call = Call("leaveout.read_table", file, arguments.target, **options)
+        source = script.assign("table", call)
+        if source.value.is_streamed and source.value.task == CLASSIFICATION:
+            return script.assign("table", source.method("loaded"))
+        if source.value.is_streamed and client is not None:
+            if (reason := why_workers_cannot_read(client, source.value)) is None:
+                return script.assign("table", source.method("on_cluster"))
+            self.remarks.append(f"The file was read here and not on the cluster, since {reason}.")
+        return source
+
+    def _default_models(self) -> list[str]:
+        usual = catalogue.defaults(self.table.task)
+        left = [name for name in usual if self.table.is_streamed and not CATALOGUE[name].streams]
+        if left:
+            self.remarks.append(
                 f"The file is large, so {listing(left)} was left out. --model {left[0]} would "
                 "load it whole."
             )
-    loss = loss or models.LOSSES[table.task][0]
-    models.check_suits_task(asked, loss, table.task, table.target)
-    _check_target(table, arguments, loss)
-    sizes = _unit_sizes(table, arguments.folds)
+        return [name for name in usual if name not in left]
 
-    data = script.assign("X", source.attribute("X")), script.assign("y", source.attribute("y"))
-    options: dict[str, Any] = {"loss": loss}
-    if table.groups is not None:
-        options["groups"] = source.attribute("groups")
-    if arguments.folds is not None:
-        options["cv"] = script.assign("folds", splitter(table, arguments.folds))
-        if table.groups is None:
-            sizes = (len(table.y) + np.arange(arguments.folds)) // arguments.folds
-        else:
-            splits = options["cv"].value.split(table.y, groups=table.groups)
-            sizes = np.array([len(test) for _, test in splits])
-    # The choice among settings is itself made without a second fold.
-    n_training = len(table.y) - int(np.partition(sizes, -2)[-2:].sum())
-    settings = read_settings(arguments.param, asked, table.task)
-    job_models = [
-        _model(name, settings.get(name, {}), table, loss, n_training, arguments.y_range)
-        for name in [*(name for name in asked if name != BASELINE), BASELINE]
-    ]
-    if not n_training and (tuned := [model.name for model in job_models if model.grid]):
-        raise ValueError(
-            f"Tuning {tuned[0]} needs at least 3 folds or groups. Use more, or fix its settings "
-            "with --param."
-        )
-    prepare = script.assign("prepare", models.preparation(source))
-    if not table.is_streamed and asked != [BASELINE]:
-        what = f"Encoding {len(table.y):,} rows as {table.n_encoded:,} features"
-        advice = "Use fewer columns, or drop categories with many levels."
-        require_memory(_COPIES * len(table.y) * table.n_encoded, what, advice)
-    return Job(source, job_models, asked, loss, len(sizes), prepare, data, options, remarks)
+    def _split(self) -> np.ndarray:
+        """Settle the folds, and return the number of rows in each."""
+        y, groups, n_folds = self.table.y, self.table.groups, self.arguments.folds
+        sizes = np.ones(len(y), np.int8) if groups is None else np.bincount(groups)
+        units = counted(len(sizes), "usable row" if groups is None else "group")
+        if len(sizes) < (least := 3 if groups is None else 2):
+            raise ValueError(f"The file has {units}, and at least {least} are needed.")
+        if n_folds is None:
+            return sizes
+        if n_folds > len(sizes):
+            raise ValueError(f"--folds {n_folds} is more than the file's {units}.")
+        self.options["cv"] = folds = self.script.assign("folds", self.splitter(n_folds))
+        if groups is None:
+            return (len(y) + np.arange(n_folds)) // n_folds
+        return np.array([len(test) for _, test in folds.value.split(y, groups=groups)])
 
+    def _model(self, name: str, given: Settings, n_training: int) -> Model:
+        table, y_range = self.table, self.arguments.y_range
 
-def splitter(table: Table, n_folds: int) -> Call:
-    name = "KFold" if table.groups is None else "GroupKFold"
-    return Call(f"sklearn.model_selection.{name}", n_folds, shuffle=True, random_state=0)
+        # A guarantee needs a grid that has seen neither the target nor the levels.
+        def spread() -> float:
+            return (y_range[1] - y_range[0]) / 4 if y_range else float(table.y.std()) or 1.0
+
+        width = len(table.numbers + table.categories) if y_range else table.n_encoded
+        situation = catalogue.Situation(self.loss, n_training, width, spread, given)
+        settings = CATALOGUE[name].settings(situation) | given
+        grid = {key: values for key, values in settings.items() if len(values) > 1}
+        if grid and not n_training:
+            raise ValueError(
+                f"Tuning {name} needs at least 3 folds or groups. Use more, or fix its settings "
+                "with --param."
+            )
+        fixed = {key: values[0] for key, values in settings.items() if key not in grid}
+        return Model(name, table.task, fixed, grid)
+
+    def _preparation(self) -> Call:
+        """Return the steps ahead of every model, which are refitted without each held-out row."""
+        table, steps = self.table, []
+        if not table.is_streamed and self.asked != [BASELINE]:
+            what = f"Encoding {len(table.y):,} rows as {table.n_encoded:,} features"
+            advice = "Use fewer columns, or drop categories with many levels."
+            require_memory(_COPIES * len(table.y) * table.n_encoded, what, advice)
+        if table.numbers:
+            numbers = Call("sklearn.preprocessing.StandardScaler")
+            if table.has_gaps:
+                imputer = Call("sklearn.impute.SimpleImputer")
+                numbers = Call("sklearn.pipeline.make_pipeline", imputer, numbers)
+            steps.append(("numbers", numbers, self.source.attribute("numbers")))
+        if table.categories:
+            options: dict[str, Any] = {"handle_unknown": "ignore", "sparse_output": False}
+            if table.is_streamed:
+                # This spares a pass. A level that a fold lacks gets no slope either way.
+                options["categories"] = self.source.attribute("levels")
+            encoder = Call("sklearn.preprocessing.OneHotEncoder", **options)
+            steps.append(("categories", encoder, self.source.attribute("categories")))
+        return Call("sklearn.compose.ColumnTransformer", steps)
 
 
 def _check_numbers(arguments: Arguments) -> None:
@@ -140,35 +180,6 @@ def _check_numbers(arguments: Arguments) -> None:
             raise ValueError(f"--y-range takes LO below HI, both finite; got {low:g} and {high:g}.")
 
 
-def _read(arguments: Arguments, asked: list[str], loss: str | None, script: Script) -> Named:
-    # Each option that `read_table` has goes to it under the same name.
-    keywords = read_table.__kwdefaults__ or {}
-    given = {name: getattr(arguments, name, unset) for name, unset in keywords.items()}
-    options: dict[str, Any] = {
-        name: list(value) if isinstance(value, tuple) else value
-        for name, value in given.items()
-        if value != keywords[name]
-    }
-    if all(CATALOGUE[name].streams for name in asked):
-        options["stream"] = True
-    if arguments.file == "-":
-        script.add('# "-" is standard input. Put the name of the file in its place.')
-    if "task" not in options and (task := models.implied_task(asked, loss)):
-        options["task"] = task
-    if arguments.y_range is not None:  # However few values the sample shows.
-        options.setdefault("task", REGRESSION)
-    # The report shows this call, and need not show the name of the user's account.
-    home = f"{Path.home()}{os.sep}"
-    file = arguments.file
-    if file.startswith(home):
-        file = f"~{os.sep}{file.removeprefix(home)}"
-    call = Call("leaveout.read_table", file, arguments.target, **options)
-    source = script.assign("table", call)
-    if source.value.is_streamed and source.value.task == CLASSIFICATION:
-        return script.assign("table", source.method("loaded"))
-    return source
-
-
 def _check_target(table: Table, arguments: Arguments, loss: str) -> None:
     def refuse(bad: np.ndarray, why: str) -> None:
         if bad.any():
@@ -178,44 +189,14 @@ def _check_target(table: Table, arguments: Arguments, loss: str) -> None:
                 f"{table.lines[at]}, {why}."
             )
 
-    if arguments.y_range is not None or arguments.certify:
-        if loss in ("log", "poisson"):
-            raise ValueError(f"A guarantee needs a bounded loss, and the {loss} loss has no bound.")
-        if table.task == REGRESSION and arguments.y_range is None:
-            raise ValueError("A guarantee for a number needs its range: pass --y-range LO HI.")
+    if (arguments.y_range or arguments.certify) and loss in ("log", "poisson"):
+        raise ValueError(f"A guarantee needs a bounded loss, and the {loss} loss has no bound.")
     if arguments.y_range is not None:
         if table.task != REGRESSION:
             raise ValueError("--y-range is for a number. For classes, pass --certify instead.")
         low, high = arguments.y_range
         refuse((table.y < low) | (table.y > high), f"outside --y-range {low:g} {high:g}")
+    elif arguments.certify and table.task == REGRESSION:
+        raise ValueError("A guarantee for a number needs its range: pass --y-range LO HI.")
     if loss == "poisson":
         refuse(table.y < 0, "and the poisson loss is for counts")
-
-
-def _unit_sizes(table: Table, folds: int | None) -> np.ndarray:
-    """Return the number of rows in each unit that is held out whole."""
-    grouped = table.groups is not None
-    sizes = np.ones(len(table.y), np.int8) if table.groups is None else np.bincount(table.groups)
-    units = counted(len(sizes), "group" if grouped else "usable row")
-    if len(sizes) < (least := 2 if grouped else _MIN_UNITS):
-        raise ValueError(f"The file has {units}, and at least {least} are needed.")
-    if folds is not None and folds > len(sizes):
-        raise ValueError(f"--folds {folds} is more than the file's {units}.")
-    return sizes
-
-
-def _model(
-    name: str,
-    given: Settings,
-    table: Table,
-    loss: str,
-    n_training: int,
-    y_range: tuple[float, float] | None,
-) -> Model:
-    situation = Situation(loss, n_training, table.n_encoded, lambda: table.y.std() or 1.0, given)
-    if y_range is not None:  # A guarantee needs a grid that has not seen the rows.
-        n_columns, width = len(table.numbers + table.categories), y_range[1] - y_range[0]
-        situation = Situation(loss, n_training, n_columns, lambda: width / 4, given)
-    settings = CATALOGUE[name].settings(situation) | given
-    fixed = {key: values[0] for key, values in settings.items() if len(values) == 1}
-    return Model(name, table.task, fixed, {k: v for k, v in settings.items() if k not in fixed})

@@ -1,20 +1,24 @@
-"""Models and losses as the user names them, checked against the task, and the steps ahead."""
+"""Models, losses and settings as the user types them, checked against the task."""
 
+import re
+from collections import ChainMap
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from leaveout._cli.catalogue import CATALOGUE, CLASSIFICATION, REGRESSION, ModelRecord, Settings
-from leaveout._cli.recipe import Call, Named, make
-from leaveout._tables.names import choose, listing
+from leaveout._cli.catalogue import BASELINE, CATALOGUE, CLASSIFICATION, REGRESSION, Settings
+from leaveout._cli.recipe import Call, make
+from leaveout._tables.names import choose, listing, quote
 
-STEP = "model"
 LOSSES = {
     REGRESSION: ("squared", "absolute", "poisson"),
     CLASSIFICATION: ("zero_one", "log", "brier"),
 }
 _LOSS_SYNONYMS = {"mse": "squared", "rmse": "squared", "mae": "absolute", "error": "zero_one"}
 _LOSS_SYNONYMS |= {"zero-one": "zero_one", "log_loss": "log", "logloss": "log"}
+_FORM = re.compile(r"\s*(?:(?P<model>[^.:=]+?)(?:[.:]|__))?(?P<name>[^.:=]+?)\s*=(?P<values>.+)")
+_WORDS = {"true": True, "false": False, "none": None}
 
 
 @dataclass(frozen=True)
@@ -27,13 +31,9 @@ class Model:
     grid: Settings = field(default_factory=dict)
 
     @property
-    def record(self) -> ModelRecord:
-        return CATALOGUE[self.name]
-
-    @property
     def estimator(self) -> Call:
-        path = self.record.estimators[self.task]
-        return Call(f"sklearn.{path}", **{**self.record.presets, **self.given})
+        record = CATALOGUE[self.name]
+        return Call(f"sklearn.{record.estimator(self.task)}", **(record.presets | self.given))
 
 
 def model_names(typed: Sequence[str]) -> list[str]:
@@ -42,7 +42,7 @@ def model_names(typed: Sequence[str]) -> list[str]:
 
 
 def loss_name(typed: str) -> str:
-    known = [name for names in LOSSES.values() for name in names]
+    known = LOSSES[REGRESSION] + LOSSES[CLASSIFICATION]
     return choose(_LOSS_SYNONYMS.get(typed.lower(), typed), known, "loss")
 
 
@@ -57,7 +57,7 @@ def implied_task(names: Sequence[str], loss: str | None) -> str | None:
 
 
 def _suited_to(task: str) -> list[str]:
-    return [name for name, record in CATALOGUE.items() if task in record.estimators]
+    return [name for name, record in CATALOGUE.items() if record.estimator(task)]
 
 
 def check_suits_task(names: Sequence[str], loss: str, task: str, target: str) -> None:
@@ -80,20 +80,37 @@ def check_suits_task(names: Sequence[str], loss: str, task: str, target: str) ->
             )
 
 
-def preparation(table: Named) -> Call:
-    """Return the steps ahead of every model, which are refitted without each held-out row."""
-    steps: list[tuple[str, Call, Named]] = []
-    if table.value.numbers:
-        numbers = Call("sklearn.preprocessing.StandardScaler")
-        if table.value.has_gaps:
-            imputer = Call("sklearn.impute.SimpleImputer")
-            numbers = Call("sklearn.pipeline.make_pipeline", imputer, numbers)
-        steps.append(("numbers", numbers, table.attribute("numbers")))
-    if table.value.categories:
-        options: dict[str, Any] = {"handle_unknown": "ignore", "sparse_output": False}
-        if table.value.is_streamed:
-            # This spares a pass. A level that a fold lacks gets no slope either way.
-            options["categories"] = table.attribute("levels")
-        encoder = Call("sklearn.preprocessing.OneHotEncoder", **options)
-        steps.append(("categories", encoder, table.attribute("categories")))
-    return Call("sklearn.compose.ColumnTransformer", steps)
+def read_settings(typed: Sequence[str], names: Sequence[str], task: str) -> dict[str, Settings]:
+    """Return, for each model, the values given for each of its settings."""
+    settings: dict[str, Settings] = {name: {} for name in names}
+    forms = []
+    for text in typed:
+        if (form := _FORM.fullmatch(text)) is None:
+            raise ValueError(f"--param takes NAME=VALUE, such as alpha=1; got {quote(text)}.")
+        forms.append(form)
+    seen = set()
+    # A setting for one model by name overrides the same setting for all.
+    for form in sorted(forms, key=lambda form: form["model"] is not None):
+        owners = [name for name in names if name != BASELINE] or [BASELINE]
+        if form["model"] is not None:
+            owners = [choose(form["model"], names, "model in this run called")]
+        known = {owner: make(Model(owner, task).estimator).get_params() for owner in owners}
+        choices = list(dict.fromkeys(key for owner in owners for key in known[owner]))
+        short = ChainMap(*(CATALOGUE[owner].short_names for owner in owners))
+        key = short.get(form["name"].lower(), form["name"])
+        key = choose(key, choices, f"{' or '.join(owners)} setting")
+        if (form["model"], key) in seen:
+            raise ValueError(f"--param gives {key} twice. To tune among values, write {key}=1,2,3.")
+        seen.add((form["model"], key))
+        for owner in owners:
+            if key in known[owner]:
+                settings[owner][key] = list(dict.fromkeys(map(_value, form["values"].split(","))))
+    return settings
+
+
+def _value(text: str) -> Any:
+    text = text.strip()
+    for convert in (int, float):
+        with suppress(ValueError):
+            return convert(text)
+    return _WORDS.get(text.lower(), text)

@@ -5,6 +5,7 @@ The report's code is written from the very recipes that ran, so the two cannot d
 
 import importlib
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -63,15 +64,6 @@ def write(recipe: Any, lead: str = "", depth: int = 0) -> str:
     return f"{lead}{opening}\n{inside}{body},\n{_INDENT * depth}{closing}"
 
 
-def imports(recipes: Any) -> list[str]:
-    """Return the import statements that written recipes need, but for leaveout's own."""
-    names: dict[str, set[str]] = {}
-    for call in _calls(recipes):
-        if call.module != "leaveout":
-            names.setdefault(call.module, set()).add(call.name)
-    return [f"from {module} import {', '.join(sorted(names[module]))}" for module in sorted(names)]
-
-
 def _parts(recipe: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
     if isinstance(recipe, Call):
         items = [("", value) for value in recipe.args]
@@ -89,9 +81,8 @@ def _one_line(recipe: Any) -> str:
     if (parts := _parts(recipe)) is not None:
         opening, items, closing = parts
         lone = "," if isinstance(recipe, tuple) and len(items) == 1 else ""
-        return (
-            opening + ", ".join(label + _one_line(item) for label, item in items) + lone + closing
-        )
+        body = ", ".join(label + _one_line(item) for label, item in items)
+        return opening + body + lone + closing
     if isinstance(recipe, Named):
         return recipe.name
     if isinstance(recipe, float) and not math.isfinite(recipe):
@@ -113,17 +104,22 @@ class Script:
 
     def __init__(self) -> None:
         self._lines: list[str] = []
-        self._recipes: list[Any] = []
+        self._imports: defaultdict[str, set[str]] = defaultdict(set)
 
     def assign(self, name: str, recipe: Any) -> Named:
-        value = make(recipe)
-        self._recipes.append(recipe)
+        for call in _calls(recipe):
+            self._imports[call.module].add(call.name)
         self._lines.append(write(recipe, f"{name} = "))
-        return Named(name, value)
+        return Named(name, make(recipe))
 
     def add(self, *lines: str) -> None:
         """Add lines that compute nothing: blank ones, comments and printing."""
         self._lines.extend(lines)
 
     def __str__(self) -> str:
-        return "\n".join(["import leaveout as lo", *imports(self._recipes), "", *self._lines, ""])
+        imports = [
+            f"from {module} import {', '.join(sorted(names))}"
+            for module, names in sorted(self._imports.items())
+            if module != "leaveout"
+        ]
+        return "\n".join(["import leaveout as lo", *imports, "", *self._lines, ""])

@@ -17,13 +17,14 @@ _RANGED = (
 CONFIDENCE_LEVEL = 0.95
 ROLES = ("target", "groups", "number", "category", "date", "dropped")
 
-_MEASURES = {
-    "squared": "root mean squared error",
-    "absolute": "mean absolute error",
-    "zero_one": "error rate",
-    "log": "log loss",
-    "brier": "Brier score",
-    "poisson": "Poisson deviance",
+# The name of the figure that is shown, and what the baseline predicts.
+_LOSS_WORDS = {
+    "squared": ("root mean squared error", "the mean"),
+    "absolute": ("mean absolute error", "the median"),
+    "zero_one": ("error rate", "the commonest class"),
+    "log": ("log loss", "each class's share"),
+    "brier": ("Brier score", "each class's share"),
+    "poisson": ("Poisson deviance", "the mean"),
 }
 _DROPPED_ROWS = {
     "no target": "with no value for the target",
@@ -111,7 +112,6 @@ class Analysis:
 
     file_name: str
     table: Table
-    remarks: tuple[str, ...]
     loss: str
     groups_found: bool
     folds: int | None
@@ -120,6 +120,7 @@ class Analysis:
     comparison: Any = None
     stability: Any = None
     certificate: Any = None
+    remarks: tuple[str, ...] = ()
     code: str = ""
 
     @property
@@ -151,7 +152,7 @@ class Analysis:
     @property
     def measure(self) -> str:
         """The name of what `on_scale` gives."""
-        return _MEASURES[self.loss]
+        return _LOSS_WORDS[self.loss][0]
 
     def on_scale(self, risk: float) -> float:
         """Return a risk as it is shown: in the target's units, where it has them."""
@@ -185,28 +186,24 @@ class Analysis:
     def headline(self) -> list[str]:
         """The answer: the best model, the baseline, the runner-up, and any guarantee."""
         sentences = (
-            self.best_sentence,
-            self.identifier_sentence,
-            self.baseline_sentence,
-            self.runner_up_sentence,
+            self._best_sentence(),
+            self._identifier_sentence(),
+            self._baseline_sentence(),
+            self._runner_up_sentence(),
             self.guarantee_sentence,
         )
         return [sentence for sentence in sentences if sentence]
 
-    @property
-    def best_sentence(self) -> str:
+    def _best_sentence(self) -> str:
         best = self.best
-        verb = f'predicts "{self.table.target}"'
-        if len(self.runs) > 1:
-            verb += " best"
+        verb = f'predicts "{self.table.target}"' + " best" * (len(self.runs) > 1)
         return (
             f"{best.name} {verb}: its {self.measure} on new {'groups' if self.groups else 'rows'} "
             f"is about {self._with_unit(best.risk)} "
             f"({CONFIDENCE_LEVEL:.0%} interval {self.interval_text(best)})."
         )
 
-    @property
-    def identifier_sentence(self) -> str:
+    def _identifier_sentence(self) -> str:
         if not self.groups_found:
             return ""
         name = f'"{self.groups}"'
@@ -215,13 +212,13 @@ class Analysis:
             f"is for a new {name}. For new rows of a known one, pass --category {name}."
         )
 
-    @property
-    def baseline_sentence(self) -> str:
+    def _baseline_sentence(self) -> str:
         best, risk = self.best, self.baseline.risk
+        rule = f"always predicting {_LOSS_WORDS[self.loss][1]}"
         if best is self.baseline:
             others = "No model does better than" if len(self.runs) > 1 else "The baseline is"
-            return f"{others} {self._baseline_rule}."
-        lead = f"The baseline, {self._baseline_rule}, has {self._with_unit(risk)}"
+            return f"{others} {rule}."
+        lead = f"The baseline, {rule}, has {self._with_unit(risk)}"
         if best.risk >= risk:
             return f"{lead}, so {best.name} does no better."
         gain = 1 - self.on_scale(best.risk) / self.on_scale(risk)
@@ -230,8 +227,7 @@ class Analysis:
             return f"{lead}, so {best.name} cuts the error by {share}."
         return f"{lead}. {best.name} is {share} lower, but the data cannot tell the two apart."
 
-    @property
-    def runner_up_sentence(self) -> str:
+    def _runner_up_sentence(self) -> str:
         other = self.runner_up
         if other is None or self.best is self.baseline:
             return ""
@@ -283,14 +279,6 @@ class Analysis:
         ]
         return notes + [("guarantee", note) for note in getattr(self.certificate, "notes", ())]
 
-    @property
-    def _baseline_rule(self) -> str:
-        if self.table.task == "regression":
-            return f"always predicting the {'median' if self.loss == 'absolute' else 'mean'}"
-        if self.loss == "zero_one":
-            return "always predicting the commonest class"
-        return "always predicting each class's share"
-
     def _with_unit(self, risk: float, *, up: bool = False) -> str:
         text = self.figure(risk)
         if up:  # A bound stays true only if it is rounded up.
@@ -302,8 +290,7 @@ class Analysis:
         return f"{text} {self.table.unit}" if has_unit else text
 
     def _differ(self, one: ModelRun, other: ModelRun) -> bool:
-        difference = self.comparison.difference(one.name, other.name)
-        return bool(difference.distinguishable)
+        return bool(self.comparison.difference(one.name, other.name).distinguishable)
 
 
 def has_little_to_tell(column: ColumnUse) -> bool:

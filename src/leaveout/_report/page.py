@@ -1,13 +1,21 @@
 """An analysis as one HTML page, which loads nothing and runs nothing."""
 
+from collections import Counter
+from functools import partial
 from importlib.metadata import version
+from typing import Any
 
 import jinja2
+import numpy as np
 
 from leaveout._plots.labels import shortened
-from leaveout._report import tables
+from leaveout._report import content
 from leaveout._report.charts import charts
-from leaveout._report.content import CONFIDENCE_LEVEL, Analysis
+from leaveout._report.content import Analysis, ModelRun, plain_number
+from leaveout._tables import ColumnUse
+
+_MOST_ROWS = 10
+_MOST_COLUMNS = 200
 
 
 def render(analysis: Analysis) -> str:
@@ -20,17 +28,61 @@ def render(analysis: Analysis) -> str:
     )
     # Escaping keeps markup out. This also spells out control characters, and bounds the length.
     environment.filters["text"] = lambda value, most=2000: shortened(value, most)
-    columns, more_columns = tables.listed_columns(analysis)
+    columns, more_columns = _listed_columns(analysis)
     return environment.get_template("page.html").render(
         a=analysis,
         best=analysis.best,
-        confidence_level=CONFIDENCE_LEVEL,
+        confidence_level=content.CONFIDENCE_LEVEL,
         sentence=lambda text: text[:1].upper() + text[1:],
         charts=charts(analysis),
-        verdicts={run.name: tables.verdict(analysis, run) for run in analysis.ranked},
-        influential_rows=tables.influential_rows(analysis),
-        moving_rows=tables.moving_rows(analysis),
+        verdicts={run.name: _verdict(analysis, run) for run in analysis.ranked},
+        influential_rows=_influential_rows(analysis),
+        cell=partial(_cell, analysis),
+        number=plain_number,
         columns=columns,
         more_columns=more_columns,
         version=version("leaveout"),
     )
+
+
+def _verdict(analysis: Analysis, run: ModelRun) -> tuple[str, str]:
+    """How `run` stands against the best model, by their paired losses, and the p-value."""
+    best = analysis.best
+    if run is best:
+        return "–", ""
+    difference = analysis.comparison.difference(run.name, best.name)
+    p = "p < 0.001" if difference.pvalue < 0.001 else f"p = {difference.pvalue:.2g}"
+    if not difference.distinguishable:
+        return "too close to call", p
+    return "worse" if difference.estimate > 0 else "better", p
+
+
+def _influential_rows(analysis: Analysis) -> list[tuple[int, Any, float]]:
+    """The rows whose loss falls most when the best model may see them: prediction and fall."""
+    result = analysis.best.result
+    frame = result.to_frame()
+    influence = frame["influence"].to_numpy()
+    rows = np.flatnonzero(influence > 0)
+    # Right or wrong leaves many ties, of which the most confident mistakes come first.
+    sure = np.zeros(len(rows))
+    if result.probabilities is not None:
+        sure = np.asarray(result.probabilities.max(axis=1))[rows]
+    rows = rows[np.lexsort((-sure, -influence[rows]))[:_MOST_ROWS]]
+    return [(row, frame["prediction"].iloc[row], influence[row]) for row in rows]
+
+
+def _listed_columns(analysis: Analysis) -> tuple[list[ColumnUse], dict[str, int]]:
+    """The columns to list, by role, and how many more of each role there are."""
+    telling = sorted(analysis.table.columns, key=content.has_little_to_tell)
+    listed = set(telling[:_MOST_COLUMNS])
+    columns = [column for column in analysis.table.columns if column in listed]
+    columns.sort(key=lambda column: content.ROLES.index(column.role))
+    return columns, Counter(column.role for column in telling[_MOST_COLUMNS:])
+
+
+def _cell(analysis: Analysis, value: Any) -> str:
+    if analysis.table.task == "classification":
+        return shortened(value, 40)
+    if float(value).is_integer() and abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return plain_number(value)
