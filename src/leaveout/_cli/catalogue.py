@@ -129,6 +129,7 @@ CATALOGUE = {
         presets={"kernel": "rbf"},
         short_names={"lambda": "alpha"},
     ),
+    "bayes": ModelRecord(None, "naive_bayes.GaussianNB"),
     "forest": ModelRecord(
         "ensemble.RandomForestRegressor",
         "ensemble.RandomForestClassifier",

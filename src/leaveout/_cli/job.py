@@ -116,6 +116,7 @@ class Job:
         y, groups, n_folds = self.table.y, self.table.groups, self.arguments.folds
         sizes = np.ones(len(y), np.int8) if groups is None else np.bincount(groups)
         units = counted(len(sizes), "usable row" if groups is None else "group")
+        units += "".join(f' of "{c.name}"' for c in self.table.columns if c.role == "groups")
         if len(sizes) < (least := 3 if groups is None else 2):
             raise ValueError(f"The file has {units}, and at least {least} are needed.")
         if n_folds is None:

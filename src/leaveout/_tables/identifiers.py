@@ -90,7 +90,7 @@ def claim_to_group(name: str, codes: Ints, labels: Sequence[str]) -> tuple[int, 
     if not _FEWEST_INDIVIDUALS <= len(labels) < len(codes):
         return None
     individual, n_labels = _names_individual(words), len(labels)
-    together = np.count_nonzero(np.diff(codes)) < n_labels
+    together = int(np.count_nonzero(np.diff(codes))) < n_labels
     studied = words.startswith(("subj", "pa")) and n_labels >= _FEWEST_IDS
     if is_id_name(name):
         identifies = individual or n_labels >= _FEWEST_IDS
