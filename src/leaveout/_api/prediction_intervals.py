@@ -167,7 +167,10 @@ def _expecting_gaps(study: Study, X_new: Any) -> Study:
     import pandas as pd
 
     table = pd.DataFrame(off_device(X_new), copy=False)
-    columns = np.flatnonzero((table.isna() | table.isin(markers)).any()).tolist()
+    gaps = table.isna()
+    if markers := [marker for marker in markers if not pd.isna(marker)]:
+        gaps |= table.astype(object).isin(markers)
+    columns = np.flatnonzero(gaps.any()).tolist()
     if not columns:
         return study
     data = replace(study.data, new_gaps=tuple(columns))
