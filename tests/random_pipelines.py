@@ -77,6 +77,7 @@ BALANCE = {"class_weight": [None, "balanced"]}
 LOGISTIC = {"C": [0.01, 1, 30], "fit_intercept": BOTH} | BALANCE
 KERNELS = {"kernel": ["rbf", "linear", "laplacian"], "alpha": [0.1, 1]}
 PROCESS = GaussianProcessRegressor(RBF(2.0), alpha=0.1, optimizer=None)
+CONSTANT = SimpleImputer(strategy="constant", fill_value=2)
 NEIGHBOURS = {
     "n_neighbors": [1, 4],
     "weights": ["uniform", "distance"],
@@ -112,7 +113,8 @@ STAGES = {
     },
     "imputer": {
         "mean": Entry(SimpleImputer(), {"keep_empty_features": BOTH}, DENSE),
-        "constant": Entry(SimpleImputer(strategy="constant", fill_value=2), {}, DENSE),
+        "constant": Entry(CONSTANT, {}, WHOLE),
+        "kept constant": Entry(CONSTANT, {"keep_empty_features": [True]}, DENSE),
         "median": Entry(SimpleImputer(strategy="median"), {"add_indicator": BOTH}, WHOLE),
         "indicator": Entry(SimpleImputer(add_indicator=True), {}, WHOLE),
         "mode": Entry(SimpleImputer(strategy="most_frequent"), {}, WHOLE, LARGE),
@@ -329,7 +331,8 @@ class Trial:
         if noise and hasattr(self.final, "selection"):  # A lasso may have many solutions.
             model[-1].set_params(selection="random", random_state=self.rng.integers(2**31))
         if "zeros" in self.traits and isinstance(self.final, lm.LinearRegression):
-            model[-1].set_params(tol=1e-15)  # On sparse X it cuts no singular values.
+            # On sparse X it cuts no singular values, and rounding decides the smallest.
+            model[-1].set_params(tol=1e-15 * 1e-6 ** self.rng.random() if noise else 1e-15)
         weight = None if weight is None else weight[order]
         model = fit_without(model, X[order], y[order], order.argsort()[removed], weight)
         final, new = model[-1], model[:-1].transform(new) if len(model) > 1 else new

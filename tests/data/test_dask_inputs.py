@@ -100,6 +100,18 @@ def test_a_mask_means_missing():
         lo.loo(model, there, da.ma.masked_equal(da.from_array(y, 25), y[31]))
 
 
+def test_a_constant_fill_when_a_fold_holds_the_first_rows(monkeypatch):
+    monkeypatch.setattr("leaveout._data.dataset._PROBE_ROWS", 20)
+    X, y = regression(120, 2)
+    X[::7, 0] = np.nan
+    model = make_pipeline(SimpleImputer(strategy="constant"), Ridge(fit_intercept=False))
+    result = lo.loo(model, da.from_array(X, (50, 2)), y, cv=3)
+    assert_close(result.predictions, refit_predictions(model, X, y, folds=np.arange(120) // 40))
+    X[:40, 0], X[40:, 0] = 1, np.nan
+    with pytest.raises(ValueError, match="needs X in memory"):
+        lo.loo(model, da.from_array(X, (50, 2)), y, cv=3)
+
+
 def test_gaps_in_text():
     X, y = pd.DataFrame({"k": ["u", "v", "u", "v"] * 2 + ["u", None] * 8}), regression(24, 1)[1]
     model, there = (

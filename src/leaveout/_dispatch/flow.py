@@ -38,7 +38,7 @@ class Findings:
     levels_mixed : bool
         Whether a later step mixes level columns into others.
     categorical : list of callable
-        For each one-hot step that learns its levels, the function that makes its input from X.
+        Functions that make, from X, the tables whose levels some step learns.
     """
 
     rows: Ints

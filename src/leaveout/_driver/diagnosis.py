@@ -53,4 +53,5 @@ def _like_rows(study: Study, design: Design) -> Note | None:
     if not doubts.has_runs(y):
         return None
     block = (design if design.columns else study.data.blocks).take(rows)
-    return doubts.like_rows(numeric_columns(block.X)[0], y)
+    numbers, names = numeric_columns(block.X)
+    return doubts.like_rows(numbers, y) if names else None

@@ -43,7 +43,10 @@ def _impute(step: Any, params: Params, flow: Flow) -> Flow:
         fill = [("transform", imputer.fit(flow.table))]
     gaps = _gaps(marker, flow.table)
     gappy = gaps.any(axis=0)
-    _watch_rows(flow, ~gaps[:, gappy], "SimpleImputer gets a column with no values")
+    if strategy != "constant" or not params["keep_empty_features"]:
+        _watch_rows(flow, ~gaps[:, gappy], "SimpleImputer gets a column with no values")
+        # Out of core, the watch needs rows from all over, with and without each column's value.
+        flow.findings.categorical.append(partial(through, (*flow.stages, partial(_gaps, marker))))
     filled = gappy | [column.new_gaps for column in flow.columns]
     if by_fold:
         # The median costs a sort, so only columns with gaps pay for it.
