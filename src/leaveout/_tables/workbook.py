@@ -170,6 +170,8 @@ def _as_array(cells: Sequence[Any]) -> pa.Array:
     if all(type(cell) in (float, int) or cell == "" for cell in cells):
         return pa.array([None if cell == "" else float(cell) for cell in cells], pa.float64())
     texts = pa.array([_as_text(cell) for cell in _with_long_times(cells)], TEXT)
+    if not pc.any(pc.starts_with(texts, "PT")).as_py():
+        return texts
     return pc.replace_substring_regex(texts, _ODS_DURATION, r"\1:\2:\3")
 
 
@@ -180,7 +182,8 @@ def _with_long_times(cells: Sequence[Any]) -> Sequence[Any]:
         return cells
     first, has_times = _FIRST_DAYS.get(next(iter(dates)).year), time in map(type, cells)
     if first is None or any(d.year != first.year or (d.month > 2 and not has_times) for d in dates):
-        return ["" if cell == time(0) else cell for cell in cells]  # A date of 0 is no date.
+        # A date of 0 is no date.
+        return ["" if cell == time.min else cell for cell in cells] if has_times else cells
     clocks = {}
     for cell in dates:
         moment = cell if isinstance(cell, datetime) else datetime.combine(cell, time(0))
