@@ -58,7 +58,9 @@ def test_a_new_record_is_enough(result, monkeypatch):
     )
     monkeypatch.setitem(CATALOGUE, "new", record)
     found = result("new", REGRESSION, "--param", "tube=0.2")
-    assert (found["params"], found["tuned"]) == ({"epsilon": 0.2, "C": 1.0}, ["C"])
+    candidates = [{"epsilon": 0.2, "C": C} for C in (1e-6, 1.0)]
+    assert found["params"] == min(candidates, key=lambda each: refit_risk("new", REGRESSION, each))
+    assert found["tuned"] == ["C"]
 
 
 def test_naive_bayes_is_exact(result):
