@@ -99,8 +99,8 @@ class RidgeLOO(MultiOutputMixin, RegressorMixin, _SelfTuning):
         study, best = self._tune(
             model, "alpha", alphas, X, y, sample_weight=sample_weight, groups=groups, cv=self.cv
         )
-        engine, local = study.engine(best)
-        self.alpha_, fit = alphas[best], engine.coefficients(local)
+        self.alpha_, fit = alphas[best], study.fitted(best).coefficients
+        assert fit is not None
         slopes = fit.slopes[0]
         level = (fit.at_pivot[0] - slopes @ fit.pivot) * self.fit_intercept
         self.coef_ = slopes[0] if y.ndim == 1 else slopes

@@ -120,6 +120,24 @@ def test_models_without_any_set_equal_refits(name):
 
 
 @pytest.mark.parametrize("name", ROWS)
+def test_splits_may_remove_other_rows_than_they_score(name):
+    row = ROWS[name]
+    model, (X, y), weight = row.model, row.make(), weights_for(row)
+    # Row 7 is scored three times, and most rows never.
+    sides = [([7, 8], [7]), ([9, 0, 7, 3], [3, 7]), ([7], [7]), ([20, 21, 22, 23], [21, 22])]
+    cv = [(np.delete(np.arange(N), removed), np.array(scored)) for removed, scored in sides]
+    with refitting(row, "sets"):
+        result = lo.loo(model, X, y, cv=cv, sample_weight=weight, method="exact")
+    expected = [
+        getattr(fit_without(model, X, y, removed, weight), output_method(model))(rows_of(X, scored))
+        for removed, scored in sides
+    ]
+    assert result.rows.tolist() == [3, 7, 7, 7, 21, 22]
+    outputs = engine_outputs(model, result._run.outputs)
+    assert_close(outputs, np.concatenate(expected)[[1, 0, 2, 3, 4, 5]], row.tolerance)
+
+
+@pytest.mark.parametrize("name", ROWS)
 def test_quick_pairs_equal_the_general_path(name):
     engine = engine_of(ROWS[name])
     removed, rows = np.array([0, 1, 5]), np.arange(6, N)

@@ -333,8 +333,7 @@ class LooResult(Plottable):
     def _fitted(self) -> Array:
         if self._plain is not None:
             return self._plain._fitted
-        fitted = self._run.fitted
-        return fitted_outputs(self._data_study(), self._run.candidate) if fitted is None else fitted
+        return fitted_outputs(self._data_study(), self._run)
 
     def _data_study(self) -> Study:
         return retained(self._study)

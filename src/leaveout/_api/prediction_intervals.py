@@ -70,7 +70,7 @@ def prediction_intervals(
     study = _expecting_gaps(study, X_new)
     n_rows, engine = data.n_rows, study.engine(0)[0]
     rank = floor(miss * (n_rows + 1) + 1e-9)
-    predictions = study.without(RowSets.nothing(), 0).predict(X_new)[0]
+    predictions = study.fitted(0).outputs(X_new)
     notes = study.notes(0)
     if rank < 1:
         low, high = np.full(predictions.shape, -np.inf), np.full(predictions.shape, np.inf)

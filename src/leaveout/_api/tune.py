@@ -11,7 +11,6 @@ from sklearn.model_selection import ParameterGrid
 from leaveout._api.loo import LooResult
 from leaveout._api.result import Panel, Plottable
 from leaveout._data.per_row import frozen
-from leaveout._driver.fitting import fitted_estimator
 from leaveout._driver.grid import GridRisks, grid_risks
 from leaveout._driver.nested import nest
 from leaveout._driver.study import Study
@@ -154,7 +153,7 @@ class TuneResult(Plottable):
         Ridge and least squares get the engine's `coef_` and `intercept_`, without the solver's
         by-products such as `n_iter_`. Neighbours on rows that are not in memory give None.
         """
-        return fitted_estimator(self.best_result._data_study(), self.best_index)
+        return self.best_result._data_study().fitted(self.best_index).estimator
 
     def nested(self, *, max_folds: int | None = None) -> LooResult:
         """The held-out result of tuning and fitting, with the choice redone without each fold.

@@ -96,7 +96,7 @@ def _leaders_and_rest(study: Study, budget: int) -> Changes:
     """A few rows cause most large changes, so their pairs are sampled apart from the others."""
     data, rng = study.data, study.data.random("stability")
     n_rows, result = data.n_rows, evaluate(study, 0)
-    fitted = fitted_outputs(study, 0) if result.fitted is None else result.fitted
+    fitted = fitted_outputs(study, result)
     moved = np.asarray(rowwise(lambda a, b: abs(a - b).sum(axis=1), result.outputs, fitted))
     if result.leverage is not None:
         # For a linear model this makes it Cook's distance, up to a constant.

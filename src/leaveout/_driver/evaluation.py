@@ -9,7 +9,6 @@ import numpy as np
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block
 from leaveout._data.per_row import frozen, rows_where, rowwise, weighted_mean
-from leaveout._data.row_sets import RowSets
 from leaveout._driver.study import Study
 from leaveout._engines.base import HeldOut, Method, Pass
 from leaveout._notes import Note
@@ -100,21 +99,9 @@ def _scored(
     )
 
 
-def fitted_outputs(study: Study, candidate: int) -> Array:
-    """The outputs at each row of the model fitted on all rows."""
-    engine, local = study.engine(candidate)
-    model = engine.without(RowSets.nothing(), local)
-    if engine.method == "refit":
-        return model.predict(engine.spec.refitter.X)[0]
-    design = engine.design
-    if not design.n_columns:
-        constant = model.predict(np.empty((1, 0)))[0]
-        return np.broadcast_to(constant, (design.n_rows, constant.shape[1]))
-    return design.blocks.gather(partial(_predicted, model.predict), design.n_columns)["outputs"]
-
-
-def _predicted(predict: Callable[[Array], Floats], block: Block) -> dict[str, Floats]:
-    return {"outputs": predict(block.to_host().X)[0]}
+def fitted_outputs(study: Study, result: Evaluation) -> Array:
+    """The outputs at each row of the model fitted on all rows, which a pass may have brought."""
+    return study.fitted(result.candidate).own_outputs if result.fitted is None else result.fitted
 
 
 def _row_losses(loss: Callable[[Array, Array], Array], outputs: Floats, y: Array) -> Floats:

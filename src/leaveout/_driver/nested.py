@@ -26,7 +26,7 @@ from leaveout._types import Floats, Ints
 # By the engines' cost formulas. For refits this is about 20,000 fits.
 _SET_SECONDS, _REFIT_SECONDS = 3.0, 60.0
 _LEAST_SAMPLED = 16
-_LEAST_BLOCKS, _MOST_BLOCKS = 5, 14
+_LEAST_BLOCKS, _MOST_BLOCKS = 5, 12
 # Out of core, a pass over all rows is better than fetching more than this many.
 _MOST_FETCHED_ROWS = 20_000
 

@@ -4,14 +4,15 @@ Leaving out a row makes its own class rarer, and a model can read the label off 
 is fitted again, less a few more rows, drawn so that all splits train on the same class counts.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import hypot
 
 import numpy as np
 
 from leaveout._data.arrays import sums_by
-from leaveout._data.per_row import at
+from leaveout._data.per_row import at, weighted_mean
 from leaveout._data.row_sets import RowSets
-from leaveout._driver.evaluation import Evaluation
+from leaveout._driver.evaluation import Evaluation, fitted_outputs, scored_losses
 from leaveout._driver.study import Study
 from leaveout._driver.two_out import QuickTwoOut, two_out
 from leaveout._inference.sampling import estimated_total, proportional_sample
@@ -27,7 +28,7 @@ _MOST_SHARE_DROPPED = 0.25
 
 @dataclass(frozen=True, eq=False)
 class Correction:
-    """What to add: `changes` to the losses, and a sampled `offset` ± `error` to their mean."""
+    """What to add: `changes` to the losses, and a sampled `offset` to their mean, ± `error`."""
 
     changes: Floats | None = None
     offset: float = 0.0
@@ -38,16 +39,34 @@ def share_correction(study: Study, result: Evaluation, standard_error: float) ->
     """No correction unless a pilot, and then all the splits, show that one matters."""
     if study.labels.classes is None or study.data.splits.is_forward:
         return Correction()
+    unit = max(standard_error, 1e-9 * abs(result.risk), 1e-300)
     try:
-        return _Rebalancer(study, result, standard_error).correction()
+        found = _Rebalancer(study, result, unit).correction()
     except ValueError:
-        return Correction()  # The model cannot be fitted on fewer rows.
+        found = Correction()  # The model cannot be fitted on fewer rows.
+    return replace(found, error=hypot(found.error, _jump(study, result, found, unit)))
+
+
+def _jump(study: Study, result: Evaluation, found: Correction, unit: float) -> float:
+    """A standard error for a model that the full class counts turn into another model.
+
+    Its sign is that the fit on all rows does worse on rows that it has seen. Its loss on those then
+    shows how far it can be from the held-out fits.
+    """
+    if result.choices is not None:
+        return 0.0
+    own, labels = fitted_outputs(study, result), study.labels
+    own = own if study.data.splits.rows is None else at(own, study.data.splits.rows)
+    rises = np.asarray(scored_losses(study, own)[0] - result.losses)
+    rises = rises - (0 if found.changes is None else found.changes)
+    worse, gap = (weighted_mean(part, labels.weight) for part in (np.maximum(rises, 0), rises))
+    return float(np.clip(2 * worse / unit - 1, 0, 1) * abs(gap - found.offset) / 2)
 
 
 class _Rebalancer:
-    def __init__(self, study: Study, result: Evaluation, standard_error: float) -> None:
+    def __init__(self, study: Study, result: Evaluation, unit: float) -> None:
         self._study, self._result, self._splits = study, result, study.data.splits
-        self._unit = max(standard_error, 1e-9 * abs(result.risk), 1e-300)
+        self._unit = unit
         self._rng = study.data.random("shares")
         self._y = np.asarray(study.data.labels.y)
         self._totals = np.bincount(self._y)
@@ -73,7 +92,7 @@ class _Rebalancer:
         shift, error = estimated_total(terms, chances)
         # In by degrees, so that models which are nearly the same get nearly the same correction.
         large = abs(shift) / self._unit
-        steady = np.clip(max(_t_statistic(terms), 2 * large) - 1.5, 0, 1)
+        steady = np.clip(max(_t_statistic(terms), 3 * large) - 1.5, 0, 1)
         share = float(steady * np.clip(large / _LEAST_SHIFT - 1, 0, 1))
         if not share:
             return Correction()
@@ -93,9 +112,8 @@ class _Rebalancer:
             found = self._exact_changes(chosen)
         terms = self._terms(self._splits.entries_of(chosen), found)
         large = abs(estimated_total(terms, chances)[0]) / self._unit
-        return large > _LEAST_SHIFT and (
-            _t_statistic(terms) > 1 or len(self._splits) <= len(chosen)
-        )
+        steady = max(_t_statistic(terms), _t_statistic(terms / chances)) > 1
+        return large > _LEAST_SHIFT and (steady or len(self._splits) <= len(chosen))
 
     def _drawn(self, size: int, pool: Ints) -> tuple[Ints, Floats]:
         """Some splits of the pool, and the chance of each among all. Narrow calls flip first."""
@@ -104,7 +122,9 @@ class _Rebalancer:
             entries = self._splits.entries_of(pool)
             scores = np.sort(at(self._result.outputs, entries.rows)[:, : len(self._totals)])
             margins = np.minimum.reduceat(scores[:, -1] - scores[:, -2], entries.bounds[:-1])
-            sizes[np.lexsort((self._rng.random(len(pool)), margins))] = 1 / sizes.cumsum()
+            sizes[np.lexsort((self._rng.random(len(pool)), margins))] = (
+                1 / sizes.cumsum() + 4 / len(pool)
+            )
         drawn, chances = proportional_sample(sizes, size, self._rng)
         return pool[drawn], chances * (len(pool) / len(self._splits))
 

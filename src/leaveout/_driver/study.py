@@ -14,6 +14,7 @@ from leaveout._data.per_row import weighted_mean
 from leaveout._data.row_sets import RowSets
 from leaveout._dispatch.refitter import Params, check_estimator
 from leaveout._dispatch.routes import Route, find_routes
+from leaveout._driver.fitted import FullFit
 from leaveout._driver.guarded import GuardedModels
 from leaveout._engines.base import Engine
 from leaveout._losses import Loss, resolve_loss
@@ -37,6 +38,7 @@ class Study:
         self.model, self.grid, self.data = model, list(grid), data
         self.loss, self.method, self.n_jobs = loss, method, n_jobs
         self._current: tuple[Route, Engine] | None = None
+        self._fit: FullFit | None = None
 
     @classmethod
     def of(
@@ -100,7 +102,7 @@ class Study:
 
     def release(self) -> None:
         """Free the factorisation; it is made again if it is needed."""
-        self._current = None
+        self._current = self._fit = None
 
     def notes(self, candidate: int) -> list[Note]:
         reason = self.route(candidate).reason
@@ -117,6 +119,14 @@ class Study:
         if sets is None:
             return np.unique(np.concatenate([watch.fragile_rows() for watch in watches]))
         return np.sort(sets.select(changed_sets(watches, sets, self.data.n_rows)).rows)
+
+    def fitted(self, candidate: int) -> FullFit:
+        """The candidate fitted on all rows. The last one asked for is kept with its engine."""
+        engine, local = self.engine(candidate)
+        if self._fit is None or self._fit.local != local:
+            route = self.route(candidate)
+            self._fit = FullFit(self.model, self.grid[candidate], self.data, route, engine, local)
+        return self._fit
 
     def without(self, sets: RowSets, candidate: int) -> GuardedModels:
         """The exact models without each set."""

@@ -16,6 +16,7 @@ import numpy as np
 
 from leaveout._data.blocks import Block
 from leaveout._data.row_sets import RowSets
+from leaveout._engines.linear.frame import LinearModels
 from leaveout._notes import Note
 from leaveout._steps.design import Design
 from leaveout._types import Array, Floats, Ints
@@ -129,6 +130,10 @@ class Engine(ABC):
     def first_outputs(self, row_sets: RowSets, candidate: int) -> Floats:
         """What the default pass offers: NaN here lets the driver count the refits that follow."""
         return self.without(row_sets, candidate).held_out()
+
+    def coefficients(self, candidate: int) -> LinearModels | None:
+        """The fit on all rows, if it is linear in the design's columns and is the prediction."""
+        return None
 
     def without_folds(
         self, folds: RowSets, table: Ints, candidates: Sequence[int]

@@ -50,14 +50,15 @@ class TwoOut:
         if (found := self._losses_in_a_pass([candidate], first, second)) is not None:
             return found[0]
         study, splits = self.study, self.splits
-        sums = np.empty((len(first), 2))
+        sums = np.zeros((len(first), 2))
         width = 8 * splits.mean_removed * (study.labels.n_classes or 1)
         for part in slices(len(first), at_once(width)):
             entries = self._entries(first[part], second[part])
             scored = RowSets(splits.row_of(entries.rows), entries.bounds[::2])
-            outputs = study.held_out(
-                splits.removed_by(first[part], second[part]), candidate, scored
-            )
+            if not len(needed := np.flatnonzero(scored.sizes)):
+                continue
+            removed = splits.removed_by(first[part][needed], second[part][needed])
+            outputs = study.held_out(removed, candidate, scored.select(needed))
             losses = study.loss(at(study.labels.y, entries.rows), outputs)
             losses *= study.labels.weights_at(entries.rows)
             sums[part] = sums_by(entries.owners, losses, len(entries)).reshape(-1, 2)
@@ -144,7 +145,9 @@ class TwoOut:
         if splits.is_partition:
             return entries
         others = splits.removed_by(table[:, ::-1].ravel())
-        return entries.where(others.find(entries.owners, splits.row_of(entries.rows)) < 0)
+        trained = others.find(entries.owners, splits.row_of(entries.rows)) < 0
+        possible = splits.removed_by(first, second).sizes < splits.n_rows
+        return entries.where(trained & possible[entries.owners // 2])
 
     def _totals(
         self, losses_of: Callable[[Ints, Ints], Floats | None], outer: Ints
