@@ -33,14 +33,15 @@ def as_numbers(cells: pa.Array, form: ColumnForm, gaps: Gaps) -> Floats:
         return gaps.without_codes(values)
     texts, which = distinct(cells)
     clean = standard(texts)
-    written = numbers.take_apart(clean)
-    values = written.values(form.decimal)
-    gap = gaps.among_numbers(clean) | np.isin(values, gaps.codes)
-    if form.role == DATE:
-        values = dates.by_order(clean)[DATE_ORDERS.index(form.date_orders[0])]
-    else:
+    gap = gaps.among_numbers(clean)
+    if form.role != DATE or gaps.codes:
+        written = numbers.take_apart(clean)
+        values = written.values(form.decimal)
+        gap = gap | np.isin(values, gaps.codes)
         units = standard(pa.array([form.unit, *[""] * takes_bare], TEXT))
         values[~as_mask(pc.is_in(written.units, units))] = np.nan
+    if form.role == DATE:
+        values = dates.by_order(clean)[DATE_ORDERS.index(form.date_orders[0])]
     return np.select([gap, np.isnan(values)], [np.nan, np.inf], values)[which]
 
 

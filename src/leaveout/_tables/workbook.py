@@ -177,10 +177,11 @@ def _as_array(cells: Sequence[Any]) -> pa.Array:
 
 def _with_long_times(cells: Sequence[Any]) -> Sequence[Any]:
     """Excel stores times and dates alike, so 25:00 comes as a date at the start of its calendar."""
-    dates = {cell for cell in cells if isinstance(cell, date)}
-    if not dates:
+    kinds = set(map(type, cells))
+    if not kinds & {date, datetime}:
         return cells
-    first, has_times = _FIRST_DAYS.get(next(iter(dates)).year), time in map(type, cells)
+    dates = [cell for cell in cells if isinstance(cell, date)]
+    first, has_times = _FIRST_DAYS.get(dates[0].year), time in kinds
     if first is None or any(d.year != first.year or (d.month > 2 and not has_times) for d in dates):
         # A date of 0 is no date.
         return ["" if cell == time.min else cell for cell in cells] if has_times else cells
