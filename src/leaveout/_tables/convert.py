@@ -29,8 +29,8 @@ def as_numbers(cells: pa.Array, form: ColumnForm, gaps: Gaps) -> Floats:
         return gaps.without_codes(numbers.as_floats(cells))
     if not is_text(cells):
         return np.where(as_mask(cells.is_null(nan_is_null=True)), np.nan, np.inf)
-    if takes_bare and (values := numbers.bare_values(cells, form.decimal, gaps)) is not None:
-        return gaps.without_codes(values)
+    if takes_bare and (bare := numbers.bare_values(cells, form.decimal, gaps)) is not None:
+        return gaps.without_codes(bare)
     texts, which = distinct(cells)
     clean = standard(texts)
     gap = gaps.among_numbers(clean)
