@@ -263,7 +263,7 @@ def test_pairs_keep_the_inner_deviance_of_nearly_separable_classes():
 def test_a_grid_too_large_to_keep_gives_the_same(monkeypatch):
     X, y = sample(3)
     expected = [Case(logistic(C=1 / value), X, y).converged() for value in (1, 0.01, 10)]
-    monkeypatch.setattr("leaveout._engines.glm.engine._KEPT_FLOATS", 0)
+    monkeypatch.setattr("leaveout._engines.linear.path.may_keep", lambda floats: not floats)
     case = Case(logistic(), X, y, values=[1, 0.01, 10])
     assert len(list(case.engine.passes(None, range(3)))) == 3
     np.testing.assert_allclose([case.converged(k) for k in range(3)], expected, atol=1e-7)

@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from awkward import FAMILIES, FLAWS, random_problem
 from oracle import refit_predictions
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import ElasticNet, LogisticRegression, PoissonRegressor
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import leaveout as lo
+from leaveout._data.row_sets import RowSets
+from leaveout._driver.study import Study
 
 SIZES = dict.fromkeys(FAMILIES, (30, 100, 300)) | {"kernel": (100, 200)}
 # Problems that fool limits which go by the Hessian on all rows, or by a sample of ordinary rows.
@@ -54,3 +56,16 @@ def test_an_ordinary_row_that_loosens_the_hold_of_a_far_out_one():
     result = lo.loo(make_pipeline(StandardScaler(), LogisticRegression(C=100)), X, y, loss="log")
     # The risk of converged refits.
     assert result.risk == pytest.approx(0.58633, abs=result.approximation_error + 5e-6)
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(), PoissonRegressor(), ElasticNet(0.05)])
+def test_quick_pairs_with_a_wild_row_equal_converged_ones(model):
+    X, y = classes(np.random.default_rng(0), 150)
+    X[7, 0] = 60
+    engine, _ = Study.of(make_pipeline(StandardScaler(), model), X, 1 * y).engine(0)
+    wild, others = np.array([7]), np.delete(np.arange(150), 7)
+    for removed, rows in (wild, others), (others, wild):
+        quick = engine.pairs(removed, 0)(engine.design.take(rows))
+        table = np.array([(row, other) for other in removed for row in rows])
+        expected = engine.without(RowSets.uniform(table), 0).held_out()[::2]
+        np.testing.assert_allclose(quick.reshape(expected.shape), expected, rtol=1e-2, atol=2e-3)

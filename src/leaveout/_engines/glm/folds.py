@@ -1,76 +1,55 @@
-"""The objectives of several folds, written as changes to the objective on all rows."""
+"""The objectives of several folds, as changes to the objective on all rows, and their solutions."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from leaveout._data.row_sets import RowSets, complement
-from leaveout._engines.glm.hessian import Basis
-from leaveout._engines.glm.newton import Fit, fit
-from leaveout._engines.glm.problem import Problem
+from leaveout._data.row_sets import complement
+from leaveout._engines.batches import in_batches
+from leaveout._engines.glm.hessian import HessianBasis
+from leaveout._engines.glm.newton import TOLERANCE, NewtonFit, fit, quasi_newton
 from leaveout._engines.glm.specs import Response
-from leaveout._engines.linear.features import Features, Shifts
+from leaveout._engines.linear.features import Shifts
+from leaveout._engines.linear.influence import HIGHEST_LEVERAGE
 from leaveout._steps.design import typical
 from leaveout._types import Floats, Ints, Mask
 
+# No step can be told from rounding error below this length in the Hessian's norm.
+_SHORTEST_STEP = 1e-10
+# A fold may have become separable if some score moves this far.
+_SUSPECT_MOVE = 5.0
+
 
 @dataclass(frozen=True, eq=False)
-class Folds:
-    """Each fold drops a set of rows, shifts its features, and rescales its penalty and classes.
+class GlmFolds:
+    """Each fold drops a set of rows, shifts its features, and rescales its penalty and classes."""
 
-    Attributes
-    ----------
-    share : (sets,)
-        The factor on the whole penalty.
-    rebalance : (sets, classes) or None
-        The factors on the classes' weights.
-    other_model : (sets,)
-        The folds that are no such change, for one because they lose a class.
-    """
-
-    problem: Problem
+    full: NewtonFit
     masks: Floats
-    kind: Ints
-    sets: RowSets
+    response: Response
     shifts: Shifts
-    share: Floats
-    rebalance: Floats | None
-    other_model: Mask
 
-    @classmethod
-    def of(cls, problem: Problem, frame: Features, response: Response, sets: RowSets) -> "Folds":
-        loses_kind, totals = response.without(sets)
-        shifts = frame.shifts(sets)
-        other_model = shifts.unsure | loses_kind
-        before = response.totals[1]
-        kept = totals.sum(axis=1) / before.sum()
-        rebalance = None
-        if response.balanced:
-            rebalance = np.divide(
-                kept[:, None] * before, totals, out=np.ones_like(totals), where=totals > 0
-            )
-        share = kept if response.per_weight else np.ones(len(sets))
-        return cls(problem, frame.masks, response.kind, sets, shifts, share, rebalance, other_model)
+    def __getitem__(self, which: Ints) -> "GlmFolds":
+        return replace(self, shifts=self.shifts[which])
 
-    def __getitem__(self, which: Ints) -> "Folds":
-        return replace(
-            self,
-            sets=self.sets.select(which),
-            shifts=self.shifts[which],
-            share=self.share[which],
-            rebalance=None if self.rebalance is None else self.rebalance[which],
-            other_model=self.other_model[which],
-        )
+    @cached_property
+    def other_model(self) -> Mask:
+        """The folds that are no such change, for one because they lose a class."""
+        return self.shifts.unsure | self.response.loses_kind(self.shifts.sets)
+
+    @cached_property
+    def rebalance(self) -> Floats | None:
+        return self.response.rebalance(self.shifts.sets) if self.response.balanced else None
 
     @cached_property
     def penalty_factor(self) -> Floats:
         """The (sets, features) factors on the penalty."""
-        return self.share[:, None] * self.shifts.stretch**2
+        return self.shifts.share[:, None] ** self.response.per_weight * self.shifts.stretch**2
 
     def gradient(self, coef: Floats) -> Floats:
         """Each fold's gradient at its own (sets, scores, features) coefficients."""
-        problem, sets, width = self.problem, self.sets, coef.shape[2]
+        problem, sets, width = self.full.problem, self.shifts.sets, coef.shape[2]
         flat, shifted = coef.reshape(-1, width), self.masks.shape[1] > 0
         offsets = self.shifts.offsets(coef).reshape(len(flat), -1)
 
@@ -81,7 +60,7 @@ class Folds:
                 scores += offsets @ masks.T
             slope = problem.slope(scores.reshape(*coef.shape[:2], -1), rows)
             if self.rebalance is not None:
-                slope *= self.rebalance[:, None, self.kind[rows]]
+                slope *= self.rebalance[:, None, self.response.kind[rows]]
             inside = (rows.start <= sets.rows) & (sets.rows < rows.stop)
             slope[sets.owners[inside], :, sets.rows[inside] - rows.start] = 0
             slope = slope.reshape(len(flat), -1)
@@ -93,23 +72,60 @@ class Folds:
             self.shifts.add_transposed(total[:, :, width:], gradient)
         return gradient
 
-    def refit(self, index: int, start: Floats | None) -> tuple[Floats, Fit]:
-        """Solve one fold with Hessians of its own. The coefficients are in the frame's terms."""
-        whole, stretch = self.problem, self.shifts.stretch[index]
-        kept = complement(self.sets[index], len(whole.y))
-        features = self.shifts.applied(index, whole.features[kept], self.masks[kept])
-        origin = np.zeros(features.shape[1])
+    def converged(self, leverage: Floats, deviation: Floats, doubts: set[str]) -> Floats:
+        """Solve the folds together with the Hessian on all rows, and one by one where that fails.
+
+        The arrays are each row's, as in `Influence`. The codes of notes are added to `doubts`.
+        """
+        full, problem, sets = self.full, self.full.problem, self.shifts.sets
+        coef = np.repeat(full.coef[None], len(sets), axis=0)
+        settled = self.other_model | (sets.sizes == 0)
+        near = ~settled & (self.penalty_factor.min(axis=1) > 1 - HIGHEST_LEVERAGE)
+        leverages = np.bincount(sets.owners, leverage[sets.rows], len(sets))
+        for index in np.flatnonzero(near & (leverages >= HIGHEST_LEVERAGE)):
+            near[index] = full.influence(sets[index]).joint_leverage() < HIGHEST_LEVERAGE
+        tolerance = max(TOLERANCE / deviation[problem.weight > 0].max(initial=1), _SHORTEST_STEP)
+        steps, which = 30 + min(len(full.inverse.root) // 2, 100), np.flatnonzero(near)
+
+        def iterate(part: slice) -> None:
+            some = which[part]
+            coef[some], settled[some] = quasi_newton(
+                lambda left: self[some[left]].gradient, full.inverse, coef[some], tolerance, steps
+            )
+            if problem.damping and "separable" not in full.doubts:
+                moves = (coef[some] - full.coef) @ problem.features.T
+                settled[some] &= np.abs(moves).max(axis=(1, 2)) < _SUSPECT_MOVE
+
+        def refit(part: slice) -> None:
+            index = failed[part.start]
+            coef[index], own = self[failed[part]]._refit(coef[index] if near[index] else None)
+            doubts.update(own.doubts)
+            if problem.damping and len(own.inverse.root) < len(full.inverse.root):
+                doubts.add("undetermined")
+
+        in_batches("Refining", iterate, len(which), problem.sets_at_once, problem.threads)
+        failed = np.flatnonzero(~settled)
+        in_batches("Refitting a few folds", refit, len(failed), 1, problem.threads)
+        coef[self.other_model] = np.nan
+        return coef
+
+    def _refit(self, start: Floats | None) -> tuple[Floats, NewtonFit]:
+        """Solve a single fold with Hessians of its own, in its own features."""
+        whole, stretch = self.full.problem, self.shifts.stretch[0]
+        kept = complement(self.shifts.sets.rows, len(whole.y))
+        features, weight = whole.features[kept], whole.weight[kept]
+        self.shifts.add_transposed(self.masks[None, kept], features[None])
+        origin = np.zeros(len(stretch))
         if whole.free_intercept and start is None:
             origin[:-1] = typical(features[:, :-1])
-            features -= origin
-        weight = whole.weight[kept]
         if self.rebalance is not None:
-            weight = weight * self.rebalance[index, self.kind[kept]]
-        strength = whole.strength * self.share[index]
+            weight *= self.rebalance[0, self.response.kind[kept]]
+        strength = whole.strength * self.shifts.share[0] ** self.response.per_weight
+        features = (features - origin) / stretch
         problem = replace(
             whole, features=features, y=whole.y[kept], weight=weight, strength=strength
         )
-        solved = fit(problem, Basis.of(problem), None if start is None else start * stretch)
+        solved = fit(problem, HessianBasis.of(problem), None if start is None else start * stretch)
         coef = solved.coef / stretch
-        coef[:, -1] -= solved.coef @ origin
+        coef[:, -1] -= coef @ origin
         return coef, solved

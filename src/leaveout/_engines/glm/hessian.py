@@ -6,18 +6,17 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag
 
-from leaveout._data.blocks import slices
 from leaveout._engines.glm.problem import Problem
 from leaveout._engines.linalg.cholesky import inverse_root
+from leaveout._engines.linear.features import centre
 from leaveout._types import EPS, Array, Floats
 
 _WORST_CONDITION = 1e9
 _RANK_CUT = 1e-11
-_PANEL = 96
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
+class HessianBasis:
     """The directions in which the Hessian is formed.
 
     Attributes
@@ -35,7 +34,7 @@ class Basis:
     whitened: bool = False
 
     @classmethod
-    def of(cls, problem: Problem) -> "Basis":
+    def of(cls, problem: Problem) -> "HessianBasis":
         """The plainest basis. It does not depend on the strength of the penalty."""
         features, penalised = problem.features, problem.n_penalised
         if penalised <= len(features):
@@ -44,17 +43,13 @@ class Basis:
         span = block_diag(span, 1.0) if problem.free_intercept else span
         return cls(span, features @ span, span)
 
-    def whiten(self, problem: Problem) -> "Basis":
+    def whiten(self, problem: Problem) -> "HessianBasis":
         """Uncorrelated directions, without those that no row and no penalty determines."""
         penalised = self.features.shape[1] - problem.free_intercept
         weight = problem.weight[problem.weight > 0]
         columns = self.features[problem.weight > 0, :penalised]
         if problem.free_intercept:
-            # Subtracting a row first makes a constant column exactly zero.
-            first = columns[0].copy()
-            columns -= first
-            mean = weight @ columns / weight.sum()
-            columns -= mean
+            mean = centre(columns, weight)
         ridge = np.sqrt(problem.strength) * np.eye(penalised)
         root = np.linalg.qr(np.vstack([columns * np.sqrt(weight)[:, None], ridge]), mode="r")
         sizes = np.linalg.norm(root, axis=0)
@@ -68,7 +63,7 @@ class Basis:
         change -= free @ (free.T @ change)
         if problem.free_intercept:
             change = block_diag(change, 1 / np.sqrt(weight.sum()))
-            change[-1, :-1] = -(first + mean) @ change[:-1, :-1]
+            change[-1, :-1] = -mean @ change[:-1, :-1]
         directions = change if self.directions is None else self.directions @ change
         span = None if problem.damping else self.span
         return replace(
@@ -77,8 +72,8 @@ class Basis:
 
 
 @dataclass(frozen=True, eq=False)
-class Inverse:
-    """H⁻¹ = root @ root.T within `basis`, with `root` upper triangular.
+class InverseHessian:
+    """H⁻¹ = root @ root.T within `basis`.
 
     Attributes
     ----------
@@ -86,22 +81,19 @@ class Inverse:
         About the relative error of that.
     """
 
-    basis: Basis
+    basis: HessianBasis
     root: Floats
     strength: float
     error: float
 
     @classmethod
-    def at(cls, problem: Problem, basis: Basis, curvature: Floats) -> "Inverse":
+    def at(cls, problem: Problem, basis: HessianBasis, curvature: Floats) -> "InverseHessian":
         if problem.damping and basis.span is not None:
             basis = basis.whiten(problem)
         root, condition = inverse_root(_hessian(problem, basis, curvature))
         if condition > _WORST_CONDITION and not basis.whitened:
             return cls.at(problem, basis.whiten(problem), curvature)
         return cls(basis, root, problem.strength, min(100 * EPS * condition, 1.0))
-
-    def scaled(self, factor: float) -> "Inverse":
-        return replace(self, root=self.root * np.sqrt(factor))
 
     def solve(self, vectors: Floats) -> Floats:
         """H⁻¹ applied to (sets, scores, features) vectors."""
@@ -110,15 +102,11 @@ class Inverse:
             return solved.reshape(vectors.shape)
         rank = self.basis.directions.shape[1]
         solved = solved.reshape(len(vectors) * vectors.shape[1], rank) @ self.basis.directions.T
-        return solved.reshape(vectors.shape) + self.beyond_span(vectors)
-
-    def beyond_span(self, vectors: Floats) -> Floats | float:
-        """The part of `solve` that changes no row's scores."""
-        span = self.basis.span
-        if span is None:
-            return 0.0
-        flat = vectors.reshape(-1, len(span))
-        return (flat - flat @ span @ span.T).reshape(vectors.shape) / self.strength
+        if (span := self.basis.span) is not None:
+            # This part changes no row's scores.
+            flat = vectors.reshape(solved.shape)
+            solved += (flat - flat @ span @ span.T) / self.strength
+        return solved.reshape(vectors.shape)
 
     def whiten(self, vectors: Floats) -> Floats:
         """(sets, scores, features) vectors in (sets, size) coordinates where H is the identity."""
@@ -130,18 +118,8 @@ class Inverse:
     def rows(self, rows: Array, n_scores: int) -> Floats:
         """The (rows, scores, size) whitened derivatives of some rows' scores."""
         features = self.basis.features[rows]
-        rank = features.shape[1]
-        whitened = np.empty((len(features), n_scores, len(self.root)))
-        for score in range(n_scores):
-            first, out = score * rank, whitened[:, score]
-            root = self.root[first : first + rank, first:]
-            out[:, :first] = 0
-            # Panels skip most of the zeros below the diagonal.
-            for panel in slices(rank, _PANEL) if rank else []:
-                part = out[:, first + panel.start : first + panel.stop]
-                np.matmul(features[:, : panel.stop], root[: panel.stop, panel], out=part)
-            np.matmul(features, root[:, rank:], out=out[:, first + rank :])
-        return whitened
+        by_score = self.root.reshape(n_scores, features.shape[1], len(self.root))
+        return (features @ by_score).swapaxes(0, 1)
 
     @cached_property
     def variances(self) -> Floats:
@@ -159,7 +137,7 @@ class Inverse:
         return within + len(by_score) * outside / self.strength
 
 
-def _hessian(problem: Problem, basis: Basis, curvature: Floats) -> Floats:
+def _hessian(problem: Problem, basis: HessianBasis, curvature: Floats) -> Floats:
     n_scores, rank = len(curvature), basis.features.shape[1]
 
     def part(rows: slice) -> Floats:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from leaveout._engines.glm.hessian import Basis, Inverse
+from leaveout._engines.glm.hessian import HessianBasis, InverseHessian
 from leaveout._engines.glm.problem import Problem
 from leaveout._engines.linear.influence import Influence
 from leaveout._types import Array, Floats, Ints, Mask
@@ -22,13 +22,13 @@ _CHEAP_HESSIAN = 2**22
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class NewtonFit:
     """A solved problem, with the (…, rows) derivatives of the loss there.
 
     Attributes
     ----------
-    separated : bool
-        Whether only the damping keeps the coefficients finite.
+    doubts : set of str
+        "separable" if only the damping keeps the coefficients finite, or else "not_converged".
     """
 
     problem: Problem
@@ -36,50 +36,45 @@ class Fit:
     scores: Floats
     slope: Floats
     curvature: Floats
-    inverse: Inverse
-    converged: bool
-    separated: bool
+    inverse: InverseHessian
+    doubts: set[str]
 
     def influence(self, rows: Array) -> Influence:
         whitened = self.inverse.rows(rows, len(self.coef))
         return Influence(whitened, self.slope[:, rows].T, self.curvature[:, :, rows].T)
 
 
-def fit(problem: Problem, basis: Basis, start: Floats | None = None) -> Fit:
+@np.errstate(over="ignore", invalid="ignore")
+def fit(problem: Problem, basis: HessianBasis, start: Floats | None = None) -> NewtonFit:
     """Newton's method with a line search, and cheaper steps in between where Hessians are dear."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        coef = problem.cold_start()
-        if start is not None and _value(problem, start) < _value(problem, coef):
-            coef = start
-        for steps_left in reversed(range(_MOST_NEWTON_STEPS)):
-            scores = problem.scores(coef)
-            slope, curvature = problem.slope(scores), problem.curvature(scores)
-            inverse = Inverse.at(problem, basis, curvature)
-            basis = inverse.basis
-            step = -inverse.solve((slope @ problem.features + problem.penalty * coef)[None])[0]
-            move = problem.scores(step)
-            size = np.abs(move).max()
-            converged = bool(size < _LAST_STEP)
-            if converged or not steps_left:
-                break
-            length = _step_length(problem, coef, scores, step, move)
-            coef = coef + length * step
-            if problem.features.size * len(inverse.root) * len(coef) > _CHEAP_HESSIAN:
-                flattening = (
-                    problem.curvature(scores + length * move).sum(axis=2).trace()
-                    / curvature.sum(axis=2).trace()
-                )
-                coef = _polished(problem, inverse.scaled(1 / np.clip(flattening, 0.1, 10)), coef)
+    coef = problem.cold_start()
+    if start is not None and problem.objective(start) < problem.objective(coef):
+        coef = start
+    for steps_left in reversed(range(_MOST_NEWTON_STEPS)):
+        scores = problem.scores(coef)
+        slope, curvature = problem.slope(scores), problem.curvature(scores)
+        inverse = InverseHessian.at(problem, basis, curvature)
+        basis = inverse.basis
+        step = -inverse.solve((slope @ problem.features + problem.penalty * coef)[None])[0]
+        move = problem.scores(step)
+        size = np.abs(move).max()
+        converged = bool(size < _LAST_STEP)
+        if converged or not steps_left:
+            break
+        coef = coef + _step_length(problem, coef, scores, step, move) * step
+        if problem.features.size * len(inverse.root) * len(coef) > _CHEAP_HESSIAN:
+            coef = _polished(problem, inverse, coef)
     if converged:
         coef, scores = coef + step, scores + move
         slope = slope + np.einsum("abn,bn->an", curvature, move)
         inverse = replace(inverse, error=inverse.error + 2 * size)
-    separated = bool(problem.damping) and _held_by_damping(problem, inverse, scores)
-    return Fit(problem, coef, scores, slope, curvature, inverse, converged, separated)
-
-
-def _value(problem: Problem, coef: Floats) -> float:
-    return problem.objective(coef, problem.scores(coef))
+    doubts = set() if converged else {"not_converged"}
+    if problem.damping:
+        # Would a Newton step without the damping move the scores visibly?
+        pull = (problem.damping * problem.weight * scores) @ problem.features
+        if np.abs(problem.scores(inverse.solve(pull[None])[0])).max() > 0.05:
+            doubts = {"separable"}
+    return NewtonFit(problem, coef, scores, slope, curvature, inverse, doubts)
 
 
 def _step_length(
@@ -101,68 +96,66 @@ def _step_length(
     return length
 
 
-def _polished(problem: Problem, inverse: Inverse, coef: Floats) -> Floats:
+def _polished(problem: Problem, inverse: InverseHessian, coef: Floats) -> Floats:
     """Go on with the same Hessian for about as long as a new one would take."""
     found, converged = quasi_newton(
-        lambda coefs, _: problem.gradient(coefs[0])[None],
+        lambda _: problem.gradient,
         inverse,
         coef[None],
         _LAST_STEP / 2,
         12 + min(len(inverse.root) // 8, 30),
     )
-    return found[0] if converged[0] or _value(problem, found[0]) < _value(problem, coef) else coef
+    return (
+        found[0] if converged[0] or problem.objective(found[0]) < problem.objective(coef) else coef
+    )
 
 
-def _held_by_damping(problem: Problem, inverse: Inverse, scores: Floats) -> bool:
-    """Whether a Newton step without the damping would move the scores visibly."""
-    pull = (problem.damping * problem.weight * scores) @ problem.features
-    return bool(np.abs(problem.scores(inverse.solve(pull[None])[0])).max() > 0.05)
-
-
+@np.errstate(over="ignore", invalid="ignore", divide="ignore")
 def quasi_newton(
-    gradient: Callable[[Floats, Ints], Floats],
-    inverse: Inverse,
+    gradients: Callable[[Ints], Callable[[Floats], Floats]],
+    inverse: InverseHessian,
     start: Floats,
     tolerance: float,
     most_steps: int,
 ) -> tuple[Floats, Mask]:
     """Minimise several convex functions whose Hessians are near that of `inverse`, by L-BFGS.
 
-    `gradient` takes (sets, scores, features) coefficients and says which functions they belong to.
+    `gradients` gives the gradient of some of the functions, for (sets, scores, features) arrays.
     Returns the coefficients, and whether each last step was within `tolerance` in the norm of H.
     """
     found, converged = start.copy(), np.zeros(len(start), bool)
     active, coef, length = np.arange(len(start)), start, np.ones(len(start))
     history: list[tuple[Floats, Floats, Floats]] = []
-    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-        current = gradient(coef, active)
-        for _ in range(most_steps):
-            direction = _direction(current, history, inverse)
-            descent = -dot(direction, current)
-            done = np.abs(descent) <= tolerance**2
-            if done.any():
-                found[active[done]], converged[active[done]] = (coef + direction)[done], True
-                going: list[Any] = [active, coef, length, current, direction, descent]
-                active, coef, length, current, direction, descent = (part[~done] for part in going)
-                history = [(a[~done], b[~done], c[~done]) for a, b, c in history]
-                if not len(active):
-                    break
-            step = length[:, None, None] * direction
-            trial = gradient(coef + step, active)
-            ascent = dot(trial, direction)
-            overshot = ~(ascent <= 0.7 * descent)
-            step[overshot], trial[overshot] = 0, current[overshot]
-            change = trial - current
-            bend = dot(step, change)
-            history = [*history[1 - _MEMORY :], (step, change, np.where(bend > 0, 1 / bend, 0.0))]
-            coef, current = coef + step, trial
-            length = np.where(overshot, length * np.fmax(descent / (descent + ascent), 0.1), 1.0)
+    gradient = gradients(active)
+    current = gradient(coef)
+    for _ in range(most_steps):
+        direction = _direction(current, history, inverse)
+        descent = -dot(direction, current)
+        done = np.abs(descent) <= tolerance**2
+        if done.any():
+            found[active[done]], converged[active[done]] = (coef + direction)[done], True
+            going: list[Any] = [active, coef, length, current, direction, descent]
+            active, coef, length, current, direction, descent = (part[~done] for part in going)
+            history = [(a[~done], b[~done], c[~done]) for a, b, c in history]
+            if not len(active):
+                break
+            gradient = gradients(active)
+        step = length[:, None, None] * direction
+        trial = gradient(coef + step)
+        ascent = dot(trial, direction)
+        overshot = ~(ascent <= 0.7 * descent)
+        step[overshot], trial[overshot] = 0, current[overshot]
+        change = trial - current
+        bend = dot(step, change)
+        history = [*history[1 - _MEMORY :], (step, change, np.where(bend > 0, 1 / bend, 0.0))]
+        coef, current = coef + step, trial
+        length = np.where(overshot, length * np.fmax(descent / (descent + ascent), 0.1), 1.0)
     found[active] = coef
     return found, converged
 
 
 def _direction(
-    gradient: Floats, history: list[tuple[Floats, Floats, Floats]], inverse: Inverse
+    gradient: Floats, history: list[tuple[Floats, Floats, Floats]], inverse: InverseHessian
 ) -> Floats:
     vector, shares = -gradient, []
     for step, change, weight in reversed(history):

@@ -40,10 +40,6 @@ class Problem:
     threads: int = 1
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return self.family.n_scores, self.features.shape[1]
-
-    @property
     def n_penalised(self) -> int:
         return self.features.shape[1] - self.free_intercept
 
@@ -63,7 +59,7 @@ class Problem:
         return _DAMPING / self.weight[self.weight > 0].mean()
 
     def cold_start(self) -> Floats:
-        coef = np.zeros(self.shape)
+        coef = np.zeros((self.family.n_scores, self.features.shape[1]))
         if self.free_intercept:
             coef[:, -1] = self.family.start(self.y, self.weight)
         return coef
@@ -72,7 +68,8 @@ class Problem:
         """The (scores, rows) scores. A row of no weight gets zeros, which cannot overflow."""
         return (coef @ self.features.T) * (self.weight > 0)
 
-    def objective(self, coef: Floats, scores: Floats) -> float:
+    def objective(self, coef: Floats, scores: Floats | None = None) -> float:
+        scores = self.scores(coef) if scores is None else scores
         loss = self.family.loss(scores, self.y)
         if self.damping:
             loss += self.damping / 2 * (scores**2).sum(axis=0)
@@ -84,13 +81,9 @@ class Problem:
         if self.damping:
             slope += self.damping * scores
         slope *= self.weight[rows]
-        if self._has_weightless_rows:
+        if not self.weight[rows].all():
             slope[..., self.weight[rows] == 0] = 0
         return slope
-
-    @cached_property
-    def _has_weightless_rows(self) -> bool:
-        return not self.weight.all()
 
     def curvature(self, scores: Floats) -> Floats:
         """The (scores, scores, rows) weighted second derivatives."""
@@ -98,22 +91,14 @@ class Problem:
         return (self.family.curvature(scores) + floor) * self.weight
 
     def gradient(self, coef: Floats) -> Floats:
-        def part(rows: slice) -> Floats:
-            features = self.features[rows]
-            return self.slope(coef @ features.T, rows) @ features
-
-        return self.total(part, len(coef)) + self.penalty * coef
-
-    def _tiles(self, height: int, least: int) -> list[slice]:
-        """Runs of rows whose features stay in cache along with `height` numbers for each."""
-        n_rows, width = self.features.shape
-        size = min(_TILE_SCORES // height, _TILE_FEATURES // width)
-        return slices(n_rows, max(size, least, _LEAST_TILE))
+        """The gradient at (1, scores, features) coefficients."""
+        return self.slope(coef @ self.features.T) @ self.features + self.penalty * coef
 
     @property
     def sets_at_once(self) -> int:
         """How many folds to solve side by side."""
-        return max(_LEAST_SETS, _TILE_SCORES // max(self.features.shape)) // self.shape[0] + 1
+        scores = max(_LEAST_SETS, _TILE_SCORES // max(self.features.shape))
+        return scores // self.family.n_scores + 1
 
     def threads_for(self, products: int) -> int:
         """How many threads to use for so many products with the features."""
@@ -124,13 +109,10 @@ class Problem:
     ) -> Floats:
         """The sum of `part` over runs of at least `least` rows, the same for any number of threads.
 
-        `part` holds `height` numbers for each row, and makes `products` passes over the features.
+        `part` holds `height` numbers for each row, which stay in cache along with the run's
+        features, and makes `products` passes over those.
         """
-
-        def quietly(rows: slice) -> Floats:
-            with np.errstate(over="ignore", invalid="ignore"):
-                return part(rows)
-
+        (n_rows, width), quiet = self.features.shape, np.errstate(over="ignore", invalid="ignore")
+        size = max(min(_TILE_SCORES // height, _TILE_FEATURES // width), least, _LEAST_TILE)
         threads = self.threads_for(products or 2 * height)
-        with np.errstate(over="ignore", invalid="ignore"):
-            return reduce(add, spread(quietly, self._tiles(height, least), threads))
+        return reduce(quiet(add), spread(quiet(part), slices(n_rows, size), threads))

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array, issparse
 
 from leaveout._data.arrays import to_host
 from leaveout._engines.linear.features import Features
-from leaveout._steps.design import Design, typical
+from leaveout._steps.design import Design
 from leaveout._types import EPS, Array, Floats
 
 # The rounding error of the rows' inner products must stay this far below the penalty.
@@ -15,7 +15,7 @@ _HARMLESS = 1e-7
 
 
 class RowSpanFeatures(Features):
-    """A frame built from the rows' inner products alone, so that sparse rows stay sparse.
+    """Features built from the rows' inner products alone, so that sparse rows stay sparse.
 
     The L2 penalty is the same in every rotation and keeps the coefficients within the span of the
     rows. That holds only while no fold rescales or fills a column.
@@ -26,34 +26,22 @@ class RowSpanFeatures(Features):
         """`least_penalty` is measured against the largest weight of a row."""
         if design.n_columns < 2 * design.n_rows or design.steps.refitted:
             return False
-        rows = _rows(design.whole.X, _origin(design, free_intercept))
-        squares = np.square(rows.data if issparse(rows) else rows).sum()
-        return bool(0 < EPS * squares < _HARMLESS * least_penalty)
+        return 0 < EPS * (_rows(design, free_intercept) ** 2).sum() < _HARMLESS * least_penalty
 
-    def _place_all(self, free_intercept: bool) -> tuple[Floats, Floats]:
-        self._origin = _origin(self.design, free_intercept)
-        rows = _rows(self.design.whole.X, self._origin)
-        factor, pivots, rank, _ = dpstrf(to_host(rows @ rows.T), lower=True)
+    def _placed(self, free_intercept: bool) -> tuple[Floats, Floats]:
+        rows = _rows(self.design, free_intercept)
+        factor, order, rank, _ = dpstrf(to_host(rows @ rows.T), lower=True)
         factor = np.tril(factor[:, :rank])
-        self._anchors, self._factor = rows[pivots[:rank] - 1], factor[:rank]
-        return self._completed(factor[np.argsort(pivots)])
+        self._anchors, self._factor = rows[order[:rank] - 1], factor[:rank]
+        values = np.pad(factor[np.argsort(order)], [(0, 0), (0, self.constant is not None)])
+        return self.design.pivot * free_intercept, values
 
-    def place(self, X: Array) -> tuple[Floats, Floats]:
-        products = to_host(self._anchors @ _rows(X, self._origin).T)
-        return self._completed(solve_triangular(self._factor, products, lower=True).T)
-
-    def _completed(self, columns: Floats) -> tuple[Floats, Floats]:
-        if self.constant is not None:
-            columns = np.column_stack([columns, np.full(len(columns), self.constant)])
-        return columns, np.empty((len(columns), 0))
+    def _slopes(self, coef: Floats) -> Floats:
+        flat = coef.reshape(-1, coef.shape[2]).T
+        amounts = solve_triangular(self._factor.T, flat, check_finite=False)
+        return (amounts.T @ self._anchors).reshape(*coef.shape[:2], -1)
 
 
-def _origin(design: Design, free_intercept: bool) -> Floats:
+def _rows(design: Design, free_intercept: bool) -> Array:
     X = design.whole.X
-    return typical(X) if free_intercept and not issparse(X) else np.zeros(design.n_columns)
-
-
-def _rows(X: Array, origin: Floats) -> Array:
-    if issparse(X) and not origin.any():
-        return csr_array(X, dtype=float)
-    return to_host(X) - origin
+    return csr_array(X, dtype=float) if issparse(X) else X - design.pivot * free_intercept

@@ -46,26 +46,25 @@ class Response:
     per_weight: bool = False
 
     @cached_property
-    def totals(self) -> tuple[Floats, Floats]:
-        """For each kind, the number of counted rows, and the sum of the given weights."""
-        counts, totals = (np.bincount(self.kind, w) for w in (self.counted, self.given_weight))
-        return counts.astype(float), totals.astype(float)
+    def _totals(self) -> tuple[Array, Array]:
+        return np.bincount(self.kind, self.counted), np.bincount(self.kind, self.given_weight)
 
-    def is_last(self, rows: slice) -> Mask:
-        """Whether each row is the only counted one of its kind."""
-        return (self.totals[0][self.kind[rows]] == 1) & self.counted[rows]
+    def _removed(self, values: Array, sets: RowSets) -> Array:
+        """The (sets, kinds) sums of the values of the rows in each set."""
+        kinds = len(self._totals[0])
+        cells = sets.owners * kinds + self.kind[sets.rows]
+        return np.bincount(cells, values[sets.rows], len(sets) * kinds).reshape(-1, kinds)
 
-    def without(self, sets: RowSets) -> tuple[Mask, Floats]:
-        """Whether each set takes a kind away, and the (sets, kinds) given weight that it leaves."""
-        counts, totals = self.totals
-        cells = sets.owners * len(counts) + self.kind[sets.rows]
+    def loses_kind(self, sets: RowSets) -> Mask:
+        counts = self._totals[0]
+        return (self._removed(self.counted, sets) == counts) @ (counts > 0)
 
-        def removed(values: Array) -> Array:
-            sums = np.bincount(cells, values[sets.rows], len(sets) * len(counts))
-            return sums.reshape(-1, len(counts))
-
-        lost = (counts > 0) & (removed(self.counted) == counts)
-        return lost.any(axis=1), totals - removed(self.given_weight)
+    def rebalance(self, sets: RowSets) -> Floats:
+        """The (sets, classes) factors on the weights that balance the classes again."""
+        before = self._totals[1]
+        left = before - self._removed(self.given_weight, sets)
+        wanted = left.sum(axis=1, keepdims=True) * before / before.sum()
+        return np.divide(wanted, left, out=np.ones_like(left), where=left > 0)
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ class LogisticSpec:
     class_weight: tuple[float, ...] | None = None
 
     def response(self, design: Design) -> Response:
-        codes, n_classes, given = design.whole.y, design.n_classes or 0, _given_weight(design)
+        codes, n_classes, given = design.whole.y, design.n_classes or 0, design.weights()
         weight = given if self.class_weight is None else given * np.take(self.class_weight, codes)
         totals = np.bincount(codes, weight, n_classes)
         present, listed = np.flatnonzero(totals > 0), np.count_nonzero(np.bincount(codes))
@@ -117,7 +116,7 @@ class PoissonSpec:
     intercept_scaling: None = None
 
     def response(self, design: Design) -> Response:
-        counts, given = design.whole.y, _given_weight(design)
+        counts, given = design.whole.y, design.weights()
         if counts.shape[1] != 1:
             raise ValueError(f"Poisson regression takes one target, but y has {counts.shape[1]}.")
         y = np.ascontiguousarray(counts[:, 0])
@@ -128,14 +127,7 @@ class PoissonSpec:
                 [row],
                 ". Correct that row, or use a model for values of any sign.",
             )
-        if not given.any():
-            raise ValueError("All rows that the model is fitted on have a weight of zero.")
         mean = np.average(y, weights=given)
         weight = given / (given[given > 0].mean() * (mean or 1.0))
         kind, counted = (y > 0).astype(np.intp), weight * y > 0
         return Response(Poisson(), y, weight, weight.sum(), kind, counted, given, per_weight=True)
-
-
-def _given_weight(design: Design) -> Floats:
-    weight = design.whole.weight
-    return np.ones(design.n_rows) if weight is None else weight

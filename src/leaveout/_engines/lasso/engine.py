@@ -1,209 +1,148 @@
 """The engine for the lasso and the elastic net."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from leaveout._data.blocks import Block, batch_size, slices
+from leaveout._data.blocks import Block, batch_size
 from leaveout._data.row_sets import RowSets
-from leaveout._engines.base import Engine, Models, Pass, stored_pass
-from leaveout._engines.lasso.folds import Folds, LassoSpec, Objective
-from leaveout._engines.lasso.gram import Gram
+from leaveout._engines.batches import in_batches
+from leaveout._engines.lasso.folds import LassoFolds, Objective
+from leaveout._engines.lasso.gram import LassoGram
 from leaveout._engines.lasso.solution import Solution, Tableau
-from leaveout._engines.linear.features import Features, FoldModels, Shifts
+from leaveout._engines.linear.features import Features, Shifts
 from leaveout._engines.linear.influence import Influence
-from leaveout._progress import progress
-from leaveout._steps.design import Design
-from leaveout._threads import serial_blas, spread
+from leaveout._engines.linear.path import PathEngine, PathFit
 from leaveout._types import Array, Floats, Ints
 
 _SPARE_FEATURES = 48
 _SETS_AT_ONCE = 64
 # With more of the rows' freedom used up than this, a fixed active set says little about two rows.
 _MOST_MEAN_LEVERAGE = 0.5
-_KEPT_SHIFTS = 2**25
 _WORST_CONDITION = 1e11
-_NOT_CONVERGED = (
-    "The lasso was not solved to full precision on all rows or in some fold, because some features "
-    "are almost exactly collinear, so some predictions may be wrong. Drop such features or raise "
-    "alpha."
-)
+_MESSAGES = {
+    "not_converged": (
+        "The lasso was not solved to full precision on all rows or in some fold, because some "
+        "features are almost exactly collinear, so some predictions may be wrong. Drop such "
+        "features or raise alpha."
+    )
+}
 
 
-@dataclass(frozen=True, eq=False)
-class _HeldOut:
-    """(rows, targets) arrays."""
+@dataclass(frozen=True)
+class LassoSpec:
+    """Minimises the weighted mean of half the squared error + value × the elastic-net penalty."""
 
-    errors: Floats
-    radius: Floats
-    leverage: Floats
+    l1_ratio: float = 1.0
+    intercept: bool = True
+    positive: bool = False
 
 
-class LassoEngine(Engine):
-    """Each candidate's value is alpha, as the spec defines it."""
+class LassoFit(PathFit):
+    """A solution for each target's objective, each found from the one in `start` if given."""
 
-    method = "approximate"
-    spec: LassoSpec
+    def __init__(
+        self, features: Features, objectives: list[Objective], start: "LassoFit | None"
+    ) -> None:
+        self.features, self.gram, self.doubts = features, objectives[0].gram, set()
+        self.solutions: list[Solution] = []
+        for target, objective in enumerate(objectives):
+            folds = LassoFolds(objective, features.shifts(RowSets.nothing()))
+            empty = Solution(folds, np.zeros(self.gram.n_features))
+            coef = self._solve(folds, start.solutions[target] if start else empty)
+            self.solutions.append(Solution(folds, coef[0, : self.gram.n_features]))
+            if self.solutions[-1].inverse_root[1] > _WORST_CONDITION:
+                self.doubts.add("not_converged")
+        self.fitted = features.design.whole.y.T - [one.residuals() for one in self.solutions]
+        self.floats = 4 * self.fitted.size + sum(one.n_active**2 for one in self.solutions)
 
-    def __init__(self, design: Design, spec: LassoSpec, values: Sequence[float], seed: int) -> None:
-        super().__init__(design, spec, values, seed)
-        self._solved: dict[float, list[Solution]] = {}
-        self._last_held_out: dict[int, _HeldOut] = {}
-        self._shifts: dict[int, Shifts] = {}
-
-    @cached_property
-    def _frame(self) -> Features:
-        return Features(self.design, self.spec.intercept, 1.0 if self.spec.intercept else None)
-
-    @cached_property
-    def _gram(self) -> Gram:
-        return Gram(self._frame)
-
-    def _solutions(self, candidate: int) -> list[Solution]:
-        """The solution on all rows for each target, started from the nearest alpha so far."""
-        alpha, gram, spec = self.values[candidate], self._gram, self.spec
-        if alpha not in self._solved:
-            nearest = min(self._solved, key=lambda known: abs(np.log(known / alpha)), default=None)
-            strength, shifts = alpha * gram.total_weight, self._frame.shifts(RowSets.nothing())
-            bound, ridge = strength * spec.l1_ratio, strength * (1 - spec.l1_ratio)
-            solutions = []
-            for index, target in enumerate(gram.targets):
-                objective = Objective(gram, int(target), bound, ridge, spec.positive)
-                folds = Folds(objective, np.empty((1, 0), np.intp), shifts)
-                if nearest is None:
-                    zeros = np.zeros((1, gram.n_features))
-                    start = Solution(objective, zeros[0], folds.correlations(zeros)[0])
-                else:
-                    start = self._solved[nearest][index]
-                coef = self._solve(folds, start)
-                solutions.append(Solution(objective, coef[0], folds.correlations(coef)[0]))
-                if solutions[-1].factorise()[1] > _WORST_CONDITION:
-                    self.note("not_converged", _NOT_CONVERGED)
-            self._solved[alpha] = solutions
-        return self._solved[alpha]
-
-    def _solve(self, folds: Folds, start: Solution) -> Floats:
+    def _solve(self, folds: LassoFolds, start: Solution) -> Floats:
+        """The folds' coefficients with their intercepts, or NaN for folds to refit afresh."""
         coef, solved = folds.solve(start.coef, start.working(_SPARE_FEATURES))
         if not (solved | folds.unsure).all():
-            self.note("not_converged", _NOT_CONVERGED)
+            self.doubts.add("not_converged")
+        coef = np.column_stack([coef, folds.intercepts(coef)])[:, : self.features.width]
+        return np.where(folds.unsure[:, None], np.nan, coef)
+
+    def converged(self, shifts: Shifts) -> Floats:
+        coef = np.empty((len(shifts.sets), len(self.solutions), self.features.width))
+        width = self.gram.columns.shape[1]
+
+        def solve(which: Ints, part: slice) -> None:
+            for target, one in enumerate(self.solutions):
+                folds = LassoFolds(one.objective, shifts[which[part]])
+                coef[which[part], target] = self._solve(folds, one)
+
+        for which, slots in shifts.sets.by_size():
+            floats = width * max(slots.shape[1], min(width, _SETS_AT_ONCE))
+            at_once = batch_size(floats, least=_SETS_AT_ONCE // 4) if slots.shape[1] < 8 else 1
+            in_batches("Refining", partial(solve, which), len(which), at_once, self.gram.threads)
         return coef
 
-    def without(self, row_sets: RowSets, candidate: int) -> Models:
-        with serial_blas():
-            frame, solutions = self._frame, self._solutions(candidate)
-            shifts = frame.shifts(row_sets)
-            coef = np.empty((len(row_sets), len(solutions), frame.width))
-            for index, solution in enumerate(solutions):
-                for which, slots in row_sets.by_size():
-                    folds = Folds(solution.objective, row_sets.rows[slots], shifts[which])
-                    coef[which, index] = self._converged(folds, solution)
-        return FoldModels(frame, row_sets, shifts, coef, np.matrix_transpose)
+    @cached_property
+    def estimates(self) -> tuple[Floats, Floats, Floats]:
+        tableaus = [Tableau(one, self.features.refitted) for one in self.solutions]
+        errors, radii, leverages = found = np.empty((3, *self.fitted.shape))
 
-    def _converged(self, folds: Folds, solution: Solution) -> Floats:
-        """The folds' coefficients with their intercepts, or NaN for folds to refit afresh."""
+        def estimate(rows: slice) -> None:
+            shifts = self.features.singles(rows)
+            for target, tableau in enumerate(tableaus):
+                found[:, target, rows] = tableau.one_out(LassoFolds(tableau.objective, shifts))
 
-        def solve(part: slice) -> Floats:
-            some = folds[part]
-            coef = self._solve(some, solution)
-            coef = np.column_stack([coef, some.intercepts(coef)])[:, : self._frame.width]
-            return np.where(some.unsure[:, None], np.nan, coef)
+        at_once = batch_size(self.features.width, least=4 * _SETS_AT_ONCE)
+        in_batches("Stepping", estimate, errors.shape[1], at_once, self.gram.threads)
+        scores, radius = self.features.design.whole.y.T - errors, radii.max(axis=0)
+        self.settle(scores, radius, np.flatnonzero(~np.isfinite(radius)))
+        return scores, radius, leverages.mean(axis=0)
 
-        count, size = folds.rows.shape
-        width = self._gram.columns.shape[1]
-        at_once = batch_size(width * max(size, min(width, _SETS_AT_ONCE)), least=_SETS_AT_ONCE // 4)
-        parts = []
-        with progress("Refining", count) as advance:
-            for part in spread(
-                solve, slices(count, at_once if size < 8 else 1), self._gram.threads
-            ):
-                parts.append(part)
-                advance(len(part))
-        return np.concatenate(parts)
-
-    def _held_out(self, candidate: int) -> _HeldOut:
-        if candidate not in self._last_held_out:
-            with serial_blas():
-                by_target = map(self._errors, self._solutions(candidate))
-                arrays = [np.column_stack(part) for part in zip(*by_target, strict=True)]
-            self._last_held_out = {candidate: _HeldOut(*arrays)}
-        return self._last_held_out[candidate]
-
-    def _errors(self, solution: Solution) -> tuple[Floats, Floats, Floats]:
-        tableau, objective, n_rows = (
-            Tableau(solution, self._frame.refitted),
-            solution.objective,
-            self.design.n_rows,
-        )
-
-        def estimate(rows: slice) -> tuple[Floats, Floats, Floats]:
-            singles = np.arange(rows.start, rows.stop)
-            shifts = self._shifts.get(rows.start) or self._frame.shifts(RowSets.singles(singles))
-            if len(self.values) > 1 and self._frame.features.size <= _KEPT_SHIFTS:
-                self._shifts[rows.start] = shifts
-            return tableau.held_out(Folds(objective, singles[:, None], shifts))
-
-        blocks = slices(n_rows, batch_size(self._frame.width, least=_SETS_AT_ONCE * 4))
-        parts = zip(*spread(estimate, blocks, self._gram.threads), strict=True)
-        errors, radius, leverage = map(np.concatenate, parts)
-        unknown = np.flatnonzero(np.isinf(radius))
-        for part in slices(len(unknown), batch_size(self._frame.width)) if len(unknown) else []:
-            rows = unknown[part]
-            folds = Folds(objective, rows[:, None], self._frame.shifts(RowSets.singles(rows)))
-            coef = self._converged(folds, solution)[:, : self._gram.n_features]
-            errors[rows], radius[rows] = folds.residuals(coef)[0][:, 0], 0
-        return errors, radius, leverage
-
-    def _fitted_errors(self, candidate: int) -> Floats:
-        return np.column_stack([one.residuals(slice(None)) for one in self._solutions(candidate)])
-
-    def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
-        path = sorted(candidates, key=lambda index: -self.values[index])
-        if folds is not None:
-            yield from super().passes(folds, path)
-            return
-        y = self.design.whole.y
-        for candidate in path:
-            found = self._held_out(candidate)
-            outputs = y - found.errors
-            with serial_blas():
-                fitted = y - self._fitted_errors(candidate)
-            yield stored_pass(
-                "bounded",
-                candidate,
-                outputs,
-                low=outputs - found.radius,
-                high=outputs + found.radius,
-                leverage=found.leverage.mean(axis=1),
-                fitted=fitted,
-            )
-
-    def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
-        found, gram = self._held_out(candidate), self._gram
-        if found.leverage.mean() > _MOST_MEAN_LEVERAGE:
+    def pairs(self, removed: Ints) -> Callable[[Block], Floats] | None:
+        (alone, _, leverage), weight = self.estimates, self.gram.weight
+        if leverage.mean() > _MOST_MEAN_LEVERAGE:
             return None
-        tableaus = [Tableau(one, self._frame.refitted) for one in self._solutions(candidate)]
+        errors = np.nan_to_num(self.features.design.whole.y.T - alone)
 
         def influence(rows: Array, target: int) -> Influence:
+            whitened, own = self.solutions[target].whitened(rows)[:, None], weight[rows, None]
             # The slope that makes one step land on the held-out error, active set changes and all.
-            weight, kept = gram.weight[rows], np.maximum(1 - found.leverage[rows, target], 0)
-            slope = -weight * kept * np.nan_to_num(found.errors[rows, target])
-            whitened = tableaus[target].whitened(rows)[:, None]
-            return Influence(whitened, slope[:, None], weight[:, None, None])
-
-        others = [influence(removed, target) for target in range(len(tableaus))]
-        lost_share = gram.weight[removed, None] / gram.total_weight
+            kept = np.maximum(1 - own * np.vecdot(whitened, whitened), 0)
+            return Influence(whitened, -own * kept * errors[target, rows, None], own[:, None])
 
         def without_both(block: Block) -> Floats:
             moves = []
-            for target, tableau in enumerate(tableaus):
-                force = np.r_[tableau.root @ tableau.penalty_force[: tableau.size], 0]
-                own = influence(block.rows, target)
-                moves.append(own.moves_without(others[target], -lost_share * force)[:, 0])
-            return self.design.whole.y[block.rows] - found.errors[block.rows] + np.stack(moves, -1)
+            for target, one in enumerate(self.solutions):
+                force = np.r_[one.penalty_force(one.working(0)) @ one.inverse_root[0], 0]
+                rest = -weight[removed, None] / self.gram.total_weight * force
+                others = influence(removed, target)
+                moves.append(influence(block.rows, target).moves_without(others, rest))
+            return alone[:, block.rows] + np.concatenate(moves, axis=1)
 
         return without_both
+
+
+class LassoEngine(PathEngine):
+    spec: LassoSpec
+    messages = _MESSAGES
+
+    @cached_property
+    def features(self) -> Features:
+        constant = 1.0 if self.spec.intercept else None
+        return Features(self.design, self.spec.intercept, constant, len(self.values) > 1)
+
+    def new_fit(self, value: float, start: LassoFit | None) -> LassoFit:
+        gram, ratio = start.gram if start else LassoGram(self.features), self.spec.l1_ratio
+        bound, ridge = value * gram.total_weight * np.array([ratio, 1 - ratio])
+        objectives = [Objective(gram, at, bound, ridge, self.spec.positive) for at in gram.targets]
+        return LassoFit(self.features, objectives, start)
+
+    def link(self, scores: Floats, margin: Floats | float = 0.0) -> Floats:
+        return np.ascontiguousarray((scores + margin).mT)
+
+    def pass_cost(self, n_sets: int, size: int) -> float:
+        steps = len(self.values) * self.design.n_rows * 1e-10 * self.design.n_columns**2
+        folds = super().pass_cost(n_sets, size)
+        return min(steps, folds) if size == 1 else folds
 
     def set_cost(self, size: int) -> float:
         width = self.design.n_columns

@@ -1,37 +1,28 @@
 """The objectives of several folds of one size, and their exact solutions."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from leaveout._data.blocks import batch_size, slices
 from leaveout._data.row_sets import complement
-from leaveout._engines.lasso.gram import Gram, centre, products
-from leaveout._engines.linear.features import Shifts
+from leaveout._engines.lasso.gram import LassoGram, products
+from leaveout._engines.linear.features import Shifts, centre
 from leaveout._types import Array, Floats, Ints, Mask
 
 # Subtracting a fold's rows from a column's sum of squares must leave this share of it.
-LEAST_SHARE_LEFT = 1e-5
+_LEAST_SHARE_LEFT = 1e-5
 _ROUNDING = 1e-13
 _SPARE_COLUMNS = 32
 _MOST_WORKING = 10_000
-
-
-@dataclass(frozen=True)
-class LassoSpec:
-    """Minimises the weighted mean of half the squared error + value × the elastic-net penalty."""
-
-    l1_ratio: float = 1.0
-    intercept: bool = True
-    positive: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Objective:
     """½ Σ weight × error² + bound × Σ |coef| + ½ ridge × Σ coef², on all rows, for one target."""
 
-    gram: Gram
+    gram: LassoGram
     target: int
     bound: float
     ridge: float
@@ -40,60 +31,47 @@ class Objective:
     @cached_property
     def slack(self) -> Floats:
         """The rounding error of each feature's correlation with the residuals."""
-        return self.slack_for(
-            self.gram.squares[: self.gram.n_features], self.gram.squares[self.target]
-        )
+        squares = self.gram.squares
+        return self.slack_for(squares[: self.gram.n_features], squares[self.target])
 
     def slack_for(self, squares: Floats, target_squares: Array) -> Floats:
         return _ROUNDING * (np.sqrt(np.abs(squares * target_squares)) + 100 * self.bound)
 
-    def excess(self, correlations: Floats, bounds: Array) -> Floats:
-        """How far correlations pass their bounds."""
-        return (correlations if self.positive else np.abs(correlations)) - bounds - self.slack
 
+class LassoFolds:
+    """An objective without each of some sets of one size; `coef` is (sets, features).
 
-@dataclass(frozen=True, eq=False)
-class Folds:
-    """An objective without each of a (sets, size) table of rows; `coef` is (sets, features)."""
+    A fold's penalty is proportional to the share of the weight that it keeps.
 
-    objective: Objective
-    rows: Ints
-    shifts: Shifts
+    Attributes
+    ----------
+    removed : (sets, size, columns)
+        The rows that are left out.
+    mean_factor : (sets,)
+        One over the weight that is left, or 0 with no intercept.
+    """
 
-    def __getitem__(self, which: slice | Ints) -> "Folds":
-        return replace(self, rows=self.rows[which], shifts=self.shifts[which])
+    def __init__(self, objective: Objective, shifts: Shifts) -> None:
+        self.objective, self.gram, self.shifts = objective, objective.gram, shifts
+        self.rows = shifts.sets.rows.reshape(len(shifts.sets), shifts.sets.sizes[0])
+        self.weight, self.removed = self.gram.weight[self.rows], self.gram.columns[self.rows]
+        self.unsure = shifts.unsure | ~(shifts.share > _LEAST_SHARE_LEFT)
+        kept = np.maximum(shifts.share, _LEAST_SHARE_LEFT) * self.gram.total_weight
+        self.mean_factor = self.gram.intercept / kept
+        self._stretch = shifts.stretch[:, : self.gram.n_features]
 
-    @property
-    def gram(self) -> Gram:
-        return self.objective.gram
-
-    @cached_property
-    def weight(self) -> Floats:
-        return self.gram.weight[self.rows]
-
-    @cached_property
-    def share(self) -> Floats:
-        """The share of the weight that each fold keeps, to which its penalty is proportional."""
-        return 1 - self.weight.sum(axis=1) / self.gram.total_weight
-
-    @cached_property
-    def unsure(self) -> Mask:
-        return self.shifts.unsure | ~(self.share > LEAST_SHARE_LEFT)
+    def __getitem__(self, which: Ints) -> "LassoFolds":
+        return (
+            self if len(which) == len(self.rows) else type(self)(self.objective, self.shifts[which])
+        )
 
     @cached_property
     def bounds(self) -> Floats:
-        stretch = self.shifts.stretch[:, : self.gram.n_features]
-        return self.objective.bound * self.share[:, None] * stretch
+        return self.objective.bound * self.shifts.share[:, None] * self._stretch
 
     @cached_property
     def ridges(self) -> Floats:
-        stretch = self.shifts.stretch[:, : self.gram.n_features]
-        return self.objective.ridge * self.share[:, None] * stretch**2
-
-    @cached_property
-    def removed(self) -> Floats:
-        """The (sets, size, columns) rows that are left out."""
-        return self.gram.columns[self.rows]
+        return self.objective.ridge * self.shifts.share[:, None] * self._stretch**2
 
     def offsets(self, coef: Floats) -> Floats:
         """The (sets, masks) coefficients that the folds' fills and centres give the masks."""
@@ -102,25 +80,17 @@ class Folds:
     def residuals(self, coef: Floats) -> tuple[Floats, Floats]:
         """The (sets, size) errors at the rows left out, and the change of each fold's intercept."""
         gram, removed = self.gram, self.removed
-        errors = removed[:, :, self.objective.target] - np.einsum(
-            "sip,sp->si", removed[:, :, : gram.n_features], coef
+        errors = removed[..., self.objective.target] - np.matvec(
+            removed[..., : coef.shape[1]], coef
         )
-        if len(gram.masks):
-            errors -= np.einsum("sim,sm->si", removed[:, :, gram.masks], self.offsets(coef))
-        shift = -(self.weight * errors).sum(axis=1) * self._mean_factor
+        errors -= np.matvec(removed[..., gram.masks], self.offsets(coef))
+        shift = -(self.weight * errors).sum(axis=1) * self.mean_factor
         return errors - shift[:, None], shift
 
-    @cached_property
-    def _mean_factor(self) -> Floats:
-        kept = np.maximum(self.share, LEAST_SHARE_LEFT) * self.gram.total_weight
-        return self.gram.intercept / kept
-
     def intercepts(self, coef: Floats) -> Floats:
-        gram = self.gram
-        explained = (
-            coef @ gram.means[: gram.n_features] + self.offsets(coef) @ gram.means[gram.masks]
-        )
-        return gram.means[self.objective.target] - explained + self.residuals(coef)[1]
+        means = self.gram.means
+        explained = coef @ means[: coef.shape[1]] + self.offsets(coef) @ means[self.gram.masks]
+        return means[self.objective.target] - explained + self.residuals(coef)[1]
 
     def correlations(self, coef: Floats) -> Floats:
         """Each feature's weighted product with each fold's residuals."""
@@ -128,9 +98,15 @@ class Folds:
         combination = np.column_stack([-coef[:, support], -self.offsets(coef), np.ones(len(coef))])
         total = gram.times(combination, np.r_[support, gram.masks, self.objective.target])
         total -= np.einsum("si,sic->sc", self.weight * self.residuals(coef)[0], self.removed)
-        correlations = total[:, : gram.n_features]
-        self.shifts.add_transposed(total[:, None, gram.masks], correlations[:, None])
-        return correlations
+        self.shifts.add_transposed(total[:, None, gram.masks], total[:, None, : gram.n_features])
+        return total[:, : gram.n_features]
+
+    def excess(self, coef: Floats, working: Ints) -> Floats:
+        """How far the correlations of the features other than `working` pass their bounds."""
+        found, objective = self.correlations(coef), self.objective
+        excess = (found if objective.positive else np.abs(found)) - self.bounds - objective.slack
+        excess[:, working] = 0
+        return excess
 
     def solve(self, start: Floats, working: Ints) -> tuple[Floats, Mask]:
         """The solutions, and whether each was found. `working` must hold the support of `start`.
@@ -146,9 +122,7 @@ class Folds:
                 coef[cells], solved[which] = self[which]._solve_on(working, coef[cells])
             if len(working) == self.gram.n_features:
                 break
-            folds = self[pending]
-            excess = self.objective.excess(folds.correlations(coef[pending]), folds.bounds)
-            excess[:, working] = 0
+            excess = self[pending].excess(coef[pending], working)
             pending, wanted = pending[(excess > 0).any(axis=1)], excess.max(axis=0)
             most = min(np.count_nonzero(wanted > 0), len(working) + _SPARE_COLUMNS)
             working = np.r_[working, np.argsort(-wanted)[:most]]
@@ -176,13 +150,13 @@ class Folds:
         """Each fold's centred products among its own working features, the masks and the target."""
         gram, width = self.gram, len(working)
         which = np.r_[working, gram.masks, self.objective.target]
-        removed = gram.columns[self.rows[:, :, None], which]
-        mean_term = self.weight[:, None] @ removed * np.sqrt(self._mean_factor)[:, None, None]
+        removed = self.removed[:, :, which]
+        mean_term = self.weight[:, None] @ removed * np.sqrt(self.mean_factor)[:, None, None]
         removed = np.concatenate([removed * np.sqrt(self.weight)[:, :, None], mean_term], axis=1)
         whole = gram.among(which)
         sums = np.ascontiguousarray(-removed.mT) @ removed
         sums += whole
-        cancelled = np.einsum("skk->sk", sums) < LEAST_SHARE_LEFT * whole.diagonal()
+        cancelled = np.einsum("skk->sk", sums) < _LEAST_SHARE_LEFT * whole.diagonal()
         for index in np.flatnonzero(cancelled.any(axis=1)).tolist():
             self._recompute(sums[index], index, which, cancelled[index])
         if len(gram.masks):

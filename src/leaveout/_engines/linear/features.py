@@ -4,16 +4,17 @@ The features are those of the steps fitted on all rows. A fold's own scaler then
 penalty on each coefficient, and its own fills and centres shift the entries that `masks` marks.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import batch_size, slices
+from leaveout._data.memory import may_keep
 from leaveout._data.row_sets import RowSets
+from leaveout._engines.linear.frame import LinearModels
 from leaveout._steps.design import Design, typical
-from leaveout._types import Array, Floats, Ints, Mask
+from leaveout._types import Floats, Ints, Mask
 
 # A column that shrinks more than this in a fold has too few digits left in the shared features.
 _LEAST_STRETCH = 1e-4
@@ -22,57 +23,54 @@ _TYPICAL_ROWS = 65
 
 @dataclass(frozen=True, eq=False)
 class Shifts:
-    """How the features of several folds differ from the frame's.
+    """How the folds without `sets` differ from the shared features.
 
     Attributes
     ----------
+    share : (sets,)
+        Of the weight, that each fold keeps.
     stretch : (sets, features)
-        The fold's scale over the frame's: its coefficient is the frame's times this.
+        The fold's scale over the shared one: its coefficient is the shared one times this.
     gaps : (gaps,)
         The features that have missing values.
     fill : (sets, gaps)
         What is added to their filled entries.
-    level : (sets, features) or None
-        What is added to all entries; None where the intercept absorbs it.
+    centring : (sets, 0 or 1, features)
+        What is added to all entries, unless the intercept absorbs it.
     unsure : (sets,)
         The folds that these coordinates cannot describe.
     """
 
+    sets: RowSets
+    share: Floats
     stretch: Floats
     gaps: Ints
     fill: Floats
-    level: Floats | None
+    centring: Floats
     unsure: Mask
 
-    def __getitem__(self, sets: slice | Ints) -> "Shifts":
-        level = None if self.level is None else self.level[sets]
-        return Shifts(self.stretch[sets], self.gaps, self.fill[sets], level, self.unsure[sets])
+    def __getitem__(self, which: Ints) -> "Shifts":
+        by_set = self.fill[which], self.centring[which], self.unsure[which]
+        sets = self.sets.select(which)
+        return Shifts(sets, self.share[which], self.stretch[which], self.gaps, *by_set)
 
     def offsets(self, coef: Floats) -> Floats:
-        """What each mask adds to the scores of (sets, outputs, features) coefficients."""
+        """What each mask adds to the scores of (sets, scores, features) coefficients."""
         filled = coef[:, :, self.gaps] * self.fill[:, None]
-        if self.level is None:
+        if not self.centring.size:
             return filled
-        return np.concatenate([filled, coef @ self.level[:, :, None]], axis=2)
+        return np.concatenate([filled, coef @ self.centring.mT], axis=2)
 
     def add_transposed(self, by_mask: Floats, total: Floats) -> None:
-        """Add the transpose of `offsets`, applied to (sets, outputs, masks) values, to `total`."""
+        """Add the transpose of `offsets`, applied to (sets, scores, masks) values, to `total`."""
         total[:, :, self.gaps] += by_mask[:, :, : len(self.gaps)] * self.fill[:, None]
-        if self.level is not None:
-            total += by_mask[:, :, -1:] * self.level[:, None]
+        if self.centring.size:
+            total += by_mask[:, :, -1:] * self.centring
 
     def sizes(self, units: Floats) -> Floats:
         """For each set and mask, the sum of the features' absolute shifts times their `units`."""
-        sizes = np.abs(self.fill) * units[..., self.gaps]
-        if self.level is None:
-            return sizes
-        return np.column_stack([sizes, np.vecdot(np.abs(self.level), units)])
-
-    def applied(self, index: int, features: Floats, masks: Floats) -> Floats:
-        """One fold's own features, but for a constant that the intercept absorbs."""
-        shifted = features.copy() if self.level is None else features + self.level[index]
-        shifted[:, self.gaps] += masks[:, : len(self.gaps)] * self.fill[index]
-        return shifted / self.stretch[index]
+        filled = np.abs(self.fill) * units[..., self.gaps]
+        return np.column_stack([filled, np.matvec(np.abs(self.centring), units)])
 
 
 class Features:
@@ -85,106 +83,103 @@ class Features:
         Whether the model has an unpenalised intercept, so that the columns may be centred.
     constant : float or None
         The value of one more column, at the end.
+    reused : bool
+        Whether several candidates will ask for the same shifts.
 
     Attributes
     ----------
-    features : (rows, features)
+    values : (rows, features)
     masks : (rows, masks)
         An indicator of the gaps in each column that has some, then ones if centres matter.
+    weight : (rows,)
+    mass : float
+        Its sum.
     """
 
-    def __init__(self, design: Design, free_intercept: bool, constant: float | None) -> None:
-        self.design = design
-        self.constant = constant
-        self.refitted = design.steps.refitted
-        moved = design.steps.where(lambda column: column.shifted)
-        self._levelled = bool(moved.any()) and not free_intercept
-        self.features, self.masks = self._place_all(free_intercept)
-        self.width = self.features.shape[1]
+    def __init__(
+        self, design: Design, free_intercept: bool, constant: float | None, reused: bool
+    ) -> None:
+        self.design, self.constant, self.weight = design, constant, design.weights()
+        X, steps = design.whole.X, design.steps
+        self._pivot, self.values = self._placed(free_intercept)
+        if constant is not None:
+            self.values[:, -1] = constant
+        self.width, self.refitted = self.values.shape[1], steps.refitted
+        self._centred = int(steps.where(lambda column: column.shifted).any() and not free_intercept)
+        self.masks = np.ones((design.n_rows, len(steps.gaps) + self._centred))
+        self.masks[:, : len(steps.gaps)] = np.isnan(to_host(X[:, steps.gaps]))
+        self.mass, self._keeps = self.weight.sum(), reused and may_keep(self.values.size)
+        self._singles: dict[tuple[int, int], Shifts] = {}
 
-    def _place_all(self, free_intercept: bool) -> tuple[Floats, Floats]:
-        X = self.design.whole.X
-        self._origin = np.zeros(X.shape[1])
-        if free_intercept:
-            self._origin = typical(self.design.steps.full.apply(self.design.head.X[:_TYPICAL_ROWS]))
-        return self.place(X)
-
-    def place(self, X: Array) -> tuple[Floats, Floats]:
-        """The features and masks of any rows that are encoded like the design's."""
-        X, steps = to_host(X), self.design.steps
-        features = np.empty((len(X), X.shape[1] + (self.constant is not None)))
-        columns = features[:, : X.shape[1]]
-        learns = steps.where(lambda column: column.learns).any()
-        for rows in slices(len(X), batch_size(X.shape[1])) if len(X) else []:
-            part = steps.full.apply(X[rows]) if learns else X[rows]
-            np.subtract(part, self._origin, out=columns[rows])
-        if self.constant is not None:
-            features[:, -1] = self.constant
-        masks = np.ones((len(X), len(steps.gaps) + self._levelled))
-        masks[:, : len(steps.gaps)] = np.isnan(X[:, steps.gaps])
-        return features, masks
+    def _placed(self, free_intercept: bool) -> tuple[Floats, Floats]:
+        """What is subtracted from each column, and the features, with room for the constant."""
+        X, full = self.design.whole.X, self.design.steps.full
+        pivot = typical(to_host(X[:_TYPICAL_ROWS])) if free_intercept else full.center
+        values = np.empty((X.shape[0], X.shape[1] + (self.constant is not None)))
+        for rows in slices(X.shape[0], batch_size(X.shape[1])):
+            if self.design.steps.refitted:
+                values[rows, : X.shape[1]] = replace(full, center=pivot).apply(X[rows])
+            else:
+                np.subtract(to_host(X[rows]), pivot, out=values[rows, : X.shape[1]])
+        return pivot, values
 
     def shifts(self, sets: RowSets) -> Shifts:
         """The steps refitted without each set."""
-        count, steps = len(sets), self.design.steps
-        fill, unsure = np.empty((count, len(steps.gaps))), np.zeros(count, bool)
+        count, full, gaps = len(sets), self.design.steps.full, self.design.steps.gaps
+        share = 1 - np.bincount(sets.owners, self.weight[sets.rows], count) / self.mass
+        fill, centring = np.empty((count, len(gaps))), np.zeros((count, self._centred, self.width))
         if not self.refitted:
-            return Shifts(np.broadcast_to(1.0, (count, self.width)), steps.gaps, fill, None, unsure)
-        stretch = np.ones((count, self.width))
-        level = np.zeros((count, self.width)) if self._levelled else None
-        full, columns = steps.full, slice(self.design.n_columns)
+            stretch = np.broadcast_to(1.0, (count, self.width))
+            return Shifts(sets, share, stretch, gaps, fill, centring, np.zeros(count, bool))
+        stretch, columns = np.ones((count, self.width)), slice(self.design.n_columns)
         for which, slots in sets.by_size():
             fold = self.design.affine(sets.rows[slots])
-            # A lost level is constant in the fold, so any penalty holds its coefficient at zero.
+            # A lost column is constant in the fold, so any penalty holds its coefficient at zero.
             stretch[which, columns] = np.where(fold.lost, 1.0, fold.scale / full.scale)
-            fill[which] = (fold.fill[:, steps.gaps] - full.fill[steps.gaps]) / full.scale[
-                steps.gaps
-            ]
-            if level is not None:
+            fill[which] = (fold.fill[:, gaps] - full.fill[gaps]) / full.scale[gaps]
+            if self._centred:
                 center = np.where(fold.lost, 0.0, fold.center)
-                level[which, columns] = (full.center - center) / full.scale
+                centring[which, 0, columns] = (full.center - center) / full.scale
         unsure = ~(stretch.min(axis=1) > _LEAST_STRETCH)
-        return Shifts(stretch, steps.gaps, fill, level, unsure)
+        return Shifts(sets, share, stretch, gaps, fill, centring, unsure)
 
-    def own_scores(self, coef: Floats, shifts: Shifts, sets: RowSets) -> Floats:
-        """The (len(sets.rows), outputs) scores of each set's coefficients at its own rows."""
+    def singles(self, rows: slice) -> Shifts:
+        """`shifts` for each of a run of rows."""
+        key = rows.start, rows.stop
+        shifts = self._singles.get(key) or self.shifts(RowSets.singles(np.arange(*key)))
+        if self._keeps:
+            self._singles[key] = shifts
+        return shifts
+
+    def own_scores(self, coef: Floats, shifts: Shifts) -> Floats:
+        """The (rows of the sets, scores) scores of each fold's coefficients at its own rows."""
+        sets, offsets = shifts.sets, shifts.offsets(coef)
         scores = np.empty((len(sets.rows), coef.shape[1]))
-        offsets = shifts.offsets(coef)
         for which, slots in sets.by_size():
             rows = sets.rows[slots]
             scores[slots] = (
-                self.features[rows] @ coef[which].mT + self.masks[rows] @ offsets[which].mT
+                self.values[rows] @ coef[which].mT + self.masks[rows] @ offsets[which].mT
             )
         return scores
 
+    def models(self, coef: Floats, shifts: Shifts) -> LinearModels:
+        """The folds' (sets, scores, features) coefficients, in the units of the design."""
+        full, constant = self.design.steps.full, self.constant
+        intercept = (coef @ shifts.centring.mT).sum(axis=2) + coef[:, :, -1] * (constant or 0)
+        fill = np.tile(full.fill, (len(coef), 1))
+        fill[:, shifts.gaps] += shifts.fill * full.scale[shifts.gaps]
+        slopes = self._slopes(coef if constant is None else coef[:, :, :-1])
+        return LinearModels(self._pivot, intercept, slopes, fill)
 
-@dataclass(frozen=True, eq=False)
-class FoldModels:
-    """The models of several folds.
+    def _slopes(self, coef: Floats) -> Floats:
+        full = self.design.steps.full
+        return coef / np.where(full.lost, np.inf, full.scale)
 
-    Attributes
-    ----------
-    coef : (sets, scores, features)
-    link : callable
-        Turns (..., scores, rows) scores into (..., rows, outputs) outputs.
-    """
 
-    frame: Features
-    sets: RowSets
-    shifts: Shifts
-    coef: Floats
-    link: Callable[[Floats], Floats]
-
-    def own_scores(self) -> Floats:
-        return self.frame.own_scores(self.coef, self.shifts, self.sets)
-
-    def held_out(self) -> Floats:
-        return self.link(self.own_scores().T)
-
-    def predict(self, X: Array) -> Floats:
-        features, masks = self.frame.place(X)
-        scores = self.coef.reshape(-1, self.frame.width) @ features.T
-        scores = scores.reshape(*self.coef.shape[:2], len(features))
-        if masks.shape[1]:
-            scores += self.shifts.offsets(self.coef) @ masks.T
-        return self.link(scores)
+def centre(columns: Floats, weight: Floats) -> Floats:
+    """Subtract the weighted means in place and return them. Constants become exactly zero."""
+    first = columns[np.argmax(weight > 0)].copy()
+    columns -= first
+    means = weight @ columns / weight.sum()
+    columns -= means
+    return first + means

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from leaveout._engines.linalg.small_systems import guarded_inverse
 from leaveout._types import Array, Floats
 
 # Above this leverage, the Hessian on all rows says too little about the one without a row.
@@ -31,18 +32,19 @@ class Influence:
     @cached_property
     def variance(self) -> Floats:
         """Q = zᵀ H⁻¹ z, as (rows, scores, scores)."""
-        if self.slope.shape[1] == 1:
-            return np.einsum("ikr,ikr->ik", self.whitened, self.whitened)[:, :, None]
         return self.whitened @ self.whitened.mT
 
     @cached_property
     def hat(self) -> Floats:
-        return product(self.variance, self.curvature)
+        return self.variance @ self.curvature
 
     @cached_property
     def leverage(self) -> Floats:
-        """At least the largest eigenvalue of Q D, and equal to it for a single score."""
-        return np.sqrt(np.abs(np.einsum("iab,iba->i", self.hat, self.hat)))
+        """At least the largest eigenvalue of Q D: equal to it if high, or for a single score."""
+        leverage = np.sqrt(np.abs(np.einsum("iab,iba->i", self.hat, self.hat)))
+        if self.hat.shape[1] > 1 and (high := leverage > 0.5).any():
+            leverage[high] = np.linalg.eigvals(self.hat[high]).real.max(axis=1)
+        return leverage
 
     @cached_property
     def deviation(self) -> Floats:
@@ -50,24 +52,10 @@ class Influence:
         return np.einsum("iab,iab->i", self.variance, self.variance) ** 0.25
 
     @cached_property
-    def top_leverage(self) -> Floats:
-        """`leverage`, made exact where it is high."""
-        leverage = self.leverage.copy()
-        high = np.flatnonzero(leverage > 0.5)
-        if len(high) and self.hat.shape[1] > 1:
-            leverage[high] = np.linalg.eigvals(self.hat[high]).real.max(axis=1)
-        return leverage
-
-    @cached_property
     def gain(self) -> Floats:
         """(I - Q D)⁻¹, or I where that is too near singular."""
-        usable = self.top_leverage < HIGHEST_LEVERAGE
-        matrix = np.eye(self.hat.shape[1]) - self.hat * usable[:, None, None]
-        return (
-            np.reciprocal(matrix)
-            if matrix.shape[1] == 1
-            else np.asarray(np.linalg.inv(matrix), float)
-        )
+        usable = self.leverage < HIGHEST_LEVERAGE
+        return guarded_inverse(np.eye(self.hat.shape[1]) - self.hat * usable[:, None, None])[0]
 
     def step(self, slope: Floats, rest: Floats | None) -> tuple[Floats, Floats]:
         """The Newton step without each row, whose fold has the gradient `rest` - z × `slope`.
@@ -75,15 +63,23 @@ class Influence:
         `rest` is whitened. Returns the (rows, scores) move of the row's own scores, and the pull a
         such that the coefficients move by H⁻¹ (z a - rest).
         """
-        move = apply(self.variance, slope)
+        move = np.matvec(self.variance, slope)
         if rest is not None:
-            move -= apply(self.whitened, rest)
-        move = apply(self.gain, move)
-        return move, slope + apply(self.curvature, move)
+            move -= np.matvec(self.whitened, rest)
+        move = np.matvec(self.gain, move)
+        return move, slope + np.matvec(self.curvature, move)
 
     def norm(self, pull: Floats) -> Floats:
         """The length of H⁻¹ z a in the norm of H."""
-        return np.sqrt(np.abs(np.einsum("ia,ia->i", pull, apply(self.variance, pull))))
+        return np.sqrt(np.abs(np.vecdot(pull, np.matvec(self.variance, pull))))
+
+    def joint_leverage(self) -> float:
+        """The largest share of the Hessian, in any direction, that these rows make up together."""
+        values, vectors = np.linalg.eigh(self.curvature)
+        roots = (vectors * np.sqrt(np.maximum(values, 0))[:, None]).mT @ self.whitened
+        roots = roots.reshape(-1, roots.shape[2])
+        gram = roots @ roots.T if len(roots) < roots.shape[1] else roots.T @ roots
+        return float(np.linalg.eigvalsh(gram)[-1])
 
     def moves_without(self, other: "Influence", rest: Floats, offsets: Array = 0.0) -> Floats:
         """The further (others, scores, rows) move of these rows' scores when another row goes too.
@@ -98,7 +94,7 @@ class Influence:
         own = self.whitened.transpose(1, 0, 2).reshape(-1, size)
         cross = (other.whitened.reshape(-1, size) @ own.T).reshape(count, n_scores, n_scores, rows)
         pull, other_pull = self.step(self.slope, None)[1], other.step(other.slope, rest)[1]
-        stiffness, other_stiffness = (product(part.curvature, part.gain) for part in (self, other))
+        stiffness, other_stiffness = (part.curvature @ part.gain for part in (self, other))
         echo = (other_stiffness @ cross.reshape(count, n_scores, -1)).reshape(cross.shape)
         pulls = other_pull[:, :, None] + np.einsum("sabi,bi->sai", echo, pull.T.copy())
         direct = np.einsum("sabi,sai->sbi", cross, pulls) + offsets
@@ -107,11 +103,3 @@ class Influence:
         feedback = np.minimum(np.einsum("saci,saci->si", returned, cross), 0.9)
         moves = np.einsum("abi,sbi->sai", self.gain.transpose(1, 2, 0).copy(), direct)
         return moves / (1 - feedback)[:, None]
-
-
-def apply(matrices: Floats, vectors: Floats) -> Floats:
-    return np.einsum("iab,ib->ia", matrices, vectors)
-
-
-def product(first: Floats, second: Floats) -> Floats:
-    return first * second if first.shape[1] == 1 else first @ second

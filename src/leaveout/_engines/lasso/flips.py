@@ -18,9 +18,9 @@ _BOLD_ROUNDS = 6
 
 
 @compiled
-def pivot_rows(
+def flip_rows(
     columns: Floats,
-    least_pivot: Floats,
+    least_diagonal: Floats,
     sign: Floats,
     n_active: int,
     start: Floats,
@@ -68,7 +68,7 @@ def pivot_rows(
                     out[k], inputs[k], flips[count] = base[k], 0, k
                     count += state[k] != sign[k]
                 if count > _MOST_FLIPS or not _adjust(
-                    columns, least_pivot, sign, state, limit, own, gain[i], flips, count, system,
+                    columns, least_diagonal, sign, state, limit, own, gain[i], flips, count, system,
                     inputs, out,
                 ):  # fmt: skip
                     break
@@ -112,7 +112,7 @@ def _flip(
 @internal
 def _adjust(
     columns: Floats,
-    least_pivot: Floats,
+    least_diagonal: Floats,
     sign: Floats,
     state: Floats,
     limit: Floats,
@@ -136,9 +136,9 @@ def _adjust(
             system[a, count] = 2 * state[k] * limit[k] * columns[k, k]
         else:
             system[a, count] = out[k] - state[k] * limit[k]
-    # The tableau of a convex problem has positive pivots in any order.
+    # The tableau of a convex problem keeps a positive diagonal in any order of elimination.
     for a in range(count):
-        if not system[a, a] > least_pivot[flips[a]]:
+        if not system[a, a] > least_diagonal[flips[a]]:
             return False
         for b in range(a + 1, count):
             ratio = system[b, a] / system[a, a]

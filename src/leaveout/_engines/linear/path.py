@@ -1,0 +1,179 @@
+"""Engines that fit a path of penalties on all rows, and step from each fit towards its folds.
+
+Scores are a model's linear predictions, as (..., scores, rows) arrays.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from leaveout._data.blocks import ArrayBlocks, Block, slices
+from leaveout._data.memory import at_once, may_keep
+from leaveout._data.row_sets import RowSets, complement
+from leaveout._engines.base import Engine, Pass, stored_pass
+from leaveout._engines.linear.features import Features, Shifts
+from leaveout._steps.design import Design
+from leaveout._threads import serial_blas
+from leaveout._types import Array, Floats, Ints
+
+# A row is wild if some column's scale falls below this share without it.
+_WILD_STRETCH = 1 / 3
+_MOST_WILD_ROWS = 4
+
+
+class PathFit(ABC):
+    """One candidate's fit on all rows.
+
+    Attributes
+    ----------
+    fitted : (scores, rows)
+    floats : int
+        About how many numbers it holds.
+    doubts : set of str
+        The codes of the notes that its answers so far call for.
+    """
+
+    features: Features
+    fitted: Floats
+    floats: int
+    doubts: set[str]
+
+    @abstractmethod
+    def converged(self, shifts: Shifts) -> Floats:
+        """The folds' (sets, scores, features) coefficients, NaN for those to be refitted."""
+
+    @property
+    @abstractmethod
+    def estimates(self) -> tuple[Floats, Floats, Floats]:
+        """The held-out scores, the (rows,) radii that hold the true ones, and the leverages."""
+
+    @abstractmethod
+    def pairs(self, removed: Ints) -> Callable[[Block], Floats] | None:
+        """As for an engine, with (removed, scores, rows) scores."""
+
+    def settle(self, scores: Floats, radius: Floats, rows: Ints) -> Ints:
+        """Put converged values at `rows` in the held-out `scores`, and return those rows."""
+        for part in slices(len(rows), at_once(self.features.width)) if len(rows) else []:
+            shifts = self.features.shifts(RowSets.singles(rows[part]))
+            scores[:, rows[part]] = self.features.own_scores(self.converged(shifts), shifts).T
+        radius[rows] = 0
+        return rows
+
+
+@dataclass(frozen=True, eq=False)
+class FoldModels:
+    """The (sets, scores, features) `coef` of several folds; `link` turns scores into outputs."""
+
+    features: Features
+    shifts: Shifts
+    coef: Floats
+    link: Callable[[Floats], Floats]
+
+    def held_out(self) -> Floats:
+        return self.link(self.features.own_scores(self.coef, self.shifts).T)
+
+    def predict(self, X: Array) -> Floats:
+        sets, size = np.arange(len(self.coef)), at_once(self.coef.shape[1] * X.shape[1])
+        parts = (sets[part] for part in slices(len(sets), size))
+        models = (self.features.models(self.coef[part], self.shifts[part]) for part in parts)
+        return self.link(np.concatenate([some.predict(X).mT for some in models]))
+
+
+class PathEngine(Engine):
+    """Each candidate's value is the strength of its penalty, as the spec defines it."""
+
+    method = "approximate"
+    messages: ClassVar[Mapping[str, str]]
+
+    def __init__(self, design: Design, spec: Any, values: Sequence[float], seed: int) -> None:
+        super().__init__(design, spec, values, seed)
+        if not design.weights().any():
+            raise ValueError("All rows that the model is fitted on have a weight of zero.")
+        self._fits: dict[float, PathFit] = {}
+
+    @property
+    @abstractmethod
+    def features(self) -> Features: ...
+
+    @abstractmethod
+    def new_fit(self, value: float, start: Any) -> PathFit:
+        """`start` is the fit with the nearest penalty so far, or None."""
+
+    @abstractmethod
+    def link(self, scores: Floats, margin: Floats | float = 0.0) -> Floats:
+        """The (..., rows, outputs) outputs, as `Family.outputs` gives them."""
+
+    def fit(self, candidate: int) -> PathFit:
+        value, fits = self.values[candidate], self._fits
+        if value not in fits:
+            nearest = min(fits, key=lambda known: abs(known - value), default=np.nan)
+            with serial_blas():
+                found = self.new_fit(value, fits.get(nearest))
+            # Forget the oldest, so that a long grid on many rows stays small.
+            while not may_keep(len(fits) * found.floats):
+                del fits[next(iter(fits))]
+            fits[value] = found
+        return fits[value]
+
+    def _report(self, fit: PathFit) -> None:
+        for code in sorted(fit.doubts):
+            self.note(code, self.messages[code])
+
+    def without(self, row_sets: RowSets, candidate: int) -> FoldModels:
+        with serial_blas():
+            fit, shifts = self.fit(candidate), self.features.shifts(row_sets)
+            coef = fit.converged(shifts)
+        self._report(fit)
+        return FoldModels(self.features, shifts, coef, self.link)
+
+    def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+        path = sorted(candidates, key=lambda index: -self.values[index])
+        return map(self._one_out, path) if folds is None else super().passes(folds, path)
+
+    def _one_out(self, candidate: int) -> Pass:
+        with serial_blas():
+            fit = self.fit(candidate)
+            scores, radius, leverage = fit.estimates
+        self._report(fit)
+        outputs, low, high = (self.link(scores, side * radius) for side in (0, -1, 1))
+        more = {"leverage": leverage, "fitted": self.link(fit.fitted)}
+        return stored_pass("bounded", candidate, outputs, low=low, high=high, **more)
+
+    @cached_property
+    def _without_wild_rows(self) -> dict[int, "PathEngine"]:
+        """An engine on the other rows, for each row that all but sets the scale of a column."""
+        design, engines = self.design, {}
+        runs = slices(design.n_rows, at_once(8 * design.n_columns)) * self.features.refitted
+        least = np.concatenate([[], *(self.features.singles(run).stretch.min(1) for run in runs)])
+        for row in np.argsort(least)[: min(np.sum(least < _WILD_STRETCH), _MOST_WILD_ROWS)]:
+            rest = design.whole.part(complement(np.array([row]), design.n_rows))
+            rest = replace(rest, rows=slice(0, len(rest)))
+            blocks = ArrayBlocks(rest, design.blocks.threads)
+            smaller = Design(blocks, design.columns, rest, design.classes)
+            engines[row] = type(self)(smaller, self.spec, self.values, self.seed)
+        return engines
+
+    def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
+        with serial_blas():
+            if (stepped := self.fit(candidate).pairs(removed)) is None:
+                return None
+            # No step leads from all rows to a fold without a wild one, so those start afresh.
+            fresh = {}
+            for row, engine in self._without_wild_rows.items():
+                others = np.minimum(removed - (removed > row), engine.design.n_rows - 1)
+                models = engine.without(RowSets.singles(others), candidate)
+                at_others = engine.link(engine.fit(candidate).estimates[0])
+                fresh[row] = models.predict(self.design.whole.X[[row]]), at_others
+
+        def outputs(block: Block) -> Floats:
+            rows, found = block.positions, self.link(stepped(block))
+            for row, (at_row, at_others) in fresh.items():
+                found[removed == row] = at_others.take(rows - (rows > row), axis=0, mode="clip")
+                found[:, rows == row] = at_row
+            return found
+
+        return outputs
