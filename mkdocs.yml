@@ -21,6 +21,7 @@ nav:
       - Coming from scikit-learn: scikit-learn.md
       - The command: command.md
       - Error bars: error-bars.md
+      - Class shares: class-shares.md
       - Guarantees: guarantees.md
       - Stability: stability.md
       - Large data: large-data.md
