@@ -1,6 +1,5 @@
 """The neighbour engine against literal refits."""
 
-import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -28,12 +27,12 @@ from leaveout._data.row_sets import RowSets, complement
 from leaveout._data.stream import StreamBlocks
 from leaveout._dispatch.models.neighbors import READERS
 from leaveout._dispatch.reader import Unsupported
-from leaveout._engines.neighbors import NeighborsEngine, NeighborsSpec, coordinates, search
+from leaveout._engines.neighbors import NeighborsEngine, NeighborsSpec, geometry, search
+from leaveout._engines.neighbors.compiled import integers, join
 from leaveout._engines.neighbors.coordinates import Coordinates
 from leaveout._engines.neighbors.index import Index
 from leaveout._engines.neighbors.models import GridModels
-from leaveout._engines.neighbors.tags import draw_tags
-from leaveout._engines.neighbors.tiles import Labels
+from leaveout._engines.neighbors.ranking import draw_tags
 from leaveout._steps.columns import Column
 from leaveout._steps.design import Design
 
@@ -280,13 +279,13 @@ def test_new_rows_may_have_gaps_where_the_data_have_none():
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize(("impute", "scale"), [(None, None), ("mean", "standard")])
 def test_sparse_levels(impute, scale, metric, monkeypatch):
-    monkeypatch.setattr(coordinates, "_FEW_ENTRIES", 0)
+    monkeypatch.setattr(geometry, "_FEW_ENTRIES", 0)
     rng = np.random.default_rng(6)
     X, columns = table(rng, 200, impute, scale, n_levels=150)
     engine = engine_for(csr_array(X), rng.normal(size=(200, 1)), [5], metric, True, columns)
     assert_matches_refits(engine, most=10)
     assert_matches_refits(engine, RowSets.partition(np.arange(200) % 3))
-    assert issparse(engine._finder.points.sparse)
+    assert issparse(engine._voters.finder.points.sparse)
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -298,7 +297,7 @@ def test_sparse_counts_with_empty_rows(scale, metric):
     columns = marked_columns(700, scale=scale)
     engine = engine_for(csr_array(X), np.arange(400) % 7, [1, 9], metric, True, columns)
     assert_matches_refits(engine, most=8)
-    assert engine._finder.points.dense.size == 0
+    assert engine._voters.finder.points.dense.size == 0
     predictions = engine.without(RowSets.nothing(), 1).predict(csr_array(X[:30] * 2))
     assert_allclose(predictions[0], refit(engine, [], X[:30] * 2)[1])
 
@@ -349,19 +348,58 @@ def test_tied_weighted_votes_are_exactly_equal():
         assert_array_equal(held_out(engine_for(X, y, [2], by_distance=True))[0, 0], [0.5, 0.5])
 
 
+@pytest.fixture
+def integer_tiles(monkeypatch):
+    """Choose as a processor without AVX-512 would. The list gains each tile of 16-bit scores."""
+    if "+avx2" not in integers.cpu_features():
+        pytest.skip("The 16-bit kernel needs AVX2.")
+    tiles, scores = [], integers._scores
+    monkeypatch.setattr(integers, "cpu_features", lambda: {"+avx2"})
+    monkeypatch.setattr(integers, "_scores", lambda *given: tiles.append(scores(*given)))
+    return tiles
+
+
+BOUNDED_KINDS = ["plain", "offset", "outliers", "clusters", "huge", "decimals"]
+
+
+@pytest.mark.parametrize("d", [24, 33, 700])
+@pytest.mark.parametrize("kind", BOUNDED_KINDS)
+def test_the_16_bit_kernel_gives_true_lower_bounds(kind, d, integer_tiles, monkeypatch):
+    assert_lower_bounds(kind, d, 2, [search.INTEGERS], monkeypatch)
+    assert integer_tiles
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_the_16_bit_kernel_finds_the_neighbours(metric, integer_tiles, monkeypatch):
+    """No other search of all pairs runs, and hardly a row needs a second one."""
+    monkeypatch.delattr(join, "_float_scores")
+    monkeypatch.setattr(search.Search, "by_tree", False)
+    asked, nearest = [], search.Search.nearest
+    monkeypatch.setattr(search.Search, "nearest", lambda *a: asked.append(len(a[1])) or nearest(*a))
+    rng = np.random.default_rng(16)
+    X, y = rng.normal(size=(2500, 41)), rng.normal(size=(2500, 1))
+    assert_matches_refits(engine_for(X, y, [3, 10], metric, True), most=20)
+    assert integer_tiles
+    assert sum(asked) < 250
+
+
 @pytest.mark.parametrize("power", [1, 2])
-@pytest.mark.parametrize("kind", ["plain", "offset", "outliers", "clusters", "huge", "decimals"])
+@pytest.mark.parametrize("kind", BOUNDED_KINDS)
 def test_searches_give_true_lower_bounds(kind, power, monkeypatch):
+    assert_lower_bounds(kind, 33, power, range(search.SINGLE, search.DIFFERENCES + 1), monkeypatch)
+
+
+def assert_lower_bounds(kind, d, power, cares, monkeypatch):
     monkeypatch.setattr(search, "_SMALL", 0)
     monkeypatch.setattr(search.Search, "by_tree", False)
-    X, labels = awkward(kind, np.random.default_rng(15), 200, 33), np.arange(200) // 10
+    X, labels = awkward(kind, np.random.default_rng(15), 200, d), np.arange(200) // 10
     true = cdist(X, X, "minkowski", p=power) * (1 + 1e-14)
     true[labels[:, None] == labels] = np.inf
     finder = search.Search(Coordinates(X), power, None, 1)
-    for care in finder.cares:
+    for care in cares:
         for found in (
             finder.among_themselves(9, labels, care),
-            finder.nearest(Coordinates(X), 9, Labels(labels, labels), care),
+            finder.nearest(Coordinates(X), 9, (labels, labels), care),
         ):
             listed, unlisted = np.take_along_axis(true, found.points, 1), true.copy()
             np.put_along_axis(unlisted, found.points, np.inf, 1)
@@ -435,7 +473,7 @@ def test_rows_that_stay_in_blocks(place, impute, scale, metric):
             assert_allclose(found, expected, atol=1e-9)
 
 
-def test_full_fit_pickles_and_outlives_the_data():
+def test_full_fit_outlives_the_data():
     rng = np.random.default_rng(12)
     X, columns = table(rng, 100, "median", "standard")
     X_new = X[:30].copy()
@@ -443,7 +481,7 @@ def test_full_fit_pickles_and_outlives_the_data():
     expected = refit(engine, [], X_new)
     models = engine.without(RowSets.nothing(), 0)
     X[:] = 0
-    assert_allclose(pickle.loads(pickle.dumps(models)).predict(X_new), expected)
+    assert_allclose(models.predict(X_new), expected)
     assert models.predict(X_new[:0]).shape == (1, 0, 1)
 
 

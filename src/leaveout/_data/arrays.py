@@ -71,6 +71,13 @@ def less_pivot(X: Array, pivot: Floats) -> Array:
     return as_float64(X) - beside(pivot, X) if on_device(X) else to_host(X) - pivot
 
 
+def gap_columns(X: Array) -> Ints:
+    """The columns of a host array or CSR matrix that have missing values."""
+    if issparse(X):
+        return np.unique(X.indices[np.isnan(X.data)])
+    return np.flatnonzero(np.isnan(X).any(axis=0))
+
+
 def by_column(matrix: np.ndarray) -> bool:
     """Whether each column lies together in memory, as a data frame's do."""
     return matrix.strides[0] < matrix.strides[1]

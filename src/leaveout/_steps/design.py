@@ -150,14 +150,6 @@ class Design:
         return np.where(np.isfinite(pivot), pivot, 0.0)
 
     @property
-    def head_gaps(self) -> Ints:
-        """The columns that have missing values in the head."""
-        X = self.head.X
-        if issparse(X):
-            return np.unique(X.indices[np.isnan(X.data)])
-        return np.flatnonzero(np.isnan(X).any(axis=0))
-
-    @property
     def steps(self) -> Steps:
         if self._surveyed is None:
             moments = None

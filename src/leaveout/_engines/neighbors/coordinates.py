@@ -4,14 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 
-from leaveout._types import Array, Floats, Ints, Mask
-
-# Dense arithmetic wins on columns fuller than this, and on a few columns however empty.
-_DENSE_SHARE = 0.1
-_FEW_COLUMNS = 128
-_FEW_ENTRIES = 2**18
+from leaveout._types import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,29 +46,3 @@ class Coordinates:
         if self.sparse is None:
             return Coordinates(dense)
         return self.with_entries(dense, self.sparse.data * factors[self.entry_rows()])
-
-
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """Which columns are held dense, and which sparse (None: all are dense)."""
-
-    dense: Ints | slice
-    sparse: Ints | None
-
-    @classmethod
-    def of(cls, X: Array, must_be_dense: Mask) -> "Layout":
-        if issparse(X) and X.shape[0] * X.shape[1] > _FEW_ENTRIES:
-            stored = np.bincount(X.indices, minlength=X.shape[1])
-            dense = must_be_dense | (stored > _DENSE_SHARE * X.shape[0])
-            if (~dense).sum() > _FEW_COLUMNS:
-                return cls(np.flatnonzero(dense), np.flatnonzero(~dense))
-        return cls(slice(None), None)
-
-    def split(self, X: Array) -> Coordinates:
-        """A copy of host rows, dense or sparse."""
-        if self.sparse is None:
-            return Coordinates(np.array(X.toarray() if issparse(X) else X, float, order="C"))
-        X = csr_array(X, dtype=float)
-        sparse = X[:, self.sparse]
-        sparse.sum_duplicates()
-        return Coordinates(X[:, self.dense].toarray(order="C"), sparse)

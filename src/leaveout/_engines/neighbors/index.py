@@ -5,128 +5,86 @@ the query's own steps, and the answer stands if no other point can be as near as
 Otherwise the search is repeated wider and with more care, and in the end over all points.
 """
 
-from collections.abc import Callable
-from copy import copy
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from leaveout._data.arrays import on_device
 from leaveout._data.blocks import batch_size, slices
+from leaveout._data.memory import at_once
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.neighbors.coordinates import Coordinates
 from leaveout._engines.neighbors.geometry import Geometry
-from leaveout._engines.neighbors.ranking import Absent, Members, Neighbours, Ranking, reach
-from leaveout._engines.neighbors.removal import Removal
+from leaveout._engines.neighbors.queries import Queries, Removal
+from leaveout._engines.neighbors.ranking import Members, Neighbours, Ranking, reach
 from leaveout._engines.neighbors.search import INTEGERS, SINGLE, Search
 from leaveout._engines.neighbors.space import Space
-from leaveout._engines.neighbors.tiles import Candidates, Labels
+from leaveout._engines.neighbors.tiles import Candidates
 from leaveout._threads import spread
 from leaveout._types import Array, Ints, Mask
 
-_MOST_CANDIDATES = 2**23
 _WIDEST = 4096
 _FEW_QUERIES = 16
 _PILOT_QUERIES = 96
 _MANY_TERMS = 5e7
 
-# Gives the candidates of a run of queries.
-Proposal = Callable[[slice], Candidates]
 
+@dataclass(eq=False)
+class Index:
+    """The distinct `points` among some rows, searched on the device of the array `like`.
 
-@dataclass(frozen=True, eq=False)
-class Queries:
-    """Query i stands at `source[which[i]]`, and must do without the set `owners[i]`.
-
-    With no source, `which` counts the index's own points, and a point with one row skips itself.
+    Inside, queries with no source count points, and a point with one row skips itself.
     """
 
-    source: Coordinates | None
-    which: Ints
-    owners: Ints
-    removal: Removal
+    geometry: Geometry
+    points: Coordinates
+    members: Members
+    like: Array
+    threads: int
+    # Every point's candidates among the others, the neighbours that they suffice for, their care.
+    _table: tuple[Candidates | None, int, int] = field(default=(None, 0, SINGLE), init=False)
 
-    def __len__(self) -> int:
-        return len(self.which)
-
-    def __getitem__(self, some: slice | Ints) -> "Queries":
-        return replace(self, which=self.which[some], owners=self.owners[some])
-
-
-@dataclass(frozen=True, eq=False)
-class _Table:
-    """Every point's candidates among the others, wide enough for `depth` neighbours."""
-
-    candidates: Candidates
-    depth: int
-    care: int
-
-
-class Index:
-    """The distinct points among host rows `X`, searched on the device of the array `like`."""
-
-    def __init__(
-        self, X: Array, members: Members, space: Space, like: Array = None, threads: int = 1
-    ) -> None:
+    @classmethod
+    def of(cls, X: Array, members: Members, space: Space, like: Array, threads: int) -> "Index":
+        """For host rows."""
         distinct = X if members.point_of is None else X[members.first]
-        self.geometry, self.points = Geometry.of(space, distinct)
-        self.members, self.like, self.threads = members, like, threads
-        self.n_rows = X.shape[0]
-        self._table: _Table | None = None
-        self._searched = 0
+        return cls(*Geometry.of(space, distinct), members, like, threads)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Searches are rebuilt on demand, on the host."""
-        kept = {name: getattr(self, name) for name in ("points", "geometry", "members", "n_rows")}
-        return kept | {"like": None, "threads": self.threads, "_table": None, "_searched": 0}
-
-    def of_rows(self, rows: Ints, owners: Ints, removal: Removal, k: int) -> Neighbours:
-        """The neighbours of the index's own `rows`, each of which its set in `owners` holds."""
-        point_of = self.members.point_of
-        if point_of is None:
-            return self._nearest(Queries(None, rows, owners, removal), k)
-        if removal.most == 1 and removal.fits is None:
-            return self._of_repeated_rows(rows, point_of[rows], k)
-        if not removal.grouped:
-            return self._nearest(Queries(None, point_of[rows], owners, removal), k)
-        n_points = len(self.points)
-        codes, places = np.unique(owners * n_points + point_of[rows], return_inverse=True)
-        return self._nearest(Queries(None, codes % n_points, codes // n_points, removal), k)[places]
-
-    def of_new(self, X: Array, which: Ints, owners: Ints, removal: Removal, k: int) -> Neighbours:
-        """The neighbours of the host rows `X[which]`, each without its set in `owners`."""
-        return self._nearest(Queries(self.geometry.layout.split(X), which, owners, removal), k)
+    def nearest(self, queries: Queries, k: int) -> Neighbours:
+        """The exact neighbours of the index's own rows, or of other host rows."""
+        removal, n_points = queries.removal, len(self.points)
+        if queries.source is not None:
+            return self._nearest(replace(queries, source=self.geometry.split(queries.source)), k)
+        if self.members.point_of is None:
+            return self._nearest(queries, k)
+        rows, queries = queries.which, replace(queries, which=self.members.point_of[queries.which])
+        if removal.grouped:
+            codes, places = np.unique(
+                queries.owners * n_points + queries.which, return_inverse=True
+            )
+            return self._nearest(Queries(None, codes % n_points, codes // n_points, removal), k)[
+                places
+            ]
+        if removal.most != 1 or removal.fits is not None:
+            return self._nearest(queries, k)
+        # Rank once for each point; each of its rows then drops itself, or else the last.
+        asked = np.bincount(queries.which) > 0
+        once = replace(queries, which=np.flatnonzero(asked)).without(RowSets.nothing())
+        shared, places = self._nearest(once, k + 1), (np.cumsum(asked) - 1)[queries.which]
+        found, distances = shared.rows.take(places, axis=0), shared.distances.take(places, axis=0)
+        stays = found != rows[:, None]
+        stays[:, -1] = ~stays[:, :-1].all(axis=1)
+        return Neighbours(found[stays].reshape(-1, k), distances[stays].reshape(-1, k))
 
     @cached_property
     def _search(self) -> Search:
         embedded = self.geometry.embed(self.points)
         return Search(embedded, self.geometry.space.power, self.like, self.threads)
 
-    @cached_property
-    def _least_norm(self) -> tuple[float, float]:
-        return (
-            self.geometry.least_norm(self.points)
-            if self.geometry.space.metric == "cosine"
-            else (0, 0)
-        )
-
-    def _of_repeated_rows(self, rows: Ints, points: Ints, k: int) -> Neighbours:
-        """Rank once for each point; each of its rows then drops itself, or else the last."""
-        asked = np.bincount(points) > 0
-        which, nothing = np.flatnonzero(asked), Removal(RowSets.nothing(), self.n_rows)
-        shared = self._nearest(Queries(None, which, 0 * which, nothing), k + 1)
-        places = (np.cumsum(asked) - 1)[points]
-        found, distances = shared.rows.take(places, axis=0), shared.distances.take(places, axis=0)
-        stays = found != rows[:, None]
-        stays[:, -1] = ~stays[:, :-1].all(axis=1)
-        return Neighbours(found[stays].reshape(-1, k), distances[stays].reshape(-1, k))
-
     def _nearest(self, queries: Queries, k: int) -> Neighbours:
-        nearest = Neighbours.blank(len(queries), k)
-        width, care, proposal = self._first_search(queries, k)
-        pending = self._settle(queries, nearest, width, care, proposal)
+        width, care, table = self._first_search(queries, k)
+        nearest, pending = self._settle(queries, k, width, care, table)
         if len(pending):
             pending = self._settle_by_set(queries, nearest, pending)
         # A few doubts are mostly ties or steps, for which width is enough.
@@ -137,58 +95,46 @@ class Index:
             width, care = 4 * width, care + 1
             if len(pending) <= _FEW_QUERIES or width > min(_WIDEST, len(self.points) / 2):
                 width = len(self.points)
-            some = Neighbours.blank(len(pending), k)
-            unclear = self._settle(queries[pending], some, width, care)
-            nearest[pending] = some
+            nearest[pending], unclear = self._settle(queries[pending], k, width, care)
             pending = pending[unclear]
         return nearest
 
-    def _first_search(self, queries: Queries, k: int) -> tuple[int, int, Proposal | None]:
-        """A width and a care that suit most queries, and their candidates if a table has them."""
-        removal, n_points = queries.removal, len(self.points)
-        own = queries.source is None
+    def _first_search(self, queries: Queries, k: int) -> tuple[int, int, Candidates | None]:
+        """A width and a care that suit most queries, and every point's candidates if that pays."""
+        removal, own, n_points = queries.removal, queries.source is None, len(self.points)
         depth = k if removal.grouped else k + min(max(removal.most - own, 0), k + 2)
-        table = self._table if own and not removal.grouped else None
-        if table is None or table.depth < depth:
+        table, deepest, care = self._table
+        if table is None or deepest < depth or removal.grouped or not own:
             width, care = self._pilot(queries, k, depth)
-            self._searched += min(len(queries), n_points) * own
-            if width >= n_points or 2 * self._searched < n_points or not own:
-                return width, care, None
-            if removal.grouped and len(removal.sets.rows) < self.n_rows:
+            partly = removal.grouped and len(removal.sets.rows) < removal.n_rows
+            if width >= n_points or 2 * len(queries) < n_points or partly or not own:
                 return width, care, None
             # The same rows are asked for next under the steps of the full fit, a little deeper.
-            more, self._searched = 0 if removal.fits is None else 2, 0
-            labels = self._point_labels(removal)
-            table = _Table(
-                self._search.among_themselves(width + more, labels, care), depth + more, care
-            )
+            more = 0 if removal.fits is None else 2
+            table = self._search.among_themselves(width + more, self._labels(removal), care)
+            deepest = depth + more
             if not removal.grouped:
-                self._table = table
-        whole = table.candidates.points.shape[1]
-        width = min(whole, whole * (depth + 8) // (table.depth + 8) + 2)
-        return width, table.care, partial(_looked_up, table.candidates, queries.which, width)
+                self._table = table, deepest, care
+        whole = table.points.shape[1]
+        return min(whole, whole * (depth + 8) // (deepest + 8) + 2), care, table
 
     def _pilot(self, queries: Queries, k: int, depth: int) -> tuple[int, int]:
         """The least width and care that settle nearly all of a sample of the queries.
 
         Repeated rows need fewer points than neighbours; ties and refitted steps need more.
         """
-        n_points, search = len(self.points), self._search
-        tight = search.by_tree and queries.removal.fits is None
-        spare = 1 if tight else 4 + depth // 16
-        if on_device(self.like):
-            spare += depth + 8
+        n_points, n_rows, search = len(self.points), queries.removal.n_rows, self._search
+        refitted = queries.removal.fits is not None
+        tight = search.by_tree and not refitted
+        spare = (1 if tight else 4 + depth // 16) + on_device(self.like) * (depth + 8)
         usual = depth + spare
-        if len(queries) < 24 * _PILOT_QUERIES or (tight and n_points == self.n_rows):
-            return min(
-                usual + (2 + depth // 8) * (queries.removal.fits is not None), n_points
-            ), SINGLE
+        if len(queries) < 24 * _PILOT_QUERIES or (tight and n_points == n_rows):
+            return min(usual + (2 + depth // 8) * refitted, n_points), SINGLE
         sample = queries[np.random.default_rng(0).integers(len(queries), size=_PILOT_QUERIES)]
-        scratch = Neighbours.blank(len(sample), k)
         for care in search.cares:
-            width = depth * n_points // self.n_rows + spare
+            width = depth * n_points // n_rows + spare
             while width < min((4 if care == INTEGERS else 24) * usual, n_points / 4, _WIDEST):
-                unclear = len(self._settle(sample, scratch, width, care)) / len(sample)
+                unclear = len(self._settle(sample, k, width, care)[1]) / len(sample)
                 if unclear < 0.04:
                     # A doubt in the sample stands for many, and each costs a search of its own.
                     return width + (2 + width // 8) * (unclear > 0), care
@@ -196,82 +142,69 @@ class Index:
         return min(usual, n_points), SINGLE
 
     def _settle(
-        self,
-        queries: Queries,
-        nearest: Neighbours,
-        width: int,
-        care: int,
-        proposal: Proposal | None = None,
-    ) -> Ints:
-        """Fill `nearest` from `width` candidates a query, and list the queries left in doubt."""
+        self, queries: Queries, k: int, width: int, care: int, table: Candidates | None = None
+    ) -> tuple[Neighbours, Ints]:
+        """The neighbours among `width` candidates a query, and the queries left in doubt."""
         n_columns = self.geometry.space.base.weight.size
         compiled = self._search.large or len(queries) * width * n_columns > _MANY_TERMS
         numbers = width * (1 + min(n_columns, 512) // 64) if compiled else width * n_columns // 2
-        if queries.removal.fits is not None:
-            numbers += n_columns
+        numbers += n_columns * (queries.removal.fits is not None)
         size = batch_size(numbers, least=1 if width > _WIDEST else 64)
-        complete = proposal is None and width >= len(self.points)
+        nearest, clear = Neighbours.blank(len(queries), k), np.empty(len(queries), bool)
 
-        def work(proposal: Proposal | None, start: int, part: slice) -> Ints:
-            places = slice(start + part.start, start + part.stop)
-            if proposal is None:
-                points = np.tile(np.arange(width), (part.stop - part.start, 1))
-                found = Candidates(points, np.full((len(points), 1), np.inf))
-            else:
-                found = proposal(part)
-            some, clear = self._rank(queries[places], nearest.rows.shape[1], found, compiled)
-            nearest[places] = some
-            return places.start + np.flatnonzero(~clear)
+        def rank(part: slice) -> None:
+            own, some = slice(chunk.start + part.start, chunk.start + part.stop), places[part]
+            nearest[own], clear[own] = self._rank(
+                queries[own], k, found.select(some, width), compiled
+            )
 
-        unclear = [np.empty(0, np.intp)]
-        whole = proposal is not None or complete
-        for chunk in slices(len(queries), len(queries) + 1 if whole else _MOST_CANDIDATES // width):
-            found = proposal if whole else self._propose(queries[chunk], width, care)
-            parts = slices(chunk.stop - chunk.start, size)
-            threads = self.threads if compiled else 1
-            unclear += spread(partial(work, found, chunk.start), parts, threads)
-        return np.concatenate(unclear)
+        for chunk in slices(len(queries), 2 * at_once(width)):
+            found, places = (
+                (table, queries.which[chunk])
+                if table
+                else self._propose(queries[chunk], width, care)
+            )
+            list(spread(rank, slices(len(places), size), self.threads if compiled else 1))
+        return nearest, np.flatnonzero(~clear)
 
     def _rank(
         self, queries: Queries, k: int, found: Candidates, compiled: bool
     ) -> tuple[Neighbours, Mask]:
-        geometry, removal = self.geometry, queries.removal
-        points, bounds = found.points, found.bounds
+        geometry, removal, floor = self.geometry, queries.removal, self.geometry.space.floor
         fits = geometry.space.base if removal.fits is None else removal.fits(queries.owners)
         at = (self.points if queries.source is None else queries.source)[queries.which]
-        searched = bounds.shape[1] > 1
-        screened = searched and queries.source is None and removal.most == 1
-        holds = partial(_held, removal, queries.owners)
-        absent = Absent(removal.most, holds, screened) if removal.most else None
-        ranking = Ranking(self.members, k, geometry.space.floor, absent)
+        screened = found.bounds.shape[1] > 1 and queries.source is None and removal.most == 1
+        lacks = queries.lacks if removal.most else None
+        ranking = Ranking(self.members, k, floor, removal.most, lacks, screened)
         if found.tight and geometry.embeds_exactly and removal.fits is None:
-            nearest = ranking.of_sorted(bounds, points)
+            nearest = ranking.of_sorted(found.bounds, found.points)
         else:
-            nearest = ranking.of(
-                geometry.distances(at, fits, self.points, points, compiled), points
-            )
-        clearance = geometry.clearance(bounds[:, -1], at, fits, self._least_norm)
-        last = reach(reach(nearest.distances[:, -1], geometry.space.floor), geometry.space.floor)
+            distances = geometry.distances(at, fits, self.points, found.points, compiled)
+            nearest = ranking.of(distances, found.points)
+        clearance = geometry.clearance(found.bounds[:, -1], at, fits)
+        last = reach(reach(nearest.distances[:, -1], floor), floor)
         return nearest, (last < clearance) | np.isinf(clearance)
 
-    def _propose(self, queries: Queries, width: int, care: int) -> Proposal:
-        removal, labels = queries.removal, None
+    def _propose(self, queries: Queries, width: int, care: int) -> tuple[Candidates, Ints]:
+        """Lists of candidates, and which of them serves each query."""
+        removal, source, labels = queries.removal, queries.source, None
+        if width >= len(self.points):
+            return Candidates(np.arange(width)[None], np.full((1, 1), np.inf)), 0 * queries.which
         if removal.grouped:
             distinct, places = queries.which, np.arange(len(queries))
-            labels = Labels(queries.owners, self._point_labels(removal))
+            labels = queries.owners, self._labels(removal)
         else:
             distinct, places = np.unique(queries.which, return_inverse=True)
-            if queries.source is None:
-                own = self._point_labels(removal)
-                labels = Labels(own[distinct], own)
-        if queries.source is None:
-            embedded = self._search.points[distinct]
-        else:
-            embedded = self.geometry.embed(queries.source[distinct])
-        found = self._search.nearest(embedded, width, labels, care)
-        return partial(_looked_up, found, places, found.points.shape[1])
+            if source is None:
+                labels = (own := self._labels(removal))[distinct], own
+        at = (
+            self._search.points[distinct]
+            if source is None
+            else self.geometry.embed(source[distinct])
+        )
+        return self._search.nearest(at, width, labels, care), places
 
-    def _point_labels(self, removal: Removal) -> Ints:
+    def _labels(self, removal: Removal) -> Ints:
         """For a point whose rows all leave together: their fold, or else the point itself."""
         members = self.members
         if not removal.grouped:
@@ -294,18 +227,9 @@ class Index:
         for index in np.flatnonzero(troubled).tolist():
             own = self
             if removal.fits is not None:
-                own = copy(self)
                 space = replace(self.geometry.space, base=removal.fits(np.array([index])))
-                own.like, own.geometry = self.like, replace(self.geometry, space=space)
+                own = replace(self, geometry=self.geometry.under(space, self.points))
             some = pending[owners == index]
-            alone = Queries(queries.source, queries.which[some], 0 * some, removal.only(index))
+            alone = queries[some].without(removal.sets.select(np.array([index])))
             nearest[some] = own._nearest(alone, nearest.rows.shape[1])
         return pending[~troubled[owners]]
-
-
-def _held(removal: Removal, owners: Ints, queries: Ints, rows: Ints) -> Mask:
-    return removal.holds(owners.take(queries), rows)
-
-
-def _looked_up(found: Candidates, places: Ints, width: int, part: slice) -> Candidates:
-    return found.select(places[part], width)

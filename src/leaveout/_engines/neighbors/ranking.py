@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from leaveout._data.hashing import Hashes
+from leaveout._data.hashing import Hashes, with_targets
 from leaveout._data.memory import require_memory
-from leaveout._types import Floats, Ints, Mask
+from leaveout._engines.neighbors.selection import along
+from leaveout._types import Array, Floats, Ints, Mask
 
 # Distances this close, relative to their size, differ by rounding alone.
 TIE = 1e-12
@@ -27,21 +29,36 @@ class Neighbours:
     rows: Ints
     distances: Floats
 
-    def __getitem__(self, which: slice | Ints | Mask) -> "Neighbours":
+    def __getitem__(self, which: Any) -> "Neighbours":
         return Neighbours(self.rows[which], self.distances[which])
 
     def __setitem__(self, which: slice | Ints, other: "Neighbours") -> None:
-        self.rows[which] = other.rows
-        self.distances[which] = other.distances
+        self.rows[which], self.distances[which] = other.rows, other.distances
 
     def first(self, k: int) -> "Neighbours":
-        return Neighbours(self.rows[:, :k], self.distances[:, :k])
+        return self[:, :k]
+
+    def joined(self, other: "Neighbours") -> "Neighbours":
+        return Neighbours(np.c_[self.rows, other.rows], np.c_[self.distances, other.distances])
 
     @classmethod
     def blank(cls, n_queries: int, k: int) -> "Neighbours":
         # The candidates behind them take as much again.
         require_memory(4 * n_queries * k, f"Ranking {k:,} neighbours for {n_queries:,} rows")
         return cls(np.empty((n_queries, k), np.intp), np.empty((n_queries, k)))
+
+
+def draw_tags(hashes: Hashes, y: Array, weight: Floats | None = None, seed: int = 0) -> Ints:
+    """A random permutation, dealt to the rows in an order that their values alone decide.
+
+    Rows that agree in X and y are interchangeable as neighbours. Their weights, which only the
+    risk reads, put them in order.
+    """
+    keys = with_targets(hashes, y)
+    canonical = np.argsort(keys, kind="stable") if weight is None else np.lexsort((weight, keys))
+    tags = np.empty(len(keys), np.intp)
+    tags[canonical] = np.random.default_rng(seed).permutation(len(keys))
+    return tags
 
 
 class Members:
@@ -76,45 +93,40 @@ class Members:
 
 
 @dataclass(frozen=True, eq=False)
-class Absent:
-    """At most `most` rows are left out for a query; `holds(queries, rows)` tells which."""
-
-    most: int
-    holds: Callable[[Ints, Ints], Mask]
-    # Whether the candidates hold no such row, except at points that several rows share.
-    screened: bool = False
-
-
-@dataclass(frozen=True, eq=False)
 class Ranking:
-    """Picks the `k` nearest rows. `floor` is the absolute rounding error of a distance."""
+    """Picks the `k` nearest rows. `floor` is the absolute rounding error of a distance.
+
+    At most `most` rows are left out for a query, and `lacks(queries, rows)` tells which. If
+    `screened`, the candidates hold no such row, except at points that several rows share.
+    """
 
     members: Members
     k: int
     floor: float
-    absent: Absent | None = None
+    most: int = 0
+    lacks: Callable[[Ints, Ints], Mask] | None = None
+    screened: bool = False
 
     def of(self, distances: Floats, points: Ints) -> Neighbours:
         """From each query's candidate points, in any order. Padding is infinitely far."""
-        spare = self.k + (self.absent.most if self.absent else 0)
+        spare = self.k + self.most
         if distances.shape[1] > 4 * spare + 256:
             distances, points = self._shortlist(distances, points, spare)
-        return self.of_sorted(*_picked(np.argsort(distances, axis=1), distances, points))
+        order = np.argsort(distances, axis=1)
+        return self.of_sorted(along(distances, order), along(points, order))
 
     def of_sorted(self, distances: Floats, points: Ints) -> Neighbours:
-        k, members = self.k, self.members
-        queries = np.arange(len(points))
+        k, members, queries = self.k, self.members, np.arange(len(points))
         apart = distances[:, 1:] > reach(distances[:, :-1], self.floor)
-        most = min(self.absent.most, k) if self.absent else 0
+        most = min(self.most, k)
         if points.shape[1] <= k:
             return self._expand(distances, points, apart, queries, most)
-        rows = points[:, :k]
-        plain = apart[:, :k]
+        rows, plain = points[:, :k], apart[:, :k]
         if members.point_of is not None:
             plain = plain & (members.counts.take(rows) == 1)
             rows = members.first.take(rows)
-        if self.absent and not self.absent.screened:
-            plain = plain & ~self.absent.holds(queries[:, None], rows)
+        if self.lacks and not self.screened:
+            plain = plain & ~self.lacks(queries[:, None], rows)
         if plain.all():
             return Neighbours(rows, distances[:, :k])
         nearest = Neighbours(rows.copy(), distances[:, :k].copy())
@@ -124,8 +136,8 @@ class Ranking:
 
     def merge(self, first: Neighbours, second: Neighbours) -> Neighbours:
         """The nearest of two lists with no row in common, where each row is its own point."""
-        distances = np.hstack([first.distances, second.distances])
-        return self.of(distances, np.hstack([first.rows, second.rows]))
+        both = first.joined(second)
+        return self.of(both.distances, both.rows)
 
     def _expand(
         self, distances: Floats, points: Ints, apart: Mask, queries: Ints, allowance: int
@@ -134,43 +146,39 @@ class Ranking:
         k, members = self.k, self.members
         n_queries, width = points.shape
         enough = k + allowance
-        opens_level = np.ones(points.shape, bool)
-        opens_level[:, 1:] = apart
-        levels = np.cumsum(opens_level.ravel()).reshape(points.shape) - 1
+        opens_tier = np.ones(points.shape, bool)
+        opens_tier[:, 1:] = apart
+        tiers = np.cumsum(opens_tier.ravel()).reshape(points.shape) - 1
         counts = np.isfinite(distances)
         if members.point_of is None:
             last = np.full(n_queries, min(enough, width) - 1)
         else:
             counts = counts * np.minimum(members.counts.take(points), enough)
             last = np.minimum((np.cumsum(counts, axis=1) < enough).sum(axis=1), width - 1)
-        counts = (counts * (levels <= levels[np.arange(n_queries), last][:, None])).ravel()
-        entries = np.flatnonzero(counts) if members.point_of is None else _repeated(counts)
-        rows = points.take(entries)
-        if members.point_of is not None:
-            before = np.cumsum(counts) - counts
-            ranks = np.arange(len(entries)) - before.take(entries)
-            rows = members.rows.take(members.starts.take(rows) + ranks)
+        counts = (counts * (tiers <= tiers[np.arange(n_queries), last][:, None])).ravel()
+        if members.point_of is None:
+            rows = points.take(entries := np.flatnonzero(counts))
+        else:
+            entries = np.repeat(np.arange(len(counts)), counts)
+            ranks = np.arange(len(entries)) - (np.cumsum(counts) - counts).take(entries)
+            rows = members.rows.take(members.starts.take(points.take(entries)) + ranks)
         gone = np.zeros(n_queries, np.intp)
-        if self.absent:
+        if self.lacks:
             askers = entries // width
-            absent = self.absent.holds(queries.take(askers), rows)
+            absent = self.lacks(queries.take(askers), rows)
             gone = np.bincount(askers[absent], minlength=n_queries)
             entries, rows = entries[~absent], rows[~absent]
 
-        # Levels count on from query to query, so one flat sort orders every query's rows.
-        codes = np.append(levels.take(entries) << 32 | members.tags.take(rows), 0)
+        # Tiers of tied points count on from query to query, so one flat sort orders all rows.
+        codes = np.append(tiers.take(entries) << 32 | members.tags.take(rows), 0)
         codes[:-1].sort()
         bounds = np.searchsorted(entries, np.arange(n_queries + 1) * width)
         places = bounds[:-1, None] + np.arange(k)
         codes = codes.take(places, mode="clip")
-        nearest = Neighbours(
-            members.by_tag.take(codes & 0xFFFFFFFF), distances[opens_level].take(codes >> 32)
-        )
-        if (np.diff(bounds) < k).any():
-            missing = places >= bounds[1:, None]
-            nearest.rows[missing], nearest.distances[missing] = -1, np.inf
-        short = np.flatnonzero(gone > allowance)
-        if len(short):
+        rows, missing = members.by_tag.take(codes & 0xFFFFFFFF), places >= bounds[1:, None]
+        nearest = Neighbours(rows, distances[opens_tier].take(codes >> 32))
+        nearest.rows[missing], nearest.distances[missing] = -1, np.inf
+        if len(short := np.flatnonzero(gone > allowance)):
             again = distances[short], points[short], apart[short], queries[short]
             nearest[short] = self._expand(*again, 4 * int(gone[short].max()))
         return nearest
@@ -182,13 +190,5 @@ class Ranking:
         tags = members.tags.take(points if members.point_of is None else members.first.take(points))
         keys = np.where(distances <= reach(last, self.floor), tags, tags + len(members.tags))
         keys[reach(distances, self.floor) < last] = -1
-        return _picked(np.argpartition(keys, 2 * count, axis=1)[:, : 2 * count], distances, points)
-
-
-def _picked(columns: Ints, distances: Floats, points: Ints) -> tuple[Floats, Ints]:
-    places = columns + np.arange(len(columns))[:, None] * distances.shape[1]
-    return distances.take(places), points.take(places)
-
-
-def _repeated(counts: Ints) -> Ints:
-    return np.repeat(np.arange(len(counts)), counts)
+        chosen = np.argpartition(keys, 2 * count, axis=1)[:, : 2 * count]
+        return along(distances, chosen), along(points, chosen)

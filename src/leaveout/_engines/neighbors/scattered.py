@@ -5,108 +5,92 @@ Each block of references is indexed and searched like data in memory, and the li
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block, slices
 from leaveout._data.hashing import row_hashes
+from leaveout._data.memory import at_once
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.neighbors.index import Index
+from leaveout._engines.neighbors.queries import Queries, Removal
 from leaveout._engines.neighbors.ranking import Members, Neighbours, Ranking
-from leaveout._engines.neighbors.removal import Removal
 from leaveout._engines.neighbors.space import Fits, Space
 from leaveout._steps.columns import Steps
 from leaveout._steps.design import Design
 from leaveout._types import Array, Ints
 
-_MOST_SENT = 2**22
-
 
 @dataclass(frozen=True, eq=False)
 class Scattered:
-    """A `Finder` for a design that is not resident. `members` has one point for each row."""
+    """Stands in for an `Index` of a design that is not resident. Each row is its own point."""
 
     design: Design
     members: Members
     space: Space
 
-    def of_rows(self, rows: Ints, owners: Ints, removal: Removal, k: int) -> Neighbours:
-        design = self.design
-        nearest, todo = Neighbours.blank(len(rows), k), np.arange(len(rows))
-        sendable = removal.fits is None or removal.most == 1
-        sendable = sendable or len(removal.sets) * design.n_columns <= _MOST_SENT
-        is_partition = len(rows) == design.n_rows and removal.set_of is not None
+    def nearest(self, queries: Queries, k: int) -> Neighbours:
+        design, removal, tags = self.design, queries.removal, self.members.tags
+        among = partial(_among, tags, self.space, k)
+        merge = Ranking(Members(tags.view), k, self.space.floor).merge
+        if queries.source is not None:
+            return design.blocks.reduce(partial(among, _packed(queries)), merge, 1)
+        nearest, todo = Neighbours.blank(len(queries), k), np.arange(len(queries))
+        steps = design.steps if removal.fits is not None and removal.most == 1 else None
+        sendable = removal.fits is None or steps or len(removal.sets) <= at_once(design.n_columns)
+        is_partition = len(queries) == design.n_rows and removal.set_of is not None
         if is_partition and sendable and hasattr(design.blocks, "cross"):
-            nearest = self._crossed(design.blocks.cross, removal, k)[rows]
-            todo = np.flatnonzero(np.isnan(nearest.distances[:, 0]))
-        for part in slices(len(todo), max(1, _MOST_SENT // max(design.n_columns, k))):
-            distinct, which = np.unique(rows[todo[part]], return_inverse=True)
+            sent = replace(removal, fits=None) if steps else _packed(queries).removal
+            arrays = design.blocks.cross(partial(_between, among, sent, steps), merge, _as_arrays)
+            nearest = Neighbours(**{name: np.asarray(arrays[name]) for name in arrays})[
+                queries.which
+            ]
+            todo = np.flatnonzero(nearest.rows[:, 0] < 0)
+        for some in (todo[part] for part in slices(len(todo), at_once(max(design.n_columns, k)))):
+            distinct, which = np.unique(queries.which[some], return_inverse=True)
             X = design.blocks.take(distinct).X
-            nearest[todo[part]] = self.of_new(X, which, owners[todo[part]], removal, k)
+            nearest[some] = self.nearest(replace(queries[some], source=X, which=which), k)
         return nearest
 
-    def of_new(self, X: Array, which: Ints, owners: Ints, removal: Removal, k: int) -> Neighbours:
-        distinct, owners = np.unique(owners, return_inverse=True)
-        fits = None if removal.fits is None else removal.fits(distinct)
-        search = _Search(self.members.tags, self.space, k)
-        work = partial(search.among, X, which, owners, removal.sets.select(distinct), fits)
-        return self.design.blocks.reduce(work, self._merge(k), 1)
 
-    def _crossed(self, cross: Any, removal: Removal, k: int) -> Neighbours:
-        steps: Steps | Fits | None = None
-        if removal.fits is not None:
-            every_set = np.arange(len(removal.sets))
-            steps = self.design.steps if removal.most == 1 else removal.fits(every_set)
-        search = _Search(self.members.tags, self.space, k)
-        work = partial(search.between, replace(removal, fits=None), steps)
-        arrays = cross(work, self._merge(k), partial(_as_arrays, steps))
-        return Neighbours(np.asarray(arrays["rows"]), np.asarray(arrays["distances"]))
-
-    def _merge(self, k: int) -> Any:
-        return Ranking(Members(self.members.tags.view), k, self.space.floor).merge
+def _packed(queries: Queries) -> Queries:
+    """The queries with no more than their own sets, and with those sets' steps worked out."""
+    removal, (sets, owners) = queries.removal, np.unique(queries.owners, return_inverse=True)
+    fits = removal.fits and removal.fits(sets).__getitem__
+    return replace(
+        queries, owners=owners, removal=Removal(removal.sets.select(sets), removal.n_rows, fits)
+    )
 
 
-@dataclass(frozen=True, eq=False)
-class _Search:
-    """What goes to the blocks."""
-
-    tags: Ints
-    space: Space
-    k: int
-
-    def between(
-        self, removal: Removal, steps: Steps | Fits | None, queries: Block, references: Block
-    ) -> Neighbours:
-        """`steps` holds every fold's fit, or else refits itself without each single query."""
-        assert removal.set_of is not None
-        folds, owners = np.unique(removal.set_of[queries.rows], return_inverse=True)
-        if isinstance(steps, Steps):
-            affine = steps.without(to_host(queries.X).astype(float)[np.argsort(owners), None])
-            scale = np.nan_to_num(affine.scale, nan=1.0)
-            fits: Fits | None = Fits.of(replace(affine, scale=scale), steps)
-        else:
-            fits = None if steps is None else steps[folds]
-        which = np.arange(len(queries))
-        return self.among(queries.X, which, owners, removal.sets.select(folds), fits, references)
-
-    def among(
-        self, X: Array, which: Ints, owners: Ints, sets: RowSets, fits: Fits | None, block: Block
-    ) -> Neighbours:
-        first = int(block.positions[0])
-        inside = (first <= sets.rows) & (sets.rows < first + len(block))
-        sets = RowSets(sets.rows[inside] - first, np.r_[0, np.cumsum(inside)][sets.bounds])
-        removal = Removal(sets, len(block), None if fits is None else fits.__getitem__)
-        members = Members(lambda: self.tags[block.rows].argsort().argsort(), row_hashes(block.X))
-        nearest = Index(block.X, members, self.space).of_new(X, which, owners, removal, self.k)
-        return Neighbours(np.where(nearest.rows < 0, -1, nearest.rows + first), nearest.distances)
+def _among(tags: Ints, space: Space, k: int, queries: Queries, block: Block) -> Neighbours:
+    first, sets = int(block.positions[0]), queries.removal.sets
+    inside = (first <= sets.rows) & (sets.rows < first + len(block))
+    sets = RowSets(sets.rows[inside] - first, np.r_[0, np.cumsum(inside)][sets.bounds])
+    queries = replace(queries, removal=Removal(sets, len(block), queries.removal.fits))
+    members = Members(lambda: tags[block.rows].argsort().argsort(), row_hashes(block.X))
+    nearest = Index.of(block.X, members, space, None, 1).nearest(queries, k)
+    return Neighbours(np.where(nearest.rows < 0, -1, nearest.rows + first), nearest.distances)
 
 
-def _as_arrays(steps: Steps | Fits | None, queries: Block, nearest: Neighbours) -> dict[str, Array]:
-    """A row that holds nearly all of a column's spread needs a pass of its own: NaN marks it."""
-    distances = nearest.distances.copy()
-    if isinstance(steps, Steps):
-        scale = steps.without(to_host(queries.X).astype(float)[:, None]).scale
-        distances[np.isnan(scale).any(axis=1)] = np.nan
-    return {"rows": nearest.rows, "distances": distances}
+def _between(
+    among: partial[Neighbours], removal: Removal, steps: Steps | None, own: Block, references: Block
+) -> Neighbours:
+    """For the rows of `own`. If given, the `steps` are refitted here without each single row."""
+    assert removal.set_of is not None
+    queries = _packed(Queries(own.X, np.arange(len(own)), removal.set_of[own.rows], removal))
+    if steps is None:
+        return among(queries, references)
+    affine = steps.without(to_host(own.X).astype(float)[np.argsort(queries.owners), None])
+    fits = Fits.of(replace(affine, scale=np.nan_to_num(affine.scale, nan=1.0)), steps, steps.gaps)
+    nearest = among(
+        replace(queries, removal=replace(queries.removal, fits=fits.__getitem__)), references
+    )
+    # A row that holds nearly all of a column's spread needs a pass of its own, so it gets none.
+    unsure = np.isnan(affine.scale).any(axis=1)[queries.owners]
+    nearest.rows[unsure], nearest.distances[unsure] = -1, np.inf
+    return nearest
+
+
+def _as_arrays(queries: Block, nearest: Neighbours) -> dict[str, Array]:
+    return {"rows": nearest.rows, "distances": nearest.distances}

@@ -7,7 +7,7 @@ import numpy as np
 
 from leaveout._data.arrays import on_device
 from leaveout._engines.neighbors.coordinates import Coordinates
-from leaveout._engines.neighbors.tiles import Candidates, Labels, Tiles
+from leaveout._engines.neighbors.tiles import Candidates, SkipLabels, Tiles
 from leaveout._types import Array, Ints
 
 if TYPE_CHECKING:
@@ -61,11 +61,18 @@ class Search:
         return range(SINGLE if self._integer_rounding is None else INTEGERS, DIFFERENCES + 1)
 
     def nearest(
-        self, queries: Coordinates, width: int, labels: Labels | None, care: int
+        self, queries: Coordinates, width: int, labels: SkipLabels | None, care: int
     ) -> Candidates:
         if self._takes_tree(width, care) or (self._keeps_lists(width) and self.power == 1):
             return self._tree.nearest(queries.dense, width, labels)
-        return self._tiles_for(care).nearest(queries, width, labels)
+        single = care <= SINGLE and self.points.sparse is None
+        if on_device(self.like):
+            single = single and self._tiles_of(np.float32, care).is_accurate()
+        else:
+            single = single and self.power == 2
+        return self._tiles_of(np.float32 if single else np.float64, care).nearest(
+            queries, width, labels
+        )
 
     def among_themselves(self, width: int, labels: Ints, care: int) -> Candidates:
         """With every point as a query, which lets each pair be visited once."""
@@ -75,7 +82,7 @@ class Search:
             from leaveout._engines.neighbors.compiled.join import self_join
 
             return self_join(self._tiles_of(np.float32, care), width, labels)
-        return self.nearest(self.points, width, Labels(labels, labels), care)
+        return self.nearest(self.points, width, (labels, labels), care)
 
     @cached_property
     def _tree(self) -> "Tree":
@@ -99,14 +106,6 @@ class Search:
         from leaveout._engines.neighbors.compiled.integers import typical_rounding
 
         return typical_rounding(self.points.dense.shape[1])
-
-    def _tiles_for(self, care: int) -> Tiles:
-        single = care <= SINGLE and self.points.sparse is None
-        if on_device(self.like):
-            single = single and self._tiles_of(np.float32, care).is_accurate()
-        else:
-            single = single and self.power == 2
-        return self._tiles_of(np.float32 if single else np.float64, care)
 
     def _tiles_of(self, dtype: type, care: int) -> Tiles:
         """Only the self-join has integers. Other searches at that care are as loose, to try it."""

@@ -4,13 +4,19 @@ A distance here is Euclidean or Manhattan. For the cosine metric it is the chord
 vectors, whose square is twice scikit-learn's cosine distance.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
+from leaveout._data.blocks import batch_size, slices
+from leaveout._data.memory import may_keep
+from leaveout._data.row_sets import RowSets
 from leaveout._engines.neighbors.coordinates import Coordinates
 from leaveout._steps.columns import Affine, Steps
+from leaveout._steps.design import Design
 from leaveout._types import EPS, Floats, Ints, Mask
 
 Metric = Literal["euclidean", "manhattan", "cosine"]
@@ -21,42 +27,45 @@ class Fits:
     """Fitted steps: a feature is (x, or `fill` where x is NaN, minus `center`) times `weight`.
 
     Each is (fits, columns), with one fit for all queries or one for each. A lost level has weight
-    zero. `filled` marks the columns in which NaN occurs.
+    zero.
     """
 
     fill: Floats
     center: Floats
     weight: Floats
-    filled: Mask
 
     @classmethod
-    def of(cls, affine: Affine, steps: Steps) -> "Fits":
-        weight = np.where(affine.lost, 0.0, 1 / affine.scale)
-        fill, center = np.array(affine.fill, order="C"), np.array(affine.center, order="C")
-        filled = np.zeros(len(steps.columns), bool)
-        filled[steps.gaps] = True
-        if steps.moments is not None and filled.any():
+    def of(cls, affine: Affine, steps: Steps, filled: Ints) -> "Fits":
+        """For (fits, columns) steps. Outside the columns `filled`, all have the full fit's fill."""
+        fill = np.tile(steps.full.fill, (len(affine.fill), 1))
+        fill[:, filled] = affine.fill[:, filled]
+        if steps.moments is not None and len(steps.gaps):
             # A mean of whole numbers that is whole but for rounding must be at distance zero.
-            moments, means = steps.moments, fill[..., filled]
-            size = (np.abs(moments.mean) + np.sqrt(moments.squares / moments.n_rows))[filled]
+            moments, means = steps.moments, fill[:, steps.gaps]
+            size = (np.abs(moments.mean) + np.sqrt(moments.squares / moments.n_rows))[steps.gaps]
             whole = np.abs(means - np.rint(means)) <= np.minimum(16 * EPS * size, 1e-9)
-            fill[..., filled] = np.where(whole, np.rint(means), means)
-        return cls(np.atleast_2d(fill), np.atleast_2d(center), np.atleast_2d(weight), filled)
+            fill[:, steps.gaps] = np.where(whole, np.rint(means), means)
+        return cls(fill, np.array(affine.center), np.where(affine.lost, 0.0, 1 / affine.scale))
 
     def __getitem__(self, fits: Ints) -> "Fits":
-        return Fits(self.fill[fits], self.center[fits], self.weight[fits], self.filled)
+        return Fits(self.fill[fits], self.center[fits], self.weight[fits])
 
 
-@dataclass(frozen=True)
-class Distortion:
-    """Limits on what other steps do: low (d - shift) <= new distance <= high (d + shift).
+def refits(design: Design, sets: RowSets, filled: Ints) -> Callable[[Ints], Fits]:
+    """The steps without each of any of the `sets`; kept for all if that takes little room."""
+    fit = partial(_fits_without, design, sets, filled)
+    small = len(sets) == 1 or may_keep(16 * len(sets) * design.n_columns)
+    return fit(np.arange(len(sets))).__getitem__ if small else fit
 
-    Each is (fits,). Lost levels are left out of both d and the new distance.
-    """
 
-    low: Floats
-    high: Floats
-    shift: Floats
+def _fits_without(design: Design, sets: RowSets, filled: Ints, which: Ints) -> Fits:
+    distinct, places = np.unique(which, return_inverse=True)
+    sets, found = sets.select(distinct), np.empty((3, len(distinct), design.n_columns))
+    for same_size, slots in sets.by_size():
+        for part in slices(len(slots), batch_size(slots.shape[1] * design.n_columns, least=1)):
+            fits = Fits.of(design.affine(sets.rows[slots[part]]), design.steps, filled)
+            found[:, same_size[part]] = fits.fill, fits.center, fits.weight
+    return Fits(*found)[places]
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +81,9 @@ class Space:
 
     @classmethod
     def of(cls, metric: Metric, steps: Steps) -> "Space":
-        base = Fits.of(steps.full, steps)
-        shifted = base.filled
-        if metric == "cosine":
-            shifted = steps.where(lambda column: column.shifted)
-        return cls(metric, base, base.filled | shifted)
+        dense = steps.where(lambda column: column.shifted and metric == "cosine")
+        dense[steps.gaps] = True
+        return cls(metric, Fits.of(steps.full.repeated(1), steps, steps.gaps), dense)
 
     @property
     def power(self) -> int:
@@ -87,14 +94,14 @@ class Space:
         """The absolute rounding error of a distance, which only unit vectors have."""
         return 32 * EPS if self.metric == "cosine" else 0.0
 
-    def distortion(self, fits: Fits) -> Distortion:
-        base = self.base.weight
+    def distortion(self, fits: Fits) -> tuple[Floats, Floats, Floats]:
+        """For each fit, limits such that low (d - shift) <= new distance <= high (d + shift).
+
+        Lost levels are left out of both d and the new distance.
+        """
         with np.errstate(divide="ignore", invalid="ignore"):
-            ratios = fits.weight / base
-        counted = fits.weight > 0
-        low = ratios.min(axis=1, where=counted, initial=np.finfo(float).max)
-        high = ratios.max(axis=1, where=counted, initial=0)
-        filled = np.flatnonzero(fits.filled)
-        moved = (fits.fill[:, filled] - self.base.fill[:, filled]) * base[:, filled]
-        shift = Coordinates(moved).powers(self.power) ** (1 / self.power)
-        return Distortion(np.minimum(low, high), high, shift)
+            ratios = fits.weight / self.base.weight
+        low = ratios.min(axis=1, where=fits.weight > 0, initial=np.finfo(float).max)
+        high = ratios.max(axis=1, where=fits.weight > 0, initial=0)
+        moved = Coordinates((fits.fill - self.base.fill) * self.base.weight)
+        return np.minimum(low, high), high, moved.powers(self.power) ** (1 / self.power)

@@ -27,6 +27,9 @@ _DEVICE_QUERIES = 2**15
 _SAMPLE_ROWS = 127
 _MOST_DROPPED = 4
 
+# Of the queries and of the points. A query skips the points with its own, unless that is -1.
+SkipLabels = tuple[Ints, Ints]
+
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
@@ -48,14 +51,6 @@ class Candidates:
         return Candidates(points[:, :width].astype(np.intp), bounds[:, :width], self.tight)
 
 
-@dataclass(frozen=True, eq=False)
-class Labels:
-    """A query skips the points that bear its own label, unless that is -1."""
-
-    queries: Ints
-    points: Ints
-
-
 class Tiles:
     """The `points`, centred and rounded to `dtype`, wherever the array `like` lives.
 
@@ -73,9 +68,7 @@ class Tiles:
         if points.sparse is None:
             extent = np.sort(np.abs(sample - self.center).max(axis=1))[len(sample) // 2]
             self.unit = float(np.ldexp(1.0, np.frexp(extent)[1]))
-        terms = points.dense.shape[1] + 8
-        if points.sparse is not None:
-            terms += points.sparse.shape[1]
+        terms = points.dense.shape[1] + 8 + (0 if points.sparse is None else points.sparse.shape[1])
         limits = np.finfo(dtype)
         self.error = terms * float(limits.eps)
         self.underflow = 8 * terms * float(limits.tiny)
@@ -117,19 +110,19 @@ class Tiles:
         bounds *= self.unit
         return bounds
 
-    def nearest(self, queries: Coordinates, width: int, labels: Labels | None) -> Candidates:
+    def nearest(self, queries: Coordinates, width: int, labels: SkipLabels | None) -> Candidates:
         references = self._resident
         n_points = references.shape[0]
         # Dropping a few skipped points afterwards costs less than masking every tile.
-        skipped = 0 if labels is None else int(np.bincount(labels.points + 1)[1:].max(initial=0))
-        masked = None
-        if labels is not None and skipped > _MOST_DROPPED:
-            masked = beside(np.r_[labels.points, [-1] * (n_points - len(self.points))], self.like)
-        width = min(width + skipped * (masked is None), n_points)
-        found = Candidates(
-            np.empty((len(queries), width), np.intp), np.empty((len(queries), width))
+        own, theirs = labels or (np.full(len(queries), -1), np.full(len(self.points), -1))
+        own, skipped = (
+            np.where(own < 0, -2, own)[:, None],
+            np.bincount(theirs + 1)[1:].max(initial=0),
         )
-
+        if masks := skipped > _MOST_DROPPED:
+            masked = beside(np.r_[theirs, [-1] * (n_points - len(theirs))], self.like)
+        width = min(width + int(skipped) * (not masks), n_points)
+        found = Candidates(np.empty((len(own), width), np.intp), np.empty((len(own), width)))
         far = beside(np.array(self.far, self.dtype), self.like)
         if on_device(self.like):
             # Many tiles between copies to the host, each of which makes the device wait.
@@ -142,22 +135,17 @@ class Tiles:
         def search(part: slice) -> None:
             some, xp = queries[part], namespace(references)
             rows = beside(self.as_queries(self._rounded(some)), references)
-            if labels is not None:
-                own = np.where(labels.queries[part] < 0, -2, labels.queries[part])[:, None]
-                own_there = beside(own, references)
-            best = []
+            best, own_there = [], beside(own[part], references)
             for tile in slices(len(some), size):
                 scores = self._dense_scores(rows[tile, :], references)
                 if some.sparse is not None:
                     self._add_sparse_scores(scores, some[tile])
-                if masked is not None:
+                if masks:
                     scores = xp.where(own_there[tile, :] == masked, far, scores)
                 best.append(least(scores, width))
             scores, points = (to_host(xp.concat(parts)) for parts in zip(*best, strict=True))
             found.bounds[part] = self.bounds(scores, some)
-            dropped = scores >= self.far / 2
-            if labels is not None:
-                dropped |= labels.points.take(points, mode="clip") == own
+            dropped = (scores >= self.far / 2) | (theirs.take(points, mode="clip") == own[part])
             found.points[part] = np.where(dropped, -1, points)
 
         # Woken for one tile, BLAS's own threads would spin on through the work that follows.
@@ -219,4 +207,4 @@ class Tiles:
             scores[:, : len(lengths)] += lengths
             scores[:, : len(lengths)] += self._sparse_lengths(queries)[:, None]
             scores[:, len(lengths) :] = self.far
-        gaps.add_overlaps(scores, queries.sparse, columns, self.power)
+        gaps.add_overlaps(scores, gaps.parts(queries.sparse), gaps.parts(columns), self.power)

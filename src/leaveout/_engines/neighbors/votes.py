@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leaveout._engines.neighbors.ranking import Neighbours
 from leaveout._types import Array, Floats, Ints
 
 
@@ -23,41 +24,36 @@ class Ballot:
     def n_outputs(self) -> int:
         return self.n_classes or int(self.y.shape[1])
 
-    def outputs(self, rows: Ints, distances: Floats, ks: Sequence[int]) -> Floats:
+    def outputs(self, nearest: Neighbours, ks: Sequence[int]) -> Floats:
         """The (ks, queries, outputs) votes of the first k of each query's ranked neighbours."""
-        outputs = np.empty((len(ks), len(rows), self.n_outputs))
-        weights = self._weights(distances[:, : max(ks)])
-        total: Floats | float = 0.0
-        mass: Floats | float = 0.0
-        done = 0
+        outputs = np.empty((len(ks), len(nearest.rows), self.n_outputs))
+        weights, total, mass, done = None, np.float64(0), np.float64(0), 0
+        if self.power:
+            # Relative to the nearest, so that neighbours at distance zero, if any, vote alone.
+            distances = nearest.distances[:, : max(ks)]
+            ratios = np.divide(
+                distances[:, :1], distances, np.ones(distances.shape), where=distances != 0
+            )
+            weights = ratios**-self.power
         for place in np.argsort(ks):
             new = slice(done, done := ks[place])
             share = None if weights is None else weights[:, new]
-            total = total + self._tally(rows[:, new], share)
+            total = total + self._tally(nearest.rows[:, new], share)
             mass = done if share is None else mass + np.einsum("qk->q", share)[:, None]
             np.divide(total, mass, out=outputs[place])
         return outputs
 
-    def outputs_without_each(self, rows: Ints, distances: Floats) -> Floats:
+    def outputs_without_each(self, nearest: Neighbours) -> Floats:
         """From k + 1 neighbours, the (queries, k, outputs) votes without each of the first k."""
-        k = rows.shape[1] - 1
+        rows, k = nearest.rows, nearest.rows.shape[1] - 1
         if self.power:
             others = np.arange(k) + (np.arange(k) >= np.arange(k)[:, None])
-            each = [self.outputs(rows[:, kept], distances[:, kept], [k])[0] for kept in others]
-            return np.stack(each, axis=1)
+            return np.stack([self.outputs(nearest[:, kept], [k])[0] for kept in others], axis=1)
         votes = self._tally(rows.reshape(-1, 1), None).reshape(len(rows), k + 1, self.n_outputs)
         # Sums from both ends: subtracting a huge target from the total would leave no digits.
         sums = np.cumsum(votes[:, :0:-1], axis=1)[:, ::-1]
         sums[:, 1:] += np.cumsum(votes[:, : k - 1], axis=1)
         return sums / k
-
-    def _weights(self, distances: Floats) -> Floats | None:
-        if not self.power:
-            return None
-        # Relative to the nearest, so that neighbours at distance zero, if any, vote alone.
-        ratios = np.ones(distances.shape)
-        np.divide(distances[:, :1], distances, out=ratios, where=distances != 0)
-        return ratios**-self.power
 
     def _tally(self, rows: Ints, weights: Floats | None) -> Floats:
         votes = self.y.take(rows, axis=0)

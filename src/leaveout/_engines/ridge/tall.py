@@ -8,7 +8,7 @@ from operator import add
 import numpy as np
 from scipy.linalg import null_space
 
-from leaveout._data.arrays import namespace
+from leaveout._data.arrays import gap_columns, namespace
 from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.finite import LARGEST
 from leaveout._data.memory import require_memory
@@ -54,7 +54,7 @@ class TallRidge(RidgeEngine):
         require_memory(12 * design.n_columns**2, f"Ridge on {design.n_columns:,} columns")
         if design.needs_survey and not design.surveyed:
             # The steps' pass sums it too, which serves if the head shows all the gaps.
-            frame = self._frame(design.head_gaps)
+            frame = self._frame(gap_columns(design.head.X))
             gram = design.survey(partial(moments_and_gram, frame), frame.width)
         if frame is None or not np.array_equal(design.steps.gaps, frame.gaps):
             frame = self._frame(design.steps.gaps)

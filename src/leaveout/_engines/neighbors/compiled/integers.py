@@ -4,6 +4,9 @@ Each point is a scale times a vector of integers. Their products are exact, so t
 is the known rounding of the points, and the norms are taken shorter by that much.
 """
 
+from collections.abc import Callable
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,10 +15,13 @@ from numba import config, types
 from numba.core import cgutils, codegen
 
 from leaveout._data.blocks import batch_size, slices
-from leaveout._engines.neighbors.compiled.simd import Vectors, intrinsic, kernel
+from leaveout._engines.neighbors.compiled.simd import Vectors, address, kernel, vector_code
 from leaveout._engines.neighbors.tiles import Tiles
 from leaveout._threads import spread
-from leaveout._types import Array
+from leaveout._types import Array, Ints
+
+# A tile's first row and the one past its last, and the same for its columns.
+Spans = tuple[int, int, int, int]
 
 # A patch's sums take eight registers. With twelve, the compiler spills some.
 _PATCH_ROWS, _PATCH_COLUMNS, _LANES = 4, 16, 8
@@ -25,40 +31,37 @@ _LARGEST = 32_767.0
 _COLUMNS = range(24, 100_000)
 
 
+def cpu_features() -> set[str]:
+    """Those that numba compiles for."""
+    chosen: str | None = getattr(config, "CPU_FEATURES", None)
+    return set((codegen.get_host_cpu_features() if chosen is None else chosen).split(","))
+
+
 def typical_rounding(n_columns: int) -> float | None:
     """A point's relative error as integers, or None where float32 products are no slower."""
-    chosen: str | None = getattr(config, "CPU_FEATURES", None)
-    features = (codegen.get_host_cpu_features() if chosen is None else chosen).split(",")
-    suits = "+avx2" in features and "+avx512f" not in features
+    suits = cpu_features() & {"+avx2", "+avx512f"} == {"+avx2"}
     return np.sqrt(n_columns / 10) / _LONGEST if suits and n_columns in _COLUMNS else None
 
 
-class IntegerScores:
-    """Scores among the padded `references` of float32 `tiles`, taken in the given `order`."""
+def integer_scores(tiles: Tiles, order: Ints) -> Callable[[Spans, Array], None]:
+    """What fills a tile of scores among the padded points of float32 `tiles`, in this `order`."""
+    references, n_columns = tiles.references, tiles.points.dense.shape[1]
+    n_pairs = -(-n_columns // 2)
+    whole = np.zeros((len(order), 2 * n_pairs), np.int16)
+    scales, norms = np.zeros((2, len(whole)), np.float32)
 
-    def __init__(self, tiles: Tiles, order: Array) -> None:
-        n_columns = tiles.points.dense.shape[1]
-        self.n_pairs = -(-n_columns // 2)
-        whole = np.zeros((len(order), 2 * self.n_pairs), np.int16)
-        self.scales, self.norms = np.zeros((2, len(whole)), np.float32)
+    def fill(part: slice) -> float:
+        return float(
+            _round(references, order[part], n_columns, whole[part], scales[part], norms[part])
+        )
 
-        def fill(part: slice) -> float:
-            outputs = whole[part], self.scales[part], self.norms[part]
-            return float(_round(references, order[part], n_columns, *outputs))
-
-        references, parts = tiles.references, slices(len(order), batch_size(n_columns))
-        rounding = max(spread(fill, parts, tiles.threads))
-        self.norms *= np.float32(1 - 2 * tiles.error - 2.02 * rounding)
-        self.norms[len(tiles.points) :] = tiles.far
-        # Each int32 holds two columns of one point.
-        pairs = whole.view(np.int32)
-        self.rows = pairs.ravel()
-        runs = pairs.reshape(-1, _PATCH_COLUMNS, self.n_pairs)
-        self.columns = runs.transpose(0, 2, 1).ravel()
-
-    def __call__(self, rows: slice, columns: slice, tile: Array) -> None:
-        spans = rows.start, rows.stop, columns.start, columns.stop
-        _scores(self.rows, self.columns, self.n_pairs, self.scales, self.norms, *spans, tile)
+    rounding = max(spread(fill, slices(len(order), batch_size(n_columns)), tiles.threads))
+    norms *= np.float32(1 - 2 * tiles.error - 2.02 * rounding)
+    norms[len(tiles.points) :] = tiles.far
+    # Each int32 holds two columns of one point.
+    pairs = whole.view(np.int32)
+    runs = pairs.reshape(-1, _PATCH_COLUMNS, n_pairs).transpose(0, 2, 1)
+    return partial(_scores, pairs.ravel(), runs.ravel(), scales, norms)
 
 
 @kernel
@@ -88,81 +91,49 @@ def _round(
     return np.sqrt(worst)
 
 
-@intrinsic
-def _patch(
-    typing: Any,
-    rows: Any,
-    columns: Any,
-    n_pairs: Any,
-    scales: Any,
-    norms: Any,
-    row: Any,
-    column: Any,
-    tile: Any,
-    place: Any,
-    stride: Any,
-) -> Any:
-    """Write the scores of one patch, whose corner is (row, column), to `tile[place:]`."""
-
-    def emit(*emitting: Any) -> Any:
-        code = Vectors(*emitting)
-        builder = code.builder
-        rows, columns, n_pairs, scales, norms, row, column, tile, place, stride = code.arguments
-        sums, floats = (ir.VectorType(kind, _LANES) for kind in (ir.IntType(32), ir.FloatType()))
-        halves = ir.VectorType(ir.IntType(16), 2 * _LANES)
-        multiply = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(sums, [halves, halves]), "llvm.x86.avx2.pmadd.wd"
-        )
-        downs, acrosses = range(_PATCH_ROWS), range(0, _PATCH_COLUMNS, _LANES)
-        totals = [[cgutils.alloca_once_value(builder, sums(None)) for _ in acrosses] for _ in downs]
-
-        def plus(index: Any, step: int) -> Any:
-            return builder.add(index, index.type(step))
-
-        with cgutils.for_range(builder, n_pairs) as loop:
-            step = builder.mul(loop.index, row.type(_PATCH_COLUMNS))
-            start = builder.add(builder.mul(column, n_pairs), step)
-            theirs = [code.load(columns, plus(start, across), _LANES) for across in acrosses]
-            for down in downs:
-                at = builder.add(builder.mul(plus(row, down), n_pairs), loop.index)
-                own = builder.bitcast(code.splat(code.item(rows, at), _LANES), halves)
-                for other, total in zip(theirs, totals[down], strict=True):
-                    product = builder.call(multiply, [own, builder.bitcast(other, halves)])
-                    builder.store(builder.add(builder.load(total), product), total)
-        for down in downs:
-            scale, norm = (code.item(data, plus(row, down)) for data in (scales, norms))
-            scale = code.splat(builder.fmul(scale, scale.type(-2)), _LANES)
-            start = builder.add(place, builder.mul(stride, stride.type(down)))
-            for across, total in zip(acrosses, totals[down], strict=True):
-                their = [code.load(data, plus(column, across), _LANES) for data in (scales, norms)]
-                # In this order: a product of the two scales could underflow.
-                product = builder.sitofp(builder.load(total), floats)
-                for factor in their[0], scale:
-                    product = builder.fmul(product, factor, flags=["contract"])
-                lengths = builder.fadd(their[1], code.splat(norm, _LANES))
-                code.store(builder.fadd(product, lengths), tile, plus(start, across))
-
-    return types.void(rows, columns, n_pairs, scales, norms, row, column, tile, place, stride), emit
+@vector_code(types.void)
+def _patch(code: Vectors, own: Any, theirs: Any, n_pairs: Any, tile: Any, stride: Any) -> None:
+    """Write one patch of scores. Its rows and its columns each come as pairs, scales and norms."""
+    builder = code.builder
+    (rows, *own), (columns, *theirs) = (cgutils.unpack_tuple(builder, t) for t in (own, theirs))
+    sums, floats = (ir.VectorType(kind, _LANES) for kind in (ir.IntType(32), ir.FloatType()))
+    halves = ir.VectorType(ir.IntType(16), 2 * _LANES)
+    multiply = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(sums, [halves, halves]), "llvm.x86.avx2.pmadd.wd"
+    )
+    cells = product(range(_PATCH_ROWS), range(0, _PATCH_COLUMNS, _LANES))
+    totals = {cell: cgutils.alloca_once_value(builder, sums(None)) for cell in cells}
+    with cgutils.for_range(builder, n_pairs) as loop:
+        row, run = code.at(rows, loop.index), code.at(columns, loop.index, _PATCH_COLUMNS)
+        for (down, across), total in totals.items():
+            pair = code.splat(builder.load(code.at(row, down, n_pairs)), _LANES)
+            both = [
+                builder.bitcast(v, halves) for v in (pair, code.load(code.at(run, across), _LANES))
+            ]
+            builder.store(builder.add(builder.load(total), builder.call(multiply, both)), total)
+    for (down, across), total in totals.items():
+        scale, norm = (code.splat(builder.load(code.at(data, down)), _LANES) for data in own)
+        their_scale, their_norm = (code.load(code.at(data, across), _LANES) for data in theirs)
+        # In this order: a product of the two scales could underflow.
+        score = builder.sitofp(builder.load(total), floats)
+        for factor in their_scale, builder.fmul(scale, floats([-2.0] * _LANES)):
+            score = builder.fmul(score, factor, flags=["contract"])
+        score = builder.fadd(score, builder.fadd(their_norm, norm))
+        code.store(score, code.at(code.at(tile, across), down, stride))
 
 
 @kernel
 def _scores(
-    rows: Array,
-    columns: Array,
-    n_pairs: int,
-    scales: Array,
-    norms: Array,
-    first_row: int,
-    end_row: int,
-    first_column: int,
-    end_column: int,
-    tile: Array,
+    rows: Array, runs: Array, scales: Array, norms: Array, spans: Spans, tile: Array
 ) -> None:
-    stride = end_column - first_column
+    first_row, end_row, first_column, end_column = spans
+    n_pairs, stride = len(rows) // len(scales), end_column - first_column
     # A band of rows stays in the second cache while all columns pass.
     band = _PATCH_ROWS * max(4, 2**14 // n_pairs)
     for top in range(first_row, end_row, band):
-        for column in range(first_column, end_column, _PATCH_COLUMNS):
-            for row in range(top, min(top + band, end_row), _PATCH_ROWS):
-                place = (row - first_row) * stride + column - first_column
-                _patch(rows, columns, n_pairs, scales, norms, row, column, tile, place, stride)
+        for j in range(first_column, end_column, _PATCH_COLUMNS):
+            theirs = address(runs, j * n_pairs), address(scales, j), address(norms, j)
+            for i in range(top, min(top + band, end_row), _PATCH_ROWS):
+                own = address(rows, i * n_pairs), address(scales, i), address(norms, i)
+                corner = address(tile, (i - first_row) * stride + j - first_column)
+                _patch(own, theirs, n_pairs, corner, stride)

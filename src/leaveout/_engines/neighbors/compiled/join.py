@@ -1,14 +1,17 @@
 """Every point's candidates from the upper triangle alone: each tile serves both sides."""
 
+from collections.abc import Callable
+from functools import partial
 from threading import Lock
 
 import numpy as np
 
 from leaveout._data.blocks import slices
-from leaveout._engines.neighbors.compiled.integers import IntegerScores
+from leaveout._engines.neighbors.compiled.integers import Spans, integer_scores
 from leaveout._engines.neighbors.compiled.simd import (
     LANES,
-    below_either,
+    address,
+    below,
     insert,
     kernel,
     lane_distances,
@@ -29,7 +32,7 @@ def self_join(tiles: Tiles, width: int, labels: Ints) -> Candidates:
     # Sorted rows would keep displacing each other's neighbours.
     order = np.random.default_rng(0).permutation(n_points)
     padded = len(tiles.references)
-    kind = IntegerScores if tiles.slack else _Products if tiles.power == 2 else _Manhattan
+    kind = integer_scores if tiles.slack else _float_scores
     fill = kind(tiles, np.r_[order, n_points:padded])
     labels = np.r_[labels.take(order), np.full(padded - n_points, -1)]
 
@@ -37,25 +40,21 @@ def self_join(tiles: Tiles, width: int, labels: Ints) -> Candidates:
     scores = np.full((padded, length), tiles.far / 2, np.float32)
     points = np.full((padded, length), -1, np.int32)
     limits = np.where(np.arange(padded) < n_points, scores[:, 0], np.float32(-np.inf))
-    lists = labels, scores.ravel(), points.ravel(), limits, length, width
+    lists = labels, scores.ravel(), points.ravel(), limits
 
     side = min(_SIDE, max(4 * LANES, padded // 8))
     blocks = [
-        slice(part.start * LANES, part.stop * LANES)
-        for part in slices(padded // LANES, side // LANES)
+        (part.start * LANES, part.stop * LANES) for part in slices(padded // LANES, side // LANES)
     ]
     locks = [Lock() for _ in blocks]
 
     def visit(task: tuple[int, slice]) -> int:
         first, others = task
-        rows = blocks[first]
-        buffer = np.empty(side * side, np.float32)
+        tile = np.empty(side * side, np.float32)
         for second in range(others.start, others.stop):
-            columns = blocks[second]
-            tile = buffer[: _size(rows) * _size(columns)]
-            fill(rows, columns, tile)
+            fill(spans := (*blocks[first], *blocks[second]), tile)
             with locks[first], locks[second] if second != first else Lock():
-                _scan(tile, rows.start, columns.start, _size(columns), *lists)
+                _scan(tile, spans, lists, width)
         return others.stop - others.start
 
     tasks = [
@@ -72,69 +71,51 @@ def self_join(tiles: Tiles, width: int, labels: Ints) -> Candidates:
     return Candidates(points, tiles.bounds(scores[places, :width], tiles.points))
 
 
-class _Products:
-    def __init__(self, tiles: Tiles, order: Ints) -> None:
-        self.references = tiles.references.take(order, axis=0)
-        self.queries = tiles.as_queries(self.references)
-
-    def __call__(self, rows: slice, columns: slice, tile: Array) -> None:
-        out = tile.reshape(_size(rows), -1)
-        np.matmul(self.queries[rows], self.references[columns].T, out=out)
-
-
-class _Manhattan:
-    def __init__(self, tiles: Tiles, order: Ints) -> None:
-        self.queries = tiles.references.take(order, axis=0)
-        runs = self.queries.reshape(-1, LANES, self.queries.shape[1])
-        self.runs = runs.transpose(0, 2, 1).copy()
-
-    def __call__(self, rows: slice, columns: slice, tile: Array) -> None:
-        runs = self.runs[columns.start // LANES : columns.stop // LANES]
-        _manhattan(self.queries[rows].ravel(), runs.ravel(), self.queries.shape[1], tile)
+def _float_scores(tiles: Tiles, order: Ints) -> Callable[[Spans, Array], None]:
+    """What fills a tile of scores among the padded points, in this `order`."""
+    references = tiles.references.take(order, axis=0)
+    if tiles.power == 2:
+        return partial(_products, tiles.as_queries(references), references)
+    runs = references.reshape(-1, LANES, references.shape[1]).transpose(0, 2, 1)
+    return partial(_manhattan, references.ravel(), runs.ravel(), references.shape[1])
 
 
-def _size(block: slice) -> int:
-    return int(block.stop - block.start)
+def _products(queries: Array, references: Array, spans: Spans, tile: Array) -> None:
+    rows, columns = queries[spans[0] : spans[1]], references[spans[2] : spans[3]]
+    np.matmul(rows, columns.T, out=tile[: len(rows) * len(columns)].reshape(len(rows), -1))
 
 
 @kernel
-def _manhattan(queries: Array, references: Array, n_columns: int, tile: Array) -> None:
-    """`references` holds runs of `LANES` points, each run column by column."""
-    n_references = len(references) // n_columns
-    for j in range(0, n_references, LANES):
-        for i in range(len(queries) // n_columns):
-            start, query, place = j * n_columns, i * n_columns, i * n_references + j
-            lane_distances(references, start, LANES, queries, query, n_columns, True, tile, place)
+def _manhattan(queries: Array, runs: Array, n_columns: int, spans: Spans, tile: Array) -> None:
+    """`runs` holds the points `LANES` at a time, each run column by column."""
+    first_row, end_row, first_column, end_column = spans
+    for j in range(first_column, end_column, LANES):
+        for i in range(first_row, end_row):
+            out = address(tile, (i - first_row) * (end_column - first_column) + j - first_column)
+            run, query = address(runs, j * n_columns), address(queries, i * n_columns)
+            lane_distances(run, LANES, query, n_columns, True, out)
 
 
 @kernel
-def _scan(
-    tile: Array,
-    first_row: int,
-    first_column: int,
-    n_columns: int,
-    labels: Ints,
-    scores: Array,
-    points: Array,
-    limits: Array,
-    length: int,
-    width: int,
-) -> None:
+def _scan(tile: Array, spans: Spans, lists: tuple[Array, ...], width: int) -> None:
     """Offer each score to the lists of both its points; `limits` holds each list's worst."""
-    for i in range(len(tile) // n_columns):
-        row, start = first_row + i, i * n_columns
+    labels, scores, points, limits = lists
+    first_row, end_row, first_column, end_column = spans
+    length = len(scores) // len(limits)
+    for row in range(first_row, end_row):
+        start = (row - first_row) * (end_column - first_column) - first_column
         label, limit = labels[row], limits[row]
-        for j in range(i - i % LANES if first_row == first_column else 0, n_columns, LANES):
-            hits = below_either(tile, start + j, limit, limits, first_column + j)
+        for j in range(max(first_column, row - row % LANES), end_column, LANES):
+            hits = below(address(tile, start + j), limit, address(limits, j))
             while hits:
-                place = j + lowest_bit(hits)
+                column = j + lowest_bit(hits)
                 hits &= hits - 1
-                column, score = first_column + place, tile[start + place]
                 if column < row or (label >= 0 and labels[column] == label):
                     continue
+                score, own, other = tile[start + column], row * length, column * length
                 if score < limit:
-                    insert(scores, points, row * length, length, score, column)
-                    limit = limits[row] = scores[row * length + width - 1]
+                    insert(address(scores, own), address(points, own), length, score, column)
+                    limit = limits[row] = scores[own + width - 1]
                 if score < limits[column] and column != row:
-                    insert(scores, points, column * length, length, score, row)
-                    limits[column] = scores[column * length + width - 1]
+                    insert(address(scores, other), address(points, other), length, score, row)
+                    limits[column] = scores[other + width - 1]

@@ -5,6 +5,7 @@ import numpy as np
 from leaveout._data.blocks import slices
 from leaveout._engines.neighbors.compiled.simd import (
     LANES,
+    address,
     below,
     insert,
     kernel,
@@ -12,7 +13,7 @@ from leaveout._engines.neighbors.compiled.simd import (
     lowest_bit,
     near_box,
 )
-from leaveout._engines.neighbors.tiles import Candidates, Labels
+from leaveout._engines.neighbors.tiles import Candidates, SkipLabels
 from leaveout._threads import spread
 from leaveout._types import Array, Floats, Ints
 
@@ -20,6 +21,8 @@ _SAMPLE = 15
 _GROUPS_A_TASK = 128
 _PROBE_QUERIES = 16
 _PROBE_WIDTH = 16
+
+Arrays = tuple[Array, ...]
 
 
 class Tree:
@@ -30,20 +33,19 @@ class Tree:
         self.order = np.arange(len(points))
         # For each node: its first child (-1 for a leaf), its range in `order`, its cut's column.
         nodes, cuts = np.empty((2 * len(points), 4), np.intp), np.empty(2 * len(points))
-        stack = np.empty(len(points) + 1, np.intp)
-        count = _grow(points, self.order, nodes, cuts, stack, np.empty(_SAMPLE))
+        count = _grow(points, self.order, nodes, cuts, np.empty(len(points) + 1, np.intp))
         self.nodes, self.cuts = nodes[:count].copy(), cuts[:count].copy()
         self.n_leaves = (count + 1) // 2
         self.leaves = np.zeros(points.size + LANES)
         self.boxes = np.empty((count, points.shape[1], 2))
         _pack(points, self.order, self.nodes, self.leaves, self.boxes)
 
-    def nearest(self, queries: Floats, width: int, labels: Labels | None) -> Candidates:
+    def nearest(self, queries: Floats, width: int, labels: SkipLabels | None) -> Candidates:
         return self._search(queries, *self._grouped(queries), width, labels)[0]
 
     def among_themselves(self, width: int, labels: Ints) -> Candidates:
         starts = np.sort(self.nodes[self.nodes[:, 0] < 0, 1])
-        return self._search(self.points, self.order, starts, width, Labels(labels, labels))[0]
+        return self._search(self.points, self.order, starts, width, (labels, labels))[0]
 
     def leaves_visited(self) -> float:
         """How many leaves a typical query measures."""
@@ -60,14 +62,12 @@ class Tree:
         return turns, np.flatnonzero(places % LANES == 0)
 
     def _search(
-        self, queries: Floats, turns: Ints, starts: Ints, width: int, labels: Labels | None
+        self, queries: Floats, turns: Ints, starts: Ints, width: int, labels: SkipLabels | None
     ) -> tuple[Candidates, int]:
         shape, length = (len(queries), width), -(-width // 4) * 4
         found = Candidates(np.empty(shape, np.int32), np.empty(shape), tight=True)
-        if labels is None:
-            own, theirs = np.full(len(queries), -1), self.order
-        else:
-            own, theirs = labels.queries, labels.points.take(self.order)
+        own, theirs = labels or (np.full(len(queries), -1), self.order)
+        theirs = theirs.take(self.order)
         # A query skips at once a node that lies wholly in its own fold.
         runs = np.cumsum(np.diff(theirs, prepend=-1) != 0)
         first, last = self.nodes[:, 1], self.nodes[:, 2] - 1
@@ -80,23 +80,18 @@ class Tree:
             some = turns[groups[0] : groups[-1]]
             asked = queries.take(some, axis=0).ravel(), own.take(some), some, groups - groups[0]
             best = np.empty(LANES * length), np.empty(LANES * length, np.int32), np.empty(LANES)
-            scratch = (
-                np.zeros(LANES * queries.shape[1]),
-                np.empty(LANES),
-                np.empty(len(self.nodes), np.intp),
+            scratch = np.zeros(LANES * queries.shape[1]), np.empty(LANES), np.empty(len(first), int)
+            return int(
+                _walk(tree, self.absolute, asked, best, scratch, (found.points, found.bounds))
             )
-            out = found.points, found.bounds
-            return int(_walk(*tree, self.absolute, *asked, *best, *scratch, *out))
 
         size = min(_GROUPS_A_TASK, max(_GROUPS_A_TASK // 2, len(starts) // (4 * self.threads)))
         return found, sum(spread(search, slices(len(starts), size), self.threads))
 
 
 @kernel
-def _grow(
-    points: Floats, order: Ints, nodes: Ints, cuts: Floats, stack: Ints, sample: Floats
-) -> int:
-    """Split each node near the median of its widest column, keeping equal values together."""
+def _grow(points: Floats, order: Ints, nodes: Ints, cuts: Floats, stack: Ints) -> int:
+    """Split each node at the mean of a sample of its widest column: equal values stay together."""
     nodes[0, 1], nodes[0, 2] = 0, len(order)
     stack[0], top, count = 0, 1, 1
     while top:
@@ -107,7 +102,7 @@ def _grow(
         if stop - start <= LANES:
             continue
         step = (stop - start) // _SAMPLE
-        column, widest = 0, -1.0
+        column, widest, cut = 0, -1.0, 0.0
         for j in range(points.shape[1]):
             first, total, squares = points[order[start], j], 0.0, 0.0
             for i in range(1, _SAMPLE):
@@ -115,24 +110,14 @@ def _grow(
                 total += gap
                 squares += gap * gap
             if squares - total * total / _SAMPLE > widest:
-                column, widest = j, squares - total * total / _SAMPLE
-        for i in range(_SAMPLE):
-            sample[i] = points[order[start + i * step], column]
-        # The sampled value below which the share of the sample is nearest to a half.
-        cut, imbalance = sample[0], _SAMPLE
-        for i in range(_SAMPLE):
-            smaller = 0
-            for other in range(_SAMPLE):
-                smaller += sample[other] < sample[i]
-            if abs(2 * smaller - _SAMPLE) < imbalance:
-                cut, imbalance = sample[i], abs(2 * smaller - _SAMPLE)
+                column, widest, cut = j, squares - total * total / _SAMPLE, first + total / _SAMPLE
         middle = start
         for i in range(start, stop):
             point = order[i]
             order[i] = order[middle]
             order[middle] = point
             middle += points[point, column] < cut
-        if middle == start:
+        if middle in (start, stop):
             middle = (start + stop) // 2
         nodes[node, 0], nodes[node, 3], cuts[node] = count, column, cut
         for side in range(2):
@@ -174,28 +159,14 @@ def _locate(nodes: Ints, cuts: Floats, queries: Floats, leaves: Ints) -> None:
 
 @kernel
 def _walk(
-    nodes: Ints,
-    cuts: Floats,
-    boxes: Floats,
-    leaves: Floats,
-    order: Ints,
-    labels: Ints,
-    node_labels: Ints,
-    absolute: bool,
-    queries: Floats,
-    query_labels: Ints,
-    places: Ints,
-    groups: Ints,
-    scores: Floats,
-    best: Array,
-    limits: Floats,
-    by_column: Floats,
-    gaps: Floats,
-    stack: Ints,
-    out_points: Array,
-    out_bounds: Floats,
+    tree: Arrays, absolute: bool, asked: Arrays, lists: Arrays, scratch: Arrays, found: Arrays
 ) -> int:
     """Take each group of queries depth first, its own side first. Counts the leaves measured."""
+    nodes, cuts, boxes, leaves, order, labels, node_labels = tree
+    queries, query_labels, places, groups = asked
+    scores, best, limits = lists
+    by_column, gaps, stack = scratch
+    out_points, out_bounds = found
     n_columns, width, length = len(by_column) // LANES, out_points.shape[1], len(scores) // LANES
     visited = 0
     for group in range(len(groups) - 1):
@@ -211,7 +182,8 @@ def _walk(
         while top:
             top -= 1
             node = stack[top]
-            near = near_box(boxes, node * 2 * n_columns, by_column, n_columns, absolute, limits)
+            box = address(boxes, node * 2 * n_columns)
+            near = near_box(box, address(by_column, 0), n_columns, absolute, address(limits, 0))
             if node_labels[node] >= 0:
                 for lane in range(count):
                     near &= ~((query_labels[first + lane] == node_labels[node]) << lane)
@@ -227,17 +199,21 @@ def _walk(
                 lane = lowest_bit(near)
                 near &= near - 1
                 visited += 1
-                at, label = (first + lane) * n_columns, query_labels[first + lane]
-                lane_distances(
-                    leaves, start * n_columns, size, queries, at, n_columns, absolute, gaps, 0
+                leaf, query = (
+                    address(leaves, start * n_columns),
+                    address(queries, (first + lane) * n_columns),
                 )
-                hits = below(gaps, 0, limits[lane]) & ((1 << size) - 1)
+                lane_distances(leaf, size, query, n_columns, absolute, address(gaps, 0))
+                hits = below(address(gaps, 0), limits[lane], None) & ((1 << size) - 1)
+                at, label = lane * length, query_labels[first + lane]
                 while hits:
                     hit = lowest_bit(hits)
                     hits &= hits - 1
                     if label < 0 or labels[start + hit] != label:
-                        insert(scores, best, lane * length, length, gaps[hit], start + hit)
-                limits[lane] = scores[lane * length + width - 1]
+                        insert(
+                            address(scores, at), address(best, at), length, gaps[hit], start + hit
+                        )
+                limits[lane] = scores[at + width - 1]
         for lane in range(count):
             for i in range(width):
                 point, score = best[lane * length + i], scores[lane * length + i]

@@ -1,20 +1,16 @@
-"""Sets of left-out rows as a search sees them: who is absent, and how the steps are refitted."""
+"""What a search is asked: where each query stands, who is absent, and under which steps."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from leaveout._data.blocks import batch_size, slices
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.neighbors.space import Fits
-from leaveout._steps.design import Design
-from leaveout._types import Ints, Mask
+from leaveout._types import Array, Ints, Mask
 
 _FEW_ROWS = 2
-_MOST_KEPT = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +35,7 @@ class Removal:
         owners[self.sets.rows] = self.sets.owners
         return owners if (owners >= 0).sum() == len(self.sets.rows) else None
 
-    @cached_property
+    @property
     def grouped(self) -> bool:
         """Whether the sets are folds, which a search had better skip than return."""
         return self.most > _FEW_ROWS and self.set_of is not None
@@ -53,10 +49,6 @@ class Removal:
         codes = sets * self.n_rows + rows
         return self._codes.take(np.searchsorted(self._codes, codes), mode="clip") == codes
 
-    def only(self, index: int) -> "Removal":
-        """One of the sets, for a search under its own steps."""
-        return Removal(self.sets.select(np.array([index])), self.n_rows)
-
     @cached_property
     def _ends(self) -> Ints:
         sets = self.sets
@@ -68,33 +60,28 @@ class Removal:
         return np.sort(self.sets.owners * self.n_rows + self.sets.rows)
 
 
-class Refits:
-    """The steps fitted without each of `sets`; kept for all of them if that takes little room."""
+@dataclass(frozen=True, eq=False)
+class Queries:
+    """Query i stands at `source[which[i]]`, and must do without the set `owners[i]`.
 
-    def __init__(self, design: Design, sets: RowSets) -> None:
-        self._design, self._sets = design, sets
-        self._small = len(sets) == 1 or len(sets) * design.n_columns <= _MOST_KEPT
+    With no source, `which` counts the rows of the data, each of which its set holds.
+    """
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_small": True, "_all": self._all} if self._small else self.__dict__
+    source: Array
+    which: Ints
+    owners: Ints
+    removal: Removal
 
-    def of(self, filled: Mask, which: Ints) -> Fits:
-        """One fit for each of the sets `which`, among which there may be repeats."""
-        if self._small:
-            return replace(self._all[which], filled=filled)
-        distinct, places = np.unique(which, return_inverse=True)
-        return replace(self._fit(self._sets.select(distinct))[places], filled=filled)
+    def __len__(self) -> int:
+        return len(self.which)
 
-    @cached_property
-    def _all(self) -> Fits:
-        return self._fit(self._sets)
+    def __getitem__(self, some: slice | Ints) -> "Queries":
+        return replace(self, which=self.which[some], owners=self.owners[some])
 
-    def _fit(self, sets: RowSets) -> Fits:
-        design = self._design
-        fill, center, weight = np.empty((3, len(sets), design.n_columns))
-        for same_size, slots in sets.by_size():
-            for part in slices(len(slots), batch_size(slots.shape[1] * design.n_columns, least=1)):
-                fits = Fits.of(design.affine(sets.rows[slots[part]]), design.steps)
-                places = same_size[part]
-                fill[places], center[places], weight[places] = fits.fill, fits.center, fits.weight
-        return Fits(fill, center, weight, fits.filled)
+    def lacks(self, queries: Ints, rows: Ints) -> Mask:
+        """Whether each of these `queries` must do without the matching one of `rows`."""
+        return self.removal.holds(self.owners.take(queries), rows)
+
+    def without(self, sets: RowSets) -> "Queries":
+        """The same places without one set, under the steps of the full fit."""
+        return replace(self, owners=0 * self.which, removal=Removal(sets, self.removal.n_rows))
