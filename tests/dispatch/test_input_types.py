@@ -11,7 +11,7 @@ from sklearn.compose import make_column_transformer as by_column
 from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline as pipe
 from sklearn.preprocessing import (
@@ -151,6 +151,6 @@ def test_routing_to_a_scaler_alone_or_left_unsaid():
 
 def test_refitted_steps_train_on_what_a_pipeline_would():
     levels = np.arange(N)[:, None] // 2
-    model = pipe(TargetEncoder(target_type="continuous"), Ridge())
+    model = pipe(TargetEncoder(cv=KFold(5, shuffle=True, random_state=0)), Ridge())
     own, transform = fitted_steps(model, levels, Y, 0)
     assert np.corrcoef(own[:, 0], Y)[0, 1] < 0.3 < np.corrcoef(transform(levels)[:, 0], Y)[0, 1]

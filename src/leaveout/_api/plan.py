@@ -101,8 +101,7 @@ class Plan(Result):
         study, total = retained(self._study), 0.0
         for route in study.routes:
             if route.reason:
-                fits = n_sets * len(route.candidates)
-                total += fits * _fit_seconds(study, route) / worker_count(study.n_jobs)
+                total += n_sets * _fold_seconds(study, route) / worker_count(study.n_jobs)
             else:
                 total += study.engine(route.candidates[0])[0].pass_cost(n_sets, size)
         return total
@@ -112,16 +111,24 @@ class Plan(Result):
         return rows + [("refits", f"{self.refits:,}")] * bool(self.refits)
 
 
-def _fit_seconds(study: Study, route: Route) -> float:
+def _fold_seconds(study: Study, route: Route) -> float:
+    """The time for all candidates in one fold. Those that share steps pay for them once."""
+    groups, count = route.reading.spec.refitter.groups(route.values), len(route.values)
+    middle = route.values[count // 2]
+    first = _fit_seconds(study, route, [middle])
+    if len(groups) == count:
+        return count * first
+    two, four = (_fit_seconds(study, route, [middle] * size) for size in (2, 4))
+    return len(groups) * first + (count - len(groups)) * max(four - two, 0) / 2
+
+
+def _fit_seconds(study: Study, route: Route, values: list[Any]) -> float:
     refitter, n_rows = route.reading.spec.refitter, study.data.n_rows
     order = study.data.random("timing").permutation(n_rows)
 
     def timed(size: int) -> float:
         start = time.perf_counter()
-        fitted = refitter.fit(
-            route.values[len(route.values) // 2], complement(order[:size], n_rows)
-        )
-        fitted.outputs(refitter.rows(order[:1]))
+        refitter.outputs(values, complement(order[:size], n_rows), [refitter.rows(order[:1])])
         return time.perf_counter() - start
 
     if n_rows <= _TIMED_ROWS:

@@ -14,8 +14,8 @@ from leaveout._certify.question import Answer, Question, row_name
 from leaveout._certify.transfer import linear_predictor
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block
-from leaveout._dispatch.reader import Unsupported
-from leaveout._dispatch.routes import find_routes, read_model
+from leaveout._dispatch.reader import Unsupported, read_model
+from leaveout._dispatch.routes import find_routes
 from leaveout.predictors import NeighborsPredictor
 
 # Rows that were scaled to a length can exceed it by rounding.

@@ -1,8 +1,8 @@
 """The steps ahead of a model, read into a design."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +15,7 @@ from leaveout._data.dataset import Dataset
 from leaveout._dispatch import steps as step_adapters
 from leaveout._dispatch.flow import Findings, Flow
 from leaveout._dispatch.levels import rows_of_each_level
-from leaveout._dispatch.reader import Reader, Reading, Unsupported, find_reader
+from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, find_reader
 from leaveout._dispatch.stages import Encode, Stage, side_by_side
 from leaveout._steps.design import Design
 from leaveout._steps.watch import Watch
@@ -46,6 +46,26 @@ def unpack(model: Any) -> tuple[list[Any], Any, str]:
         name, model = model.steps[-1]
         prefix += f"{name}__"
     return steps, model, prefix
+
+
+class SplitParams(NamedTuple):
+    """A candidate's settings: the final model's `own`, and the rest, whose `key` is hashable."""
+
+    shared: Params
+    own: Params
+
+    @classmethod
+    def at(cls, prefix: str, params: Params) -> "SplitParams":
+        # If the grid swaps a last step, even that step's own settings need the whole model.
+        swapped = any(prefix.startswith(f"{key}__") for key in params)
+        shared = {k: v for k, v in params.items() if swapped or not k.startswith(prefix)}
+        return cls(
+            shared, {k.removeprefix(prefix): v for k, v in params.items() if k not in shared}
+        )
+
+    @property
+    def key(self) -> Hashable:
+        return tuple((k, v if np.isscalar(v) else id(v)) for k, v in self.shared.items())
 
 
 def check_pipelines(model: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from leaveout._dispatch import models
 from leaveout._engines.base import Method
 from leaveout._steps.design import Design
 
@@ -41,6 +42,8 @@ class Reading:
         is refitted.
     streams : bool
         Whether the engine needs only passes over blocks, so that a memory map is never loaded.
+    whole_grid : bool
+        Whether the engine serves all its candidates for about the price of one.
     tiles : bool
         Whether the engine can work on pairs of blocks when the rows are not in memory.
     ignores_features : bool
@@ -60,6 +63,7 @@ class Reading:
     counts_columns: bool = False
     takes_sparse: bool = False
     streams: bool = False
+    whole_grid: bool = False
     tiles: bool = False
     ignores_features: bool = False
     check: Callable[[Any, Design, bool], Any] | None = None
@@ -109,6 +113,14 @@ def find_reader(package: ModuleType, estimator: Any) -> Reader | None:
                 if type(estimator) is reader.estimator:
                     return reader
     return None
+
+
+def read_model(model: Any, params: Params | None = None) -> Reading:
+    """What a model without steps means, with its own parameters or with `params`."""
+    reader = find_reader(models, model)
+    if reader is None:
+        raise Unsupported(f"{type(model).__name__} has no closed form without a row")
+    return reader.read(reader.params(model, params))
 
 
 def number(params: Mapping[str, Any], key: str, low: float = 0, high: float = np.inf) -> float:

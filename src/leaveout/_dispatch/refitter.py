@@ -1,9 +1,9 @@
 """Fitting the caller's own estimator on some rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import joblib
 import numpy as np
@@ -83,7 +83,7 @@ class Refitter:
     seed: int
 
     @classmethod
-    def of(cls, model: Any, data: Dataset) -> "Refitter":
+    def of(cls, model: Any, data: Dataset) -> Self:
         return cls(model, off_device(data.native), data.labels, data.seed)
 
     @in_this_process()
@@ -95,6 +95,17 @@ class Refitter:
         except ValueError as error:
             self._blame_values(params, kept, error)
             raise
+
+    def groups(self, grid: Sequence[Params]) -> list[list[int]]:
+        """The positions in `grid` of the candidates that share a fit of their steps."""
+        return [[position] for position in range(len(grid))]
+
+    def outputs(
+        self, grid: Sequence[Params], removed: Ints, X: Sequence[Any]
+    ) -> list[list[Floats]]:
+        """For each candidate, fitted without the rows `removed`: its outputs at each table of X."""
+        fits = (self.fit(params, removed) for params in grid)
+        return [[fitted.outputs(table) for table in X] for fitted in fits]
 
     def _fit(self, params: Params, kept: Ints) -> "Fitted":
         model, labels = seeded(configured(self.model, params), self.seed), self.labels
@@ -148,9 +159,7 @@ class Fitted:
         else:
             codes = np.searchsorted(self.classes, predictions.ravel())
             outputs = np.column_stack([self._scores(X, codes, self.classes), codes])
-        if not np.isfinite(outputs).all():
-            raise ValueError("the model predicts NaN or infinite values")
-        return outputs
+        return finite_outputs(outputs)
 
     def _scores(self, X: Any, codes: Ints, classes: np.ndarray) -> Floats:
         if has_probabilities(self.model):
@@ -166,6 +175,12 @@ class Fitted:
         every = np.full((len(codes), len(classes)), absent)
         every[:, seen] = scores
         return every
+
+
+def finite_outputs(outputs: Floats) -> Floats:
+    if not np.isfinite(outputs).all():
+        raise ValueError("the model predicts NaN or infinite values")
+    return outputs
 
 
 @in_this_process()

@@ -9,10 +9,9 @@ import numpy as np
 from leaveout._data.blocks import Block
 from leaveout._data.dataset import Dataset
 from leaveout._data.stream import Stream, StreamBlocks
-from leaveout._dispatch import models
 from leaveout._dispatch.flow import unchanged
-from leaveout._dispatch.pipeline import Encoding, check_pipelines, encode, unpack
-from leaveout._dispatch.reader import Reading, Unsupported, find_reader
+from leaveout._dispatch.pipeline import Encoding, SplitParams, check_pipelines, encode, unpack
+from leaveout._dispatch.reader import Reading, Unsupported, read_model
 from leaveout._dispatch.refitter import (
     Params,
     Refitter,
@@ -20,8 +19,10 @@ from leaveout._dispatch.refitter import (
     configured,
     has_probabilities,
 )
+from leaveout._dispatch.shared_steps import SharingRefitter
 from leaveout._dispatch.weights import check_routing
 from leaveout._engines.refit import RefitEngine, RefitSpec
+from leaveout._engines.shared_steps import SharedStepsEngine
 from leaveout._steps.design import Design
 
 METHODS = ("auto", "exact", "approximate", "refit")
@@ -49,14 +50,6 @@ class Route:
     values: list[Any] = field(default_factory=list)
 
 
-def read_model(model: Any, params: Params | None = None) -> Reading:
-    """What a model without steps means, with its own parameters or with `params`."""
-    reader = find_reader(models, model)
-    if reader is None:
-        raise Unsupported(f"{type(model).__name__} has no closed form without a row")
-    return reader.read(reader.params(model, params))
-
-
 def find_routes(
     model: Any, grid: Sequence[Params], data: Dataset, method: str, n_jobs: int | None
 ) -> list[Route]:
@@ -74,10 +67,13 @@ def find_routes(
         except Unsupported as reason:
             check_refittable(configured(model, params) if params else model)
             _check_refits_allowed(method, data, str(reason))
-            key, route, value = "refit", _refit_route(model, data, n_jobs, str(reason)), params
+            key, value = "refit", params
+            route = routes.get(key) or _refit_route(model, data, n_jobs, str(reason))
         route = routes.setdefault(key, route)
         route.candidates.append(candidate)
         route.values.append(value)
+    if method != "refit" and "refit" in routes:
+        _share_steps(routes["refit"], SharingRefitter.of(model, data))
     return list(routes.values())
 
 
@@ -92,19 +88,14 @@ class _Router:
         self._encodings: dict[Hashable, Encoding | Unsupported] = {}
 
     def fast(self, params: Params) -> tuple[Hashable, Route]:
-        # If the grid swaps a last step, even that step's own settings need the whole model.
-        swapped = any(self._prefix.startswith(f"{key}__") for key in params)
-        own = {k: v for k, v in params.items() if k.startswith(self._prefix) and not swapped}
-        shared = {k: v for k, v in params.items() if k not in own}
-        base_key = tuple((k, v if np.isscalar(v) else id(v)) for k, v in shared.items())
-        if base_key not in self._bases:
+        shared, own = split = SplitParams.at(self._prefix, params)
+        if (base_key := split.key) not in self._bases:
             self._bases[base_key] = configured(self._model, shared) if shared else self._model
         base = self._bases[base_key]
         check_pipelines(base)
         if self._data.labels.weight is not None:
             check_routing(base)
         steps, final, _ = unpack(base)
-        own = {k.removeprefix(self._prefix): v for k, v in own.items()}
         if base_key not in self._settings:
             self._settings[base_key] = final.get_params(deep=False)
         settings = self._settings[base_key]
@@ -169,6 +160,15 @@ def _refit_route(model: Any, data: Dataset, n_jobs: int | None, reason: str) -> 
     spec = RefitSpec(Refitter.of(model, data), n_jobs, has_probabilities(model))
     reading = Reading("refit", RefitEngine, spec, None, "refit")
     return Route(model, reading, _featureless(data, unchanged), reason)
+
+
+def _share_steps(route: Route, refitter: SharingRefitter) -> None:
+    if len(refitter.groups(route.values)) < len(route.values):
+        spec = replace(route.reading.spec, refitter=refitter)
+        route.reading = replace(route.reading, engine=SharedStepsEngine, spec=spec)
+        route.reason = (
+            f"{route.reason} (candidates with the same steps share each fold's fit of them)"
+        )
 
 
 def _check_refits_allowed(method: str, data: Dataset, reason: str) -> None:

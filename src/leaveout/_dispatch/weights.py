@@ -4,7 +4,6 @@ from inspect import signature
 from typing import Any
 
 from sklearn import get_config
-from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
@@ -12,10 +11,14 @@ from leaveout._dispatch.pipeline import unpack
 from leaveout._dispatch.reader import Unsupported
 
 
+def routes_weights() -> bool:
+    return bool(get_config()["enable_metadata_routing"])
+
+
 def weight_keyword(model: Any) -> str | None:
     """How `model.fit` takes weights. Neighbours take none: there they weight only the risk."""
     _, final, prefix = unpack(model)
-    routed = get_config()["enable_metadata_routing"]
+    routed = routes_weights()
     if routed and _asks_for_weights(model):
         return "sample_weight"
     if not has_fit_parameter(final, "sample_weight"):
@@ -25,7 +28,7 @@ def weight_keyword(model: Any) -> str | None:
             raise ValueError(f"{type(final).__name__} takes no sample_weight.")
         # A search or a target transformer hands its options on to the model inside.
         inner = getattr(final, "regressor", getattr(final, "estimator", None))
-        if type(inner) is Pipeline and not routed:
+        if hasattr(inner, "fit") and not routed:
             keyword = weight_keyword(inner)
             return keyword and prefix + keyword
     return "sample_weight" if routed else f"{prefix}sample_weight"
@@ -34,7 +37,7 @@ def weight_keyword(model: Any) -> str | None:
 def check_routing(model: Any) -> None:
     """Raise `Unsupported` unless the weights go where engines put them: to the last step alone."""
     final = unpack(model)[1]
-    if model is final or not get_config()["enable_metadata_routing"] or not weight_keyword(model):
+    if model is final or not routes_weights() or not weight_keyword(model):
         return
     for part in model.get_params().values():
         requests = get_routing_for_object(part)

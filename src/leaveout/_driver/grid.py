@@ -100,7 +100,7 @@ def _remembered_splits(study: Study) -> Ints:
     data = study.data
     share = _MOST_REMEMBERED / (data.splits.n_entries * len(study.grid))
     # Ridge scores a whole grid at once, so its losses would have to be computed again.
-    again = data.splits.by_row and any(route.reading.streams for route in study.routes)
+    again = data.splits.by_row and any(route.reading.whole_grid for route in study.routes)
     if share >= 1 and data.blocks.resident and not again:
         return np.arange(len(data.splits))
     if data.splits.by_row:

@@ -9,13 +9,13 @@ from scipy.sparse import issparse
 
 from leaveout._data.arrays import take_rows, to_host
 from leaveout._data.blocks import Block
-from leaveout._data.dataset import Dataset, as_table
+from leaveout._data.dataset import Dataset
 from leaveout._data.finite import reject_unusable
-from leaveout._data.numeric import column_names, numeric
 from leaveout._data.row_sets import RowSets, complement
-from leaveout._dispatch.refitter import fitted_steps, is_pairwise
+from leaveout._dispatch.refitter import finite_outputs, fitted_steps, is_pairwise
 from leaveout._dispatch.routes import Route
-from leaveout._engines.base import Engine
+from leaveout._dispatch.shared_steps import as_features
+from leaveout._engines.base import Engine, Models
 from leaveout._engines.refit import refit_failure
 from leaveout._errors import RowsError
 from leaveout._progress import progress
@@ -30,24 +30,32 @@ class GuardedModels:
     def __init__(
         self, engine: Engine, local: int, route: Route, data: Dataset, sets: RowSets
     ) -> None:
-        self._engine, self._value, self._route = engine, engine.values[local], route
+        self._engine, self._local, self._route = engine, local, route
         self._data, self._sets = data, sets
-        self._models = engine.without(sets, local)
         self._changed = changed_sets(route.encoding.watches, sets, data.n_rows)
+        self._models: Models | None = None
         self._kept: dict[int, Callable[[Any], Floats]] = {}
 
-    def held_out(self) -> Floats:
-        sets, outputs = self._sets, self._models.held_out()
-        again = np.union1d(sets.owners[np.isnan(outputs[:, 0])], self._changed)
+    def held_out(self, scored: RowSets | None = None) -> Floats:
+        """The outputs at the rows of each set, or at just those that are `scored`."""
+        at = self._sets if scored is None else scored
+        if self._models is not None and scored is None:
+            outputs = self._models.held_out()
+        else:
+            outputs = self._engine.outputs_at(self._sets, at, self._local)
+        again = np.union1d(at.owners[np.isnan(outputs[:, 0])], self._changed)
+        again = again[at.sizes[again] > 0]
         with progress("Refitting a few folds", len(again)) as advance:
             for index in again:
-                predict = self._kept.get(index) or self._refitted(sets[index])
-                X = self._data.blocks.take(sets[index]).X
-                outputs[sets.bounds[index] : sets.bounds[index + 1]] = predict(X)
+                predict = self._kept.get(index) or self._refitted(self._sets[index])
+                X = self._data.blocks.take(at[index]).X
+                outputs[at.bounds[index] : at.bounds[index + 1]] = predict(X)
                 advance(1)
         return outputs
 
     def predict(self, X: Any) -> Floats:
+        if self._models is None:
+            self._models = self._engine.without(self._sets, self._local)
         outputs = self._models.predict(encoded(self._route, X))
         for index in np.union1d(np.flatnonzero(np.isnan(outputs[:, 0, 0])), self._changed):
             if index not in self._kept:
@@ -70,7 +78,7 @@ class GuardedModels:
         keep_sparse = issparse(route.encoding.design.head.X)
 
         def features(table: Any) -> Array:
-            table = numeric(table := as_table(table), column_names(table))
+            table = as_features(table)
             table = take_rows(table.T, kept).T if is_pairwise(route.model) else table
             return table if keep_sparse and issparse(table) else to_host(table)
 
@@ -80,7 +88,7 @@ class GuardedModels:
                     # That a level is unknown here is the very reason for the refit.
                     warnings.filterwarnings("ignore", "Found unknown categories")
                     table = transform(X)
-                return model.predict(features(table))[0]
+                return finite_outputs(model.predict(features(table))[0])
             except ValueError as error:
                 raise refit_failure(removed, error) from error
 
@@ -88,7 +96,9 @@ class GuardedModels:
             own, transform = fitted_steps(route.model, train.X, labels.decoded(train.y), data.seed)
             whole = Block(kept, features(own), train.y, train.weight)
             design = Design.plain(whole, labels.classes, data.blocks.threads)
-            engine = route.reading.engine(design, route.reading.spec, [self._value], data.seed)
+            engine = route.reading.engine(
+                design, route.reading.spec, [route.values[self._local]], data.seed
+            )
             model = engine.without(RowSets.nothing(), 0)
         except ValueError as error:
             raise refit_failure(removed, error) from error

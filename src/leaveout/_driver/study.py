@@ -135,10 +135,7 @@ class Study:
 
     def held_out(self, sets: RowSets, candidate: int, scored: RowSets | None = None) -> Floats:
         """Exact outputs without each set: at its own rows, or just at those that are `scored`."""
-        outputs = self.without(sets, candidate).held_out()
-        if scored is None or scored.equals(sets):
-            return outputs
-        return outputs[sets.find(scored.owners, scored.rows)]
+        return self.without(sets, candidate).held_out(scored)
 
     def scored(
         self, which: Ints, candidate: int, further: RowSets | None = None

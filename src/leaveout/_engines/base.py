@@ -116,6 +116,13 @@ class Engine(ABC):
     def without(self, row_sets: RowSets, candidate: int) -> Models:
         """The models fitted without each set. An empty set gives the model on all rows."""
 
+    def outputs_at(self, row_sets: RowSets, scored: RowSets, candidate: int) -> Floats:
+        """The outputs of the model without each set, at just the `scored` rows of that set."""
+        outputs = self.without(row_sets, candidate).held_out()
+        if scored.equals(row_sets):
+            return outputs
+        return outputs[row_sets.find(scored.owners, scored.rows)]
+
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         """Passes that cover `candidates`, each row predicted without its fold (None: itself).
 

@@ -23,13 +23,15 @@ from leaveout._types import Floats, Ints
 _WORTH_WORKERS_SECONDS = 3.0
 _TASK_SECONDS = 0.5
 
-# One fit's outputs at its left-out rows, and at new rows.
-_Outputs = tuple[Floats | None, Floats | None]
+# For each candidate, its outputs at each of some tables.
+_Outputs = list[list[Floats]]
+# The rows that a fit leaves out, and those of them that it predicts.
+_Fold = tuple[Ints, Ints]
 
 
 @dataclass(frozen=True, eq=False)
 class RefitSpec:
-    """`refitter.fit(value, removed).outputs(X)` predicts, and `refitter.rows(rows)` gives X."""
+    """`refitter.outputs(values, removed, tables)` fits and predicts; `refitter.rows` gives X."""
 
     refitter: Any
     n_jobs: int | None
@@ -47,37 +49,48 @@ class RefitEngine(Engine):
         super().__init__(design, spec, values, seed)
         self.probabilistic = spec.probabilistic
 
-    def without(self, row_sets: RowSets, candidate: int) -> "_Refits":
-        return _Refits(self.spec, self.values[candidate], row_sets)
+    def without(self, row_sets: RowSets, candidate: int) -> "Refits":
+        return Refits(self.spec, [self.values[candidate]], row_sets, row_sets)
+
+    def outputs_at(self, row_sets: RowSets, scored: RowSets, candidate: int) -> Floats:
+        return Refits(self.spec, [self.values[candidate]], row_sets, scored).held_out()
 
     def set_cost(self, size: int) -> float:
         return 3e-3 + 1e-6 * self.design.n_rows
 
 
-class _Refits:
+class Refits:
     """No fitted model is kept, so each `predict` refits. It gets `held_out` from the same fits."""
 
-    def __init__(self, spec: RefitSpec, params: Any, row_sets: RowSets) -> None:
-        self._spec, self._params, self._sets = spec, params, row_sets
+    def __init__(
+        self, spec: RefitSpec, values: Sequence[Any], row_sets: RowSets, scored: RowSets
+    ) -> None:
+        self._spec, self._values = spec, values
+        self._folds = list(zip(row_sets, scored, strict=True))
         self._own: list[Floats] | None = None
 
-    def held_out(self) -> Floats:
+    def of_each(self) -> Floats:
+        """The (values, scored rows, outputs) outputs."""
         if self._own is None:
-            self._run(None)
-        return np.concatenate(self._own or [])
+            self._run([])
+        return np.concatenate(self._own or [], axis=1)
+
+    def held_out(self) -> Floats:
+        return self.of_each()[0]
 
     def predict(self, X: Any) -> Floats:
-        return np.stack(self._run(X))
+        return np.stack([outputs[0][0] for outputs in self._run([X])])
 
-    def _run(self, X: Any) -> list[Floats]:
-        work = partial(self._spec.refit, self._spec.refitter, self._params, X)
+    def _run(self, new: list[Any]) -> list[_Outputs]:
+        work = partial(self._spec.refit, self._spec.refitter, self._values, new)
         results: list[_Outputs] = []
-        with progress("Refitting the model", len(self._sets)) as advance:
-            for batch in _batches(work, list(self._sets), self._spec.n_jobs):
+        with progress("Refitting the model", len(self._folds)) as advance:
+            for batch in _batches(work, self._folds, self._spec.n_jobs):
                 results += batch
                 advance(len(batch))
-        self._own = [own for own, _ in results if own is not None]
-        return [new for _, new in results if new is not None]
+        scoring = (outputs for outputs in results if len(outputs[0]) > len(new))
+        self._own = [np.stack([tables[-1] for tables in outputs]) for outputs in scoring]
+        return results
 
 
 def worker_count(n_jobs: int | None) -> int:
@@ -87,7 +100,7 @@ def worker_count(n_jobs: int | None) -> int:
 
 
 def _batches(
-    work: Callable[[list[Ints]], list[_Outputs]], sets: list[Ints], n_jobs: int | None
+    work: Callable[[list[_Fold]], list[_Outputs]], sets: list[_Fold], n_jobs: int | None
 ) -> Iterator[list[_Outputs]]:
     """Refit here while the rest looks quick, then through joblib."""
     backend, configured = joblib.parallel.get_active_backend()
@@ -106,15 +119,16 @@ def _batches(
             return
 
 
-def _refit(refitter: Any, params: Any, X: Any, sets: list[Ints]) -> list[_Outputs]:
+def _refit(
+    refitter: Any, values: Sequence[Any], new: list[Any], folds: list[_Fold]
+) -> list[_Outputs]:
     results = []
-    for rows in sets:
+    for removed, scored in folds:
+        own = [refitter.rows(scored)] if len(scored) else []
         try:
-            fitted = refitter.fit(params, rows)
-            own = fitted.outputs(refitter.rows(rows)) if len(rows) else None
-            results.append((own, None if X is None else fitted.outputs(X)))
+            results.append(refitter.outputs(values, removed, new + own))
         except ValueError as error:
-            raise refit_failure(rows, error) from error
+            raise refit_failure(removed, error) from error
     return results
 
 

@@ -13,7 +13,14 @@ from leaveout._steps.design import Design
 
 def ridge_reading(spec: RidgeSpec, alpha: float) -> Reading:
     return Reading(
-        "ridge", ridge_engine, spec, alpha, takes_sparse=True, streams=True, check=_check
+        "ridge",
+        ridge_engine,
+        spec,
+        alpha,
+        takes_sparse=True,
+        streams=True,
+        whole_grid=True,
+        check=_check,
     )
 
 
