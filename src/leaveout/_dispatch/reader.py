@@ -12,6 +12,7 @@ import numpy as np
 from leaveout._dispatch import models
 from leaveout._engines.base import Method
 from leaveout._steps.design import Design
+from leaveout._steps.targets import TargetTransform
 
 Params = dict[str, Any]
 
@@ -71,6 +72,15 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class Wrapping:
+    """What a wrapper's parameters mean: `model`, its `parameter`, is fitted on other targets."""
+
+    parameter: str
+    model: Any
+    transform: TargetTransform
+
+
+@dataclass(frozen=True)
 class Reader:
     """Classes every parameter of exactly one estimator type.
 
@@ -115,8 +125,8 @@ def find_reader(package: ModuleType, estimator: Any) -> Reader | None:
     return None
 
 
-def read_model(model: Any, params: Params | None = None) -> Reading:
-    """What a model without steps means, with its own parameters or with `params`."""
+def read_model(model: Any, params: Params | None = None) -> Any:
+    """The `Reading` or `Wrapping` of a model without steps, by its own parameters or `params`."""
     reader = find_reader(models, model)
     if reader is None:
         raise Unsupported(f"{type(model).__name__} has no closed form without a row")

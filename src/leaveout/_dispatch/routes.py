@@ -5,13 +5,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
 
-from leaveout._data.blocks import Block
+from leaveout._data.arrays import on_device, to_host
+from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.dataset import Dataset
 from leaveout._data.stream import Stream, StreamBlocks
 from leaveout._dispatch.flow import unchanged
 from leaveout._dispatch.pipeline import Encoding, SplitParams, check_pipelines, encode, unpack
-from leaveout._dispatch.reader import Reading, Unsupported, read_model
+from leaveout._dispatch.reader import Reading, Unsupported, Wrapping, read_model
 from leaveout._dispatch.refitter import (
     Params,
     Refitter,
@@ -23,7 +26,9 @@ from leaveout._dispatch.shared_steps import SharingRefitter
 from leaveout._dispatch.weights import check_routing
 from leaveout._engines.refit import RefitEngine, RefitSpec
 from leaveout._engines.shared_steps import SharedStepsEngine
+from leaveout._engines.transformed import TransformedEngine, TransformedSpec
 from leaveout._steps.design import Design
+from leaveout._steps.targets import TargetTransform
 
 METHODS = ("auto", "exact", "approximate", "refit")
 
@@ -85,7 +90,7 @@ class _Router:
         self._prefix = unpack(model)[2]
         self._bases: dict[Hashable, Any] = {}
         self._settings: dict[Hashable, Params] = {}
-        self._encodings: dict[Hashable, Encoding | Unsupported] = {}
+        self._found: dict[Hashable, Any] = {}
 
     def fast(self, params: Params) -> tuple[Hashable, Route]:
         shared, own = split = SplitParams.at(self._prefix, params)
@@ -103,8 +108,10 @@ class _Router:
         plain = own.keys() <= settings.keys()
         settings = settings | own if plain else configured(final, own).get_params(deep=False)
         reading = read_model(final, settings)
+        if isinstance(reading, Wrapping):
+            return self._wrapped(base_key, SplitParams.at(f"{reading.parameter}__", own))
         key = (base_key, reading.name, reading.counts_columns, reading.takes_sparse)
-        encoding = self._encoding(key, lambda: _encode(steps, reading, self._data))
+        encoding = self._once(key, lambda: _encode(steps, reading, self._data))
         if not self._data.blocks.resident and not (reading.streams or reading.tiles):
             raise Unsupported(f"{type(final).__name__} has no engine for rows in blocks")
         if reading.check is not None:
@@ -114,16 +121,39 @@ class _Router:
             reading = reading.for_single_rows(reading, encoding.design)
         return (key, reading.engine, reading.spec), Route(base, reading, encoding)
 
-    def _encoding(self, key: Hashable, make: Callable[[], Encoding]) -> Encoding:
-        if key not in self._encodings:
+    def _wrapped(self, base_key: Hashable, split: SplitParams) -> tuple[Hashable, Route]:
+        """Route the model inside a wrapper as if it followed the steps, and wrap its engine."""
+        key = (base_key, split.key)
+        router, transform = self._once(key, lambda: self._inside(base_key, split.shared))
+        inner_key, route = router.fast({f"model__{k}": v for k, v in split.own.items()})
+        blocks = route.encoding.design.blocks
+        if not isinstance(blocks, ArrayBlocks) or on_device(blocks.whole.X):
+            raise Unsupported("a transformed target needs X in memory, on the host")
+        spec = TransformedSpec(transform, route.reading.engine, route.reading.spec)
+        reading = replace(route.reading, engine=TransformedEngine, spec=spec)
+        return (key, inner_key), replace(route, reading=reading)
+
+    def _inside(self, base_key: Hashable, params: Params) -> tuple["_Router", TargetTransform]:
+        steps, final, _ = unpack(self._bases[base_key])
+        wrapping = read_model(configured(final, params))
+        if not self._data.blocks.resident or is_classifier(wrapping.model):
+            raise Unsupported("a transformed target needs a regressor, and X in memory")
+        if not wrapping.transform.suits(to_host(self._data.labels.y)):
+            raise Unsupported("the target's functions are not finite, or do not work row by row")
+        named = [(str(position), step) for position, step in enumerate(steps)]
+        return _Router(
+            Pipeline([*named, ("model", wrapping.model)]), self._data
+        ), wrapping.transform
+
+    def _once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        if key not in self._found:
             try:
-                self._encodings[key] = make()
+                self._found[key] = make()
             except Unsupported as reason:
-                self._encodings[key] = reason
-        found = self._encodings[key]
-        if isinstance(found, Unsupported):
-            raise found
-        return found
+                self._found[key] = reason
+        if isinstance(self._found[key], Unsupported):
+            raise self._found[key]
+        return self._found[key]
 
 
 def _encode(steps: Sequence[Any], reading: Reading, data: Dataset) -> Encoding:

@@ -11,7 +11,7 @@ from leaveout._data.containers import as_table
 from leaveout._data.numeric import column_names, numeric
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._dispatch.pipeline import SplitParams, unpack
-from leaveout._dispatch.reader import Params, Unsupported, read_model
+from leaveout._dispatch.reader import Params, Reading, Unsupported, read_model
 from leaveout._dispatch.refitter import Refitter, configured, fitted_steps, is_pairwise
 from leaveout._dispatch.weights import routes_weights
 from leaveout._steps.design import Design
@@ -59,8 +59,9 @@ class SharingRefitter(Refitter):
 def _by_one_engine(last: Refitter, grid: Sequence[Params], X: Sequence[Any]) -> list[list[Floats]]:
     """The outputs of a model whose engine serves the whole grid for the price of one fit."""
     settings = last.model.get_params(deep=False)
-    first, *others = readings = [read_model(last.model, settings | params) for params in grid]
-    if not first.whole_grid or any(other.spec != first.spec for other in others):
+    readings = [read_model(last.model, settings | params) for params in grid]
+    first = readings[0]
+    if not all(isinstance(r, Reading) and r.whole_grid and r.spec == first.spec for r in readings):
         raise Unsupported("the candidates need a factorisation each")
     train, *X = map(as_features, [last.X, *X])
     design = Design.plain(Block(_NO_ROWS, train, last.labels.y, last.labels.weight), None, 1)
