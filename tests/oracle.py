@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
@@ -36,6 +37,10 @@ def fit_without(model, X, y, removed, weight=None):
     final, prefix = model, ""
     if isinstance(model, Pipeline):
         final, prefix = model[-1], model.steps[-1][0] + "__"
+    if hasattr(final, "regressor"):  # It hands the weights on.
+        final = final.regressor or LinearRegression()
+        if isinstance(final, Pipeline):
+            final, prefix = final[-1], f"{prefix}{final.steps[-1][0]}__"
     options = {}
     if weight is not None and has_fit_parameter(final, "sample_weight"):
         options[prefix + "sample_weight"] = weight[kept]
