@@ -7,4 +7,5 @@ ADAPTERS = {
     "linear": ("Ridge", "LinearRegression", "RidgeClassifier"),
     "naive_bayes": ("GaussianNB",),
     "neighbors": ("KNeighborsClassifier", "KNeighborsRegressor"),
+    "transformed_target": ("TransformedTargetRegressor",),
 }
