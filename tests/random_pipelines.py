@@ -23,7 +23,7 @@ from scipy.linalg import LinAlgWarning
 from sklearn import linear_model as lm
 from sklearn import preprocessing as pre
 from sklearn.base import clone, is_classifier
-from sklearn.compose import make_column_transformer
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -77,6 +77,7 @@ BALANCE = {"class_weight": [None, "balanced"]}
 LOGISTIC = {"C": [0.01, 1, 30], "fit_intercept": BOTH} | BALANCE
 KERNELS = {"kernel": ["rbf", "linear", "laplacian"], "alpha": [0.1, 1]}
 PROCESS = GaussianProcessRegressor(RBF(2.0), alpha=0.1, optimizer=None)
+CUBED = TransformedTargetRegressor(lm.Ridge(tol=1e-14), func=np.cbrt, inverse_func=lambda y: y**3)
 CONSTANT = SimpleImputer(strategy="constant", fill_value=2)
 NEIGHBOURS = {
     "n_neighbors": [1, 4],
@@ -100,6 +101,7 @@ MODELS = {
     "lasso": Entry(lm.Lasso(), SPARSITY, LOADED, SIMPLE, **DESCENT),
     "elastic net": Entry(lm.ElasticNet(), SPARSITY, LOADED, SIMPLE, **DESCENT),
     "naive Bayes": Entry(GaussianNB(), {"var_smoothing": [1e-9, 1e-2]}, WHOLE, tolerance=1e-7),
+    "transformed": Entry(CUBED, {"regressor__alpha": [0.1, 30]}, LOADED),
     "mean": Entry(DummyRegressor()),
     "prior": Entry(DummyClassifier()),
 }

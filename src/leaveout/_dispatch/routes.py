@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from leaveout._data.arrays import on_device, to_host
 from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.dataset import Dataset
 from leaveout._data.stream import Stream, StreamBlocks
@@ -126,9 +125,6 @@ class _Router:
         key = (base_key, split.key)
         router, transform = self._once(key, lambda: self._inside(base_key, split.shared))
         inner_key, route = router.fast({f"model__{k}": v for k, v in split.own.items()})
-        blocks = route.encoding.design.blocks
-        if not isinstance(blocks, ArrayBlocks) or on_device(blocks.whole.X):
-            raise Unsupported("a transformed target needs X in memory, on the host")
         spec = TransformedSpec(transform, route.reading.engine, route.reading.spec)
         reading = replace(route.reading, engine=TransformedEngine, spec=spec)
         return (key, inner_key), replace(route, reading=reading)
@@ -136,14 +132,16 @@ class _Router:
     def _inside(self, base_key: Hashable, params: Params) -> tuple["_Router", TargetTransform]:
         steps, final, _ = unpack(self._bases[base_key])
         wrapping = read_model(configured(final, params))
-        if not self._data.blocks.resident or is_classifier(wrapping.model):
+        data, blocks = self._data, self._data.blocks
+        if not isinstance(blocks, ArrayBlocks) or is_classifier(wrapping.model):
             raise Unsupported("a transformed target needs a regressor, and X in memory")
-        if not wrapping.transform.suits(to_host(self._data.labels.y)):
+        whole = blocks.whole.to_host()
+        if not wrapping.transform.suits(whole.y):
             raise Unsupported("the target's functions are not finite, or do not work row by row")
+        whole = whole.mapped(np.asarray) if isinstance(whole.X, np.memmap) else whole
+        data = replace(data, X=whole.X, blocks=ArrayBlocks(whole, blocks.threads))
         named = [(str(position), step) for position, step in enumerate(steps)]
-        return _Router(
-            Pipeline([*named, ("model", wrapping.model)]), self._data
-        ), wrapping.transform
+        return _Router(Pipeline([*named, ("model", wrapping.model)]), data), wrapping.transform
 
     def _once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         if key not in self._found:
