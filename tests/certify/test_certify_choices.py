@@ -49,7 +49,6 @@ def test_the_shares_of_all_choices_add_up_to_one_at_most(total):
     [
         columns(("passthrough", ["a", "b"])),
         columns(("passthrough", [0, -5])),
-        columns(("passthrough", range(2))),
         columns(("passthrough", slice("a", "b"))),
         columns(("passthrough", np.arange(6) < 2)),
         columns(("passthrough", make_column_selector("a|b"))),
@@ -61,8 +60,6 @@ def test_named_columns_are_paid_for(chooser, method):
     model = make_pipeline(chooser, Ridge())
     if "lambda" in repr(chooser):  # No engine reads it.
         method = "averaged"
-    if "range" in repr(chooser):  # scikit-learn refuses it.
-        method = "transfer"
     expected = certify(Ridge(), X[["a", "b"]], y, method=method, **paying(math.log(15 * 12 * 10)))
     assert certify(model, X, y, method=method).high == pytest.approx(expected.high)
     told = certify(Ridge(), X[["a", "b"]], y, method=method, chosen_from=6)

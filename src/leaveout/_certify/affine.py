@@ -1,7 +1,6 @@
 """Which models are affine in features that are fixed beforehand, and their coefficients."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -18,11 +17,11 @@ from leaveout._certify.choices import parts_of, tolerant
 from leaveout._data.arrays import to_host
 from leaveout._data.dataset import Dataset
 from leaveout._data.memory import require_memory
-from leaveout._data.row_sets import RowSets
 from leaveout._dispatch.pipeline import Encoding, check_pipelines, encode, unpack
 from leaveout._dispatch.reader import Reading, Unsupported
 from leaveout._dispatch.refitter import seeded
-from leaveout._dispatch.routes import find_routes
+from leaveout._driver.study import Study
+from leaveout._losses import resolve_loss
 from leaveout._steps.design import Design
 from leaveout._types import Floats
 
@@ -141,17 +140,15 @@ def fit_affine(model: Any, data: Dataset, *, imputer_allowed: bool = False) -> A
 
 
 def _by_engine(model: Any, data: Dataset, rest: list[Any]) -> AffineFit | None:
-    if type(rest[-1]) not in (Ridge, LinearRegression):
+    # After any other step, such as a selector, an engine's columns need not be all the candidates.
+    if type(rest[-1]) not in (Ridge, LinearRegression) or not all(map(keeps_span, rest[:-1])):
         return None
-    (route,) = find_routes(model, [{}], data, "auto", None)
-    if route.reason is not None:
+    study = Study(model, [{}], data, resolve_loss(None, data.labels))
+    encoding = _checked(study.route(0).encoding)
+    if (fit := study.fitted(0).coefficients) is None or not np.isfinite(fit.slopes).all():
         return None
-    design, reading = _checked(route.encoding).design, route.reading
-    models = reading.engine(design, reading.spec, route.values, data.seed).without(
-        RowSets.nothing(), 0
-    )
-    fit = _probed(route.encoding, lambda X: to_host(models.predict(X)))
-    return fit if np.isfinite(fit.coef).all() else None
+    coef = fit.slopes[0, 0]
+    return AffineFit(encoding, coef, float(fit.at_pivot[0, 0] - coef @ fit.pivot))
 
 
 def _by_scikit_learn(front: list[Any], rest: list[Any], data: Dataset) -> AffineFit:
@@ -164,17 +161,13 @@ def _by_scikit_learn(front: list[Any], rest: list[Any], data: Dataset) -> Affine
     elif not encoding.is_sparse:
         X = np.array(to_host(X), dtype=float)  # A copy, since a model may write to it.
     fitted: Pipeline = make_pipeline(*clone(rest)).fit(prepare(X), design.whole.y[:, 0])
-    return _probed(encoding, lambda table: fitted.predict(prepare(table)))
 
-
-def _probed(encoding: Encoding, predict: Callable[[Floats], Floats]) -> AffineFit:
-    """The coefficients of an affine `predict`, from a long step along each column."""
-    design = encoding.design
+    # The coefficients come from a long step along each column.
     origin = design.pivot
     reach = np.nan_to_num(np.abs(to_host(design.head.X[:64]).astype(float))).max(axis=0)
     points = origin + np.vstack([np.zeros_like(origin), np.diag(np.where(reach > 0, reach, 1.0))])
     lengths = np.diag(points[1:]) - origin
-    values = np.ravel(predict(points))
+    values = np.ravel(fitted.predict(prepare(points)))
     coef = (values[1:] - values[0]) / lengths
     return AffineFit(encoding, coef, float(values[0] - origin @ coef))
 

@@ -116,7 +116,7 @@ def _branches(step: ColumnTransformer, X: Any) -> list[tuple[Any, list[int]]]:
     for name, inner, columns in step.transformers:
         key = columns(X) if callable(columns) else columns
         try:
-            found = _safe_indexing(table, list(key) if isinstance(key, range) else key, axis=1)
+            found = _safe_indexing(table, key, axis=1)
         except LookupError as error:
             raise ValueError(f"X lacks a column of the step {name!r}: {error}") from None
         branches.append((inner, np.ravel(found).tolist()))
