@@ -11,11 +11,9 @@ from leaveout._data.blocks import Block
 from leaveout._data.per_row import frozen, rows_where, rowwise, weighted_mean
 from leaveout._driver.study import Study
 from leaveout._engines.base import HeldOut, Method, Pass
+from leaveout._engines.refinement import refine
 from leaveout._notes import Note
 from leaveout._types import Array, Floats, Ints
-
-# An approximate risk is refined until its worst-case error is below this share of it.
-TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,11 +138,5 @@ def _refine(
     shares = shares / shares.sum()
     slack = np.where(unsure, loss.slack(labels.y, loss(labels.y, outputs), low, high), 0) * shares
     slack[np.isnan(slack)] = np.inf
-    while True:
-        # The truth may be lower than the estimate by the whole slack.
-        allowed = TOLERANCE / (1 + TOLERANCE) * abs(shares @ loss(labels.y, outputs))
-        if slack.sum() <= allowed:
-            return float(slack.sum())
-        order = np.argsort(slack)
-        worst = order[np.cumsum(slack[order]) > 0.95 * allowed]
-        slack[_redo(study, candidate, outputs, np.sort(worst))] = 0
+    redo = partial(_redo, study, candidate, outputs)
+    return refine(slack, lambda: shares @ loss(labels.y, outputs), redo)
