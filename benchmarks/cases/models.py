@@ -1,14 +1,19 @@
 """Kernels, generalised linear models, the lasso, and refits."""
 
+from functools import partial
+
 import numpy as np
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.decomposition import PCA
 from sklearn.dummy import DummyRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import Lasso, LassoCV, LogisticRegression, PoissonRegressor
-from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from sklearn.linear_model import Lasso, LassoCV, LogisticRegression, PoissonRegressor, Ridge
+from sklearn.model_selection import GridSearchCV, LeaveOneOut, cross_val_predict
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import RobustScaler, StandardScaler
 from sklearn.svm import SVR
 
 import leaveout as lo
@@ -57,6 +62,18 @@ def refits(n, d):
         "cross_val_predict": lambda: cross_val_predict(SVR(), X, y, cv=LeaveOneOut(), n_jobs=-1)
     }
     return Race(lambda: lo.loo(SVR(), X, y), peers, traced=False)
+
+
+def against_refits(model, make_data, grid=None):
+    """With a `grid`, scikit-learn searches on every tenth fold."""
+    X, y = make_data()
+    if grid is None:
+        peers = {"cross_val_predict": lambda: cross_val_predict(model, X, y, cv=LeaveOneOut())}
+        return Race(lambda: lo.loo(model, X, y), peers)
+    folds = list(LeaveOneOut().split(X))[::10]
+    search = GridSearchCV(model, grid, cv=folds, scoring="neg_mean_squared_error", refit=False)
+    peers = {"GridSearchCV": lambda: search.fit(X, y)}
+    return Race(lambda: lo.tune(model, grid, X, y, n_jobs=1), peers, scale=10, traced=False)
 
 
 def counts(n, d):
@@ -108,3 +125,27 @@ add(
     most_fits=10,
 )
 add(GROUP, "refits of SVR, 300 × 5", refits, 300, 5)
+SIGNED_LOG = TransformedTargetRegressor(Ridge(), func=np.arcsinh, inverse_func=np.sinh)
+for name, model, make_data in [
+    ("naive Bayes", GaussianNB(), classification),
+    ("scaler and naive Bayes", make_pipeline(StandardScaler(), GaussianNB()), classification),
+    ("robust scaler and ridge", make_pipeline(RobustScaler(), Ridge()), regression),
+    ("ridge on a transformed target", SIGNED_LOG, regression),
+]:
+    least = {"cross_val_predict": 50}
+    add(
+        GROUP,
+        f"{name}, 500 × 12",
+        against_refits,
+        model,
+        partial(make_data, 500, 12),
+        at_least=least,
+    )
+add(
+    GROUP,
+    "shared steps: PCA and ridge, 100 × 12, 20 alphas",
+    against_refits,
+    make_pipeline(PCA(5), Ridge()),
+    partial(regression, 100, 12),
+    {"ridge__alpha": np.logspace(-2, 3, 20)},
+)

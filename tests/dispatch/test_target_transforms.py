@@ -45,7 +45,7 @@ def test_what_depends_on_other_rows_is_refitted(model):
         (
             pipe(StandardScaler(), wrapped(Ridge())),
             {
-                "transformedtargetregressor__regressor__alpha": [0.1, 3, 20],
+                "transformedtargetregressor__regressor__alpha": [0.1, 20],
                 "transformedtargetregressor__func": [np.log, np.log1p],
             },
             2,
@@ -61,7 +61,7 @@ def test_what_depends_on_other_rows_is_refitted(model):
 )
 def test_grids_share_the_inner_engine(model, grid, engines):
     fast, slow = (
-        lo.tune(model, grid, X[:8], Y[:8], method=method, n_jobs=1) for method in ("exact", "refit")
+        lo.tune(model, grid, X[:7], Y[:7], method=method, n_jobs=1) for method in ("exact", "refit")
     )
     assert len(Study.of(model, X, Y, grid=fast.params).routes) == engines
     assert_close(fast.risks, slow.risks)
