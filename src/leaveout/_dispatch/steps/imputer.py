@@ -47,7 +47,7 @@ def _impute(step: Any, params: Params, flow: Flow) -> Flow:
         _watch_rows(flow, ~gaps[:, gappy], "SimpleImputer gets a column with no values")
         # Out of core, the watch needs rows from all over, with and without each column's value.
         flow.findings.categorical.append(partial(through, (*flow.stages, partial(_gaps, marker))))
-    filled = gappy | [column.new_gaps for column in flow.columns]
+    filled = gappy | np.array([column.new_gaps for column in flow.columns])
     if by_fold:
         # The median costs a sort, so only columns with gaps pay for it.
         pairs = zip(flow.columns, filled | (strategy == "mean"), strict=True)
