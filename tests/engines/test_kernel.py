@@ -153,7 +153,7 @@ def test_iterated_fits_without_any_set_equal_refits(name):
 @pytest.mark.parametrize("name", ["rbf", "gaps", "poly", "process"])
 def test_ordinary_folds_need_no_factorisation(name, monkeypatch):
     model, make = CASES[name]
-    monkeypatch.delattr(folds.FoldSolver, "_factorised")
+    monkeypatch.delattr(folds.KernelModels, "_factorised")
     assert lo.loo(model, *make(110), sample_weight=weights_for(name, 110)).method == "exact"
 
 

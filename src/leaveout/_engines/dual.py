@@ -71,8 +71,7 @@ class Spectrum:
         if self.values is None:
             return np.ones(self.vectors.shape[1])
         # The limit as alpha falls to 0 is the minimum-norm fit.
-        unit = abs(self.values[~self.null]).min(initial=np.inf)
-        unit = unit if np.isfinite(unit) else 1.0
+        unit = 1.0 if self.null.all() else abs(self.values[~self.null]).min()
         return 1 / (self.values + max(alpha, 1e-30 * unit))
 
 
@@ -87,6 +86,8 @@ def note_conditioning(engine: Engine, spectrum: Spectrum) -> None:
 
 class Smoother:
     """Held-out residuals of `y`, for any alpha that `spectrum` serves.
+
+    Row i of the operator R, over its diagonal entry, turns y into that row's held-out residual.
 
     Parameters
     ----------
@@ -108,9 +109,7 @@ class Smoother:
         self._roots = np.sqrt(weight)
         self._shares = weight / weight.sum() * intercept
         self._mean = self._shares @ self.y
-        vectors = spectrum.vectors
-        weighted = (self._roots[:, None] * (self.y - self._mean))[self._fitted_rows]
-        self._loadings = to_host(vectors.T @ beside(weighted, vectors))
+        vectors, self._loadings = spectrum.vectors, self._loaded(self.y - self._mean)
         if self._idle.any():
             # A row of no weight is a new point: its residual is y minus the smoother's output.
             idle = np.flatnonzero(self._idle)
@@ -118,7 +117,11 @@ class Smoother:
             vectors = take_rows(both, np.argsort(np.r_[self._fitted_rows, idle]))
         self._vectors = vectors
         self._inverse_roots = 1 / np.where(self._idle, 1, self._roots)
-        self._formed: tuple[float, Floats] | None = None
+        self._formed: dict[float, Floats] = {}
+
+    def _loaded(self, table: Floats) -> Floats:
+        vectors, weighted = self.spectrum.vectors, (self._roots[:, None] * table)[self._fitted_rows]
+        return to_host(vectors.T @ beside(weighted, vectors))
 
     def _placed(self, X: Array) -> Array:
         """New points in the coordinates of the spectrum; they have no part in its null space."""
@@ -126,60 +129,57 @@ class Smoother:
         cross = self._cross(X) * beside(self._roots[self._fitted_rows], vectors)
         return (cross @ vectors) * beside(1.0 - self.spectrum.null, vectors)
 
-    def _applied(self, alpha: float) -> Floats:
-        """The residual operator applied to y."""
-        amounts = self.spectrum.gains(alpha)[:, None] * self._loadings
-        applied = to_host(self._vectors @ beside(amounts, self._vectors))
-        return applied * self._inverse_roots[:, None] + self._idle[:, None] * (self.y - self._mean)
+    def applied(self, alpha: float, table: Floats | None = None) -> Floats:
+        """R applied to y, or with no intercept, to any (rows, k) `table`."""
+        loadings = self._loadings if table is None else self._loaded(table)
+        table = self.y - self._mean if table is None else table
+        amounts = beside(self.spectrum.gains(alpha)[:, None] * loadings, self._vectors)
+        applied = to_host(self._vectors @ amounts) * self._inverse_roots[:, None]
+        return applied + self._idle[:, None] * table
 
-    def _diagonal(self, alpha: float) -> Floats:
+    def diagonal(self, alpha: float) -> Floats:
         vectors, gains = self._vectors, self.spectrum.gains(alpha)
         if self.spectrum.values is None:
-            diagonal = np.einsum("ij,ij->i", vectors, vectors)
-        else:
-            diagonal = to_host(self._squares @ beside(gains, vectors))
-        return np.where(self._idle, 1, diagonal)
+            return np.where(self._idle, 1, np.einsum("ij,ij->i", vectors, vectors))
+        return np.where(self._idle, 1, to_host(self._squares @ beside(gains, vectors)))
 
     @cached_property
     def _squares(self) -> Array:
         return self._vectors * self._vectors
 
-    def _operator(self, products: Floats, rows: Ints, columns: Ints) -> Floats:
-        """Entries of the residual operator, from the same entries of vectors · gains · vectorsᵀ."""
+    def _entries(self, products: Floats, rows: Ints, columns: Ints) -> Floats:
+        """Entries of R, from the same entries of vectors · gains · vectorsᵀ."""
         entries = products * (self._inverse_roots[rows] * self._roots[columns])
         if self._idle.any():
             entries += self._idle[rows] * ((rows == columns) - self._shares[columns])
         return entries
 
-    def _products(self, rows: Ints, columns: Ints, alpha: float) -> Floats:
-        gains = beside(self.spectrum.gains(alpha), self._vectors)
-        return to_host(
-            (take_rows(self._vectors, rows) * gains) @ take_rows(self._vectors, columns).T
-        )
+    def _products(self, rows: Ints | slice, columns: Ints | slice, alpha: float) -> Floats:
+        left, right = (take_rows(self._vectors, some) for some in (rows, columns))
+        return to_host((left * beside(self.spectrum.gains(alpha), left)) @ right.T)
+
+    def rows(self, rows: Ints, alpha: float) -> Floats:
+        """Some rows of R."""
+        products = self._products(rows, slice(None), alpha)
+        return self._entries(products, rows[:, None], np.arange(len(self.y)))
 
     def _blocks(self, rows: Ints, alpha: float, many: bool) -> Floats:
-        """The operator's (sets, size, size) blocks for a table of rows."""
+        """The (sets, size, size) blocks of R for a table of rows."""
         if many:
-            if self._formed is None or self._formed[0] != alpha:
-                every = np.arange(len(self.y))
-                self._formed = (alpha, self._products(every, every, alpha))
-            products = self._formed[1][rows[:, :, None], rows[:, None]]
+            if alpha not in self._formed:
+                self._formed = {alpha: self._products(slice(None), slice(None), alpha)}
+            products = self._formed[alpha][rows[:, :, None], rows[:, None]]
         else:
             vectors = to_host(take_rows(self._vectors, rows.ravel())).reshape(*rows.shape, -1)
-            products = (vectors * self.spectrum.gains(alpha)) @ vectors.swapaxes(1, 2)
-        return self._operator(products, rows[:, :, None], rows[:, None])
+            products = (vectors * self.spectrum.gains(alpha)) @ vectors.mT
+        return self._entries(products, rows[:, :, None], rows[:, None])
 
     def residuals(self, sets: RowSets, alpha: float) -> Floats:
         """Observed minus held-out at the rows of each set, NaN where that would be unsafe."""
-        applied = self._applied(alpha)
+        applied, many = self.applied(alpha), len(sets.rows) > 4 * len(self.y)
         residuals = np.empty((len(sets.rows), self.y.shape[1]))
-        many = len(sets.rows) > 4 * len(self.y)
         for _, slots in sets.by_size():
             size = slots.shape[1]
-            if size == 1:
-                rows = sets.rows[slots[:, 0]]
-                residuals[slots[:, 0]] = _quotient(applied[rows], self._diagonal(alpha)[rows, None])
-                continue
             width = size * (size if many else len(self.y))
             for part in slices(len(slots) * bool(size), batch_size(width, least=16)):
                 rows = sets.rows[slots[part]]
@@ -188,18 +188,14 @@ class Smoother:
                 roots = 1 / self._inverse_roots[rows][..., None]
                 units = np.sqrt(abs(blocks.diagonal(axis1=1, axis2=2)))[..., None]
                 left, right = _quotient(roots, units), _quotient(1 / roots, units)
-                inverse, margin = guarded_inverse(
-                    np.nan_to_num(blocks * left * right.swapaxes(1, 2))
-                )
-                solved = right * (inverse @ (left * applied[rows]))
-                residuals[slots[part]] = np.where(
-                    margin[:, None, None] > _LEAST_MARGIN, solved, np.nan
-                )
+                inverse, margin = guarded_inverse(np.nan_to_num(blocks * left * right.mT))
+                inverse[~(margin > _LEAST_MARGIN)] = np.nan
+                residuals[slots[part]] = right * (inverse @ (left * applied[rows]))
         return residuals
 
     def one_out(self, candidate: int, alpha: float) -> Pass:
         """The leave-one-out pass."""
-        applied, diagonal = self._applied(alpha), self._diagonal(alpha)
+        applied, diagonal = self.applied(alpha), self.diagonal(alpha)
         floor = 0.0 if self.spectrum.values is None else 1 / self.spectrum.gains(alpha).max()
         shrink = max(alpha, floor * self.spectrum.null.any())
         leverage = np.where(self._idle, 0, 1 - shrink * diagonal)
@@ -209,14 +205,14 @@ class Smoother:
 
     def two_out(self, removed: Ints, alpha: float) -> Callable[[Block], Floats]:
         """The engines' quick `pairs`."""
-        diagonal = self._diagonal(alpha)
-        alone = _quotient(self._applied(alpha), diagonal[:, None])
+        diagonal = self.diagonal(alpha)
+        alone = _quotient(self.applied(alpha), diagonal[:, None])
 
         def outputs(block: Block) -> Floats:
             rows = block.positions
             products = self._products(removed, rows, alpha)
-            forward = _quotient(self._operator(products, rows, removed[:, None]), diagonal[rows])
-            backward = self._operator(products, removed[:, None], rows)
+            forward = _quotient(self._entries(products, rows, removed[:, None]), diagonal[rows])
+            backward = self._entries(products, removed[:, None], rows)
             margin = 1 - forward * _quotient(backward, diagonal[removed, None])
             margin[~(abs(margin) > _LEAST_MARGIN)] = np.nan
             residuals = alone[rows] - forward[..., None] * alone[removed, None]
@@ -233,9 +229,7 @@ class Smoother:
         if len(sets.rows):
             pulls = to_host(vectors @ placed.T) * self._roots[:, None] + self._shares[:, None]
             for which, slots in sets.by_size():
-                outputs[which] -= np.einsum(
-                    "sip,sit->spt", pulls[sets.rows[slots]], residuals[slots]
-                )
+                outputs[which] -= pulls[sets.rows[slots]].mT @ residuals[slots]
         return outputs
 
     def dual_coefficients(self, alpha: float) -> Floats:
@@ -249,10 +243,7 @@ class Smoother:
 class SmootherModels:
     def __init__(self, smoother: Smoother, sets: RowSets, alpha: float) -> None:
         self._smoother, self._sets, self._alpha = smoother, sets, alpha
-
-    @cached_property
-    def _residuals(self) -> Floats:
-        return self._smoother.residuals(self._sets, self._alpha)
+        self._residuals = smoother.residuals(sets, alpha)
 
     def held_out(self) -> Floats:
         return self._smoother.y[self._sets.rows] - self._residuals

@@ -1,27 +1,24 @@
-"""Exact fits for folds whose own steps change the whole kernel matrix.
+"""Exact fits of any folds, whose own steps may change the whole kernel matrix.
 
-Each fold's kernel is built once for all alphas. When few rows leave, it is close to the kernel of
+Such a fold's kernel is built once for all alphas. When few rows leave, it is close to that of
 all rows, whose inverse then makes conjugate gradients converge in a few steps. Other folds, and
 those that do not converge, are factorised.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import lapack
 
 from leaveout._data.arrays import as_float64, to_host
-from leaveout._data.blocks import batch_size, slices
-from leaveout._data.memory import require_memory
+from leaveout._data.memory import at_once
 from leaveout._data.row_sets import RowSets
-from leaveout._engines.dual import Spectrum
-from leaveout._engines.kernel.system import Inverse, System
-from leaveout._engines.linalg.small_systems import guarded_inverse
-from leaveout._progress import progress
-from leaveout._steps.columns import Affine
-from leaveout._threads import spread
-from leaveout._types import EPS, Floats, Ints, Mask
+from leaveout._engines.batches import in_batches
+from leaveout._engines.dual import SmootherModels, Spectrum, note_conditioning
+from leaveout._engines.kernel.system import KernelSystem
+from leaveout._engines.linalg.conjugate import conjugate_gradients, inverse_without
+from leaveout._types import EPS, Array, Floats, Ints
 
 _LEAST_ITERATED_ROWS = 100
 _LEAST_ITERATED_SETS = 8
@@ -29,129 +26,134 @@ _MOST_ITERATED_SHARE = 0.04
 _MOST_STEPS = 25
 # The error left in any prediction, as a share of the typical y.
 _TOLERANCE = 1e-11
-_BATCH_FLOATS = 2**21
 
 
-def fold_seconds(n_rows: int, n_columns: int, size: int) -> float:
-    """About how long one fold of `size` rows takes, for one alpha."""
-    solving = 2.5e-9 if _iterates(n_rows, size) else 5e-9 + 5e-12 * n_rows
-    return 1.5e-4 + n_rows**2 * (3e-9 + 1e-11 * n_columns + solving)
-
-
-def _iterates(n_rows: int, size: int) -> bool:
+def iterates(n_rows: int, size: int) -> bool:
     return n_rows >= _LEAST_ITERATED_ROWS and size <= _MOST_ITERATED_SHARE * n_rows
 
 
-class FoldSolver:
-    """Results are NaN for a fold whose kernel is not finite, or that has no weight left.
+class KernelModels:
+    """For several alphas; `held_out` and `predict` serve the first.
 
-    Attributes
-    ----------
-    met_tiny_alpha : bool
-        Whether some fold's alpha was too small to rule out a nearly singular matrix.
+    Outputs are NaN for a fold whose kernel is not finite, or that has no weight left.
     """
 
-    def __init__(self, system: System) -> None:
-        self._system, self.met_tiny_alpha = system, False
+    def __init__(self, system: KernelSystem, sets: RowSets, alphas: Sequence[float]) -> None:
+        self._system, self._sets, self._alphas = system, sets, alphas
         self._design, self._kernel = system.design, system.spec.kernel
+        self._changed = np.zeros(len(sets), bool)
+        if self._design.steps.refitted:
+            shifts = system.features.shifts(sets)
+            moves = shifts.stretch - 1, shifts.fill, shifts.centring.sum(axis=1)
+            self._changed = np.hstack(moves).any(axis=1)
+        self._removed = np.zeros((len(sets), system.targets.shape[1]))
+        np.add.at(self._removed, sets.owners, system.targets[sets.rows])
 
     @cached_property
-    def X(self) -> Floats:
-        """The design's rows, dense and on the host."""
-        n_rows, n_columns = self._design.n_rows, self._design.n_columns
-        floats = n_rows * (4 * n_columns + (5 + self._design.blocks.threads) * n_rows)
-        require_memory(floats, f"A kernel for each fold of {n_rows:,} rows")
-        return as_float64(to_host(self._design.whole.X))
+    def _closed_forms(self) -> list[SmootherModels]:
+        """For each alpha, if some folds keep the kernel of all rows."""
+        same = self._sets.select(np.flatnonzero(~self._changed))
+        alphas = self._alphas if len(same) else []
+        return [SmootherModels(self._system.smoother(alpha), same, alpha) for alpha in alphas]
 
-    def steps(self, rows: Ints) -> Affine:
-        """The steps fitted without each of a (sets, size) table of rows."""
-        return self._design.affine(rows, self.X[rows])
+    def by_alpha(self, amounts: Floats | None = None) -> Floats:
+        """The (alphas, rows of the sets, targets) held-out outputs.
 
-    def needed(self, sets: RowSets) -> Mask:
-        """Which sets have another kernel than that of all rows."""
-        differ, steps = np.zeros(len(sets), bool), self._design.steps
-        for which, slots in sets.by_size() if steps.refitted else ():
-            width = slots.shape[1] * self._design.n_columns
-            for part in slices(len(which) * bool(width), batch_size(width, least=1)):
-                fits = self.steps(sets.rows[slots[part]])
-                moved = fits.scale != steps.full.scale
-                moved[:, steps.gaps] |= (fits.fill != steps.full.fill)[:, steps.gaps]
-                if not self._kernel.stationary:
-                    moved |= fits.center != steps.full.center
-                differ[which[part]] = moved.any(axis=1)
-        return differ
+        Given `amounts`, it writes there each changed fold's (targets, rows) dual coefficients.
+        """
+        system, sets, alphas, n_rows = self._system, self._sets, self._alphas, self._design.n_rows
+        outputs = np.empty((len(alphas), len(sets.rows), system.targets.shape[1]))
+        for own, models in zip(outputs, self._closed_forms, strict=False):
+            own[~self._changed[sets.owners]] = models.held_out()
+        worthwhile = self._changed.sum() >= _LEAST_ITERATED_SETS or system.smoothers
 
-    def held_out(self, sets: RowSets, alphas: Sequence[float]) -> Floats:
-        """(alphas, rows of the sets, targets) outputs for the system's `targets`."""
-        outputs = np.empty((len(alphas), len(sets.rows), self._system.targets.shape[1]))
-        for which, _, own in self._solved(sets, alphas):
-            outputs[:, sets.slots(which)] = own.reshape(len(alphas), -1, outputs.shape[2])
-        return outputs
+        def solve(which: Ints, slots: Ints, iterated: list[int], part: slice) -> None:
+            solved, outputs[:, slots[part]] = self._batch(sets.rows[slots[part]], iterated)
+            if amounts is not None:
+                amounts[which[part]] = solved[0]
 
-    def coefficients(self, sets: RowSets, alpha: float) -> Floats:
-        """The (sets, targets, rows) amounts of each row's kernel function."""
-        amounts = np.empty((len(sets), *self._system.targets.T.shape))
-        for which, solved, _ in self._solved(sets, [alpha]):
-            amounts[which] = solved[0]
+        for which, slots in sets.by_size():
+            if (changed := self._changed[which]).any():
+                near = worthwhile and iterates(n_rows, slots.shape[1])
+                iterated = [at for at, a in enumerate(alphas) if near and system.is_definite(a)]
+                size = at_once(2 * n_rows * max(n_rows, len(alphas) * outputs.shape[2]))
+                # A factorisation has the threads of BLAS.
+                threads = self._design.blocks.threads if iterated else 1
+                work = partial(solve, which[changed], slots[changed], iterated)
+                in_batches("Solving each fold's kernel", work, changed.sum(), size, threads)
+        return system.with_means(outputs, self._removed[sets.owners])
+
+    def held_out(self) -> Floats:
+        return self.by_alpha()[0]
+
+    @cached_property
+    def _amounts(self) -> Floats:
+        amounts = np.empty((len(self._sets), *self._system.targets.T.shape))
+        self.by_alpha(amounts)
         return amounts
 
-    def predict(self, sets: RowSets, coefficients: Floats, X: Floats) -> Floats:
-        """(sets, points, targets) outputs at new rows."""
+    def predict(self, X: Array) -> Floats:
+        system, changed = self._system, np.flatnonzero(self._changed)
+        outputs = np.full((len(self._sets), X.shape[0], system.targets.shape[1]), np.nan)
+        if self._closed_forms:
+            outputs[~self._changed] = self._closed_forms[0].predict(X)
+        if len(changed):
+            amounts, X = self._amounts, as_float64(to_host(X))
+
+        def predict(part: slice) -> None:
+            if not np.isnan(amounts[index := changed[part.start]]).any():
+                steps = self._design.affine(self._sets[index][None])[0]
+                outputs[index] = self._kernel(*map(steps.apply, (X, system.X))) @ amounts[index].T
 
         # A large cross kernel has threads of its own.
-        threads = self._design.blocks.threads if 2**14 < len(X) * len(self.X) <= 2**20 else 1
+        threads = self._design.blocks.threads if 2**14 < X.shape[0] * len(system.y) <= 2**20 else 1
+        in_batches("Predicting", predict, len(changed), 1, threads)
+        return system.with_means(outputs, self._removed[:, None])
 
-        def outputs(index: int) -> Floats:
-            steps = self.steps(sets[index][None])[0]
-            if np.isnan(coefficients[index]).any():
-                return np.full((len(X), coefficients.shape[1]), np.nan)
-            return self._kernel(steps.apply(X), steps.apply(self.X)) @ coefficients[index].T
-
-        return np.array(list(spread(outputs, range(len(sets)), threads)))
-
-    def _solved(
-        self, sets: RowSets, alphas: Sequence[float]
-    ) -> Iterator[tuple[Ints, Floats, Floats]]:
-        """By batch: its sets, (alphas, sets, targets, rows) coefficients, and held-out outputs."""
-        system, n_rows = self._system, len(self.X)
-        worthwhile = len(sets) >= _LEAST_ITERATED_SETS or all(map(system.is_factorised, alphas))
-        with progress("Solving each fold's kernel", len(sets)) as advance:
-            for which, slots in sets.by_size():
-                iterate = worthwhile and _iterates(n_rows, slots.shape[1])
-                inverses = [system.inverse(alpha) if iterate else None for alpha in alphas]
-                width = n_rows * max(n_rows, len(alphas) * system.targets.shape[1])
-                parts = slices(len(which), max(1, _BATCH_FLOATS // width))
-                # A factorisation has the threads of BLAS.
-                threads = self._design.blocks.threads if any(inverses) else 1
-                tables = (sets.rows[slots[part]] for part in parts)
-                results = spread(partial(self._batch, alphas, inverses), tables, threads)
-                for part, (amounts, own) in zip(parts, results, strict=True):
-                    advance(len(own[0]))
-                    yield which[part], amounts, own
-
-    def _batch(
-        self, alphas: Sequence[float], inverses: Sequence[Inverse | None], rows: Ints
-    ) -> tuple[Floats, Floats]:
-        targets, n_rows = self._system.targets.T, len(self.X)
-        each = np.arange(len(rows))[:, None]
-        weights = np.tile(self._system.weight, (len(rows), 1))
+    def _batch(self, rows: Ints, iterated: list[int]) -> tuple[Floats, Floats]:
+        """(alphas, sets, targets, rows) dual coefficients without a table of rows, and outputs."""
+        system, X, each = self._system, self._system.X, np.arange(len(rows))[:, None]
+        weights = np.tile(system.weight, (len(rows), 1))
         weights[each, rows] = 0
-        kernels, steps = np.empty((len(rows), n_rows, n_rows)), self.steps(rows)
-        threads = 1 if any(inverses) else self._design.blocks.threads
+        kernels, steps = np.empty((len(rows), len(X), len(X))), self._design.affine(rows, X[rows])
         for fold, kernel in enumerate(kernels):
-            features = steps[fold].apply(self.X)
-            if np.isfinite(features).all():
-                self._kernel.write(features, kernel, threads)
+            if np.isfinite(features := steps[fold].apply(X)).all():
+                self._kernel.write(features, kernel, 1 if iterated else self._design.blocks.threads)
             else:
                 kernel.fill(np.nan)
-        amounts = np.full((len(alphas), len(rows), *targets.shape), np.nan)
-        if usable := {at: inverse for at, inverse in enumerate(inverses) if inverse}:
-            guesses = [_without(inverse, rows) for inverse in usable.values()]
-            penalties = np.array(alphas)[list(usable)]
-            amounts[list(usable)] = _iterated(kernels, weights, targets, penalties, guesses)
+        amounts = np.full((len(self._alphas), len(rows), *system.targets.T.shape), np.nan)
+        if iterated:
+            amounts[iterated] = self._iterated(
+                kernels, weights, rows, np.take(self._alphas, iterated)
+            )
         for at, fold in np.argwhere(np.isnan(amounts).any(axis=(2, 3))):
-            amounts[at, fold] = self._factorised(kernels[fold], weights[fold], alphas[at])
-        return amounts, kernels[each, rows] @ amounts.swapaxes(2, 3)
+            amounts[at, fold] = self._factorised(kernels[fold], weights[fold], self._alphas[at])
+        return amounts, kernels[each, rows] @ amounts.mT
+
+    def _iterated(self, kernels: Floats, weights: Floats, rows: Ints, alphas: Floats) -> Floats:
+        """Solve (K + alpha / weight) c = y for each fold and alpha; NaN on failure."""
+        system, kept, inverses = self._system, (weights > 0)[:, None], []
+        for alpha in alphas:
+            borders = system.smoother(alpha).rows(rows.ravel(), alpha).reshape(*rows.shape, -1)
+            borders *= system.weight[rows, None]
+            inverses.append(inverse_without(partial(system.solved, alpha=alpha), borders, rows))
+        penalties = alphas[:, None, None, None] / np.where(kept, weights[:, None], np.inf)
+        right = np.tile(system.targets.T * kept, (len(alphas), 1, 1, 1))
+
+        def times(vectors: Floats) -> tuple[Floats, Floats]:
+            by_fold = vectors.swapaxes(0, 1)
+            images = by_fold.reshape(len(kernels), -1, len(system.y)) @ kernels
+            return images.reshape(by_fold.shape).swapaxes(
+                0, 1
+            ) * kept + penalties * vectors, vectors
+
+        def precondition(vectors: Floats) -> Floats:
+            return np.array([f(part) for f, part in zip(inverses, vectors, strict=True)]) * kept
+
+        # A prediction's squared error is at most k(x, x) times the energy of the residual.
+        largest = kernels.diagonal(axis1=1, axis2=2).max(axis=1, initial=1e-300)[:, None]
+        enough = _TOLERANCE**2 * np.mean(right**2, axis=3) / largest
+        return conjugate_gradients(times, precondition, right, enough, _MOST_STEPS)
 
     def _factorised(self, kernel: Floats, weight: Floats, alpha: float) -> Floats:
         kept = np.flatnonzero(weight)
@@ -176,70 +178,9 @@ class FoldSolver:
                 *_, solved, singular = lapack.dgesv(weighted(alpha).T, right, overwrite_a=True)
                 solved[...] = np.nan if singular else solved
         else:
-            self.met_tiny_alpha = True
             spectrum = Spectrum.of(weighted(0.0), [alpha], size or 1.0)
+            note_conditioning(self._system, spectrum)
             gains = spectrum.gains(alpha) * ~spectrum.null
             solved = spectrum.vectors @ (gains[:, None] * (spectrum.vectors.T @ right))
         amounts[kept] = roots * solved
         return amounts.T
-
-
-def _without(inverse: Inverse, rows: Ints) -> Callable[[Floats], Floats]:
-    """The inverse of the kernel of all rows less each set, for (sets, targets, rows) tables."""
-    borders, at = inverse.rows(rows), rows[:, None]
-    corners = np.take_along_axis(borders, at, axis=2)
-    units = np.sqrt(corners.diagonal(axis1=1, axis2=2))[:, None]
-    idle = units == 0
-    units = np.where(idle, 1, units) * np.where(idle, 1, units).swapaxes(1, 2)
-    solved, margin = guarded_inverse(corners / units + idle * np.eye(rows.shape[1]))
-    solved[margin == 0] = np.nan
-    borders = (solved / units) @ borders
-
-    def apply(table: Floats) -> Floats:
-        result = inverse(table)
-        return result - np.take_along_axis(result, at, axis=2) @ borders
-
-    return apply
-
-
-def _iterated(
-    kernels: Floats,
-    weights: Floats,
-    targets: Floats,
-    alphas: Floats,
-    guesses: Sequence[Callable[[Floats], Floats]],
-) -> Floats:
-    """Solve (K + alpha / weight) c = y by preconditioned conjugate gradients; NaN on failure.
-
-    Arrays are (alphas, folds, targets, rows).
-    """
-    kept = (weights > 0)[:, None]
-    penalties = alphas[:, None, None, None] / np.where(kept, weights[:, None], np.inf)
-    residuals = np.tile(targets * kept, (len(alphas), 1, 1, 1))
-    amounts, directions, images = (np.zeros_like(residuals) for _ in range(3))
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        # A prediction's squared error is at most k(x, x) times the energy of the residual.
-        largest = kernels.diagonal(axis1=1, axis2=2).max(axis=1)[:, None]
-        enough = _TOLERANCE**2 * np.mean(residuals**2, axis=3) / largest
-        previous, failed = np.ones_like(enough), np.zeros(enough.shape, bool)
-        active = ~failed
-        for _ in range(_MOST_STEPS):
-            steps = np.array([g(part) for g, part in zip(guesses, residuals, strict=True)]) * kept
-            energy = np.vecdot(residuals, steps)
-            active &= ~(abs(energy) <= enough)
-            failed |= active & ~(energy > 0)
-            if not (active := active & ~failed).any():
-                break
-            directions = steps + np.where(active, energy / previous, 0)[..., None] * directions
-            for fold in np.flatnonzero(active.any(axis=(0, 2))):
-                flat = directions[:, fold].reshape(-1, kernels.shape[1])
-                images[:, fold] = (flat @ kernels[fold]).reshape(images[:, fold].shape)
-            images = images * kept + penalties * directions * active[..., None]
-            curvature = np.vecdot(directions, images)
-            failed |= active & ~(curvature > 0)
-            lengths = np.where(active, energy / curvature, 0)[..., None]
-            amounts += lengths * directions
-            residuals -= lengths * images
-            previous = energy
-    amounts[failed | active] = np.nan
-    return amounts

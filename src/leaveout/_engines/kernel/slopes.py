@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import get_blas_funcs
 
-from leaveout._engines.kernel.functions import Kernel
-from leaveout._steps.columns import Affine
-from leaveout._steps.design import Design
-from leaveout._types import Floats, Mask
+from leaveout._engines.kernel.system import KernelSystem
+from leaveout._types import Floats
 
+# A fold that moves a feature by a larger share of its spread is solved.
+_LARGEST_MOVE = 0.05
 # A finite difference's error is then below the second-order terms that are left out anyway.
 _STEP = 1e-4
 
@@ -24,35 +24,35 @@ class Slopes:
     ----------
     matrix : (rows, rows)
         The kernel under the steps of all rows.
-    jumps : (rows,) bool
-        Folds that change the extreme of a range or lose a level, which no direction covers.
+    sizes : (rows,)
+        The length of each fold's moves.
+    smooth : (rows,) bool
+        The folds that a series can describe. The others move far, or in a direction of their own.
     """
 
-    def __init__(self, kernel: Kernel, X: Floats, design: Design, folds: Affine) -> None:
-        steps, full = design.steps, design.steps.full
-        self._kernel, self._threads = kernel, design.blocks.threads
-        self.features = features = full.apply(X)
-        self.matrix = kernel(features, None)
-        spread = features.std(axis=0)
+    def __init__(self, system: KernelSystem) -> None:
+        self._kernel, self._threads = system.spec.kernel, system.design.blocks.threads
+        self.features, masks = system.features.values, system.features.masks
+        self.matrix = self._kernel(self.features, None)
+        shifts, spread = system.features.singles(slice(0, len(masks))), self.features.std(axis=0)
         spread[spread == 0] = 1
-        ranged = steps.where(lambda column: column.jumps)
-        differs = (folds.scale != full.scale) | (folds.center != full.center)
-        self.jumps: Mask = differs[:, ranged].any(axis=1) | folds.lost.any(axis=1)
-        gaps = np.isnan(X)
-        middle = features.mean(axis=0) * kernel.stationary
-        kinds = [
-            (~ranged, full.scale / folds.scale - 1, features - middle),
-            (
-                ~ranged & (not kernel.stationary),
-                (full.center - folds.center) / folds.scale / spread,
-                np.broadcast_to(spread, X.shape),
-            ),
-            (gaps.any(axis=0), (folds.fill - full.fill) / folds.scale / spread, gaps * spread),
-        ]
-        kinds = [(used & moves.any(axis=0), moves, ways) for used, moves, ways in kinds]
-        self.columns = np.concatenate([np.flatnonzero(used) for used, _, _ in kinds])
-        self.moves = np.hstack([moves[:, used] for used, moves, _ in kinds])
-        self.directions = np.vstack([ways.T[used] for used, _, ways in kinds])
+        every = np.arange(len(spread))
+        kinds = [(every, 1 - shifts.stretch, self.features)]
+        filled = masks[:, : len(shifts.gaps)] * spread[shifts.gaps]
+        kinds.append((shifts.gaps, shifts.fill / spread[shifts.gaps], filled))
+        if shifts.centring.size:
+            kinds.append((every, shifts.centring[:, 0] / spread, masks[:, -1:] * spread))
+        columns, moves, directions = map(np.hstack, zip(*kinds, strict=True))
+        moves /= shifts.stretch[:, columns]
+        # A direction costs more than solving a few folds, such as the two that end a range.
+        used = np.count_nonzero(moves, axis=0) > 2
+        self.smooth = (abs(moves) <= _LARGEST_MOVE * used).all(axis=1)
+        self.columns, self.moves, self.directions = (
+            columns[used],
+            moves[:, used],
+            directions.T[used],
+        )
+        self.sizes = np.linalg.norm(self.moves, axis=1)
 
     def _differences(self, dtype: np.dtype) -> Iterator[Floats]:
         """`_STEP` times the derivative of the kernel along each direction, in one reused array."""

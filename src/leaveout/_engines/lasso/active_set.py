@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from leaveout._engines.compilation import compiler
-from leaveout._types import Floats, Ints, Mask
+from leaveout._types import Floats, Ints
 
 # A column is dependent if less than this share of its squared length is its own.
 _DEPENDENT = 1e-12
@@ -23,36 +23,12 @@ internal = compiler(
 
 
 @compiled
-def solve_each(
-    grams: Floats,
-    targets: Floats,
-    bounds: Floats,
-    slacks: Floats,
-    positive: bool,
-    coefs: Floats,
-    solved: Mask,
-) -> None:
-    """Solve one problem for each first index, from and into `coefs`.
-
-    A correlation may pass its bound by its slack.
-    """
-    width = coefs.shape[1]
-    lower = np.empty((width, width))
-    for i in range(len(coefs)):
-        solved[i] = _solve(grams[i], targets[i], bounds[i], slacks[i], positive, coefs[i], lower)
-
-
-@internal
-def _solve(
-    gram: Floats,
-    target: Floats,
-    bound: Floats,
-    slack: Floats,
-    positive: bool,
-    coef: Floats,
-    lower: Floats,
+def solve(
+    gram: Floats, target: Floats, bound: Floats, slack: Floats, coef: Floats, positive: bool
 ) -> bool:
+    """Solve from and into `coef`, if possible. A correlation may pass its bound by its slack."""
     width = len(coef)
+    lower = np.empty((width, width))
     active, size = np.empty(width, np.intp), np.intp(0)
     sign, work = np.empty(width), np.empty(width)
     for k in range(width):

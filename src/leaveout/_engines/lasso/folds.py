@@ -134,7 +134,7 @@ class LassoFolds:
         return coef, solved
 
     def _solve_on(self, working: Ints, start: Floats) -> tuple[Floats, Mask]:
-        from leaveout._engines.lasso.active_set import solve_each
+        from leaveout._engines.lasso.active_set import solve
 
         width, sums = len(working), self._products(working)
         grams, targets = sums[:, :width, :width].copy(), sums[:, -1, :width].copy()
@@ -142,9 +142,8 @@ class LassoFolds:
         slacks = self.objective.slack_for(diagonal, sums[:, -1:, -1])
         bounds = self.bounds.take(working, axis=1)
         diagonal += self.ridges[:, working]
-        solved = np.zeros(len(start), bool)
-        solve_each(grams, targets, bounds, slacks, self.objective.positive, start, solved)
-        return start, solved
+        problems = zip(grams, targets, bounds, slacks, start, strict=True)
+        return start, np.array([solve(*problem, self.objective.positive) for problem in problems])
 
     def _products(self, working: Ints) -> Floats:
         """Each fold's centred products among its own working features, the masks and the target."""

@@ -91,7 +91,7 @@ class PathEngine(Engine):
 
     def __init__(self, design: Design, spec: Any, values: Sequence[float], seed: int) -> None:
         super().__init__(design, spec, values, seed)
-        if not design.weights().any():
+        if design.resident.weight is not None and not design.weights().any():
             raise ValueError("All rows that the model is fitted on have a weight of zero.")
         self._fits: dict[float, PathFit] = {}
 
