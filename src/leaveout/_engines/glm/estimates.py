@@ -57,7 +57,7 @@ class GlmFit(PathFit):
         def slack_and_deviance() -> tuple[Floats, float]:
             losses, slope = self._losses(scores)
             slack = np.where(radius > 0, weight * slope * np.expm1(bend * radius) / bend, 0)
-            return np.where(np.isnan(slack), np.inf, slack), losses @ np.isfinite(slack)
+            return np.where(np.isnan(slack), np.inf, slack), losses[np.isfinite(slack)].sum()
 
         limits.narrow(lambda: worst_rows(*slack_and_deviance()))
         settle = partial(self.settle, scores, radius)

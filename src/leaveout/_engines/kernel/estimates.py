@@ -13,6 +13,7 @@ proportion to the size of their move and of their v.
 """
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def estimate(system: KernelSystem, alphas: Sequence[float]) -> tuple[Floats, Flo
     """
     outputs, limits = np.zeros((2, len(alphas), *system.y.shape))
     slopes, definite = Slopes(system), np.array([system.is_definite(alpha) for alpha in alphas])
-    if series := [_Series(system, slopes, alpha) for alpha in np.compress(definite, alphas)]:
+    if series := [_Series(system, slopes, alpha) for alpha in compress(alphas, definite)]:
         _add_second_terms(system, slopes, series)
         if len(alphas) == 1:
             series[0].add_third_term()
@@ -47,7 +48,7 @@ def estimate(system: KernelSystem, alphas: Sequence[float]) -> tuple[Floats, Flo
     for which, rows in (definite, ~slopes.smooth), (~definite, np.ones_like(slopes.smooth)):
         if which.any() and rows.any():
             sets, cells = RowSets.singles(np.flatnonzero(rows)), np.ix_(which, rows)
-            outputs[cells] = KernelModels(system, sets, np.compress(which, alphas)).by_alpha()
+            outputs[cells] = KernelModels(system, sets, list(compress(alphas, which))).by_alpha()
             limits[cells] = 0
     return outputs, limits
 
@@ -61,14 +62,14 @@ def _add_second_terms(system: KernelSystem, slopes: Slopes, series: list["_Serie
         first, left = np.split(left[np.argsort(-rank[left], kind="stable")], [_PROBES_OF_A_KIND])
         probes = np.r_[probes, first]
     amounts = np.array([one.amounts for one in series])
-    tests, flat = np.array([one.tests(probes) for one in series]), np.vstack(amounts)
+    tests, flat = np.array([one.tests(probes) for one in series]), np.concatenate(amounts)
     changed = np.empty((len(probes), len(series), 1 + amounts.shape[1], len(system.y)))
     change, steps = np.empty_like(slopes.matrix), system.design.affine(probes[:, None])
     for at in range(len(probes)):
         system.spec.kernel.write(steps[at].apply(system.X), change, system.design.blocks.threads)
         change -= slopes.matrix
         vectors = np.hstack([tests[:, at, None], amounts])
-        changed[at] = (np.vstack(vectors) @ change).reshape(vectors.shape)
+        changed[at] = (np.concatenate(vectors) @ change).reshape(vectors.shape)
     for at, applied in enumerate(np.split(slopes.applied(flat), len(series))):
         series[at].add_second_term(applied, probes, tests[at], changed[:, at])
 
@@ -98,7 +99,9 @@ class _Series:
         For each of those, `tests` holds v, and `changed` holds E v and then E a for each target.
         """
         system, slopes, width = self._system, self._slopes, self._system.y.shape[1]
-        tested = self._smoother.applied(self._alpha, np.vstack(applied).T) / self._diagonal[:, None]
+        tested = (
+            self._smoother.applied(self._alpha, np.concatenate(applied).T) / self._diagonal[:, None]
+        )
         second = -np.matvec(tested.reshape(-1, *applied.shape[:2]), slopes.moves)
         self._residuals += second
 

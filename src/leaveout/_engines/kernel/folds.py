@@ -41,7 +41,7 @@ class KernelModels:
     def __init__(self, system: KernelSystem, sets: RowSets, alphas: Sequence[float]) -> None:
         self._system, self._sets, self._alphas = system, sets, alphas
         self._design, self._kernel = system.design, system.spec.kernel
-        self._changed = np.zeros(len(sets), bool)
+        self._changed: Array = np.zeros(len(sets), bool)
         if self._design.steps.refitted:
             shifts = system.features.shifts(sets)
             moves = shifts.stretch - 1, shifts.fill, shifts.centring.sum(axis=1)

@@ -30,7 +30,7 @@ class LassoGram:
         values = features.values[:, : self.n_features]
         self.columns = np.hstack([values, features.masks, design.whole.y])
         self.masks = self.n_features + np.arange(features.masks.shape[1])
-        self.targets = np.arange(self.n_features + len(self.masks), self.columns.shape[1])
+        self.targets = range(self.n_features + len(self.masks), self.columns.shape[1])
         self.means = np.zeros(self.columns.shape[1])
         if self.intercept:
             self.means = centre(self.columns, self.weight)
