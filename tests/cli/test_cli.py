@@ -286,6 +286,23 @@ def test_long_work_is_announced_first(file, monkeypatch, capsys):
     assert "--folds" in message
 
 
+@pytest.mark.parametrize(("n_classes", "group_size"), [(20, 1), (2, 5)])
+def test_long_work_without_refits_is_announced_too(
+    tmp_path, capsys, monkeypatch, n_classes, group_size
+):
+    def interrupt(job):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("leaveout._cli.analyse._run_models", interrupt)
+    for n_rows, long in [(200, False), (2000 * group_size**2, True)]:
+        columns = np.random.default_rng(0).normal(size=(n_rows, 10))
+        pd.DataFrame(columns).add_prefix("x").assign(
+            y=np.arange(n_rows) % n_classes, id=np.arange(n_rows) // group_size
+        ).to_parquet(tmp_path / "t.parquet")
+        assert main([str(tmp_path / "t.parquet"), "--target", "y", "--task", "class"]) == 130
+        assert ("mostly for logistic" in capsys.readouterr().err) == long
+
+
 def test_refits_go_to_a_cluster(file):
     distributed = pytest.importorskip("distributed")
     options = "--model forest --param trees=2 --folds 4"

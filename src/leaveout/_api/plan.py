@@ -13,10 +13,14 @@ from leaveout._api.tune import Grid
 from leaveout._data.row_sets import complement
 from leaveout._dispatch.routes import Route
 from leaveout._driver.study import Study
+from leaveout._driver.two_out.quick import QuickTwoOut
 from leaveout._engines.refit import worker_count
 
 _TIMED_ROWS = 2_000
-_NESTED_FOLDS = 16
+# A job long enough to matter redoes its tuning without this many splits.
+_NESTED_SPLITS = 16
+# For each pair of rows and candidate, in a quick leave-two-out.
+_PAIR_SECONDS = {"exact": 3e-9, "approximate": 3e-8}
 
 
 def plan(
@@ -85,17 +89,22 @@ class Plan(Result):
     @cached_property
     def seconds(self) -> float:
         """A rough time for `loo` or `tune`: by the engines' formulas, or by timing two refits."""
-        folds = retained(self._study).data.splits
-        return self._cost(len(folds), folds.mean_removed)
+        splits = retained(self._study).data.splits
+        return self._cost(len(splits), splits.mean_removed)
 
     @cached_property
     def nested_seconds(self) -> float:
         """A rough further time for `nested()`."""
         study = retained(self._study)
-        folds = study.data.splits
-        if len(study.grid) == 1 or (folds.codes is None and not self.refits):
+        splits, n_classes = study.data.splits, study.labels.n_classes or 2
+        if len(study.grid) == 1:
             return 0.0
-        return self._cost(len(folds) * min(_NESTED_FOLDS, len(folds) // 2), 2 * folds.mean_removed)
+        if splits.by_row and not self.refits:
+            pairs = QuickTwoOut(study).outer_splits() * len(splits) * len(study.grid)
+            coupled = n_classes > 2 and self.method == "approximate"
+            return pairs * _PAIR_SECONDS[self.method] * (n_classes**2 if coupled else 1)
+        pairs = len(splits) * min(_NESTED_SPLITS, len(splits) // 2)
+        return self._cost(pairs, 2 * splits.mean_removed)
 
     def _cost(self, n_sets: int, size: int) -> float:
         study, total = retained(self._study), 0.0
