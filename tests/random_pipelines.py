@@ -419,13 +419,9 @@ def check_held_out(trial, verdict):
     assert result.method != "refit", f"fell back: {notes['refit']}"
     count = int(notes.get("refitted_rows", "0").split()[0].replace(",", ""))
     verdict.refitted = count / len(result.rows)
-    awkward = (
-        trial.hazards
-        or trial.encoder
-        or trial.traits & {"awkward", "wide", "gaps"}
-        or len(trial.y) < 30
-    )
-    assert awkward or not count, f"fell back: {notes['refitted_rows']}"
+    awkward = trial.hazards or trial.encoder or trial.traits & {"awkward", "wide", "gaps"}
+    few_left = len(trial.y) - max(len(removed) for removed, _ in trial.splits) < 29
+    assert few_left or awkward or not count, f"fell back: {notes['refitted_rows']}"
 
     exact = trial.run(method="exact") if result.method == "approximate" else result
     assert abs(result.risk - exact.risk) <= 1e-3 * exact.risk + 1e-12, (result.risk, exact.risk)

@@ -191,6 +191,7 @@ def test_the_table_of_passes():
         "Gaps to impute": passes(loo, gappy, SimpleImputer()) - plain,
         "A column whose first gap is after row 5,000": passes(loo, late, SimpleImputer()) - plain,
         "One-hot encoding": passes(loo, X, one_hot) - plain,
+        "A constant imputer": passes(loo, gappy, SimpleImputer(strategy="constant")) - plain,
         "Collinear columns with a small alpha": passes(loo, collinear, alpha=1e-8) - plain,
     }
     groups = np.arange(len(y)) % 5

@@ -42,7 +42,7 @@ class _Certified(Stored):
 
     def _expecting(self, data: Dataset) -> Self:
         """Remember the columns of X, which some predictors read by position."""
-        validate_data(self, data.X if data.blocks.resident else data.head.X, skip_check_array=True)
+        validate_data(self, data.at_hand.X, skip_check_array=True)
         return self
 
     def _table(self, X: Any) -> Any:

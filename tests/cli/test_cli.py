@@ -330,7 +330,7 @@ def test_a_cluster_reads_a_large_parquet_file(frame, tmp_path, monkeypatch):
             patch.setattr(distributed.Client, "run", lambda *_: {"a worker": [None]})
             (remark,) = answer(path, f"{jobs[0]} {there}")["remarks"]
         assert "the same file" in remark
-        monkeypatch.setattr(StreamBlocks, "_visit", None)  # No pass can be made here.
+        monkeypatch.setattr(StreamBlocks, "_each", None)  # No pass can be made here.
         for job, wanted in zip(jobs, expected, strict=True):
             found = answer(path, f"{job} {there}")
             assert not found["remarks"]

@@ -101,7 +101,7 @@ def test_a_mask_means_missing():
 
 
 def test_a_constant_fill_when_a_fold_holds_the_first_rows(monkeypatch):
-    monkeypatch.setattr("leaveout._data.dataset._PROBE_ROWS", 20)
+    monkeypatch.setattr("leaveout._data.blocks.PROBE_ROWS", 20)
     X, y = regression(120, 2)
     X[::7, 0] = np.nan
     model = make_pipeline(SimpleImputer(strategy="constant"), Ridge(fit_intercept=False))

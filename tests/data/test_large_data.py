@@ -33,7 +33,6 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import leaveout as lo
-from leaveout._data import dataset
 from leaveout._data.cluster import DaskBlocks
 from leaveout._data.stream import Part, Stream, StreamBlocks
 from leaveout._driver import nested
@@ -103,15 +102,15 @@ FOLD_MODELS = {
 @pytest.fixture
 def no_fetching(monkeypatch):
     """Fails if more rows are fetched at once than a probe has."""
-    monkeypatch.setattr(dataset, "_PROBE_ROWS", 60)
+    monkeypatch.setattr("leaveout._data.blocks.PROBE_ROWS", 60)
     monkeypatch.setattr(nested, "_MOST_FETCHED_ROWS", 0)
     for owner in (StreamBlocks, DaskBlocks):
 
-        def take(self, rows, take=owner.take):
+        def fetch(self, chunks, rows, fetch=owner._fetch):
             assert len(rows) <= 60
-            return take(self, rows)
+            return fetch(self, chunks, rows)
 
-        monkeypatch.setattr(owner, "take", take)
+        monkeypatch.setattr(owner, "_fetch", fetch)
 
 
 @pytest.mark.parametrize("name", FOLD_MODELS)

@@ -6,7 +6,6 @@ import pytest
 from oracle import in_batches
 from sklearn.preprocessing import OneHotEncoder
 
-from leaveout._data.stream import StreamBlocks
 from leaveout._dispatch.flow import unchanged
 from leaveout._dispatch.levels import distinct_values, one_hot, rows_of_each_level
 
@@ -41,7 +40,7 @@ def test_one_hot(name, drop, known):
 def test_the_rows_kept_for_levels_are_few_and_hold_every_rare_one():
     X = np.random.default_rng(0).integers(5, size=(20_000, 1))
     X[[7_000, 19_999]], X[12_345] = 8, 9
-    blocks = StreamBlocks(in_batches(X, 500).stretches(X.astype(float), None), 2)
+    blocks = in_batches(X, 500).blocks(X.astype(float), None, 2)
     found = rows_of_each_level(blocks, [unchanged], blocks.take(np.arange(10)))
     assert {7_000, 19_999, 12_345} <= set(found.positions)
     assert len(set(found.positions)) == len(found) < 200

@@ -21,10 +21,9 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import ArrayBlocks, Block
-from leaveout._data.cluster import DaskBlocks
+from leaveout._data.dataset import Dataset
 from leaveout._data.hashing import row_hashes
 from leaveout._data.row_sets import RowSets, complement
-from leaveout._data.stream import StreamBlocks
 from leaveout._dispatch.models.neighbors import READERS
 from leaveout._dispatch.reader import Unsupported
 from leaveout._engines.neighbors import NeighborsEngine, NeighborsSpec, geometry, search
@@ -453,10 +452,9 @@ def test_rows_that_stay_in_blocks(place, impute, scale, metric):
     y, sizes = rng.normal(size=(150, 1)), (70, 3, 77)
     here = engine_for(X, y, [5], metric, True, columns)
     if place == "dask":
-        parts = da.from_array(X, (sizes, -1)).to_delayed().ravel()
-        blocks = DaskBlocks.of(parts, sizes, da.from_array(y, (sizes, -1)), None)
+        blocks = Dataset.of(da.from_array(X, (sizes, -1)), y, classifier=False).blocks
     else:
-        blocks = StreamBlocks(in_batches(X, 70).stretches(y, None), 1)
+        blocks = in_batches(X, 70).blocks(y, None, 1)
     there = NeighborsEngine(Design(blocks, columns, here.design.probe), here.spec, [5], 0)
     whole, pairs = here.design.whole, RowSets.uniform(np.array([[0, 149], [71, 72], [5, 0]]))
 

@@ -142,11 +142,8 @@ def _predictor(question: Question, members: list[Any], weights: Floats) -> tuple
 def _check(question: Question) -> None:
     question.require_enough()
     refuse_fitted_parts(question.model)
-    if not question.data.blocks.resident:
-        raise ValueError(
-            'The "averaged" guarantee refits the model, which needs X in memory. Load X, or use '
-            "ridge under the squared loss, with standard scaling and one-hot encoding."
-        )
+    advice = "use ridge under the squared loss, with standard scaling and one-hot encoding"
+    question.data.blocks.in_memory('The "averaged" guarantee refits the model, which', advice)
     if is_pairwise(question.model):
         raise ValueError(
             "A guarantee needs rows of features, not precomputed kernels or distances. Give the "

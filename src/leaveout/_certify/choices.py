@@ -103,8 +103,7 @@ def columns_cost(model: Any, data: Dataset, is_plain: Callable[[Any], bool]) -> 
         chose = own > subset_cost(1, 1)
         return total + own + math.log(X.shape[1] * (X.shape[1] + 1)) * (learnt and chose)
 
-    rows = data.X if data.blocks.resident else data.head.X
-    y = data.labels.decoded(data.labels.y if data.blocks.resident else data.head.y)
+    rows, y = data.at_hand.X, data.labels.decoded(data.at_hand.y)
     return cost(model, rows, [], False)
 
 

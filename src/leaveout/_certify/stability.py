@@ -35,8 +35,7 @@ def knn_stability(question: Question, n_classes: int | None) -> Answer:
             f"This guarantee needs at least n_neighbors + 2 = {k + 2} rows, but there are "
             f"{data.n_rows}."
         )
-    if not data.blocks.resident:
-        raise ValueError("A certified kNN classifier keeps its rows, so it needs X in memory.")
+    data.blocks.in_memory("A certified kNN classifier keeps its rows, so it", "use loo")
     (route,) = find_routes(model, [{}], data, "exact", None)
     predictor = NeighborsPredictor(route.encoding.stages, classes)._expecting(data)
     predictor._keep(route.encoding.design, reading.spec, k, data.seed)

@@ -23,6 +23,10 @@ _CACHE_FLOATS = 2**17
 _PASS_FLOATS = 2**19
 _DEVICE_FLOATS = 2**26
 _LEAST_ROWS = 512
+PROBE_ROWS = 5_000
+_HEAD_ROWS = 200
+_GOLDEN = (5**0.5 - 1) / 2
+_STREAMED = "use ridge with mean imputation, standard scaling and one-hot encoding"
 
 
 def batch_size(width: int, *, least: int = _LEAST_ROWS) -> int:
@@ -131,12 +135,12 @@ class Blocks(ABC):
     threads : int
         How many threads an engine may use.
     resident : bool
-        Whether all rows may be held in this process at once.
+        Whether all rows may be held in this process at once. Only a choice of algorithm asks.
     """
 
     n_rows: int
     threads: int
-    resident: bool
+    resident = False
 
     @abstractmethod
     def map(self, work: Callable[[Block], Result], width: int) -> Iterator[Result]:
@@ -169,6 +173,21 @@ class Blocks(ABC):
                 whole.setdefault(name, np.empty((self.n_rows, *part.shape[1:]), part.dtype))
             whole[name][rows] = part
 
+    def in_memory(self, purpose: str, advice: str = _STREAMED) -> Block:
+        """All rows, or else an error that says that `purpose` needs them."""
+        raise ValueError(f"{purpose} needs X in memory. Load X, or {advice}.")
+
+    def head_rows(self, random: Callable[[], np.random.Generator]) -> Ints:
+        """Rows that cost no pass, in an order in which any few are typical."""
+        return random().permutation(min(self.n_rows, PROBE_ROWS))
+
+    def probe_size(self) -> int:
+        """How many rows to sample: all of a small table, enough of a large one to see repeats."""
+        return min(self.n_rows, PROBE_ROWS)
+
+    def expect(self, head: Block, draw_probe: Callable[[], Ints]) -> None:  # noqa: B027
+        """Say which rows `take` will be asked for. The next `reduce` may pick up the probe."""
+
 
 class ArrayBlocks(Blocks):
     """Rows in one array, sparse matrix or data frame: in memory, mapped, or on a device."""
@@ -194,6 +213,17 @@ class ArrayBlocks(Blocks):
 
     def through(self, encode: Callable[[Any], Array]) -> Blocks:
         return ArrayBlocks(self.whole.mapped(encode), self.threads)
+
+    def in_memory(self, purpose: str, advice: str = "") -> Block:
+        return self.whole
+
+    def head_rows(self, random: Callable[[], np.random.Generator]) -> Ints:
+        # Steps of the golden ratio are spread evenly, however few, and need no random numbers.
+        return (np.arange(min(self.n_rows, _HEAD_ROWS)) * _GOLDEN % 1 * self.n_rows).astype(np.intp)
+
+    def probe_size(self) -> int:
+        most = max(_HEAD_ROWS, _PASS_FLOATS // (*self.whole.X.shape, 1)[1])
+        return min(self.n_rows, most, max(PROBE_ROWS, int(20 * np.sqrt(self.n_rows))))
 
 
 def visit(

@@ -1,10 +1,9 @@
-"""Rows in Dask collections. Work goes to the chunks, and only its small results come back."""
+"""Chunks that Dask holds. Work goes to them, and only its small results come back."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
-from itertools import chain, compress, pairwise
+from functools import partial, reduce
+from operator import call, methodcaller
 from typing import Any
 
 import dask
@@ -13,7 +12,7 @@ import numpy as np
 from distributed import as_completed, get_client
 
 from leaveout._data.blocks import Block, Blocks, Result
-from leaveout._data.stream import Stretch, check_length, chunks_with
+from leaveout._data.chunks import ChunkedBlocks
 from leaveout._progress import progress
 from leaveout._threads import with_config
 from leaveout._types import Array, Ints
@@ -21,42 +20,15 @@ from leaveout._types import Array, Ints
 _FAN_IN = 8
 
 
-@dataclass(frozen=True, eq=False)
-class DaskBlocks(Blocks):
-    """One delayed `Block` for each chunk that has rows; `sizes` are their lengths."""
+class DaskBlocks(ChunkedBlocks):
+    """Each chunk is a delayed `Block`. Per-row results are Dask arrays, which the workers keep."""
 
-    chunks: Sequence[Any]
-    sizes: tuple[int, ...]
-    threads = 1
-    resident = False
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "n_rows", sum(self.sizes))
-
-    @classmethod
-    def of(cls, parts: Sequence[Any], sizes: tuple[int, ...], y: Any, weight: Any) -> "DaskBlocks":
-        """From delayed parts of X, and y and weights that are cut like those that have rows."""
-        parts, sizes = list(compress(parts, sizes)), tuple(filter(None, sizes))
-        weights = [None] * len(sizes) if weight is None else weight.to_delayed().ravel()
-        spans = pairwise(np.cumsum([0, *sizes]).tolist())
-        fields = zip(spans, parts, y.to_delayed().ravel(), weights, strict=True)
-        return cls([dask.delayed(_block)(*field) for field in fields], sizes)
-
-    def map(self, work: Callable[[Block], Result], width: int) -> Iterator[Result]:
-        return chain.from_iterable(_compute(self._each(_over_blocks, work, width)))
-
-    def reduce(
-        self, work: Callable[[Block], Result], merge: Callable[[Result, Result], Result], width: int
-    ) -> Result:
-        level = self._each(_merged, work, width, merge)
-        while len(level) > 1:
-            groups = [level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN)]
-            level = [dask.delayed(reduce)(_shipped(merge), group) for group in groups]
-        return _compute(level)[0]
+    def through(self, encode: Callable[[Any], Array]) -> Blocks:
+        mapped = map(_task(methodcaller("mapped", encode)), self.chunks)
+        return type(self)(list(mapped), self.sizes)
 
     def gather(self, work: Callable[[Block], dict[str, Array]], width: int) -> dict[str, Array]:
-        """The per-row arrays as Dask arrays, which the workers keep."""
-        return self._arrays(self._each(_joined, work, width))
+        return self._arrays(list(map(_task(partial(_joined, work, width)), self.chunks)))
 
     def cross(
         self,
@@ -68,39 +40,31 @@ class DaskBlocks(Blocks):
 
         Each query chunk's results are merged on the workers, then given to `finish` with the chunk.
         """
-        search, merge, finish = map(_shipped, (search, merge, finish))
-        results = []
-        for queries in self.chunks:
-            found = [dask.delayed(_call)(search, queries, other) for other in self.chunks]
-            best = reduce(lambda a, b: dask.delayed(_call)(merge, a, b), found)
-            results.append(dask.delayed(_call)(finish, queries, best))
-        return self._arrays(results)
+        search, merge, finish = map(_task, (search, merge, finish))
+        best = (reduce(merge, map(partial(search, own), self.chunks)) for own in self.chunks)
+        return self._arrays(list(map(finish, self.chunks, best)))
 
-    def take(self, rows: Ints) -> Block:
-        wanted = np.unique(rows)
-        owners = chunks_with(wanted, self.sizes)
-        parts = _compute([dask.delayed(_among)(self.chunks[i], wanted) for i in owners])
-        return Block.stacked(parts).at(rows)
+    def _each(self, task: Callable[[Any], Result], width: int) -> Iterator[Result]:
+        return iter(_compute(list(map(_task(task), self.chunks))))
 
-    def through(self, encode: Callable[[Any], Array]) -> Blocks:
-        return replace(self, chunks=self._each(_mapped, encode))
+    def _merge_each(self, task: Callable[[Any], Result], merge: Any, width: int) -> Result:
+        parts, merged = list(map(_task(task), self.chunks)), _task(partial(reduce, merge))
+        while len(parts) > 1:
+            parts = [merged(parts[i : i + _FAN_IN]) for i in range(0, len(parts), _FAN_IN)]
+        return _compute(parts)[0]
 
-    def _each(self, task: Callable[..., Any], *arguments: Any) -> list[Any]:
-        shipped = [_shipped(argument) for argument in arguments]
-        return [dask.delayed(task)(chunk, *shipped) for chunk in self.chunks]
+    def _fetch(self, chunks: Sequence[Any], rows: Ints) -> Block:
+        return Block.stacked(_compute(list(map(_task(methodcaller("among", rows)), chunks))))
 
-    def _arrays(self, results: list[Any]) -> dict[str, Array]:
-        results = list(dask.persist(*results))
-        layout = _compute([dask.delayed(_layout)(result) for result in results])[0]
-        arrays = {
-            name: da.concatenate(
-                [
-                    da.from_delayed(result[name], (size, *shape), dtype)
-                    for result, size in zip(results, self.sizes, strict=True)
-                ]
+    def _arrays(self, results: Sequence[Any]) -> dict[str, Array]:
+        results = dask.persist(*results)
+        arrays = {}
+        for name, like in _compute(list(map(_task(_emptied), results)))[0].items():
+            shapes = ((size, *like.shape[1:]) for size in self.sizes)
+            parts = zip(results, shapes, strict=True)
+            arrays[name] = da.concatenate(
+                [da.from_delayed(r[name], s, like.dtype) for r, s in parts]
             )
-            for name, (shape, dtype) in layout.items()
-        }
         return dask.persist(arrays)[0]
 
 
@@ -108,19 +72,20 @@ class ClusterStream(DaskBlocks):
     """A stream that the workers read. Targets come from this process, and results return."""
 
     def gather(self, work: Callable[[Block], dict[str, Array]], width: int) -> dict[str, Array]:
-        whole: dict[str, Array] = {}
-        for rows, parts in self.map(lambda block: (block.rows, work(block)), width):
-            self._put(whole, rows, parts)
-        return whole
+        return _concatenated(list(self._each(partial(_joined, work, width), width)))
 
     @classmethod
-    def reading(cls, stretches: Sequence[Stretch]) -> "ClusterStream":
-        chunks = [dask.delayed(stretch, traverse=False) for stretch in stretches]
+    def reading(cls, stretches: Sequence[Any]) -> "ClusterStream":
         with warnings.catch_warnings():
             # The targets go once, in the graph: scattered data would die with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
-            chunks = list(dask.persist(*chunks))
-        return cls(chunks, tuple(stretch.part.n_rows for stretch in stretches))
+            chunks = dask.persist(*(dask.delayed(part, traverse=False) for part in stretches))
+        return cls(chunks, [len(stretch.labels) for stretch in stretches])
+
+
+def _task(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, delayed. It is sent once, and Dask does not look inside it."""
+    return partial(dask.delayed(call), dask.delayed(with_config(function), traverse=False))
 
 
 def _compute(tasks: list[Any]) -> list[Any]:
@@ -136,51 +101,15 @@ def _compute(tasks: list[Any]) -> list[Any]:
     return client.gather(futures)
 
 
-@dataclass(frozen=True)
-class _Opaque:
-    """Keeps Dask from looking inside a callable, which it would otherwise take apart or run."""
-
-    function: Callable[..., Any]
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self.function(*arguments)
-
-
-def _shipped(value: Any) -> Any:
-    return dask.delayed(_Opaque(with_config(value)), traverse=False) if callable(value) else value
-
-
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)
-
-
-def _block(span: tuple[int, int], X: Any, y: Array, weight: Array | None) -> Block:
-    check_length(len(y), X.shape[0])
-    return Block(slice(*span), X, y, weight)
-
-
-def _among(chunk: Block | Stretch, rows: Ints) -> Block:
-    return chunk.among(rows)
-
-
-def _mapped(chunk: Block | Stretch, encode: Callable[[Any], Array]) -> Block | Stretch:
-    return chunk.mapped(encode)
-
-
-def _over_blocks(chunk: Block, work: Callable[[Block], Result], width: int) -> list[Result]:
-    return [work(block) for block in chunk.split(width)]
-
-
-def _merged(chunk: Block, work: Callable[[Block], Result], width: int, merge: Any) -> Result:
-    return reduce(merge, map(work, chunk.split(width)))
-
-
 def _joined(
-    chunk: Block, work: Callable[[Block], dict[str, Array]], width: int
+    work: Callable[[Block], dict[str, Array]], width: int, chunk: Block
 ) -> dict[str, Array]:
-    parts = _over_blocks(chunk, work, width)
+    return _concatenated(list(map(work, chunk.split(width))))
+
+
+def _concatenated(parts: list[dict[str, Array]]) -> dict[str, Array]:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _layout(arrays: dict[str, Array]) -> dict[str, tuple[tuple[int, ...], Any]]:
-    return {name: (array.shape[1:], array.dtype) for name, array in arrays.items()}
+def _emptied(arrays: dict[str, Array]) -> dict[str, Array]:
+    return {name: array[:0].copy() for name, array in arrays.items()}

@@ -7,12 +7,12 @@ from array_api_compat import is_torch_array
 from scipy.sparse import issparse
 
 from leaveout._data.arrays import is_lazy, on_device, to_host
-from leaveout._data.stream import Stream
+from leaveout._data.chunks import Source
 
 
 def as_table(X: Any, what: str = "X") -> Any:
     """X as an array, a CSR matrix or a pandas data frame, unless it is lazy."""
-    if is_lazy(X) or isinstance(X, Stream):
+    if is_lazy(X) or isinstance(X, Source):
         return X
     if issparse(X):
         X = X.tocsr()
@@ -57,8 +57,6 @@ def _converted(what: str, X: Any) -> Any:
 
 def as_column(values: Any, what: str) -> np.ndarray:
     """Targets, weights or groups as a host array, with NaN under a mask."""
-    if values is None:
-        raise ValueError(f"{what} is None; give one value a row.")
     if np.ma.isMaskedArray(values):
         values = np.ma.filled(values.astype(object), np.nan)
     values = to_host(values)

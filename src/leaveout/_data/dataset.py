@@ -1,27 +1,22 @@
 """The caller's data, checked once and put in the form that everything else uses."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_polars_dataframe
 
 from leaveout._data import snapshot, targets
 from leaveout._data.arrays import is_lazy, take_rows
 from leaveout._data.blocks import ArrayBlocks, Block, Blocks
+from leaveout._data.chunks import Source
 from leaveout._data.containers import as_column, as_table, is_pandas
 from leaveout._data.per_row import at, frozen
 from leaveout._data.splits import Splits
 from leaveout._data.splitting import read_splits
-from leaveout._data.stream import Stream, StreamBlocks
 from leaveout._threads import thread_count
 from leaveout._types import Array, Ints
-
-_PROBE_ROWS = 5_000
-_PROBE_FLOATS = 2**19
-_LEAST_PROBE_ROWS = 200
-_HEAD_ROWS = 200
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +67,7 @@ class Dataset:
 
     Attributes
     ----------
-    X : array, CSR matrix, pandas.DataFrame, Stream or Dask collection
+    X : array, CSR matrix, pandas.DataFrame or Source
     native : object
         X as refits should get it: a Polars frame stays one.
     owned : bool
@@ -104,59 +99,32 @@ class Dataset:
         n_jobs: int | None = None,
         rng: Any = 0,
     ) -> "Dataset":
-        native, X = X, as_table(X)
-        given = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
-        given = {what: values for what, values in given.items() if values is not None}
-        chunks: dict[str, list[Any]] = {}
-        if any(map(is_lazy, given.values())):
-            from leaveout._data import cluster, lazy
-
-            chunks = lazy.paired(given)
-        if scattered := "X" in chunks:
-            sizes = lazy.sizes_of(X, chunks["X"])
-        n_rows = sum(sizes) if scattered else X.n_rows if isinstance(X, Stream) else X.shape[0]
-
-        def per_row(what: str, beside_X: bool = scattered) -> Array:
-            values = lazy.as_array(chunks[what]) if what in chunks else given.get(what)
-            values = values if beside_X and what in chunks else as_column(values, what)
-            if values.shape[0] != n_rows:
-                raise ValueError(f"X has {n_rows} rows, but {what} has {values.shape[0]}.")
-            return (
-                lazy.aligned(values, tuple(filter(None, sizes))) if beside_X and n_rows else values
-            )
-
-        values = per_row("y")
-        if n_rows < 2:
-            raise ValueError(f"Too few rows: X has {n_rows} sample(s), and at least 2 are needed.")
+        if y is None:
+            raise ValueError("y is None; give one value a row.")
+        given = {"X": as_table(X), "y": y, "sample_weight": sample_weight, "groups": groups}
+        native, (X, columns) = X, _per_row_inputs(given)
+        values, n_rows = columns["y"], X.shape[0]
         coded, classes = (
             targets.class_codes(values) if classifier else (targets.numeric_targets(values), None)
         )
-        weight = sample_weight
-        if weight is not None:
-            weight = frozen(targets.weights(per_row("sample_weight")))
-        if groups is not None:
-            groups = targets.group_codes(per_row("groups", False))
+        weight = (
+            None if sample_weight is None else frozen(targets.weights(columns["sample_weight"]))
+        )
+        groups = None if groups is None else targets.group_codes(columns["groups"])
         index = next((part.index for part in (X, y) if is_pandas(part)), None)
         name = y.name if isinstance(getattr(y, "name", None), str) and is_pandas(y) else None
         labels = Labels(frozen(coded), weight, classes, values.ndim == 1, index, name)
 
         threads, owned, mark = thread_count(n_jobs), False, None
-        blocks: Blocks
-        if scattered:
-            blocks = cluster.DaskBlocks.of(chunks["X"], sizes, coded, weight)
-        elif isinstance(X, Stream) and X.on_cluster:
-            from leaveout._data.cluster import ClusterStream
-
-            blocks = ClusterStream.reading(X.stretches(coded, weight))
-        elif isinstance(X, Stream):
-            blocks = StreamBlocks(X.stretches(coded, weight), threads)
+        if isinstance(X, Source):
+            blocks: Blocks = X.blocks(coded, weight, threads)
+            rows = np.empty((n_rows, 0))
         else:
             owned = snapshot.is_small(X)
             X, mark = (snapshot.copy_of(X), None) if owned else (X, snapshot.Fingerprint.of(X))
-            blocks = ArrayBlocks(Block(slice(0, n_rows), X, coded, weight), threads)
-        rows = X if blocks.resident else np.empty((n_rows, 0))
+            blocks, rows = ArrayBlocks(Block(slice(0, n_rows), X, coded, weight), threads), X
         splits = read_splits(cv, groups, rows, coded if classifier else coded[:, 0], classifier)
-        native = native.clone() if type(native).__module__.startswith("polars") else X
+        native = native.clone() if is_polars_dataframe(native) else X
         return cls(X, labels, splits, blocks, _seed(rng), native, owned, mark)
 
     @property
@@ -169,13 +137,8 @@ class Dataset:
 
     @cached_property
     def probe_rows(self) -> Ints:
-        """Some rows in random order: all of a small table, enough of a large one to see repeats."""
-        size = _PROBE_ROWS
-        if self.blocks.resident:
-            width = self.X.shape[1] if len(self.X.shape) > 1 else 1
-            size = max(size, int(20 * np.sqrt(self.n_rows)))
-            size = min(size, max(_LEAST_PROBE_ROWS, _PROBE_FLOATS // width))
-        return self.random("probe").choice(self.n_rows, min(size, self.n_rows), replace=False)
+        """A sample of the rows, in random order."""
+        return self.random("probe").choice(self.n_rows, self.blocks.probe_size(), replace=False)
 
     @cached_property
     def probe(self) -> Block:
@@ -184,11 +147,13 @@ class Dataset:
     @cached_property
     def head(self) -> Block:
         """Rows that cost no pass: out of core the first, and otherwise some from all over."""
-        if not self.blocks.resident:
-            return self.blocks.take(self.random("head").permutation(min(self.n_rows, _PROBE_ROWS)))
-        size = min(self.n_rows, _HEAD_ROWS)
-        # Steps of the golden ratio are spread evenly, however few, and need no random numbers.
-        return self.blocks.take((np.arange(size) * _GOLDEN % 1 * self.n_rows).astype(np.intp))
+        return self.blocks.take(self.blocks.head_rows(partial(self.random, "head")))
+
+    @property
+    def at_hand(self) -> Block:
+        """All rows as the caller gave them, or out of core the head."""
+        whole = Block(slice(0, self.n_rows), self.X, self.labels.y, self.labels.weight)
+        return self.head if isinstance(self.X, Source) else whole
 
     def draw_probe(self) -> Ints:
         return self.probe_rows
@@ -208,6 +173,27 @@ class Dataset:
         blocks = ArrayBlocks(block, self.blocks.threads)
         native = block.X if self.native is self.X else take_rows(self.native, rows)
         return Dataset(block.X, labels, splits, blocks, self.seed, native, owned=True)
+
+
+def _per_row_inputs(given: dict[str, Any]) -> tuple[Any, dict[str, Array]]:
+    """X, and the other inputs as arrays of its length, each kept where it is used."""
+    given = {what: values for what, values in given.items() if values is not None}
+    if any(map(is_lazy, given.values())):
+        from leaveout._data.lazy import paired
+
+        given = paired(given)
+    X = given.pop("X")
+    for what, values in given.items():
+        values = values if is_lazy(values) else as_column(values, what)
+        if values.shape[0] != X.shape[0]:
+            raise ValueError(f"X has {X.shape[0]} rows, but {what} has {values.shape[0]}.")
+        if X.shape[0] < 2:
+            raise ValueError(
+                f"Too few rows: X has {X.shape[0]} sample(s), and at least 2 are needed."
+            )
+        scattered = isinstance(X, Source) and what != "groups"
+        given[what] = X.beside(values) if scattered else np.asarray(values)
+    return X, given
 
 
 def _seed(rng: Any) -> int:

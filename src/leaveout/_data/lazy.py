@@ -1,6 +1,8 @@
 """Dask collections, cut into chunks whose rows pair up and stay in one order."""
 
 import re
+from dataclasses import dataclass
+from itertools import compress, repeat
 from typing import Any
 
 import dask
@@ -10,7 +12,11 @@ from dask.core import get_dependencies
 from dask.utils import key_split
 
 from leaveout._data.arrays import is_lazy
+from leaveout._data.blocks import Block
+from leaveout._data.chunks import Source, check_length
+from leaveout._data.cluster import DaskBlocks
 from leaveout._data.containers import as_column, as_table
+from leaveout._types import Array
 
 # Dask's other shuffles order rows as tasks happen to finish, and its tuning merges partitions
 # according to the columns that are read.
@@ -18,8 +24,37 @@ _REPEATABLE = {"dataframe.shuffle.method": "tasks", "optimization.tune.active": 
 _SHUFFLE = re.compile("(disk|task|simple|p2p)shuffle|hashjoin|broadcastjoin")
 
 
+@dataclass(frozen=True, eq=False)
+class DaskTable(Source):
+    """The delayed `chunks` of X that have rows, and their lengths."""
+
+    chunks: list[Any]
+    sizes: tuple[int, ...]
+    width: int
+
+    @classmethod
+    def of(cls, X: Any, chunks: list[Any]) -> "DaskTable":
+        """Unless X knows the lengths of its chunks, this costs a pass."""
+        known = isinstance(X, da.Array) and not np.isnan(X.shape[0])
+        sizes = X.chunks[0] if known else dask.compute(*(chunk.shape[0] for chunk in chunks))
+        return cls(list(compress(chunks, sizes)), tuple(filter(None, sizes)), X.shape[1])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return sum(self.sizes), self.width
+
+    def beside(self, values: Array) -> Array:
+        return da.asarray(values).rechunk((self.sizes, *[-1] * (values.ndim - 1))).persist()
+
+    def blocks(self, y: Array, weight: Array | None, threads: int) -> DaskBlocks:
+        weights = repeat(None) if weight is None else weight.to_delayed().ravel()
+        starts = np.cumsum([0, *self.sizes]).tolist()
+        blocks = map(dask.delayed(_block), starts, self.chunks, y.to_delayed().ravel(), weights)
+        return DaskBlocks(list(blocks), self.sizes)
+
+
 def paired(inputs: dict[str, Any]) -> dict[str, Any]:
-    """The per-row `inputs`, with each Dask collection as a list of delayed chunks of rows.
+    """The per-row `inputs`, with a lazy X as a `DaskTable` and other collections as Dask arrays.
 
     Dask optimises each collection apart, so that columns of one sorted or merged frame would each
     be shuffled in their own way. Those are computed once, together, and kept.
@@ -38,26 +73,11 @@ def paired(inputs: dict[str, Any]) -> dict[str, Any]:
             if is_lazy(values)
         }
     kept = {what: parts for what, parts in chunks.items() if shuffles["X"] or what != "X"}
-    return chunks | dask.persist(kept, optimize_graph=False)[0]
-
-
-def sizes_of(X: Any, chunks: list[Any]) -> tuple[int, ...]:
-    """The lengths of X's `chunks`. Unless X knows them, that costs a pass."""
-    if isinstance(X, da.Array) and not np.isnan(X.shape[0]):
-        return X.chunks[0]
-    return dask.compute(*(chunk.shape[0] for chunk in chunks))
-
-
-def as_array(chunks: list[Any]) -> Any:
-    """Chunks of per-row values as one Dask array. Only they can tell their lengths and types."""
-    layouts = dask.compute(*((chunk.shape, chunk.dtype) for chunk in chunks))
-    parts = [da.from_delayed(chunk, *own) for chunk, own in zip(chunks, layouts, strict=True)]
-    return da.concatenate([part for part in parts if len(part)] or parts)
-
-
-def aligned(values: Any, sizes: tuple[int, ...]) -> Any:
-    """Per-row `values` in chunks of `sizes` whole rows, kept on the workers."""
-    return da.asarray(values).rechunk((sizes, *[-1] * (values.ndim - 1))).persist()
+    chunks |= dask.persist(kept, optimize_graph=False)[0]
+    return inputs | {
+        what: DaskTable.of(inputs[what], own) if what == "X" else _as_array(own)
+        for what, own in chunks.items()
+    }
 
 
 def as_in_memory(X: Any, what: str = "X") -> Any:
@@ -71,6 +91,18 @@ def as_in_memory(X: Any, what: str = "X") -> Any:
             column = X.iloc[:, j]
             X.isetitem(j, column.astype(usual).where(column.notna(), np.nan))
     return X
+
+
+def _as_array(chunks: list[Any]) -> Array:
+    """Only the chunks themselves can tell their lengths and types."""
+    layouts = dask.compute(*((chunk.shape, chunk.dtype) for chunk in chunks))
+    parts = [da.from_delayed(chunk, *own) for chunk, own in zip(chunks, layouts, strict=True)]
+    return da.concatenate([part for part in parts if len(part)] or parts)
+
+
+def _block(start: int, X: Any, y: Array, weight: Array | None) -> Block:
+    check_length(len(y), X.shape[0])
+    return Block(slice(start, start + len(y)), X, y, weight)
 
 
 def _shuffles(values: Any) -> set[Any]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from leaveout._data.blocks import Block, Blocks, Result, slices, visit
+from leaveout._data.chunks import ChunkedBlocks, Source, check_length
 from leaveout._data.memory import at_once
 from leaveout._threads import spread
 from leaveout._types import Array, Ints
@@ -30,38 +31,46 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Stream:
+class Stream(Source):
     """Feature rows in parts. If `on_cluster`, the workers of the active Dask client read them.
 
-    `origin` is whatever must live for as long as the parts are read.
+    `origin` is whatever must live for as long as the parts are read. `mapped` parts cost nothing
+    to read.
     """
 
     parts: Sequence[Part]
     origin: Any = None
     on_cluster: bool = False
+    mapped: bool = False
 
     @classmethod
     def over(cls, X: np.ndarray) -> "Stream":
         """The rows of a memory-mapped array."""
         pieces = (X[rows] for rows in slices(len(X), at_once(X.shape[1])))
-        return cls([Part(len(piece), partial(iter, [piece]), np.asarray) for piece in pieces])
+        return cls([Part(len(p), partial(iter, [p]), np.asarray) for p in pieces], mapped=True)
 
     @property
     def n_rows(self) -> int:
         return sum(part.n_rows for part in self.parts)
 
+    @property
+    def shape(self) -> tuple[int]:
+        return (self.n_rows,)
+
     def batches(self) -> Iterator[Any]:
         """All rows, as tables."""
         return (part.table(batch) for part in self.parts for batch in part.batches())
 
-    def stretches(self, y: Array, weight: Array | None) -> list["Stretch"]:
-        """The parts that have rows, beside their targets and weights."""
-        found, start = [], 0
+    def blocks(self, y: Array, weight: Array | None, threads: int) -> ChunkedBlocks:
+        stretches, start = [], 0
         every = Block(slice(0, len(y)), np.empty((len(y), 0)), y, weight)
-        for part in self.parts:
-            if part.n_rows:
-                found.append(Stretch(part, every.part(slice(start, start := start + part.n_rows))))
-        return found
+        for part in filter(lambda part: part.n_rows, self.parts):
+            stretches.append(Stretch(part, every.part(slice(start, start := start + part.n_rows))))
+        if not self.on_cluster:
+            return StreamBlocks(stretches, threads, self.mapped)
+        from leaveout._data.cluster import ClusterStream
+
+        return ClusterStream.reading(stretches)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,52 +132,28 @@ class _Batch:
             yield from self.stretch.encoded(piece).split(width)
 
 
-@dataclass(frozen=True, eq=False)
-class StreamBlocks(Blocks):
-    """Threads take turns to read a batch, and each decodes and works on its own.
+class StreamBlocks(ChunkedBlocks):
+    """Threads take turns to read a batch, and each decodes and works on its own."""
 
-    `mapped` batches cost nothing to read.
-    """
-
-    stretches: Sequence[Stretch]
-    threads: int
-    mapped: bool = False
-    resident = False
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "n_rows", sum(self._sizes))
-
-    def map(self, work: Callable[[Block], Result], width: int) -> Iterator[Result]:
-        return chain.from_iterable(
-            self._visit(lambda batch: list(map(work, batch.split(width))), width)
-        )
-
-    def reduce(
-        self, work: Callable[[Block], Result], merge: Callable[[Result, Result], Result], width: int
-    ) -> Result:
-        return reduce(
-            merge, self._visit(lambda batch: reduce(merge, map(work, batch.split(width))), width)
-        )
-
-    def _visit(self, work: Callable[[_Batch], Result], width: int) -> Iterator[Result]:
-        batches = chain.from_iterable(stretch.batches() for stretch in self.stretches)
-        return visit(work, batches, self.n_rows, self._threads_for(width))
-
-    def take(self, rows: Ints) -> Block:
-        wanted = np.unique(rows)
-        owners = [self.stretches[i] for i in chunks_with(wanted, self._sizes)]
-        return _fetched(owners, wanted, self._threads_for(1)).at(rows)
+    def __init__(self, stretches: Sequence[Stretch], threads: int, mapped: bool) -> None:
+        super().__init__(stretches, [len(stretch.labels) for stretch in stretches], threads)
+        self._mapped = mapped
 
     def through(self, encode: Callable[[Any], Array]) -> Blocks:
-        return replace(self, stretches=[stretch.mapped(encode) for stretch in self.stretches])
+        return StreamBlocks(
+            [part.mapped(encode) for part in self.chunks], self.threads, self._mapped
+        )
+
+    def _each(self, task: Callable[[Any], Result], width: int) -> Iterator[Result]:
+        batches = chain.from_iterable(stretch.batches() for stretch in self.chunks)
+        return visit(task, batches, self.n_rows, self._threads_for(width))
+
+    def _fetch(self, chunks: Sequence[Any], rows: Ints) -> Block:
+        return _fetched(chunks, rows, self._threads_for(1))
 
     def _threads_for(self, width: int) -> int:
         """Each holds a batch in memory, and more than one reader can feed would gain nothing."""
-        return self.threads if self.mapped else min(self.threads, max(3, min(width // 25, 16)))
-
-    @property
-    def _sizes(self) -> list[int]:
-        return [stretch.part.n_rows for stretch in self.stretches]
+        return self.threads if self._mapped else min(self.threads, max(3, min(width // 25, 16)))
 
 
 def _fetched(stretches: Sequence[Stretch], rows: Ints, threads: int) -> Block:
@@ -176,14 +161,3 @@ def _fetched(stretches: Sequence[Stretch], rows: Ints, threads: int) -> Block:
     batches = chain.from_iterable(stretch.batches_with(rows) for stretch in stretches)
     parts = spread(lambda batch: batch.decoded().among(rows), batches, threads)
     return stretches[0].encoded(Block.stacked(list(parts)))
-
-
-def check_length(before: int, now: int) -> None:
-    if now != before:
-        raise ValueError(f"The data changed while it was read: {before} rows, now {now}.")
-
-
-def chunks_with(rows: Ints, sizes: Sequence[int]) -> Ints:
-    """Which of the consecutive chunks of `sizes` hold some of `rows`; the first if none does."""
-    owners = np.unique(np.searchsorted(np.cumsum(sizes), rows, side="right"))
-    return owners if len(owners) else np.zeros(1, np.intp)

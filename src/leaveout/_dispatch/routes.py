@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 
 from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.dataset import Dataset
-from leaveout._data.stream import Stream, StreamBlocks
+from leaveout._data.stream import Stream
 from leaveout._dispatch.flow import unchanged
 from leaveout._dispatch.pipeline import Encoding, SplitParams, check_pipelines, encode, unpack
 from leaveout._dispatch.reader import Reading, Unsupported, Wrapping, read_model
@@ -159,8 +159,7 @@ def _encode(steps: Sequence[Any], reading: Reading, data: Dataset) -> Encoding:
         return _featureless(data, _no_columns)
     mapped = isinstance(data.X, np.memmap) and data.X.ndim == 2
     if mapped and reading.streams and (steps or data.splits.codes is not None):
-        stretches = Stream.over(data.X).stretches(data.labels.y, data.labels.weight)
-        blocks = StreamBlocks(stretches, data.blocks.threads, mapped=True)
+        blocks = Stream.over(data.X).blocks(data.labels.y, data.labels.weight, data.blocks.threads)
         try:
             encoding = encode(steps, reading, data, blocks)
             if encoding.design.n_columns + 1 < data.n_rows // 2:
@@ -204,8 +203,4 @@ def _check_refits_allowed(method: str, data: Dataset, reason: str) -> None:
         raise ValueError(
             f'method="{method}" is not available: {reason}. Use method="auto" to allow refits.'
         )
-    if not data.blocks.resident:
-        raise ValueError(
-            f"This model must be refitted ({reason}), and refits need X in memory. Load X, or use "
-            "ridge with mean imputation, standard scaling and one-hot encoding."
-        )
+    data.blocks.in_memory(f"This model must be refitted ({reason}), which")

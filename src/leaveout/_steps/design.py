@@ -10,9 +10,8 @@ import numpy as np
 from scipy.sparse import issparse
 
 from leaveout._data.arrays import take_rows, to_host
-from leaveout._data.blocks import ArrayBlocks, Block, Blocks, Result
+from leaveout._data.blocks import ArrayBlocks, Block, Blocks
 from leaveout._data.finite import check_finite
-from leaveout._data.memory import require_memory
 from leaveout._steps.columns import Affine, Column, Steps, numbered_columns
 from leaveout._steps.moments import ColumnMoments
 from leaveout._steps.order import ColumnOrder
@@ -48,7 +47,7 @@ class Design:
         classes: np.ndarray | None = None,
         draw_probe: Callable[[], Ints] | None = None,
     ) -> None:
-        self.blocks = blocks
+        self.blocks, self.take, self.reduce = blocks, blocks.take, blocks.reduce
         self.columns = tuple(columns)
         self.head = head
         self.classes = classes
@@ -56,8 +55,8 @@ class Design:
         self.n_rows = blocks.n_rows
         self.n_columns = len(self.columns)
         self.n_classes = None if classes is None else len(classes)
-        self._probe = head if draw_probe is None else None
-        self._fetched: Block | None = None
+        if draw_probe is not None:
+            blocks.expect(head, draw_probe)
         self._surveyed: Steps | None = None
 
     @classmethod
@@ -66,38 +65,17 @@ class Design:
         whole = replace(whole, rows=slice(0, len(whole)))
         return cls(ArrayBlocks(whole, threads), numbered_columns(whole.X.shape[1]), whole, classes)
 
-    @property
-    def probe_rows(self) -> Ints:
-        return self.head.positions if self.draw_probe is None else self.draw_probe()
-
-    @property
+    @cached_property
     def probe(self) -> Block:
-        """The rows at `probe_rows`, on the host."""
-        if self._probe is None:
-            self._probe = self.take(self.probe_rows)
-        return self._probe
-
-    def reduce(
-        self, work: Callable[[Block], Result], merge: Callable[[Result, Result], Result], width: int
-    ) -> Result:
-        """`Blocks.reduce`, in a pass that also picks up the probe if that is still to be read."""
-        if self._probe is not None or self.blocks.resident:
-            return self.blocks.reduce(work, merge, width)
-        both = partial(_both, work, partial(_listed_rows, np.sort(self.probe_rows)))
-        total, parts = self.blocks.reduce(both, partial(_merge_both, merge, add), width)
-        self._probe = Block.stacked(parts).at(self.probe_rows)
-        return total
+        """The random sample of the rows, on the host."""
+        return self.head if self.draw_probe is None else self.take(self.draw_probe())
 
     @cached_property
     def resident(self) -> Block:
         """All rows, checked to be finite, on the device that they came on."""
-        if not isinstance(self.blocks, ArrayBlocks):
-            raise ValueError(
-                "This model or step needs all rows in memory at once. Load the data, or use ridge "
-                "with mean imputation, standard scaling and one-hot encoding."
-            )
+        whole = self.blocks.in_memory("This model or step")
         self.check_finite()
-        return self.blocks.whole
+        return whole
 
     @cached_property
     def whole(self) -> Block:
@@ -106,23 +84,8 @@ class Design:
 
     def weights(self) -> Floats:
         """The weight of each resident row on the host, 1 if none were given."""
-        assert isinstance(self.blocks, ArrayBlocks)
-        weight = self.blocks.whole.weight
+        weight = self.blocks.in_memory("This model").weight
         return np.ones(self.n_rows) if weight is None else to_host(weight)
-
-    def take(self, rows: Ints) -> Block:
-        """Some rows on the host. Out of core, those that are at hand are served without a pass."""
-        if self.blocks.resident:
-            return self.blocks.take(rows)
-        for known in (self.head, self._probe, self._fetched):
-            if known is not None and np.isin(rows, known.positions).all():
-                return known.at(rows)
-        require_memory(4.0 * len(rows) * self.n_columns, f"Fetching {len(rows):,} rows at once")
-        block = self.blocks.take(rows)
-        # The rows that need a refit are asked for again by each candidate.
-        if len(rows) <= len(self.probe_rows):
-            self._fetched = block
-        return block
 
     def check_finite(self) -> None:
         """Raise an error that names the first infinite value, or NaN that nothing imputes."""
@@ -146,7 +109,7 @@ class Design:
             return np.zeros(self.n_columns)
         pivot = _middle(self.head.X)
         if len(unseen := np.flatnonzero(np.isnan(pivot))):
-            pivot[unseen] = self.blocks.reduce(partial(_middle_of, unseen), np.fmax, self.n_columns)
+            pivot[unseen] = self.reduce(partial(_middle_of, unseen), np.fmax, self.n_columns)
         return np.where(np.isfinite(pivot), pivot, 0.0)
 
     @property
@@ -169,7 +132,7 @@ class Design:
 
     def survey(self, work: Callable[[Block], tuple[ColumnMoments, Any]], width: int) -> Any:
         """Fit the steps from the moments that `work` gives, and add up what else it gives."""
-        moments, total = self.reduce(work, partial(_merge_both, add, add), width)
+        moments, total = self.reduce(work, _added, width)
         self._surveyed = self._steps(moments)
         return total
 
@@ -206,7 +169,7 @@ class Design:
         """The steps fitted without `rows`, in two passes. Only order statistics read `removed`."""
 
         def remaining(pivot: Floats) -> ColumnMoments:
-            return self.blocks.reduce(partial(_moments_without, pivot, rows), add, self.n_columns)
+            return self.reduce(partial(_moments_without, pivot, rows), add, self.n_columns)
 
         # The usual pivot can lie among the removed rows, far from all others.
         moments = remaining(remaining(self.pivot).mean)
@@ -229,17 +192,8 @@ def _middle_of(columns: Ints, block: Block) -> Floats:
     return _middle(to_host(block.X)[:, columns]) if len(block) else np.full(len(columns), np.nan)
 
 
-def _both(first: Callable[[Block], Any], second: Callable[[Block], Any], block: Block) -> Any:
-    return first(block), second(block)
-
-
-def _merge_both(first: Callable[..., Any], second: Callable[..., Any], a: Any, b: Any) -> Any:
-    return first(a[0], b[0]), second(a[1], b[1])
-
-
-def _listed_rows(rows: Ints, block: Block) -> list[Block]:
-    found = block.among(rows)
-    return [found] * bool(len(found))
+def _added(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
+    return a[0] + b[0], a[1] + b[1]
 
 
 def _moments(pivot: Floats, block: Block) -> ColumnMoments:

@@ -1,0 +1,106 @@
+"""Rows that stay in chunks, on disk or on a cluster, where reading any may cost a pass."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from leaveout._data.blocks import PROBE_ROWS, Block, Blocks, Result
+from leaveout._data.memory import require_memory
+from leaveout._types import Array, Ints
+
+
+class Source(ABC):
+    """An X whose rows are not in memory."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """The number of rows and, if that is known, of columns."""
+
+    @abstractmethod
+    def blocks(self, y: Array, weight: Array | None, threads: int) -> "ChunkedBlocks":
+        """The rows with their targets and weights, which `beside` has placed."""
+
+    def beside(self, values: Array) -> Array:
+        """Per-row values, kept where a pass needs them."""
+        return np.asarray(values)
+
+
+class ChunkedBlocks(Blocks):
+    """Rows at hand are served without a pass. Chunks have `split`, `among` and `mapped`."""
+
+    def __init__(self, chunks: Sequence[Any], sizes: Sequence[int], threads: int = 1) -> None:
+        self.chunks, self.sizes, self.threads = chunks, sizes, threads
+        self.n_rows = sum(sizes)
+        self._at_hand: dict[str, Block] = {}
+        self._wanted = np.empty(0, np.intp)
+
+    @abstractmethod
+    def _each(self, task: Callable[[Any], Result], width: int) -> Iterator[Result]:
+        """The result of `task` on each chunk, or on each piece of one."""
+
+    @abstractmethod
+    def _fetch(self, chunks: Sequence[Any], rows: Ints) -> Block:
+        """Those of the sorted positions `rows` that lie in `chunks`."""
+
+    def _merge_each(self, task: Callable[[Any], Result], merge: Any, width: int) -> Result:
+        return reduce(merge, self._each(task, width))
+
+    def expect(self, head: Block, draw_probe: Callable[[], Ints]) -> None:
+        self._at_hand["head"], self._wanted = head, np.sort(draw_probe())
+
+    def map(self, work: Callable[[Block], Result], width: int) -> Iterator[Result]:
+        return chain.from_iterable(self._each(partial(_listed, work, width), width))
+
+    def reduce(
+        self, work: Callable[[Block], Result], merge: Callable[[Result, Result], Result], width: int
+    ) -> Result:
+        merge_both = partial(_merge_with_rows, merge)
+        task = partial(_merged, partial(_with_rows, work, self._wanted), merge_both, width)
+        total, found = self._merge_each(task, merge_both, width)
+        if found:
+            self._at_hand["probe"], self._wanted = Block.stacked(found), self._wanted[:0]
+        return total
+
+    def take(self, rows: Ints) -> Block:
+        for known in self._at_hand.values():
+            if np.isin(rows, known.positions).all():
+                return known.at(rows)
+        if head := self._at_hand.get("head"):
+            require_memory(
+                4.0 * len(rows) * head.X.shape[1], f"Fetching {len(rows):,} rows at once"
+            )
+        wanted = np.unique(rows)
+        owners = np.unique(np.searchsorted(np.cumsum(self.sizes), wanted, side="right"))
+        block = self._fetch([self.chunks[i] for i in owners] or self.chunks[:1], wanted)
+        if np.array_equal(wanted, self._wanted):
+            self._at_hand["probe"], self._wanted = block, wanted[:0]
+        elif len(wanted) <= PROBE_ROWS:  # Each candidate asks again for the rows that need a refit.
+            self._at_hand["last"] = block
+        return block.at(rows)
+
+
+def check_length(before: int, now: int) -> None:
+    if now != before:
+        raise ValueError(f"The data changed while it was read: {before} rows, now {now}.")
+
+
+def _listed(work: Callable[[Block], Result], width: int, chunk: Any) -> list[Result]:
+    return list(map(work, chunk.split(width)))
+
+
+def _merged(work: Callable[[Block], Result], merge: Any, width: int, chunk: Any) -> Result:
+    return reduce(merge, map(work, chunk.split(width)))
+
+
+def _with_rows(work: Callable[[Block], Any], rows: Ints, block: Block) -> tuple[Any, list[Block]]:
+    found = block.among(rows) if len(rows) else None
+    return work(block), [found] if found else []
+
+
+def _merge_with_rows(merge: Any, a: Any, b: Any) -> tuple[Any, list[Block]]:
+    return merge(a[0], b[0]), a[1] + b[1]
