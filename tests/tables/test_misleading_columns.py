@@ -156,3 +156,10 @@ def test_a_code_for_missing_stops_the_reading(read, column, values, codes):
 )
 def test_ordinary_extremes_raise_no_alarm(read, name, values):
     np.testing.assert_allclose(read({name: values}).X[name], values)
+
+
+def test_an_identifier_may_be_raw_bytes(tmp_path):
+    pd.DataFrame({"y": LEVEL, "a": SKEWED, "id": [bytes([200, k]) for k in MIXED]}).to_parquet(
+        tmp_path / "t"
+    )
+    assert same_partition(read_table(tmp_path / "t", "y").groups, MIXED)

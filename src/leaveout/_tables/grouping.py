@@ -44,9 +44,7 @@ def _by_identifier(scan: Scan, selection: Selection, options: Options) -> Groupi
     claims, named = [], {selection.target, *selection.insisted, *selection.dropped}
     for at, name in enumerate(selection.names):
         tally = scan.tallies.get(at)
-        if at in named:
-            continue
-        if tally and (Kind.NOT_PLAIN in tally.kinds or Kind.DATE in tally.kinds):
+        if at in named or (tally and Kind.DATE in tally.kinds):
             continue
         spellings = list(tally.spellings or ()) if tally and Kind.WORD in tally.kinds else []
         if may_identify(name, spellings):
@@ -68,6 +66,5 @@ def _labelled(at: int, scan: Scan, options: Options) -> tuple[Ints, list[str]]:
     texts, which = distinct(scan.column(at))
     keys = pc.if_else(scan.gaps.anywhere(standard(texts)), None, options.label_keys(texts))
     labels = pc.unique(keys.drop_null()).sort()
-    return pc.index_in(keys, labels).fill_null(-1).to_numpy().astype(np.intp)[
-        which
-    ], labels.to_pylist()
+    places = pc.index_in(keys, labels).fill_null(-1).to_numpy().astype(np.intp)
+    return places[which], labels.to_pylist()
