@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
-from math import hypot
+from math import comb, hypot
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -74,7 +74,9 @@ def compare(
         (a, b): Difference(_gap(ranked[a], ranked[b]), *interval, p, p < 1 - confidence_level)
         for (a, b), (interval, _), p in zip(pairs, tests, pvalues, strict=True)
     }
-    return Comparison(confidence_level, ranked, differences)
+    # The first pairs are those of the best model.
+    against_best = {b: p for (_, b), (_, p) in zip(pairs[: len(ranked) - 1], tests, strict=False)}
+    return Comparison(confidence_level, ranked, differences, _stepped_up(against_best))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,6 +86,7 @@ class Comparison(Plottable):
     confidence_level: float
     _ranked: dict[str, LooResult]
     _differences: dict[tuple[str, str], Difference]
+    _against_best: dict[str, float]
 
     @property
     def results(self) -> dict[str, LooResult]:
@@ -96,12 +99,19 @@ class Comparison(Plottable):
         return next(iter(self._ranked))
 
     @property
+    def pvalues(self) -> dict[str, float]:
+        """For each model, the p-value of its being as good as `best`, which itself has 1.
+
+        They allow for `best` having been picked by the data. They are at most those of
+        `difference`, which answer for all pairs.
+        """
+        return {name: self._against_best.get(name, 1.0) for name in self._ranked}
+
+    @property
     def notes(self) -> tuple[Note, ...]:
         """Says which models the data cannot tell from the best."""
-        others = list(self._ranked)[1:]
-        tied = [
-            str(name) for name in others if not self.difference(self.best, name).distinguishable
-        ]
+        others = list(self.pvalues.items())[1:]
+        tied = [str(name) for name, pvalue in others if pvalue >= 1 - self.confidence_level]
         message = f"The data cannot tell {self.best} apart from {' or '.join(tied)}."
         return (Note("indistinguishable", message),) if tied else ()
 
@@ -118,7 +128,10 @@ class Comparison(Plottable):
         return Difference(-d.estimate, -d.high, -d.low, d.pvalue, d.distinguishable)
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each model, best first: its risk and interval, and its gap to the best."""
+        """One row for each model, best first: its risk and interval, and its gap to the best.
+
+        The gap and "pvalue" are those of `difference`; "pvalue_best" is from `pvalues`.
+        """
         import pandas as pd
 
         rows = []
@@ -137,7 +150,8 @@ class Comparison(Plottable):
             "difference_high",
             "pvalue",
         ]
-        return pd.DataFrame(rows, pd.Index(list(self._ranked), name="model"), columns)
+        frame = pd.DataFrame(rows, pd.Index(list(self._ranked), name="model"), columns)
+        return frame.assign(pvalue_best=list(self.pvalues.values()))
 
     def _panels(self, *, several: bool = True) -> list[Panel]:
         from leaveout._plots.ranking import draw_comparison
@@ -157,7 +171,7 @@ class Comparison(Plottable):
             gap = self.difference(name, self.best)
             verdict = "best"
             if name != self.best:
-                verdict = f"{figure(gap.estimate)} above the best, p = {gap.pvalue:.2g}"
+                verdict = f"{figure(gap.estimate)} above the best, p = {self.pvalues[name]:.2g}"
             risk = f"{figure(result.corrected_risk)} ({figure(low)} to {figure(high)})"
             rows.append((str(name), f"{risk}, {verdict}"))
         return [*rows, *(("note", note.message) for note in self.notes)]
@@ -169,6 +183,18 @@ def _held_out(name: str, result: object) -> LooResult:
     if not isinstance(result, LooResult):
         raise TypeError(f"{name!r} is a {type(result).__name__}, not a result of loo or tune.")
     return result
+
+
+def _stepped_up(pvalues: dict[str, float]) -> dict[str, float]:
+    """Adjust the p-values against the best, from the largest down, as in Hochberg's method.
+
+    The best of k equal models stands out as often as any of their k(k - 1)/2 pairs does. Models
+    that are more plainly worse than the one in hand do not count towards k.
+    """
+    adjusted, least = {}, 1.0
+    for k, name in enumerate(sorted(pvalues, key=pvalues.__getitem__, reverse=True), start=2):
+        adjusted[name] = least = min(least, pvalues[name] * comb(k, 2))
+    return adjusted
 
 
 def _gap(a: LooResult, b: LooResult) -> float:

@@ -63,6 +63,7 @@ def as_json(analysis: Analysis) -> str:
 def _difference(analysis: Analysis, other: ModelRun) -> dict[str, Any]:
     found = analysis.comparison.difference(other.name, analysis.best.name)
     values = {name: getattr(found, name) for name in ("estimate", "low", "high", "pvalue")}
+    values["pvalue_best"] = analysis.pvalue(other)
     return {"model": other.name, "minus": analysis.best.name, **values}
 
 

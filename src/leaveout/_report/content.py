@@ -223,7 +223,7 @@ class Analysis:
             return f"{lead}, so {best.name} does no better."
         gain = 1 - self.on_scale(best.risk) / self.on_scale(risk)
         share = "over 99%" if gain > 0.99 else "under 1%" if gain < 0.01 else f"{gain:.0%}"
-        if self._differ(best, self.baseline):
+        if self.differs(self.baseline):
             return f"{lead}, so {best.name} cuts the error by {share}."
         return f"{lead}. {best.name} is {share} lower, but the data cannot tell the two apart."
 
@@ -232,7 +232,7 @@ class Analysis:
         if other is None or self.best is self.baseline:
             return ""
         lead = f"The runner-up, {other.name}, has {self._with_unit(other.risk)}"
-        if self._differ(self.best, other):
+        if self.differs(other):
             return f"{lead}: worse by more than chance explains."
         return f"{lead}: the data cannot tell it apart from {self.best.name}."
 
@@ -289,8 +289,14 @@ class Analysis:
         has_unit = self.table.unit and self.loss in ("squared", "absolute")
         return f"{text} {self.table.unit}" if has_unit else text
 
-    def _differ(self, one: ModelRun, other: ModelRun) -> bool:
-        return bool(self.comparison.difference(one.name, other.name).distinguishable)
+    def pvalue(self, run: ModelRun) -> float:
+        """For no difference between `run` and `best`, which may trail the baseline."""
+        if self.best.name == self.comparison.best:
+            return float(self.comparison.pvalues[run.name])
+        return float(self.comparison.difference(run.name, self.best.name).pvalue)
+
+    def differs(self, run: ModelRun) -> bool:
+        return bool(self.pvalue(run) < 1 - self.comparison.confidence_level)
 
 
 def has_little_to_tell(column: ColumnUse) -> bool:

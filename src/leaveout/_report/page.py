@@ -50,11 +50,11 @@ def _verdict(analysis: Analysis, run: ModelRun) -> tuple[str, str]:
     best = analysis.best
     if run is best:
         return "–", ""
-    difference = analysis.comparison.difference(run.name, best.name)
-    p = "p < 0.001" if difference.pvalue < 0.001 else f"p = {difference.pvalue:.2g}"
-    if not difference.distinguishable:
+    pvalue = analysis.pvalue(run)
+    p = "p < 0.001" if pvalue < 0.001 else f"p = {pvalue:.2g}"
+    if not analysis.differs(run):
         return "too close to call", p
-    return "worse" if difference.estimate > 0 else "better", p
+    return "worse" if run.risk > best.risk else "better", p
 
 
 def _influential_rows(analysis: Analysis) -> list[tuple[int, Any, float]]:
