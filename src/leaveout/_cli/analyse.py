@@ -97,8 +97,8 @@ def _explained(table: Table, model: Model | None = None) -> Iterator[None]:
     try:
         yield
     except RowsError as error:
-        rest = np.unique(np.delete(table.y, error.rows)) if table.task == CLASSIFICATION else []
-        if model and model.grid and len(rest) == 1:
+        rest = np.unique(np.delete(table.y, error.rows))
+        if model and model.grid and table.task == CLASSIFICATION and len(rest) == 1:
             error = RowsError(
                 f'Only the class "{rest[0]}" is left without ',
                 error.rows,
