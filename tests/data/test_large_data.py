@@ -33,9 +33,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import leaveout as lo
+from leaveout._data.blocks import Blocks
 from leaveout._data.cluster import DaskBlocks
 from leaveout._data.stream import Part, Stream, StreamBlocks
-from leaveout._driver import nested
 
 GRID = {"ridge__alpha": [0, 0.1, 10, 1000]}
 CHUNKS = (70, 0, 1, 129, 0, 100)
@@ -103,7 +103,7 @@ FOLD_MODELS = {
 def no_fetching(monkeypatch):
     """Fails if more rows are fetched at once than a probe has."""
     monkeypatch.setattr("leaveout._data.blocks.PROBE_ROWS", 60)
-    monkeypatch.setattr(nested, "_MOST_FETCHED_ROWS", 0)
+    monkeypatch.setattr(Blocks, "worth_fetching", lambda self, count: self.resident)
     for owner in (StreamBlocks, DaskBlocks):
 
         def fetch(self, chunks, rows, fetch=owner._fetch):

@@ -14,6 +14,7 @@ from leaveout._api.result import Result
 from leaveout._data.arrays import is_lazy, off_device, take_rows
 from leaveout._data.blocks import batch_size, slices
 from leaveout._data.containers import as_table
+from leaveout._data.memory import at_once
 from leaveout._data.per_row import frozen
 from leaveout._data.row_sets import RowSets
 from leaveout._driver.study import Study
@@ -25,9 +26,6 @@ from leaveout._types import Floats
 
 if TYPE_CHECKING:
     import pandas as pd
-
-# Each block of new rows costs all the refits again, so those blocks are large.
-_REFIT_BLOCK_FLOATS = 2**25
 
 
 def prediction_intervals(
@@ -183,7 +181,7 @@ def _blocks(study: Study, X_new: Any) -> Iterator[tuple[Floats, Floats]]:
     models = study.without(RowSets.singles(np.arange(len(y))), 0)
     size = batch_size(y.size, least=64)
     if study.route(0).reason:
-        size = max(size, _REFIT_BLOCK_FLOATS // y.size)
+        size = max(size, 8 * at_once(y.size))  # Each block costs all the refits again.
     errors = None
     for part in slices(X_new.shape[0], size):
         outputs = models.predict(take_rows(X_new, part))

@@ -75,7 +75,7 @@ class _Trials:
         try:
             self._whole.fit({}, _NO_ROWS).outputs(self._whole.rows(np.arange(1)))
         except ValueError as error:
-            raise refit_failure(_NO_ROWS, error) from error
+            raise refit_failure(_NO_ROWS, error, self._model) from error
 
     def _first_failure(self, member: Any, rows: Ints) -> int:
         rows = np.sort(rows)

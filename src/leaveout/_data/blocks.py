@@ -177,6 +177,10 @@ class Blocks(ABC):
         """All rows, or else an error that says that `purpose` needs them."""
         raise ValueError(f"{purpose} needs X in memory. Load X, or {advice}.")
 
+    def worth_fetching(self, count: int) -> bool:
+        """Whether to `take` so many rows, where a pass over all of them would do as well."""
+        return self.resident or count <= 4 * PROBE_ROWS
+
     def head_rows(self, random: Callable[[], np.random.Generator]) -> Ints:
         """Rows that cost no pass, in an order in which any few are typical."""
         return random().permutation(min(self.n_rows, PROBE_ROWS))

@@ -40,7 +40,7 @@ class DaskBlocks(ChunkedBlocks):
 
         Each query chunk's results are merged on the workers, then given to `finish` with the chunk.
         """
-        search, merge, finish = map(_task, (search, merge, finish))
+        search, merge, finish = _task(search), _task(merge), _task(finish)
         best = (reduce(merge, map(partial(search, own), self.chunks)) for own in self.chunks)
         return self._arrays(list(map(finish, self.chunks, best)))
 

@@ -71,7 +71,8 @@ class GuardedModels:
                 "Leaving out ",
                 removed,
                 " changes the structure of a step, and refitting it needs X in memory. "
-                'Use OneHotEncoder(handle_unknown="ignore") without `drop`.',
+                'Use OneHotEncoder(handle_unknown="ignore") without `drop`, and '
+                "SimpleImputer(keep_empty_features=True).",
             )
         kept = complement(removed, data.n_rows)
         train = data.blocks.take(kept)
@@ -90,7 +91,7 @@ class GuardedModels:
                     table = transform(X)
                 return finite_outputs(model.predict(features(table))[0])
             except ValueError as error:
-                raise refit_failure(removed, error) from error
+                raise refit_failure(removed, error, route.model) from error
 
         try:
             own, transform = fitted_steps(route.model, train.X, labels.decoded(train.y), data.seed)
@@ -101,7 +102,7 @@ class GuardedModels:
             )
             model = engine.without(RowSets.nothing(), 0)
         except ValueError as error:
-            raise refit_failure(removed, error) from error
+            raise refit_failure(removed, error, route.model) from error
         for note in engine.notes:
             self._engine.note(note.code, note.message)
         return predict

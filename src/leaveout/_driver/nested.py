@@ -27,8 +27,6 @@ from leaveout._types import Floats, Ints
 _SET_SECONDS, _REFIT_SECONDS = 3.0, 60.0
 _LEAST_SAMPLED = 16
 _LEAST_BLOCKS, _MOST_BLOCKS = 5, 12
-# Out of core, a pass over all rows is better than fetching more than this many.
-_MOST_FETCHED_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,8 +129,7 @@ def _rechosen(study: Study, outer: Ints, choices: Ints, best: int) -> list[tuple
     for candidate in np.setdiff1d(choices, [best]):
         which = outer[choices == candidate]
         entries = study.data.splits.entries_of(which).rows
-        resident = study.route(candidate).encoding.design.blocks.resident
-        if resident or len(entries) <= _MOST_FETCHED_ROWS:
+        if study.route(candidate).encoding.design.blocks.worth_fetching(len(entries)):
             changed.append(study.scored(which, candidate))
         else:
             changed.append((entries, at(evaluate(study, candidate).outputs, entries)))

@@ -29,7 +29,8 @@ def compiler(*, cached: bool = True, **options: Any) -> Callable[[Callable[..., 
 
 def _source_digest(module: str) -> str:
     """A hash of `module`, and of all that it imports from its package, however indirectly."""
-    digests, todo = {}, {module}
+    digests: dict[str, str] = {}
+    todo = {module}
     while todo := todo - digests.keys():
         name = todo.pop()
         digests[name], imported = _read(name)

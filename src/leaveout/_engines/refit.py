@@ -128,15 +128,15 @@ def _refit(
         try:
             results.append(refitter.outputs(values, removed, new + own))
         except ValueError as error:
-            raise refit_failure(removed, error) from error
+            raise refit_failure(removed, error, refitter.model) from error
     return results
 
 
-def refit_failure(rows: Ints, error: Exception) -> ValueError:
-    """An error that says which rows were left out when `error` came."""
+def refit_failure(rows: Ints, error: Exception, model: Any) -> ValueError:
+    """An error that says which rows were left out when `error` came from `model`."""
     if not len(rows):
         return ValueError(f"The fit on all rows failed: {error}")
-    advice = ""
-    if "unknown categories" in str(error):
-        advice = '. No other row has that level: use OneHotEncoder(handle_unknown="ignore").'
+    settings = model.get_params().items()
+    strict = any(key.endswith("handle_unknown") and value == "error" for key, value in settings)
+    advice = '. If no other row has its level, use handle_unknown="ignore".' if strict else ""
     return RowsError("The fit without ", rows, f" failed: {error}{advice}")

@@ -31,9 +31,9 @@ class TransformedEngine(Engine):
         self, design: Design, spec: TransformedSpec, values: Sequence[Any], seed: int
     ) -> None:
         super().__init__(design, spec, values, seed)
-        assert isinstance(design.blocks, ArrayBlocks)
-        self._y, self._back = spec.transform.forward(design.blocks.whole.y), spec.transform.back
-        blocks = ArrayBlocks(self._inside(design.blocks.whole), design.blocks.threads)
+        whole = design.blocks.in_memory("A transformed target")
+        self._y, self._back = spec.transform.forward(whole.y), spec.transform.back
+        blocks = ArrayBlocks(self._inside(whole), design.blocks.threads)
         inside = Design(blocks, design.columns, self._inside(design.head), None, design.draw_probe)
         self._engine = spec.engine(inside, spec.spec, values, seed)
         self.method, self.notes = self._engine.method, self._engine.notes
