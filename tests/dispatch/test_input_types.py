@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from oracle import assert_close, refit_predictions, regression
+from oracle import assert_close, in_batches, refit_predictions, regression
 from scipy.sparse import csr_array
 from sklearn import config_context
 from sklearn.compose import make_column_transformer as by_column
@@ -26,6 +26,7 @@ from sklearn.preprocessing import (
 
 import leaveout as lo
 from leaveout._dispatch.refitter import fitted_steps
+from leaveout._driver.study import Study
 
 N = 18
 X, Y = regression(N, 3)
@@ -154,3 +155,12 @@ def test_refitted_steps_train_on_what_a_pipeline_would():
     model = pipe(TargetEncoder(cv=KFold(5, shuffle=True, random_state=0)), Ridge())
     own, transform = fitted_steps(model, levels, Y, 0)
     assert np.corrcoef(own[:, 0], Y)[0, 1] < 0.3 < np.corrcoef(transform(levels)[:, 0], Y)[0, 1]
+
+
+def test_a_column_with_no_values_in_the_first_rows_still_gets_a_pivot():
+    X, y = regression(6_000, 2)
+    X[:, 1] += 1e9
+    X[:5_500, 1] = np.nan
+    model = pipe(SimpleImputer(), Ridge())
+    pivot = Study.of(model, in_batches(X, 500), y).route(0).encoding.design.pivot
+    assert pivot[1] in X[:, 1]

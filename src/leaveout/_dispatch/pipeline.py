@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from leaveout._dispatch import steps as step_adapters
 from leaveout._dispatch.flow import Findings, Flow
 from leaveout._dispatch.levels import rows_of_each_level
 from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, find_reader
-from leaveout._dispatch.stages import Encode, Stage, side_by_side
+from leaveout._dispatch.stages import Encode, Stage, side_by_side, through
 from leaveout._steps.design import Design
 from leaveout._steps.watch import Watch
 from leaveout._types import Array, Ints
@@ -31,10 +32,13 @@ class Encoding:
     """A design, how to encode new rows for it, and which folds it does not describe."""
 
     design: Design
-    encode: Encode
+    stages: tuple[Stage, ...]
     watches: tuple[Watch, ...] = ()
     is_sparse: bool = False
-    stages: tuple[Stage, ...] = ()  # what `encode` runs, as plain data
+
+    @property
+    def encode(self) -> Encode:
+        return partial(through, self.stages)
 
 
 def unpack(model: Any) -> tuple[list[Any], Any, str]:
@@ -59,9 +63,8 @@ class SplitParams(NamedTuple):
         # If the grid swaps a last step, even that step's own settings need the whole model.
         swapped = any(prefix.startswith(f"{key}__") for key in params)
         shared = {k: v for k, v in params.items() if swapped or not k.startswith(prefix)}
-        return cls(
-            shared, {k.removeprefix(prefix): v for k, v in params.items() if k not in shared}
-        )
+        own = {k.removeprefix(prefix): v for k, v in params.items() if k not in shared}
+        return cls(shared, own)
 
     @property
     def key(self) -> Hashable:
@@ -92,7 +95,7 @@ def encode(steps: Sequence[Any], reading: Reading, data: Dataset, blocks: Blocks
     if findings.levels_mixed or reading.counts_columns:
         watches = watches + findings.level_watches
     design = Design(encoded, flow.columns, head, data.labels.classes, data.draw_probe)
-    return Encoding(design, flow.encode, tuple(watches), flow.is_sparse, flow.stages)
+    return Encoding(design, flow.stages, tuple(watches), flow.is_sparse)
 
 
 def _read_sample(steps: Sequence[Any], reading: Reading, data: Dataset, blocks: Blocks) -> Flow:

@@ -87,28 +87,18 @@ class _Router:
     def __init__(self, model: Any, data: Dataset) -> None:
         self._model, self._data = model, data
         self._prefix = unpack(model)[2]
-        self._bases: dict[Hashable, Any] = {}
-        self._settings: dict[Hashable, Params] = {}
         self._found: dict[Hashable, Any] = {}
 
     def fast(self, params: Params) -> tuple[Hashable, Route]:
         shared, own = split = SplitParams.at(self._prefix, params)
-        if (base_key := split.key) not in self._bases:
-            self._bases[base_key] = configured(self._model, shared) if shared else self._model
-        base = self._bases[base_key]
-        check_pipelines(base)
-        if self._data.labels.weight is not None:
-            check_routing(base)
+        base, settings = self._once(base_key := split.key, lambda: self._base(shared))
         steps, final, _ = unpack(base)
-        if base_key not in self._settings:
-            self._settings[base_key] = final.get_params(deep=False)
-        settings = self._settings[base_key]
         # Cloning each candidate would cost more than a small fit.
         plain = own.keys() <= settings.keys()
         settings = settings | own if plain else configured(final, own).get_params(deep=False)
         reading = read_model(final, settings)
         if isinstance(reading, Wrapping):
-            return self._wrapped(base_key, SplitParams.at(f"{reading.parameter}__", own))
+            return self._wrapped(base_key, base, SplitParams.at(f"{reading.parameter}__", own))
         key = (base_key, reading.name, reading.counts_columns, reading.takes_sparse)
         encoding = self._once(key, lambda: _encode(steps, reading, self._data))
         if not self._data.blocks.resident and not (reading.streams or reading.tiles):
@@ -120,17 +110,25 @@ class _Router:
             reading = reading.for_single_rows(reading, encoding.design)
         return (key, reading.engine, reading.spec), Route(base, reading, encoding)
 
-    def _wrapped(self, base_key: Hashable, split: SplitParams) -> tuple[Hashable, Route]:
+    def _base(self, shared: Params) -> tuple[Any, Params]:
+        """The model with the settings of its steps, and the settings that its last step has."""
+        base = configured(self._model, shared) if shared else self._model
+        check_pipelines(base)
+        if self._data.labels.weight is not None:
+            check_routing(base)
+        return base, unpack(base)[1].get_params(deep=False)
+
+    def _wrapped(self, base_key: Hashable, base: Any, split: SplitParams) -> tuple[Hashable, Route]:
         """Route the model inside a wrapper as if it followed the steps, and wrap its engine."""
         key = (base_key, split.key)
-        router, transform = self._once(key, lambda: self._inside(base_key, split.shared))
+        router, transform = self._once(key, lambda: self._inside(base, split.shared))
         inner_key, route = router.fast({f"model__{k}": v for k, v in split.own.items()})
         spec = TransformedSpec(transform, route.reading.engine, route.reading.spec)
         reading = replace(route.reading, engine=TransformedEngine, spec=spec)
         return (key, inner_key), replace(route, reading=reading)
 
-    def _inside(self, base_key: Hashable, params: Params) -> tuple["_Router", TargetTransform]:
-        steps, final, _ = unpack(self._bases[base_key])
+    def _inside(self, base: Any, params: Params) -> tuple["_Router", TargetTransform]:
+        steps, final, _ = unpack(base)
         wrapping = read_model(configured(final, params))
         data, blocks = self._data, self._data.blocks
         if not isinstance(blocks, ArrayBlocks) or is_classifier(wrapping.model):
@@ -174,9 +172,9 @@ def _featureless(data: Dataset, encode: Callable[[Any], Any]) -> Encoding:
     labels = data.labels
     if isinstance(labels.y, np.ndarray):
         whole = Block(slice(0, data.n_rows), np.empty((data.n_rows, 0)), labels.y, labels.weight)
-        return Encoding(Design.plain(whole, labels.classes, data.blocks.threads), encode)
+        return Encoding(Design.plain(whole, labels.classes, data.blocks.threads), (encode,))
     blocks, head = data.blocks.through(_no_columns), data.head.mapped(_no_columns)
-    return Encoding(Design(blocks, [], head, labels.classes, data.draw_probe), encode)
+    return Encoding(Design(blocks, [], head, labels.classes, data.draw_probe), (encode,))
 
 
 def _no_columns(table: Any) -> np.ndarray:
@@ -193,9 +191,7 @@ def _share_steps(route: Route, refitter: SharingRefitter) -> None:
     if len(refitter.groups(route.values)) < len(route.values):
         spec = replace(route.reading.spec, refitter=refitter)
         route.reading = replace(route.reading, engine=SharedStepsEngine, spec=spec)
-        route.reason = (
-            f"{route.reason} (candidates with the same steps share each fold's fit of them)"
-        )
+        route.reason = f"{route.reason} (the candidates share each fold's fit of the steps)"
 
 
 def _check_refits_allowed(method: str, data: Dataset, reason: str) -> None:

@@ -109,7 +109,8 @@ class Design:
             return np.zeros(self.n_columns)
         pivot = _middle(self.head.X)
         if len(unseen := np.flatnonzero(np.isnan(pivot))):
-            pivot[unseen] = self.reduce(partial(_middle_of, unseen), np.fmax, self.n_columns)
+            either: Callable[[Floats, Floats], Floats] = np.fmax
+            pivot[unseen] = self.reduce(partial(_middle_of, unseen), either, self.n_columns)
         return np.where(np.isfinite(pivot), pivot, 0.0)
 
     @property
