@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 from leaveout._dispatch.reader import Reader, Reading, Unsupported, number
 from leaveout._engines.neighbors import NeighborsEngine, NeighborsSpec
-from leaveout._engines.neighbors.space import Metric
+from leaveout._engines.neighbors.geometry import Metric
 
 _NAMES: dict[str, Metric] = {
     "euclidean": "euclidean",

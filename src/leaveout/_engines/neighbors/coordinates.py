@@ -1,12 +1,11 @@
 """Rows as float64 coordinates: the well-filled columns dense, the others sparse."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from leaveout._types import Floats, Ints
+from leaveout._types import Array, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,7 +13,7 @@ class Coordinates:
     """`dense` is C-ordered. `sparse` is CSR with sorted indices, or None."""
 
     dense: Floats
-    sparse: Any = None
+    sparse: Array = None
 
     def __len__(self) -> int:
         return len(self.dense)

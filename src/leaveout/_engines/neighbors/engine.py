@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -10,11 +10,11 @@ from leaveout._data.arrays import beside
 from leaveout._data.blocks import Block
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine, HeldOut, Pass
-from leaveout._engines.neighbors.geometry import RIGHT_ANGLE, Geometry
+from leaveout._engines.neighbors.fits import refits
+from leaveout._engines.neighbors.geometry import RIGHT_ANGLE, Geometry, Metric
 from leaveout._engines.neighbors.models import GridModels, NeighborsModels, Voters
 from leaveout._engines.neighbors.queries import Removal
 from leaveout._engines.neighbors.ranking import Members, Neighbours, Ranking
-from leaveout._engines.neighbors.space import Metric, Space, refits
 from leaveout._engines.neighbors.votes import Ballot
 from leaveout._types import Floats, Ints
 
@@ -42,19 +42,19 @@ class NeighborsEngine(Engine):
         return NeighborsModels(grid, k)
 
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
-        ks, fitted = [self.values[candidate] for candidate in candidates], None
+        ks, voters = [self.values[candidate] for candidate in candidates], self._voters
         self._check_rows_left(max(ks), 1 if folds is None else folds.sizes.max())
-        voters = self._voters
         if folds is None and not self._steps_vary(1):
             nearest = voters.among_others(max(ks))
         else:
             nearest = voters.outside_fold(folds, max(ks), self._removal)
         # A worker cannot ask the full fit about its own block: that needs all the other blocks.
-        if len(ks) == 1 and (folds is None or not self.design.blocks.resident):
-            fitted = partial(_with_self, voters.space, voters.members, voters.among_others(ks[0]))
+        fits = len(ks) == 1 and (folds is None or not self.design.blocks.resident)
+        others = voters.among_others(ks[0]) if fits else None
+        votes = _Votes(voters.ballot, voters.geometry, voters.members, ks, nearest, others)
         # Ranking holds several arrays of that width at once.
         width = 4 * max(max(ks), len(ks) * voters.ballot.n_outputs)
-        yield Pass("exact", candidates, partial(_voted, voters.ballot, ks, nearest, fitted), width)
+        yield Pass("exact", candidates, votes, width)
 
     def neighbour_pairs(self, candidate: int) -> Callable[[Block], tuple[Ints, Floats]]:
         k = self.values[candidate]
@@ -86,9 +86,8 @@ class NeighborsEngine(Engine):
 
     def _removal(self, sets: RowSets) -> Removal:
         design, vary = self.design, self._steps_vary(sets.sizes.max(initial=0))
-        return Removal(
-            sets, design.n_rows, refits(design, sets, design.steps.gaps) if vary else None
-        )
+        fits = refits(design, sets, design.steps.gaps) if vary else None
+        return Removal(sets, design.n_rows, fits)
 
     def _steps_vary(self, size: int) -> bool:
         """Whether leaving out `size` rows can change the steps in a way that the model feels."""
@@ -114,31 +113,29 @@ def _same(first: RowSets, second: RowSets) -> bool:
     return np.array_equal(first.bounds, second.bounds) and np.array_equal(first.rows, second.rows)
 
 
-def _voted(
-    ballot: Ballot,
-    ks: Sequence[int],
-    nearest: Neighbours,
-    with_self: Callable[[Block], Neighbours] | None,
-    block: Block,
-) -> HeldOut:
-    outputs = beside(ballot.outputs(nearest[block.rows], ks), block.X)
-    if with_self is None:
-        return HeldOut(outputs)
-    return HeldOut(outputs, fitted=beside(ballot.outputs(with_self(block), ks)[0], block.X))
+@dataclass(frozen=True, eq=False)
+class _Votes:
+    """The pass. Each row's neighbours among the `others`, if given, lead to the full fit's."""
 
+    ballot: Ballot
+    geometry: Geometry
+    members: Members
+    ks: Sequence[int]
+    nearest: Neighbours
+    others: Neighbours | None
 
-def _with_self(space: Space, members: Members, others: Neighbours, block: Block) -> Neighbours:
-    """The neighbours of a block's rows in the full fit, from their neighbours among the others."""
-    others = others[block.rows]
-    own = Neighbours(block.positions[:, None], np.zeros((len(block), 1)))
-    # A row with no direction is at a right angle to all, itself included.
-    if space.metric == "cosine" and (others.distances[:, 0] > 1).any():
-        geometry, rows = Geometry.of(space, block.to_host().X)
-        own.distances[geometry.embed(rows).powers(2) == 0] = RIGHT_ANGLE
-    nearest = own.joined(others.first(others.rows.shape[1] - 1))
-    tied = np.flatnonzero((others.distances[:, 0] == 0) | (own.distances[:, 0] > 0))
-    if len(tied):
-        nearest[tied] = Ranking(members, others.rows.shape[1], space.floor).merge(
-            own[tied], others[tied]
-        )
-    return nearest
+    def __call__(self, block: Block) -> HeldOut:
+        outputs = beside(self.ballot.outputs(self.nearest[block.rows], self.ks), block.X)
+        if self.others is None:
+            return HeldOut(outputs)
+        others, k = self.others[block.rows], self.ks[0]
+        own = Neighbours(block.positions[:, None], np.zeros((len(block), 1)))
+        # A row with no direction is at a right angle to all, itself included.
+        if self.geometry.metric == "cosine" and (others.distances[:, 0] > 1).any():
+            geometry, rows = self.geometry.holding(block.to_host().X)
+            own.distances[geometry.embed(rows).powers(2) == 0] = RIGHT_ANGLE
+        nearest = own.joined(others.first(k - 1))
+        if len(tied := np.flatnonzero((others.distances[:, 0] == 0) | (own.distances[:, 0] > 0))):
+            ranking = Ranking(self.members, k, self.geometry.floor)
+            nearest[tied] = ranking.merge(own[tied], others[tied])
+        return HeldOut(outputs, fitted=beside(self.ballot.outputs(nearest, [k])[0], block.X))

@@ -19,7 +19,6 @@ from leaveout._engines.neighbors.geometry import Geometry
 from leaveout._engines.neighbors.queries import Queries, Removal
 from leaveout._engines.neighbors.ranking import Members, Neighbours, Ranking, reach
 from leaveout._engines.neighbors.search import INTEGERS, SINGLE, Search
-from leaveout._engines.neighbors.space import Space
 from leaveout._engines.neighbors.tiles import Candidates
 from leaveout._threads import spread
 from leaveout._types import Array, Ints, Mask
@@ -40,16 +39,10 @@ class Index:
     geometry: Geometry
     points: Coordinates
     members: Members
-    like: Array
-    threads: int
+    like: Array = None
+    threads: int = 1
     # Every point's candidates among the others, the neighbours that they suffice for, their care.
     _table: tuple[Candidates | None, int, int] = field(default=(None, 0, SINGLE), init=False)
-
-    @classmethod
-    def of(cls, X: Array, members: Members, space: Space, like: Array, threads: int) -> "Index":
-        """For host rows."""
-        distinct = X if members.point_of is None else X[members.first]
-        return cls(*Geometry.of(space, distinct), members, like, threads)
 
     def nearest(self, queries: Queries, k: int) -> Neighbours:
         """The exact neighbours of the index's own rows, or of other host rows."""
@@ -60,12 +53,10 @@ class Index:
             return self._nearest(queries, k)
         rows, queries = queries.which, replace(queries, which=self.members.point_of[queries.which])
         if removal.grouped:
-            codes, places = np.unique(
-                queries.owners * n_points + queries.which, return_inverse=True
-            )
-            return self._nearest(Queries(None, codes % n_points, codes // n_points, removal), k)[
-                places
-            ]
+            codes = queries.owners * n_points + queries.which
+            codes, places = np.unique(codes, return_inverse=True)
+            once = Queries(None, codes % n_points, codes // n_points, removal)
+            return self._nearest(once, k)[places]
         if removal.most != 1 or removal.fits is not None:
             return self._nearest(queries, k)
         # Rank once for each point; each of its rows then drops itself, or else the last.
@@ -80,7 +71,7 @@ class Index:
     @cached_property
     def _search(self) -> Search:
         embedded = self.geometry.embed(self.points)
-        return Search(embedded, self.geometry.space.power, self.like, self.threads)
+        return Search(embedded, self.geometry.power, self.like, self.threads)
 
     def _nearest(self, queries: Queries, k: int) -> Neighbours:
         width, care, table = self._first_search(queries, k)
@@ -145,7 +136,7 @@ class Index:
         self, queries: Queries, k: int, width: int, care: int, table: Candidates | None = None
     ) -> tuple[Neighbours, Ints]:
         """The neighbours among `width` candidates a query, and the queries left in doubt."""
-        n_columns = self.geometry.space.base.weight.size
+        n_columns = self.geometry.base.weight.size
         compiled = self._search.large or len(queries) * width * n_columns > _MANY_TERMS
         numbers = width * (1 + min(n_columns, 512) // 64) if compiled else width * n_columns // 2
         numbers += n_columns * (queries.removal.fits is not None)
@@ -153,25 +144,21 @@ class Index:
         nearest, clear = Neighbours.blank(len(queries), k), np.empty(len(queries), bool)
 
         def rank(part: slice) -> None:
-            own, some = slice(chunk.start + part.start, chunk.start + part.stop), places[part]
-            nearest[own], clear[own] = self._rank(
-                queries[own], k, found.select(some, width), compiled
-            )
+            own = slice(chunk.start + part.start, chunk.start + part.stop)
+            some = found.select(places[part], width if table else None)
+            nearest[own], clear[own] = self._rank(queries[own], k, some, compiled)
 
         for chunk in slices(len(queries), 2 * at_once(width)):
-            found, places = (
-                (table, queries.which[chunk])
-                if table
-                else self._propose(queries[chunk], width, care)
-            )
+            asked = queries[chunk]
+            found, places = (table, asked.which) if table else self._propose(asked, width, care)
             list(spread(rank, slices(len(places), size), self.threads if compiled else 1))
         return nearest, np.flatnonzero(~clear)
 
     def _rank(
         self, queries: Queries, k: int, found: Candidates, compiled: bool
     ) -> tuple[Neighbours, Mask]:
-        geometry, removal, floor = self.geometry, queries.removal, self.geometry.space.floor
-        fits = geometry.space.base if removal.fits is None else removal.fits(queries.owners)
+        geometry, removal, floor = self.geometry, queries.removal, self.geometry.floor
+        fits = geometry.base if removal.fits is None else removal.fits(queries.owners)
         at = (self.points if queries.source is None else queries.source)[queries.which]
         screened = found.bounds.shape[1] > 1 and queries.source is None and removal.most == 1
         lacks = queries.lacks if removal.most else None
@@ -187,22 +174,17 @@ class Index:
 
     def _propose(self, queries: Queries, width: int, care: int) -> tuple[Candidates, Ints]:
         """Lists of candidates, and which of them serves each query."""
-        removal, source, labels = queries.removal, queries.source, None
+        removal, source = queries.removal, queries.source
         if width >= len(self.points):
             return Candidates(np.arange(width)[None], np.full((1, 1), np.inf)), 0 * queries.which
+        theirs = self._labels(removal)
         if removal.grouped:
-            distinct, places = queries.which, np.arange(len(queries))
-            labels = queries.owners, self._labels(removal)
+            which, places, own = queries.which, np.arange(len(queries)), queries.owners
         else:
-            distinct, places = np.unique(queries.which, return_inverse=True)
-            if source is None:
-                labels = (own := self._labels(removal))[distinct], own
-        at = (
-            self._search.points[distinct]
-            if source is None
-            else self.geometry.embed(source[distinct])
-        )
-        return self._search.nearest(at, width, labels, care), places
+            which, places = np.unique(queries.which, return_inverse=True)
+            own = theirs[which] if source is None else np.full(len(which), -1)
+        at = self._search.points[which] if source is None else self.geometry.embed(source[which])
+        return self._search.nearest(at, width, (own, theirs), care), places
 
     def _labels(self, removal: Removal) -> Ints:
         """For a point whose rows all leave together: their fold, or else the point itself."""
@@ -224,12 +206,10 @@ class Index:
             return pending
         many = np.clip(len(queries) // 200, 4 * _FEW_QUERIES, 32 * _FEW_QUERIES)
         troubled = np.bincount(owners) > many
-        for index in np.flatnonzero(troubled).tolist():
-            own = self
+        for index in np.argwhere(troubled):
+            own, some = self, pending[owners == index]
             if removal.fits is not None:
-                space = replace(self.geometry.space, base=removal.fits(np.array([index])))
-                own = replace(self, geometry=self.geometry.under(space, self.points))
-            some = pending[owners == index]
-            alone = queries[some].without(removal.sets.select(np.array([index])))
+                own = replace(self, geometry=self.geometry.under(removal.fits(index), self.points))
+            alone = queries[some].without(removal.sets.select(index))
             nearest[some] = own._nearest(alone, nearest.rows.shape[1])
         return pending[~troubled[owners]]

@@ -1,7 +1,7 @@
 """The neighbour model without each of several sets of rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,11 +12,12 @@ from leaveout._data.blocks import Block, batch_size, slices
 from leaveout._data.hashing import row_hashes
 from leaveout._data.memory import at_once, may_keep
 from leaveout._data.row_sets import RowSets
+from leaveout._engines.neighbors.fits import Fits, refits
+from leaveout._engines.neighbors.geometry import Geometry, Metric
 from leaveout._engines.neighbors.index import Index
 from leaveout._engines.neighbors.queries import Queries, Removal
 from leaveout._engines.neighbors.ranking import TIE, Members, Neighbours, draw_tags
 from leaveout._engines.neighbors.scattered import Scattered
-from leaveout._engines.neighbors.space import Fits, Metric, Space, refits
 from leaveout._engines.neighbors.votes import Ballot
 from leaveout._steps.design import Design
 from leaveout._threads import spread
@@ -27,7 +28,8 @@ class Voters:
     """The rows of a design, ready to be found and to vote. `members` has a point for each row."""
 
     def __init__(self, design: Design, metric: Metric, by_distance: bool, seed: int) -> None:
-        self.design, self.space, blocks = design, Space.of(metric, design.steps), design.blocks
+        self.design, blocks = design, design.blocks
+        self.geometry = Geometry.of(metric, design.steps)
         if blocks.resident:
             parts = _describe(design.whole, blocks.threads)
         else:
@@ -36,11 +38,12 @@ class Voters:
         rows = {name: np.array(part) for name, part in parts.items()}
         self.members = Members(partial(draw_tags, seed=seed, **rows))
         self.ballot = Ballot(rows["y"], design.n_classes, -by_distance * (1 + (metric == "cosine")))
-        self.finder: Index | Scattered = Scattered(design, self.members, self.space)
+        self.finder: Index | Scattered = Scattered(design, self.members, self.geometry)
         if blocks.resident:
             members = Members(partial(getattr, self.members, "tags"), rows["hashes"])
             like = X if on_device(X := design.resident.X) else None
-            self.finder = Index.of(design.whole.X, members, self.space, like, blocks.threads)
+            geometry, points = self.geometry.holding(members.distinct(design.whole.X))
+            self.finder = Index(geometry, points, members, like, blocks.threads)
         # The candidates of a grid are asked for again one by one.
         self._others = self._outside = Neighbours.blank(design.n_rows, 0)
         self._folds: RowSets | None = None
@@ -72,52 +75,37 @@ def _describe(block: Block, threads: int = 1) -> dict[str, Array]:
     return parts if block.weight is None else parts | {"weight": block.weight}
 
 
-@dataclass(frozen=True, eq=False)
-class NeighborsModels:
-    """The models for one k."""
-
-    grid: "GridModels"
-    k: int
-
-    def held_out(self) -> Floats:
-        return self.grid.held_out(self.k)
-
-    def predict(self, X: Array) -> Floats:
-        return self.grid.predict(X, self.k)
-
-
 class GridModels:
     """The models without some sets of rows, for each of the `ks` that enough rows are left for."""
 
     def __init__(self, voters: Voters, removal: Removal, ks: Sequence[int]) -> None:
         self.voters, self.ballot, self.removal = voters, voters.ballot, removal
-        self._unasked = {k for k in ks if k + removal.most <= removal.n_rows}
-        self._outputs: dict[int, Floats] | None = None
+        self._ks = {k for k in ks if k + removal.most <= removal.n_rows}
+        self._asked: set[int] = set()
+        self._outputs: dict[int, Floats] = {}
 
     def held_out(self, k: int) -> Floats:
         """Asked for a second k, it ranks once for all that remain."""
-        removal, sets, ks = self.removal, self.removal.sets, sorted(self._unasked | {k})
-        if self._outputs is None or k not in self._outputs:
-            if self._outputs is None or not may_keep(
-                len(ks) * len(sets.rows) * self.ballot.n_outputs
-            ):
-                ks = [k]
+        removal, sets, ks = self.removal, self.removal.sets, sorted(self._ks - self._asked | {k})
+        if k not in self._outputs:
+            size = len(ks) * len(sets.rows) * self.ballot.n_outputs
+            ks = ks if self._asked and may_keep(size) else [k]
             queries = Queries(None, sets.rows, sets.owners, removal)
-            if len(queries) > removal.n_rows and self._often_unchanged(removal, ks[0]):
-                usual = self.voters.among_others(ks[-1] + 1)
-                self._outputs = dict(zip(ks, self._from_usual(queries, usual, ks), strict=True))
+            overlap = removal.most > 1 and len(queries) > removal.n_rows
+            if overlap and self._often_unchanged(removal, ks[0]):
+                outputs = self._from_usual(queries, self.voters.among_others(ks[-1] + 1), ks)
             else:
-                self._outputs = dict(zip(ks, self._ranked(queries, ks), strict=True))
-        self._unasked.discard(k)
+                outputs = self._ranked(queries, ks)
+            self._outputs = dict(zip(ks, outputs, strict=True))
+        self._asked.add(k)
         return self._outputs.pop(k)
 
     def predict(self, X: Array, k: int) -> Floats:
         X, design = X.tocsr() if issparse(X) else to_host(X), self.voters.design
         removal, n_sets, n_points = self.removal, len(self.removal.sets), X.shape[0]
         if removal.most and len(gaps := np.setdiff1d(gap_columns(X), design.steps.gaps)):
-            removal = replace(
-                removal, fits=refits(design, removal.sets, np.r_[gaps, design.steps.gaps])
-            )
+            fits = refits(design, removal.sets, np.r_[gaps, design.steps.gaps])
+            removal = replace(removal, fits=fits)
         owners, which = np.divmod(np.arange(n_sets * n_points), max(n_points, 1))
         queries = Queries(X, which, owners, removal)
         if n_sets > 1 and n_points and self._often_unchanged(removal, k):
@@ -137,7 +125,7 @@ class GridModels:
 
     def _often_unchanged(self, removal: Removal, k: int) -> bool:
         """Whether most sets leave most outputs as they are under the steps of the full fit."""
-        by_order = not self.ballot.power and self.voters.space.metric != "cosine"
+        by_order = not self.ballot.power and self.voters.geometry.metric != "cosine"
         return removal.most * k <= removal.n_rows and (removal.fits is None or by_order)
 
     def _from_usual(self, queries: Queries, usual: Neighbours, ks: Sequence[int]) -> Floats:
@@ -159,9 +147,8 @@ class GridModels:
             removed = removal.holds(sets, usual.rows.take(some, axis=0)[:, :-1]).any(axis=1)
             return np.where(removed, len(ks), doubted)
 
-        depth = np.concatenate(
-            list(spread(depths, slices(len(queries), batch_size(ks[-1])), threads))
-        )
+        parts = slices(len(queries), batch_size(ks[-1]))
+        depth = np.concatenate(list(spread(depths, parts, threads)))
         # The deepest first: its search then serves the others.
         for count in np.flatnonzero(np.bincount(depth)[1:])[::-1] + 1:
             redo = np.flatnonzero(depth == count)
@@ -171,7 +158,14 @@ class GridModels:
     @np.errstate(invalid="ignore")
     def _margins(self, fits_of: Callable[[Ints], Fits], sets: slice) -> Floats:
         """How far each set's steps can stretch one distance against another, and shift it."""
-        space, fits = self.voters.space, fits_of(np.arange(sets.start, sets.stop))
-        low, high, shift = space.distortion(fits)
-        loses = ((fits.weight == 0) & (space.base.weight > 0)).any(axis=1)
+        geometry, fits = self.voters.geometry, fits_of(np.arange(sets.start, sets.stop))
+        low, high, shift = geometry.distortion(fits)
+        loses = ((fits.weight == 0) & (geometry.base.weight > 0)).any(axis=1)
         return np.stack([np.where(loses, np.nan, high / low * (1 + 4 * TIE)), shift])
+
+
+class NeighborsModels:
+    """The models of a grid for one k."""
+
+    def __init__(self, grid: GridModels, k: int) -> None:
+        self.held_out, self.predict = partial(grid.held_out, k), partial(grid.predict, k=k)

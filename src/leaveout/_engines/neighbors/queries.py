@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from leaveout._data.row_sets import RowSets
-from leaveout._engines.neighbors.space import Fits
+from leaveout._engines.neighbors.fits import Fits
 from leaveout._types import Array, Ints, Mask
 
 _FEW_ROWS = 2

@@ -80,6 +80,10 @@ class Members:
         self.starts = np.cumsum(self.counts) - self.counts
         self.first = self.rows[self.starts]
 
+    def distinct(self, X: Array) -> Array:
+        """One of the rows `X` for each point."""
+        return X if self.point_of is None else X[self.first]
+
     @cached_property
     def tags(self) -> Ints:
         """A permutation of the rows' positions."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from leaveout._data.arrays import on_device
 from leaveout._engines.neighbors.coordinates import Coordinates
-from leaveout._engines.neighbors.tiles import Candidates, SkipLabels, Tiles
+from leaveout._engines.neighbors.tiles import Candidates, Skipped, Tiles
 from leaveout._types import Array, Ints
 
 if TYPE_CHECKING:
@@ -60,9 +60,7 @@ class Search:
             return range(SINGLE, DOUBLE)
         return range(SINGLE if self._integer_rounding is None else INTEGERS, DIFFERENCES + 1)
 
-    def nearest(
-        self, queries: Coordinates, width: int, labels: SkipLabels | None, care: int
-    ) -> Candidates:
+    def nearest(self, queries: Coordinates, width: int, labels: Skipped, care: int) -> Candidates:
         if self._takes_tree(width, care) or (self._keeps_lists(width) and self.power == 1):
             return self._tree.nearest(queries.dense, width, labels)
         single = care <= SINGLE and self.points.sparse is None
@@ -70,9 +68,8 @@ class Search:
             single = single and self._tiles_of(np.float32, care).is_accurate()
         else:
             single = single and self.power == 2
-        return self._tiles_of(np.float32 if single else np.float64, care).nearest(
-            queries, width, labels
-        )
+        tiles = self._tiles_of(np.float32 if single else np.float64, care)
+        return tiles.nearest(queries, width, labels)
 
     def among_themselves(self, width: int, labels: Ints, care: int) -> Candidates:
         """With every point as a query, which lets each pair be visited once."""

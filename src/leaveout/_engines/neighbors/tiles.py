@@ -6,7 +6,6 @@ because each point's norm is taken a little short. A far outlier so spoils only 
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -27,8 +26,8 @@ _DEVICE_QUERIES = 2**15
 _SAMPLE_ROWS = 127
 _MOST_DROPPED = 4
 
-# Of the queries and of the points. A query skips the points with its own, unless that is -1.
-SkipLabels = tuple[Ints, Ints]
+# Labels of the queries and of the points. A query skips the points with its own, unless that is -1.
+Skipped = tuple[Ints, Ints]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +42,8 @@ class Candidates:
     bounds: Floats
     tight: bool = False
 
-    def select(self, queries: Ints, width: int) -> "Candidates":
-        if 2 * width < self.points.shape[1]:
+    def select(self, queries: Ints, width: int | None) -> "Candidates":
+        if width and 2 * width < self.points.shape[1]:
             points, bounds = self.points[queries, :width], self.bounds[queries, :width]
         else:
             points, bounds = self.points.take(queries, axis=0), self.bounds.take(queries, axis=0)
@@ -110,20 +109,15 @@ class Tiles:
         bounds *= self.unit
         return bounds
 
-    def nearest(self, queries: Coordinates, width: int, labels: SkipLabels | None) -> Candidates:
-        references = self._resident
-        n_points = references.shape[0]
+    def nearest(self, queries: Coordinates, width: int, labels: Skipped) -> Candidates:
+        references, n_points = self._resident, len(self.references)
         # Dropping a few skipped points afterwards costs less than masking every tile.
-        own, theirs = labels or (np.full(len(queries), -1), np.full(len(self.points), -1))
-        own, skipped = (
-            np.where(own < 0, -2, own)[:, None],
-            np.bincount(theirs + 1)[1:].max(initial=0),
-        )
+        own, theirs = np.where(labels[0] < 0, -2, labels[0])[:, None], labels[1]
+        skipped = np.bincount(theirs + 1)[1:].max(initial=0) * (own >= 0).any()
         if masks := skipped > _MOST_DROPPED:
             masked = beside(np.r_[theirs, [-1] * (n_points - len(theirs))], self.like)
         width = min(width + int(skipped) * (not masks), n_points)
         found = Candidates(np.empty((len(own), width), np.intp), np.empty((len(own), width)))
-        far = beside(np.array(self.far, self.dtype), self.like)
         if on_device(self.like):
             # Many tiles between copies to the host, each of which makes the device wait.
             size, batch, threads = max(1, _DEVICE_SCORES // n_points), _DEVICE_QUERIES, 1
@@ -141,7 +135,7 @@ class Tiles:
                 if some.sparse is not None:
                     self._add_sparse_scores(scores, some[tile])
                 if masks:
-                    scores = xp.where(own_there[tile, :] == masked, far, scores)
+                    scores = xp.where(own_there[tile, :] == masked, self.far, scores)
                 best.append(least(scores, width))
             scores, points = (to_host(xp.concat(parts)) for parts in zip(*best, strict=True))
             found.bounds[part] = self.bounds(scores, some)
@@ -166,7 +160,7 @@ class Tiles:
         return beside(self.references, self.like)
 
     @cached_property
-    def _by_column(self) -> tuple[Any, Floats]:
+    def _by_column(self) -> tuple[Array, Floats]:
         return self.points.sparse.tocsc(), self._sparse_lengths(self.points)
 
     def _centred(self, rows: Coordinates) -> Floats:

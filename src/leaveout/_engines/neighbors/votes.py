@@ -30,11 +30,9 @@ class Ballot:
         weights, total, mass, done = None, np.float64(0), np.float64(0), 0
         if self.power:
             # Relative to the nearest, so that neighbours at distance zero, if any, vote alone.
-            distances = nearest.distances[:, : max(ks)]
-            ratios = np.divide(
-                distances[:, :1], distances, np.ones(distances.shape), where=distances != 0
-            )
-            weights = ratios**-self.power
+            near = nearest.distances[:, : max(ks)]
+            weights = np.divide(near[:, :1], near, np.ones(near.shape), where=near != 0)
+            weights **= -self.power
         for place in np.argsort(ks):
             new = slice(done, done := ks[place])
             share = None if weights is None else weights[:, new]

@@ -15,12 +15,18 @@ from leaveout._data.memory import at_once
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine
 from leaveout._engines.linear.frame import Frame, LinearModels
-from leaveout._engines.ridge.solve import Factor, factor, shortened
+from leaveout._engines.ridge.solve import factor, shortened
 from leaveout._progress import progress
 from leaveout._steps.columns import Affine
 from leaveout._steps.design import typical
 from leaveout._threads import serial_blas, spread
 from leaveout._types import Array, Floats, Ints
+
+_CUT = (
+    "LinearRegression drops singular values below tol={:g} times the largest, and here that "
+    "discards real signal. The answer is for that model, fold by fold. For true least squares, "
+    "standardise the columns or use Ridge(alpha=0)."
+)
 
 
 @dataclass(frozen=True)
@@ -72,11 +78,7 @@ class RidgeEngine(Engine):
         return self.without(RowSets.nothing(), candidate).by_coefficients
 
     def first_outputs(self, row_sets: RowSets, candidate: int) -> Floats:
-        outputs = np.full((len(row_sets.rows), len(self.frame.y_pivot)), np.nan)
-        if updater := self.updater(candidate):
-            for _, slots, values in self.by_batch(row_sets, updater.own_outputs):
-                outputs[slots] = values
-        return outputs
+        return self.without(row_sets, candidate).closed_form()
 
     @abstractmethod
     def updater(self, candidate: int) -> Updater | None:
@@ -90,9 +92,6 @@ class RidgeEngine(Engine):
         n_rows, width = self.design.n_rows, self.design.n_columns
         each = 1e-10 * n_rows * width * min(n_rows, width) + 1e-8 * n_sets * (size > 1) * width**2
         return (5 + len(self.values)) * each
-
-    def batch_width(self, size: int) -> int:
-        return max(size, 1) * self.frame.width
 
     def by_batch(
         self, sets: RowSets, ask: Callable[[Batch], Array]
@@ -108,18 +107,17 @@ class RidgeEngine(Engine):
             block = take(rows.ravel()).mapped(to_host)
             weight, fits = block.weight, steps.full.repeated(len(rows))
             if padded:
-                weight = (np.diff(slots, prepend=-1) > 0).ravel() * (
-                    1.0 if weight is None else weight
-                )
+                own = (np.diff(slots, prepend=-1) > 0).ravel()
+                weight = own * (1.0 if weight is None else weight)
             if steps.refitted:
                 fits = design.affine(rows, block.X.reshape(*rows.shape, design.n_columns))
             return which, slots, ask(Batch(rows, self.frame.rows(block), weight, fits))
 
         def jobs(own: RowSets, first: int) -> Iterator[tuple[Ints, Ints]]:
             for which, slots in own.by_similar_size() if padded else own.by_size():
-                size = slots.shape[1]
-                least = (4096 if padded else 256) // max(size, 1)
-                for part in slices(len(which), batch_size(self.batch_width(size), least=least)):
+                size = max(slots.shape[1], len(self.frame.y_pivot))
+                count = batch_size(size * self.frame.width, least=(4096 if padded else 256) // size)
+                for part in slices(len(which), count):
                     yield first + which[part], sets.bounds[first] + slots[part]
 
         take: Callable[[Ints], Block] = design.take
@@ -129,35 +127,11 @@ class RidgeEngine(Engine):
         # Each fetch costs a pass, so their size grows with n. Folds are numbered by their first
         # rows, so a run of them may lie in a few parts of a file.
         fetched = max(2 * at_once(design.n_columns), 3 * design.n_rows // design.n_columns, 1)
-        for some in RowSets.partition(
-            np.unique(sets.bounds[:-1] // fetched, return_inverse=True)[1]
-        ):
+        rounds = np.unique(sets.bounds[:-1] // fetched, return_inverse=True)[1]
+        for some in RowSets.partition(rounds):
             own = sets.select(some)
             take = design.take(np.unique(own.rows)).at
             yield from spread(work, jobs(own, some[0]), design.blocks.threads)
-
-    def factor(self, root: Floats, fit: Affine, alpha: float, cut: float) -> Factor:
-        frame = self.frame
-        mass = float(np.linalg.norm(root[:, 0]))
-        if not mass:
-            raise ValueError("A fold leaves no row with a sample_weight above zero.")
-        found = factor(
-            frame.features(root, fit),
-            root[:, frame.n_inputs :],
-            scale=fit.scale,
-            alpha=alpha,
-            offsets=mass * abs(frame.pivot),
-            intercept=frame.intercept,
-            cut=cut,
-        )
-        if found.truncated:
-            self.note(
-                "singular_value_cut",
-                f"LinearRegression drops singular values below tol={cut:g} times the largest, and "
-                "here that discards real signal. The answer is for that model, fold by fold. For "
-                "true least squares, standardise the columns or use Ridge(alpha=0).",
-            )
-        return found
 
     def refits(self, sets: RowSets, candidate: int) -> LinearModels:
         """A stable fit without each set, which adds the other rows and never subtracts."""
@@ -174,31 +148,30 @@ class RidgeEngine(Engine):
         self, core: Floats, rows: Floats, sets: RowSets, fits: Iterable[Affine], candidate: int
     ) -> LinearModels:
         """For each set and its steps, the fit on `core` and the weighted `rows` outside the set."""
-        roots, models = _roots(core, rows, np.arange(len(rows)), sets, 0, len(sets)), []
+        roots, models = _roots(core, rows, np.arange(len(rows)), list(sets)), []
         with progress("Refitting a few folds", len(sets)) as advance:
             for root, fit in zip(roots, fits, strict=True):
-                found = self.factor(root, fit[0], self.values[candidate], self.spec.cut)
+                found = factor(self.frame, root, fit[0], self.values[candidate], self.spec.cut)
+                if found.truncated:
+                    self.note("singular_value_cut", _CUT.format(self.spec.cut))
                 models.append(self.frame.models((found.whiten @ found.solution).T[None], fit))
                 advance(1)
         return LinearModels.joined(models)
 
 
-def _roots(
-    root: Floats, rows: Floats, pending: Ints, sets: RowSets, start: int, stop: int
-) -> Iterator[Floats]:
-    """For each of the sets start..stop, `root` joined with the `pending` rows outside that set.
+def _roots(root: Floats, rows: Floats, pending: Ints, sets: list[Ints]) -> Iterator[Floats]:
+    """For each of the `sets`, `root` joined with the `pending` rows outside that set.
 
     Halving the sets lets each half share the rows that none of its sets removes.
     """
-    needed = np.unique(sets.rows[sets.bounds[start] : sets.bounds[stop]])
+    needed = np.unique(np.concatenate(sets))
     root = np.vstack([root, rows[np.setdiff1d(pending, needed, assume_unique=True)]])
-    if stop - start == 1:
+    if len(sets) == 1:
         yield root
         return
     root = shortened(root, 2)
-    middle = (start + stop) // 2
-    yield from _roots(root, rows, needed, sets, start, middle)
-    yield from _roots(root, rows, needed, sets, middle, stop)
+    yield from _roots(root, rows, needed, sets[: len(sets) // 2])
+    yield from _roots(root, rows, needed, sets[len(sets) // 2 :])
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,19 +182,23 @@ class RidgeModels:
     sets: RowSets
     candidate: int
 
+    def closed_form(self) -> Floats:
+        """`held_out`, with NaN for the sets that need a refit."""
+        outputs = np.full((len(self.sets.rows), len(self.engine.frame.y_pivot)), np.nan)
+        if updater := self.engine.updater(self.candidate):
+            for _, slots, values in self.engine.by_batch(self.sets, updater.own_outputs):
+                outputs[slots] = values
+        return outputs
+
     def held_out(self) -> Floats:
-        engine, sets = self.engine, self.sets
-        outputs = engine.first_outputs(sets, self.candidate)
+        engine, sets, outputs = self.engine, self.sets, self.closed_form()
         if len(unsafe := np.unique(sets.owners[np.isnan(outputs[:, 0])])):
             again = sets.select(unsafe)
-            X = engine.design.take(again.rows).X
+            X, slots = engine.design.take(again.rows).X, sets.slots(unsafe)
             with serial_blas():
                 models = engine.refits(again, self.candidate)
-            own = (
-                models[i : i + 1].predict(X[a:b])[0]
-                for i, (a, b) in enumerate(pairwise(again.bounds))
-            )
-            outputs[sets.slots(unsafe)] = np.concatenate(list(own))
+            for index, (start, stop) in enumerate(pairwise(again.bounds)):
+                outputs[slots[start:stop]] = models[index : index + 1].predict(X[start:stop])[0]
         return outputs
 
     def predict(self, X: Array) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -35,39 +35,25 @@ class RidgeClassifierEngine(Engine):
         self, design: Design, spec: ClassifierSpec, values: Sequence[float], seed: int
     ) -> None:
         super().__init__(design, spec, values, seed)
-        self._ridges: dict[tuple[float, ...] | None, RidgeEngine] = {}
+        self.codes: Ints = design.whole.y
+        self.counts = np.bincount(self.codes, minlength=design.n_classes or 0)
+        self._ridges: dict[bytes, RidgeEngine] = {}
 
-    @cached_property
-    def codes(self) -> Ints:
-        return self.design.whole.y
-
-    @cached_property
-    def counts(self) -> Ints:
-        return np.bincount(self.codes, minlength=self.design.n_classes or 0)
-
-    def ridge(self, class_weight: tuple[float, ...] | None) -> RidgeEngine:
-        """The engine for the signs under these weights. The latest few are kept."""
-        if class_weight in self._ridges:
-            return self._ridges[class_weight]
-        design = self.design
-        signs = np.where(self.codes[:, None] == np.arange(len(self.counts)), 1.0, -1.0)
-        whole = replace(design.whole, y=signs)
-        if class_weight is not None:
-            whole = replace(whole, weight=design.weights() * np.array(class_weight)[self.codes])
-        blocks = ArrayBlocks(whole, design.blocks.threads)
-        signed = Design(
-            blocks, design.columns, whole.part(design.head.positions), None, design.draw_probe
-        )
-        ridge = ridge_engine(signed, self.spec.ridge, self.values, self.seed)
-        self._ridges = dict([*self._ridges.items(), (class_weight, ridge)][-_MOST_RIDGES:])
-        return ridge
-
-    def class_weights(self, removed: Ints) -> tuple[float, ...] | None:
-        """The class weights of a fold that removes these counts of each class."""
-        if self.spec.class_weight != "balanced":
-            return self.spec.class_weight
-        left = self.counts - removed
-        return tuple(left.sum() / np.count_nonzero(left) / np.maximum(left, 1))
+    def ridge(self, removed: Ints | int = 0) -> RidgeEngine:
+        """The engine for the folds that remove these counts of each class. A few are kept."""
+        design, class_weight, left = self.design, self.spec.class_weight, self.counts - removed
+        if class_weight == "balanced":
+            class_weight = left.sum() / np.count_nonzero(left) / np.maximum(left, 1)
+        if (key := np.array(class_weight, float).tobytes()) not in self._ridges:
+            signs = np.where(self.codes[:, None] == np.arange(len(left)), 1.0, -1.0)
+            whole = replace(design.whole, y=signs)
+            if class_weight is not None:
+                whole = replace(whole, weight=design.weights() * np.array(class_weight)[self.codes])
+            blocks, head = ArrayBlocks(whole, design.blocks.threads), whole.part(design.head.rows)
+            signed = Design(blocks, design.columns, head, None, design.draw_probe)
+            self._ridges = dict(list(self._ridges.items())[1 - _MOST_RIDGES :])
+            self._ridges[key] = ridge_engine(signed, self.spec.ridge, self.values, self.seed)
+        return self._ridges[key]
 
     def without(self, row_sets: RowSets, candidate: int) -> "_Classifiers":
         return _Classifiers(self, row_sets, candidate)
@@ -76,22 +62,20 @@ class RidgeClassifierEngine(Engine):
         if folds is not None or self.spec.class_weight == "balanced":
             yield from super().passes(folds, candidates)
             return
-        ridge = self.ridge(self.spec.class_weight)
         # One candidate at a time is exact, where a whole grid may only be screened.
         groups = [[c] for c in candidates] if self.design.steps.refitted else [candidates]
         for group in groups:
-            for given in ridge.passes(None, group):
-                yield replace(given, on=partial(self._scores, ridge, given.on))
+            for given in self.ridge().passes(None, group):
+                yield replace(given, on=partial(self._scores, given.on))
 
-    def _scores(self, ridge: Engine, on: Callable[[Block], HeldOut], block: Block) -> HeldOut:
-        result = on(ridge.design.whole.part(block.rows))
+    def _scores(self, on: Callable[[Block], HeldOut], block: Block) -> HeldOut:
+        result = on(self.ridge().design.whole.part(block.rows))
         result.outputs[:, self.counts[self.codes[block.rows]] == 1] = np.nan
         return result
 
     def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
-        ridge = self.ridge(self.class_weights(np.zeros_like(self.counts)))
-        quick = ridge.pairs(removed, candidate)
-        return None if quick is None else lambda block: quick(ridge.design.whole.part(block.rows))
+        quick, signed = self.ridge().pairs(removed, candidate), self.ridge().design.whole
+        return None if quick is None else lambda block: quick(signed.part(block.rows))
 
     @property
     def pairs_are_exact(self) -> bool:
@@ -99,10 +83,10 @@ class RidgeClassifierEngine(Engine):
         return bool(plain) and super().pairs_are_exact
 
     def pass_cost(self, n_sets: int, size: int) -> float:
-        return self.ridge(self.class_weights(np.zeros_like(self.counts))).pass_cost(n_sets, size)
+        return self.ridge().pass_cost(n_sets, size)
 
     def set_cost(self, size: int) -> float:
-        return self.ridge(self.class_weights(np.zeros_like(self.counts))).set_cost(size)
+        return self.ridge().set_cost(size)
 
 
 class _Classifiers:
@@ -111,14 +95,11 @@ class _Classifiers:
         cells = sets.owners * classes + engine.codes[sets.rows]
         removed = np.bincount(cells, minlength=len(sets) * classes).reshape(-1, classes)
         self._absent = removed == engine.counts
+        patterns, kinds = removed[:1], np.zeros(len(sets), np.intp)
         if engine.spec.class_weight == "balanced":
             patterns, kinds = np.unique(removed, axis=0, return_inverse=True)
-        else:
-            patterns, kinds = removed[:1], np.zeros(len(sets), np.intp)
         self._groups = list(zip(patterns, RowSets.partition(kinds.ravel()), strict=True))
-        self._models = lambda pattern, which: engine.ridge(engine.class_weights(pattern)).without(
-            sets.select(which), candidate
-        )
+        self._models = lambda gone, some: engine.ridge(gone).without(sets.select(some), candidate)
 
     def held_out(self) -> Floats:
         outputs = np.empty((len(self._sets.rows), self._absent.shape[1]))

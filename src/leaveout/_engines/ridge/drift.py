@@ -10,7 +10,6 @@ Arrays end in the row axis, on the block's device.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -40,97 +39,58 @@ class StepChanges:
     gradient: Array
 
 
-@dataclass(frozen=True, eq=False)
 class Drift:
-    """For the alphas of `grid`, which shares its basis with `update`."""
+    """For the alphas of `grid`, which shares its basis with `update`.
 
-    grid: AlphaGrid
-    update: Update
+    Attributes
+    ----------
+    tolerance : (alphas, targets, 1)
+        The error of a solution that counts as rounding.
+    misfits : (alphas, rank)
+        Weights of u² that sum to the squared error of taking g∘u as a multiple of u.
+    """
 
-    @cached_property
-    def tolerance(self) -> Floats:
-        """The (alphas, targets, 1) error of a solution that counts as rounding."""
-        squares = self.grid.solutions**2 / self.grid.gains[:, None]
-        return TOLERANCE * np.sqrt(squares.sum(axis=2, keepdims=True))
-
-    @cached_property
-    def _multiples(self) -> Floats:
-        """For each alpha, a multiple of u that is near g∘u. Any would do, with wider limits."""
-        basis = self.update.basis
-        if basis.penalty is None:
-            return np.ones(len(self.grid.alphas))
-        seen = np.maximum(1 - basis.alpha * basis.penalty, 1e-300)
-        best_on_average = seen.sum() / (seen / self.grid.gains).sum(axis=1)
-        # The median is not swayed by the direction of a rare level, which most rows lack.
-        usual = np.quantile(self.grid.gains, 0.5, axis=1, weights=seen, method="inverted_cdf")
-        return np.minimum(usual, 2 * best_on_average)
-
-    @cached_property
-    def misfits(self) -> Floats:
-        """(alphas, rank) weights of u² that sum to the squared error of that multiple."""
-        return (self.grid.gains - self._multiples[:, None]) ** 2 / self.grid.gains
-
-    @cached_property
-    def _shares(self) -> Floats:
-        """For each alpha, a bound on the active columns' penalty as a share of the system."""
-        penalised = self.update.penalised
+    def __init__(self, grid: AlphaGrid, update: Update) -> None:
+        self.grid, self.update, self._multiples = grid, update, _multiples(grid)
+        alphas, gains, solutions = grid.alphas, grid.gains, grid.solutions
+        penalised = update.penalised
+        self.tolerance = TOLERANCE * np.sqrt((solutions**2 / gains[:, None]).sum(2, keepdims=True))
+        self.misfits = (gains - self._multiples[:, None]) ** 2 / gains
+        # For each alpha, a bound on the active columns' penalty as a share of the system.
         largest = abs(penalised @ penalised.T).sum(axis=1).max()
-        traces = self.grid.gains @ (penalised**2).sum(axis=0)
-        return np.minimum(self.grid.alphas * np.minimum(traces, largest), 1)
-
-    @cached_property
-    def _slopes(self) -> Floats:
-        """The (alphas, targets, active) slopes of the standardised columns."""
-        return self.grid.solutions @ self.update.penalised.T
-
-    @cached_property
-    def _gaps(self) -> tuple[Floats, Floats]:
-        """For each column with gaps: its raw slope, and the sum of the residuals at its gaps."""
-        update = self.update
-        observed = update.coupling[update.frame.n_inputs :]
-        residuals = observed - self.grid.solutions @ update.whitened_coupling
-        return self.grid.solutions @ update.gap_slopes.T, residuals
-
-    @cached_property
-    def _bounding(self) -> tuple[Floats, Floats]:
-        """Maps from Δ², and from |δ|. The first row of each bounds E, and the others G."""
-        update, (slopes, residuals) = self.update, self._gaps
-        penalties = self._slopes**2 * (self.grid.alphas * self._shares)[:, None, None]
+        self._shares = np.minimum(alphas * np.minimum(gains @ (penalised**2).sum(0), largest), 1)
+        # The standardised slopes. Where there are gaps: the raw slope, and their residuals' sum.
+        slopes, raw = solutions @ penalised.T, solutions @ update.gap_slopes.T
+        residuals = update.coupling[update.frame.n_inputs :] - solutions @ update.whitened_coupling
+        # Maps from Δ², and from |δ|. The first row of each bounds E, and the others G.
+        penalties = slopes**2 * (alphas * self._shares)[:, None, None]
+        self._by_penalty = np.vstack([np.ones(len(penalised)), *penalties])
         lengths = np.linalg.norm(update.gap_slopes, axis=1)
         counts = np.sqrt(update.coupling[update.extra].diagonal())
-        fills = lengths * abs(residuals) + counts * abs(slopes)
-        return (
-            np.vstack([np.ones(penalties.shape[2]), *penalties]),
-            np.vstack([lengths * counts, *fills]),
-        )
+        self._by_fill = np.vstack([lengths * counts, *lengths * abs(residuals) + counts * abs(raw)])
+        # The map from inputs to what G is made of, and the map from its terms to uᵀG.
+        parts = np.vstack([penalised, update.gap_slopes, update.whitened_coupling.T])
+        terms = np.concatenate([-alphas[:, None, None] * slopes, residuals, -raw], axis=2)
+        self._to_parts = parts @ update.basis.lifted.T
+        self._to_moves = np.concatenate(terms * self._multiples[:, None, None])
 
     def changes(self, X: Array) -> StepChanges:
         """NaN marks the rows that change a scale too much for a short formula."""
         penalties, fills = self.update.active.changes(self.update.active_part(X))
-        xp, (by_penalty, by_fill) = namespace(penalties), self._bounding
-        norms = xp.sqrt(beside(by_penalty, penalties) @ (penalties * penalties))
+        xp = namespace(penalties)
+        norms = xp.sqrt(beside(self._by_penalty, penalties) @ (penalties * penalties))
         size = xp.where(norms[0, :] < 0.5, norms[0, :], np.nan) * float(self._shares.max())
         gradient = norms[1:, :]
         if fills.shape[0]:
-            norms = beside(by_fill, fills) @ xp.abs(fills)
+            norms = beside(self._by_fill, fills) @ xp.abs(fills)
             size = size + norms[0, :] * (2 + norms[0, :])
             gradient = gradient + norms[1:, :]
         gradient = xp.reshape(gradient, (*self.tolerance.shape[:2], -1))
         return StepChanges(penalties, fills, size, gradient)
 
-    @cached_property
-    def _moving(self) -> tuple[Floats, Floats]:
-        """The map from inputs to what G is made of, and the map from its terms to uᵀG."""
-        update, (slopes, residuals) = self.update, self._gaps
-        parts = np.vstack([update.penalised, update.gap_slopes, update.whitened_coupling.T])
-        penalties = -self.grid.alphas[:, None, None] * self._slopes
-        terms = np.concatenate([penalties, residuals, -slopes], axis=2)
-        terms *= self._multiples[:, None, None]
-        return parts @ update.basis.lifted.T, terms.reshape(-1, len(parts))
-
     def moves(self, rows: Array, changes: StepChanges, own: Array) -> Array:
         """uᵀG for augmented `rows`, given their `own` weighted residuals under fixed steps."""
-        xp, (to_parts, to_moves) = namespace(own), self._moving
+        xp, to_parts, to_moves = namespace(own), self._to_parts, self._to_moves
         active, gaps = changes.penalties.shape[0], changes.fills.shape[0]
         terms = beside(to_parts, own) @ rows[:, : to_parts.shape[1]].T
         reach = terms[:active, :]
@@ -143,6 +103,17 @@ class Drift:
             terms[second, :] *= changes.fills
         inward *= beside(self._multiples[:, None] ** 2, own)
         return xp.reshape(beside(to_moves, own) @ terms, own.shape) - own * inward[:, None, :]
+
+
+def _multiples(grid: AlphaGrid) -> Floats:
+    """For each alpha, a multiple of u that is near g∘u. Any would do, with wider limits."""
+    if grid.basis.penalty is None:
+        return np.ones(len(grid.alphas))
+    seen = np.maximum(1 - grid.basis.alpha * grid.basis.penalty, 1e-300)
+    best_on_average = seen.sum() / (seen / grid.gains).sum(axis=1)
+    # The median is not swayed by the direction of a rare level, which most rows lack.
+    usual = np.quantile(grid.gains, 0.5, axis=1, weights=seen, method="inverted_cdf")
+    return np.minimum(usual, 2 * best_on_average)
 
 
 def _sums(a: Array, b: Array, c: Array) -> Array:

@@ -6,14 +6,7 @@ from operator import add
 
 import numpy as np
 
-from leaveout._data.arrays import (
-    as_float64,
-    beside,
-    by_column,
-    less_pivot,
-    namespace,
-    sum_over_rows,
-)
+from leaveout._data.arrays import beside, by_column, less_pivot, namespace, sum_over_rows
 from leaveout._data.blocks import Block, Blocks
 from leaveout._engines.linear.frame import Frame
 from leaveout._steps.moments import ColumnMoments
@@ -81,5 +74,5 @@ def _gram_without(frame: Frame, excluded: Ints, whiten: Floats | None, block: Bl
         block = replace(block, weight=kept if block.weight is None else kept * block.weight)
     if whiten is None:
         return block_gram(frame, block)
-    whitened = as_float64(frame.weighted_rows(block) @ beside(whiten, block.y))
+    whitened = frame.weighted_rows(block) @ beside(whiten, block.y)
     return sum_over_rows(whitened, whitened)

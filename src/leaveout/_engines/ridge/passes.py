@@ -1,6 +1,5 @@
 """The second pass of tall ridge: held-out outputs for a block of rows, on the block's device."""
 
-from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +17,6 @@ def weighted(values: Array, block: Block) -> Array:
     return values if block.weight is None else values * block.weight
 
 
-@dataclass(frozen=True, eq=False)
 class AlphaGrid:
     """With fixed steps, the held-out residual is the fitted one over 1 - leverage.
 
@@ -26,25 +24,13 @@ class AlphaGrid:
     leverages of some alphas can be `kept`, by position, in arrays that start as NaN.
     """
 
-    frame: Frame
-    basis: Whitening
-    alphas: Floats
-    kept: dict[int, Array] = field(default_factory=dict)
-
-    @cached_property
-    def gains(self) -> Floats:
-        return self.basis.gains(self.alphas)
-
-    @cached_property
-    def solutions(self) -> Floats:
-        """(alphas, targets, rank)"""
-        return self.gains[:, None] * self.basis.solution.T
-
-    @cached_property
-    def _to_errors(self) -> Floats:
-        """The (width, alphas * targets) map from augmented rows to fitted minus observed."""
-        observed = np.tile(-np.eye(len(self.frame.y_pivot)), len(self.alphas))
-        return np.vstack([self.basis.lifted @ np.concatenate(self.solutions).T, observed])
+    def __init__(self, frame: Frame, basis: Whitening, alphas: Floats) -> None:
+        self.frame, self.basis, self.alphas, self.gains = frame, basis, alphas, basis.gains(alphas)
+        self.kept: dict[int, Array] = {}
+        self.solutions = self.gains[:, None] * basis.solution.T  # (alphas, targets, rank)
+        # The (width, alphas * targets) map from augmented rows to fitted minus observed.
+        observed = np.tile(-np.eye(len(frame.y_pivot)), len(alphas))
+        self._to_errors = np.vstack([basis.lifted @ np.concatenate(self.solutions).T, observed])
 
     @cached_property
     def _triangle(self) -> Triangle:
@@ -98,17 +84,15 @@ def as_outputs(errors: Array, block: Block) -> Array:
     return outputs
 
 
-class TwoOut:
+class PairPass:
     """Each row of a host block, predicted without itself and each row of `removed`."""
 
     def __init__(self, frame: Frame, basis: Whitening, removed: Block) -> None:
         self.frame, self.basis = frame, basis
         whitened, errors, margin, weight = self._parts(removed)
         self._others = whitened * np.sqrt(weight / margin)[:, None]
-        self._pulls, self._least = (
-            np.sqrt(weight * margin)[:, None] * errors,
-            np.fmin.reduce(margin),
-        )
+        self._pulls = np.sqrt(weight * margin)[:, None] * errors
+        self._least = np.fmin.reduce(margin)
 
     def _parts(self, block: Block) -> tuple[Floats, Floats, Floats, Floats]:
         rows = self.frame.rows(block)

@@ -1,7 +1,6 @@
 """The second pass of tall ridge when each row's fold refits a scaler or an imputer."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from leaveout._engines.ridge.update import Update
 _LEAST_ROOM = 0.1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class RefittedSteps:
     """Exact outputs for the alphas of `grid`, from a solution of its own for each row."""
 
@@ -24,16 +23,16 @@ class RefittedSteps:
     update: Update
 
     def __call__(self, block: Block) -> HeldOut:
-        update, outputs = self.update, []
+        update, frame, steps, outputs = self.update, self.update.frame, self.update.steps, []
         # NaN where refitting the steps needs another pass.
         fits = update.active.without(to_host(update.active_part(block.X))[:, None])
-        batch = Batch(block.positions[:, None], update.frame.rows(block), block.weight, fits)
+        batch = Batch(block.positions[:, None], frame.rows(block), block.weight, fits)
         for basis in map(update.basis.at, self.grid.alphas):
-            own = update if basis is update.basis else replace(update, basis=basis)
-            solved = own.solve(batch, fits)
-            outputs.append(solved.outputs[:, 0, :])
+            own = update if basis is update.basis else Update(frame, basis, steps, update.gram)
+            _, solved, fitted, margin = own.solve(batch, fits)
+            outputs.append(solved[:, 0, :])
         stacked = namespace(outputs[0]).stack(outputs)
-        return HeldOut(stacked, leverage=1 - solved.margin, fitted=solved.fitted[:, 0, :])
+        return HeldOut(stacked, leverage=1 - margin, fitted=fitted[:, 0, :])
 
 
 class DriftedSteps(RefittedSteps):
@@ -42,9 +41,9 @@ class DriftedSteps(RefittedSteps):
     One alpha is exact. A grid has limits wherever its outputs may not be.
     """
 
-    @cached_property
-    def _drift(self) -> Drift:
-        return Drift(self.grid, self.update)
+    def __init__(self, grid: AlphaGrid, update: Update) -> None:
+        super().__init__(grid, update)
+        self._drift = Drift(grid, update)
 
     @np.errstate(over="ignore", invalid="ignore", divide="ignore")  # Such rows are redone.
     def __call__(self, block: Block) -> HeldOut:

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.linalg import norm
 from scipy.linalg import block_diag, qr, solve_triangular
 
+from leaveout._engines.linear.frame import Frame
+from leaveout._steps.columns import Affine
 from leaveout._types import EPS, Floats
 
 
@@ -29,28 +32,23 @@ class Factor:
     truncated: bool
 
 
-def factor(
-    features: Floats,
-    targets: Floats,
-    *,
-    scale: Floats,
-    alpha: float,
-    offsets: Floats,
-    intercept: bool,
-    cut: float,
-) -> Factor:
-    """Minimise |targets - features @ b|² + alpha |scale * slopes|², in the limit if alpha is 0.
+def factor(frame: Frame, root: Floats, fit: Affine, alpha: float, cut: float) -> Factor:
+    """Ridge under the steps `fit`, in the limit if alpha is 0.
 
-    `features` may be any matrix with the right Gram matrix; its first column is the intercept's,
-    if there is one. `offsets` are the norms of what was subtracted from each column beforehand,
-    which set how much of it is rounding noise. Singular values below `cut` times the largest are
-    dropped, as LinearRegression drops them.
+    `root` may be any matrix with the Gram matrix of the weighted augmented rows. Singular values
+    below `cut` times the largest are dropped, as LinearRegression drops them.
     """
+    if not root[:, 0].any():
+        raise ValueError("A fold leaves no row with a sample_weight above zero.")
+    features, targets = frame.features(root, fit), root[:, frame.n_inputs :]
+    intercept, scale = frame.intercept, fit.scale
+    # What was subtracted from each column sets how much of it is rounding noise.
+    offsets = norm(root[:, 0]) * abs(frame.pivot)
     columns = centred = features[:, int(intercept) :]
     if intercept:
-        unit = features[:, 0] / np.linalg.norm(features[:, 0])
+        unit = features[:, 0] / norm(features[:, 0])
         centred = columns - np.outer(unit, unit @ columns)
-    noise = 8 * EPS * np.sqrt(min(columns.shape) + 16) * (4 * _norms(columns) + offsets)
+    noise = 8 * EPS * np.sqrt(min(columns.shape) + 16) * (4 * norm(columns, axis=0) + offsets)
     seen = _seen_directions(centred, scale, np.where(noise > 0, noise, 1))
     truncated = False
     if cut and seen.shape[1]:
@@ -62,13 +60,12 @@ def factor(
     if not span.shape[1]:
         return Factor(span, np.zeros((0, targets.shape[1])), 1.0, False)
     penalty = np.sqrt(alpha) * scale[:, None] * span[int(intercept) :]
-    system = np.block(
-        [[features @ span, targets], [penalty, np.zeros((len(scale), targets.shape[1]))]]
-    )
+    zeros = np.zeros((len(scale), targets.shape[1]))
+    system = np.block([[features @ span, targets], [penalty, zeros]])
     rank = span.shape[1]
-    triangle = triangle_of(system, _norms(system[:, :rank].T))[:rank]
+    triangle = triangle_of(system, norm(system[:, :rank], axis=1))[:rank]
     inverse = solve_triangular(triangle[:, :rank], np.eye(rank), check_finite=False)
-    condition = float(_norms((_norms(triangle[:, :rank])[:, None] * inverse).T).max())
+    condition = float(norm(norm(triangle[:, :rank], axis=0)[:, None] * inverse, axis=1).max())
     return Factor(span @ inverse, triangle[:, rank:], condition, truncated)
 
 
@@ -80,10 +77,6 @@ def triangle_of(rows: Floats, sizes: Floats) -> Floats:
 def shortened(rows: Floats, most: int) -> Floats:
     """Weighted augmented `rows`, or if they are over `most` times their width, their triangle."""
     return triangle_of(rows, abs(rows[:, 0])) if len(rows) > most * rows.shape[1] else rows
-
-
-def _norms(matrix: Floats) -> Floats:
-    return np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
 
 
 def _seen_directions(centred: Floats, scale: Floats, noise: Floats) -> Floats:
@@ -100,12 +93,12 @@ def _seen_directions(centred: Floats, scale: Floats, noise: Floats) -> Floats:
     inverse = solve_triangular(triangle[:rank, :rank], np.eye(rank), check_finite=False)
     mixing = inverse @ triangle[:rank, rank:]
     # Noise in a coefficient that should be 0 would tie together columns of very different scale.
-    mixing[abs(mixing) < _norms(inverse.T)[:, None]] = 0
+    mixing[abs(mixing) < norm(inverse, axis=1)[:, None]] = 0
     effects = np.empty((width, rank))
     effects[order] = np.vstack([np.eye(rank), mixing.T])
     effects *= (noise / scale)[:, None]
-    effects /= _norms(effects)
-    heavy_first = np.argsort(-_norms(effects.T), kind="stable")
+    effects /= norm(effects, axis=0)
+    heavy_first = np.argsort(-norm(effects, axis=1), kind="stable")
     orthogonal, triangle, _ = qr(effects[heavy_first], mode="economic", pivoting=True)
     directions = np.empty((width, rank))
     directions[heavy_first] = solve_triangular(triangle, orthogonal.T, check_finite=False).T

@@ -21,8 +21,9 @@ from leaveout._engines.ridge.base import RidgeEngine, RidgeSpec
 from leaveout._engines.ridge.basis import Whitening
 from leaveout._engines.ridge.condensed import Condensed, CondensedModels, worth_condensing
 from leaveout._engines.ridge.gram import block_gram, moments_and_gram, root
-from leaveout._engines.ridge.passes import AlphaGrid, TwoOut
+from leaveout._engines.ridge.passes import AlphaGrid, PairPass
 from leaveout._engines.ridge.refitted import DriftedSteps, RefittedSteps
+from leaveout._engines.ridge.solve import factor
 from leaveout._engines.ridge.update import Update
 from leaveout._steps.design import Design
 from leaveout._threads import SERIAL_SIZE, serial_blas_if
@@ -107,7 +108,7 @@ class TallRidge(RidgeEngine):
         (frame, gram), steps = self._summed, self.design.steps
         if self._root is None:
             self._root = root(self.design.blocks, frame, np.empty(0, np.intp), gram)
-        found = self.factor(self._root, steps.full, alpha, cut=0)
+        found = factor(frame, self._root, steps.full, alpha, cut=0)
         whiten, solution = found.whiten, found.solution
         lifted = frame.lift(whiten, steps.full)
         unseen = len(whiten) - whiten.shape[1]
@@ -132,11 +133,11 @@ class TallRidge(RidgeEngine):
         system = system / full.scale / full.scale[:, None]
         inverse = full.scale[:, None] * basis.whiten[int(frame.intercept) :]
         # A fold's own scale can lower the ratio too.
-        factor = self.spec.cut**2 * (4 if self.design.steps.refitted else 1)
-        rough = factor * system.trace() * (inverse**2).sum()
+        squared_cut = self.spec.cut**2 * (4 if self.design.steps.refitted else 1)
+        rough = squared_cut * system.trace() * (inverse**2).sum()
         if rough < basis.least_margin:
             return float(rough)
-        return float(factor * np.linalg.eigvalsh(system)[-1] * np.linalg.norm(inverse, 2) ** 2)
+        return float(squared_cut * np.linalg.eigvalsh(system)[-1] * np.linalg.norm(inverse, 2) ** 2)
 
     @cached_property
     def _bands(self) -> dict[float, Whitening]:
@@ -156,13 +157,6 @@ class TallRidge(RidgeEngine):
     def _basis_of(self, candidate: int) -> Whitening:
         alpha = self.values[candidate]
         return self._bands[alpha].at(alpha)
-
-    def _update(self, basis: Whitening) -> Update:
-        (frame, gram), steps = self._summed, self.design.steps
-        extra = np.arange(frame.marks.start, frame.marks.stop)
-        if not frame.intercept and any(c.shifted for c in steps.columns):
-            extra = np.append(extra, 0)
-        return Update(frame, basis, steps, extra, gram[:, extra])
 
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         if folds is not None:
@@ -195,10 +189,11 @@ class TallRidge(RidgeEngine):
             band = band.at(alphas[0])
         elif band.penalty is None:  # Repeats of one alpha.
             band = band.diagonalised(steps.full.scale)
-        grid = AlphaGrid(frame, band, alphas, known)
+        grid = AlphaGrid(frame, band, alphas)
         if not steps.refitted:
-            return grid if alone else replace(grid, kept=self._favourites(grid))
-        update = self._update(band)
+            grid.kept = known if alone else self._favourites(grid)
+            return grid
+        update = Update(frame, band, steps, self._summed[1])
         # Without an intercept, a fold's own centre moves every row, which a drift does not cover.
         centred = len(update.extra) > len(frame.gaps)
         if not centred and (alone or self._work * len(self.values) > _UNSCREENED_WORK):
@@ -237,13 +232,13 @@ class TallRidge(RidgeEngine):
         return CondensedModels(self._folds.codes, table, LinearModels.joined(models))
 
     def updater(self, candidate: int) -> Update:
-        return self._update(self._basis_of(candidate))
+        return Update(self.frame, self._basis_of(candidate), self.design.steps, self._summed[1])
 
     def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
         basis = self._basis_of(candidate)
         if basis.least_margin > 0.5:
             return None
-        return TwoOut(self.frame, basis, self.design.take(removed))
+        return PairPass(self.frame, basis, self.design.take(removed))
 
     def set_cost(self, size: int) -> float:
         width = self.design.n_columns + 2

@@ -8,8 +8,7 @@ Arrays are (sets, size, ...) for rows and (sets, targets, rank) for solutions, o
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from leaveout._engines.linear.frame import Frame, LinearModels
 from leaveout._engines.ridge.base import Batch
 from leaveout._engines.ridge.basis import Whitening
 from leaveout._steps.columns import Affine, Steps
-from leaveout._types import Array, Floats, Ints
+from leaveout._types import Array, Floats
 
 _MOST_CORRECTIONS = 60
 TOLERANCE = 1e-12
@@ -28,53 +27,60 @@ _MOST_PENALTY_LOST = 0.99
 _MOST_SERIES_TRACE = 0.5
 
 
-@dataclass(frozen=True, eq=False)
-class Downdated:
-    """Each set's solution and outputs at its rows (NaN if unsafe), and the full fit's there."""
-
-    solution: Array
-    outputs: Array
-    fitted: Array
-    margin: Array
-
-
-@dataclass(frozen=True, eq=False)
 class Update:
-    """`extra` are the augmented columns that a fold adds to its features.
+    """Solutions without sets of rows, near that of `basis`, given the rows' `gram` matrix.
 
-    Those are the gap marks, and the ones if the centre matters. `coupling` is the Gram matrix's
-    (width, extra) part.
+    Attributes
+    ----------
+    extra : integers
+        The augmented columns that a fold adds to its features: the gap marks, and the ones if the
+        centre matters. `coupling` is that part of `gram`.
+    gap_slopes, penalised : (gaps, rank), (active, rank)
+        Maps from a solution to the raw slopes of the columns with gaps, and to the slopes of the
+        standardised columns.
+    penalty_share : float
+        A bound on the active columns' part of the penalty, as a share of the whole system.
     """
 
-    frame: Frame
-    basis: Whitening
-    steps: Steps
-    extra: Ints
-    coupling: Floats
+    def __init__(self, frame: Frame, basis: Whitening, steps: Steps, gram: Floats) -> None:
+        self.frame, self.basis, self.steps, self.gram = frame, basis, steps, gram
+        if not steps.refitted:
+            return
+        centred = not frame.intercept and any(column.shifted for column in steps.columns)
+        self.extra = np.array([*range(frame.marks.start, frame.marks.stop), *[0] * centred], int)
+        self.active, self.coupling = steps.only(steps.active), gram[:, self.extra]
+        self.whitened_coupling = basis.lifted.T @ self.coupling[: frame.n_inputs]
+        self.gap_slopes = basis.lifted[1 + frame.gaps]
+        slopes = basis.whiten[int(frame.intercept) :]
+        self.penalised = (steps.full.scale[:, None] * slopes)[steps.active]
+        self.penalty_share = min(1.0, basis.alpha * float((self.penalised**2).sum()))
 
     def own_outputs(self, batch: Batch) -> Floats:
-        return self.solve(batch, batch.fits.only(self.steps.active)).outputs
+        return self.solve(batch, batch.fits.only(self.steps.active))[1]
 
     def models(self, batch: Batch) -> LinearModels:
-        solution = self.solve(batch, batch.fits.only(self.steps.active)).solution
+        solution = self.solve(batch, batch.fits.only(self.steps.active))[0]
         return self.frame.models(stack_times(solution, self.basis.whiten.T), batch.fits)
 
     @np.errstate(over="ignore", invalid="ignore")  # Sets that diverge are marked unsafe.
-    def solve(self, batch: Batch, fits: Affine) -> Downdated:
-        """Remove each set of the batch, given its `fits` of the active columns."""
+    def solve(self, batch: Batch, fits: Affine) -> tuple[Array, Array, Array, Array]:
+        """Remove each set of the batch, given its `fits` of the active columns.
+
+        It gives their solutions and own outputs (NaN if unsafe), the full fit's, and the margins.
+        """
         frame, rows, shape, weight = self.frame, batch.augmented, batch.rows.shape, batch.weight
         xp, whitened = namespace(rows), self.basis.whitened(rows)
         whitened = xp.reshape(whitened, (*shape, whitened.shape[1]))
         tail = as_float64(rows[:, frame.marks.start :])
         tail = xp.reshape(tail, (*shape, tail.shape[1]))
         marks, targets = tail[..., : len(frame.gaps)], tail[..., len(frame.gaps) :]
-        root = None if weight is None else xp.reshape(xp.sqrt(weight), (*shape, 1))
-        inverse, margin = _downdated_inverse(whitened if root is None else whitened * root)
+        weight = None if weight is None else xp.reshape(weight, (*shape, 1))
+        inverse, margin = _downdated_inverse(whitened if weight is None else whitened * weight**0.5)
         safe = margin > self.basis.least_margin
         start = beside(self.basis.solution.T, rows)
 
         def pull(features: Array, residuals: Array) -> Array:
-            return _combined(features, residuals if root is None else residuals * (root * root))
+            return _combined(features, residuals if weight is None else residuals * weight)
 
         fitted = stack_times(whitened, self.basis.solution)
         solution = start - inverse(pull(whitened, targets - fitted))
@@ -101,37 +107,13 @@ class Update:
         if not bool(xp.all(safe)):
             solution = xp.where(safe[:, None, None], solution, np.nan)
         y_pivot = beside(frame.y_pivot, rows)
-        return Downdated(solution, _along(whitened, solution) + y_pivot, fitted + y_pivot, margin)
-
-    @cached_property
-    def active(self) -> Steps:
-        return self.steps.only(self.steps.active)
+        return solution, _along(whitened, solution) + y_pivot, fitted + y_pivot, margin
 
     def active_part(self, X: Array) -> Array:
         columns = self.steps.active
         if columns[-1] - columns[0] < len(columns):
             return X[:, int(columns[0]) : int(columns[-1]) + 1]
         return take_rows(X.T, columns).T
-
-    @cached_property
-    def gap_slopes(self) -> Floats:
-        """The (gaps, rank) map from a solution to the raw slopes of the columns with gaps."""
-        return self.basis.lifted[1 + self.frame.gaps]
-
-    @cached_property
-    def penalised(self) -> Floats:
-        """The (active, rank) map from a solution to the slopes of the standardised columns."""
-        slopes = self.basis.whiten[int(self.frame.intercept) :]
-        return self.active.full.scale[:, None] * slopes[self.steps.active]
-
-    @cached_property
-    def penalty_share(self) -> float:
-        """A bound on the active columns' part of the penalty, as a share of the whole system."""
-        return min(1.0, self.basis.alpha * float((self.penalised**2).sum()))
-
-    @cached_property
-    def whitened_coupling(self) -> Floats:
-        return self.basis.lifted.T @ self.coupling[: self.frame.n_inputs]
 
 
 class _Change:

@@ -1,7 +1,8 @@
 """Ridge with at least as many columns as rows, through the (rows, rows) kernel."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -43,21 +44,19 @@ def _features(design: Design, intercept: bool, X: Array) -> Array:
 
 class WideRidge(RidgeEngine):
     @cached_property
-    def _weight(self) -> Floats:
-        return self.design.weights()
-
-    @cached_property
-    def training(self) -> Array:
-        X = self.design.resident.X
-        X = X if self._weight.all() else take_rows(X, np.flatnonzero(self._weight))
+    def _training(self) -> Array:
+        """The features of the rows that have weight."""
+        X, weight = self.design.resident.X, self.design.weights()
+        X = X if weight.all() else take_rows(X, np.flatnonzero(weight))
         return _features(self.design, self.spec.intercept, X)
 
     @cached_property
     def _smoother(self) -> Smoother | None:
         """None where only refits are safe."""
-        weight = self._weight[self._weight > 0]
+        design, intercept, weights = self.design, self.spec.intercept, self.design.weights()
+        weight = weights[weights > 0]
         require_memory(4 * len(weight) ** 2, f"Ridge on {len(weight):,} rows and more columns")
-        training = self.training
+        training = self._training
         kernel = as_float64(training @ training.T)
         xp, roots = namespace(kernel), np.sqrt(weight)
         means = to_host(kernel @ beside(weight / weight.sum(), kernel)) * self.spec.intercept
@@ -75,7 +74,7 @@ class WideRidge(RidgeEngine):
         spectrum: Spectrum | None
         with serial_blas_if(len(weight) <= SERIAL_SIZE):
             spectrum = Spectrum.of(kernel, self.values, size)
-        if self._is_doubtful(spectrum, size):
+        if self._is_doubtful(spectrum, size, _MOST_KERNEL_CONDITION):
             spectrum = self._by_svd(spectrum, roots, unit * np.sqrt(middling))
         if spectrum is None:
             return None
@@ -85,25 +84,23 @@ class WideRidge(RidgeEngine):
             along = to_host(beside(unit, vectors) @ vectors) * ~spectrum.null
             vectors -= beside(unit[:, None], vectors) * beside(along, vectors)
 
-        features = partial(_features, self.design, self.spec.intercept)
-
         def cross(X: Array) -> Array:
             X = X if sparse.issparse(X) else beside(to_host(X), training)
-            products = as_float64(features(X) @ training.T)
+            products = as_float64(_features(design, intercept, X) @ training.T)
             return products - beside(means, products)
 
-        return Smoother(spectrum, self.design.resident, self._weight, self.spec.intercept, cross)
+        return Smoother(spectrum, design.resident, weights, intercept, cross)
 
-    def _is_doubtful(self, spectrum: Spectrum, size: float) -> bool:
-        hidden = spectrum.null.any() and min(self.values) * _MOST_KERNEL_CONDITION < size
-        near_cut = spectrum.condition * self.spec.cut**2 > 0.1
-        return hidden or near_cut or spectrum.condition > _MOST_KERNEL_CONDITION
+    def _is_doubtful(self, spectrum: Spectrum, hidden: float, most: float) -> bool:
+        """Whether it is past `most`, near the cut, or has nulls in which `hidden` may matter."""
+        hides = spectrum.null.any() and min(self.values) * most < hidden
+        return hides or spectrum.condition * self.spec.cut**2 > 0.1 or spectrum.condition > most
 
     def _by_svd(self, rough: Spectrum, roots: Floats, intercept_column: Floats) -> Spectrum | None:
-        if sparse.issparse(self.training) and not may_keep(2 * np.prod(self.training.shape)):
+        if sparse.issparse(self._training) and not may_keep(2 * np.prod(self._training.shape)):
             note_conditioning(self, rough)
             return rough
-        rows = to_host(self.training) * roots[:, None]
+        rows = to_host(self._training) * roots[:, None]
         if self.spec.intercept:
             rows -= np.outer(roots, roots @ rows / (roots @ roots))
         norms = np.linalg.norm(rows, axis=0)
@@ -114,33 +111,24 @@ class WideRidge(RidgeEngine):
         spectrum = Spectrum.from_eigenvalues(vectors, values**2, noise, alpha, size)
         # Among columns or weights of very different size, a tiny singular value may be real.
         spread = norms.max() / norms[norms > 0].min(initial=np.inf) * roots.max() / roots.min()
-        hidden = spectrum.null.any() and spread > 1e6 and alpha * _MOST_SVD_CONDITION < size
-        near_cut = spectrum.condition * self.spec.cut**2 > 0.1
-        if hidden or near_cut or spectrum.condition > _MOST_SVD_CONDITION:
+        if self._is_doubtful(spectrum, size * (spread > 1e6), _MOST_SVD_CONDITION):
             return None
-        return Spectrum(
-            beside(spectrum.vectors, self.training), spectrum.values, spectrum.condition
-        )
+        return replace(spectrum, vectors=beside(spectrum.vectors, self._training))
 
     @property
     def _closed_form(self) -> Smoother | None:
         return None if self.design.steps.refitted else self._smoother
 
     def without(self, row_sets: RowSets, candidate: int) -> RidgeModels:
-        return _WideModels(self, row_sets, candidate)
-
-    def smoothed(self, sets: RowSets, candidate: int) -> SmootherModels | None:
-        smoother = self._closed_form
-        return smoother and SmootherModels(smoother, sets, self.values[candidate])
-
-    def first_outputs(self, row_sets: RowSets, candidate: int) -> Floats:
-        quick = self.smoothed(row_sets, candidate)
-        return quick.held_out() if quick else super().first_outputs(row_sets, candidate)
+        if (smoother := self._closed_form) is None:
+            return super().without(row_sets, candidate)
+        quick = SmootherModels(smoother, row_sets, self.values[candidate])
+        return _SmoothedModels(self, row_sets, candidate, quick)
 
     def coefficients(self, candidate: int) -> LinearModels:
         if (smoother := self._closed_form) is None:
             return super().coefficients(candidate)
-        pivot, training = self.design.pivot, self.training
+        pivot, training = self.design.pivot, self._training
         amounts = beside(smoother.dual_coefficients(self.values[candidate]), training)
         at_pivot = self.without(RowSets.nothing(), candidate).predict(pivot[None])[0]
         slopes = to_host(training.T @ amounts).T[None]
@@ -164,14 +152,11 @@ class WideRidge(RidgeEngine):
             return None
         vectors = to_host(smoother.spectrum.vectors)
         inverse = (vectors * gains) @ vectors.T
-        return WideUpdate(self.frame, self.design.whole, self._weight, inverse, alpha)
+        return WideUpdate(self.frame, self.design.whole, self.design.weights(), inverse, alpha)
 
     def root_without(self, rows: Ints) -> Floats:
         kept = complement(rows, self.design.n_rows)
         return to_host(self.frame.weighted_rows(self.design.whole.part(kept)))
-
-    def batch_width(self, size: int) -> int:
-        return max(super().batch_width(size), self.design.n_rows * (size + len(self.frame.y_pivot)))
 
     def set_cost(self, size: int) -> float:
         rows, columns = self.design.n_rows, self.design.n_columns
@@ -182,20 +167,18 @@ class WideRidge(RidgeEngine):
         return 3e-7 + (size > 2) * (3e-6 + 1e-10 * size**2 * rows)
 
 
-class _WideModels(RidgeModels):
+@dataclass(frozen=True, eq=False)
+class _SmoothedModels(RidgeModels):
     """With fixed steps, the smoother predicts without any coefficients."""
 
-    engine: WideRidge
+    quick: SmootherModels
+
+    def closed_form(self) -> Floats:
+        return self.quick.held_out()
 
     def predict(self, X: Array) -> Floats:
-        if (quick := self._smoothed) is None:
-            return super().predict(X)
-        outputs = quick.predict(X)
+        outputs = self.quick.predict(X)
         if len(unsafe := np.flatnonzero(np.isnan(outputs[:, 0, 0]))):
             refits = self.engine.refits(self.sets.select(unsafe), self.candidate)
             outputs[unsafe] = refits.predict(X)
         return outputs
-
-    @cached_property
-    def _smoothed(self) -> SmootherModels | None:
-        return self.engine.smoothed(self.sets, self.candidate)

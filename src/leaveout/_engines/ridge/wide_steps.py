@@ -32,9 +32,8 @@ class WideUpdate:
         rows = rows.tocsr() if sparse.issparse(rows) else rows
         self._inputs = rows[:, : frame.n_inputs]
         self._targets = to_host(rows[:, frame.n_inputs :]).T
-        fitted = np.flatnonzero(weight)
         self._inverse = np.zeros((len(weight), len(weight)))
-        self._inverse[np.ix_(fitted, fitted)] = inverse
+        self._inverse[np.ix_(weight > 0, weight > 0)] = inverse
 
     def own_outputs(self, batch: Batch) -> Floats:
         frame, models = self._frame, self.models(batch)

@@ -14,14 +14,12 @@ def parts(matrix: Array) -> Parts:
 
 
 @kernel
-def dense(
-    points: Floats, chosen: Ints, terms: tuple[Floats, ...], power: int, sums: Floats
-) -> None:
+def dense(points: Floats, chosen: Ints, terms: Array, power: int, sums: Floats) -> None:
     """Sums of |(point - origin) * weight * factor - target| to the power; infinite for point -1.
 
-    Each of the `terms` has one row for all queries, or one for each.
+    Each of the `terms` has one row for all queries, or one for each. The last two need `scaled`.
     """
-    fill, origin, weight, factors, target = terms
+    fill, origin, weight, factors, target, scaled = terms
     for query in range(len(chosen)):
         fit, base = min(query, len(weight) - 1), min(query, len(origin) - 1)
         own = min(query, len(factors) - 1)
@@ -30,7 +28,8 @@ def dense(
             for j in range(points.shape[1]):
                 value, filler = points[point, j], fill[fit, j]
                 gap = difference(value if value == value else filler, origin[base, j])
-                gap = gap * weight[fit, j] * factor - target[own, j]
+                gap *= weight[fit, j]
+                gap = gap * factor - target[own, j] if scaled else gap
                 total += abs(gap) if power == 1 else gap * gap
             sums[query, place] = total if point >= 0 else np.inf
 
@@ -46,11 +45,9 @@ def add_sparse(
     past = weight.shape[1]
     for query in range(len(chosen)):
         fit, own_stop = min(query, len(weight) - 1), query_starts[query + 1]
+        scales = factors[min(query, len(factors) - 1)]
         for place in range(chosen.shape[1]):
-            point, factor = (
-                max(chosen[query, place], 0),
-                factors[min(query, len(factors) - 1), place],
-            )
+            point, factor = max(chosen[query, place], 0), scales[place]
             own, other = np.intp(query_starts[query]), np.intp(starts[point])
             total, other_stop = 0.0, starts[point + 1]
             while own < own_stop or other < other_stop:

@@ -51,9 +51,8 @@ def integer_scores(tiles: Tiles, order: Ints) -> Callable[[Spans, Array], None]:
     scales, norms = np.zeros((2, len(whole)), np.float32)
 
     def fill(part: slice) -> float:
-        return float(
-            _round(references, order[part], n_columns, whole[part], scales[part], norms[part])
-        )
+        outputs = whole[part], scales[part], norms[part]
+        return float(_round(references, order[part], n_columns, *outputs))
 
     rounding = max(spread(fill, slices(len(order), batch_size(n_columns)), tiles.threads))
     norms *= np.float32(1 - 2 * tiles.error - 2.02 * rounding)
@@ -98,18 +97,16 @@ def _patch(code: Vectors, own: Any, theirs: Any, n_pairs: Any, tile: Any, stride
     (rows, *own), (columns, *theirs) = (cgutils.unpack_tuple(builder, t) for t in (own, theirs))
     sums, floats = (ir.VectorType(kind, _LANES) for kind in (ir.IntType(32), ir.FloatType()))
     halves = ir.VectorType(ir.IntType(16), 2 * _LANES)
-    multiply = cgutils.get_or_insert_function(
-        builder.module, ir.FunctionType(sums, [halves, halves]), "llvm.x86.avx2.pmadd.wd"
-    )
+    kind = ir.FunctionType(sums, [halves, halves])
+    multiply = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx2.pmadd.wd")
     cells = product(range(_PATCH_ROWS), range(0, _PATCH_COLUMNS, _LANES))
     totals = {cell: cgutils.alloca_once_value(builder, sums(None)) for cell in cells}
     with cgutils.for_range(builder, n_pairs) as loop:
         row, run = code.at(rows, loop.index), code.at(columns, loop.index, _PATCH_COLUMNS)
         for (down, across), total in totals.items():
             pair = code.splat(builder.load(code.at(row, down, n_pairs)), _LANES)
-            both = [
-                builder.bitcast(v, halves) for v in (pair, code.load(code.at(run, across), _LANES))
-            ]
+            other = code.load(code.at(run, across), _LANES)
+            both = [builder.bitcast(vector, halves) for vector in (pair, other)]
             builder.store(builder.add(builder.load(total), builder.call(multiply, both)), total)
     for (down, across), total in totals.items():
         scale, norm = (code.splat(builder.load(code.at(data, down)), _LANES) for data in own)

@@ -7,16 +7,9 @@ from threading import Lock
 import numpy as np
 
 from leaveout._data.blocks import slices
+from leaveout._engines.neighbors.compiled import simd
 from leaveout._engines.neighbors.compiled.integers import Spans, integer_scores
-from leaveout._engines.neighbors.compiled.simd import (
-    LANES,
-    address,
-    below,
-    insert,
-    kernel,
-    lane_distances,
-    lowest_bit,
-)
+from leaveout._engines.neighbors.compiled.simd import LANES, address, kernel
 from leaveout._engines.neighbors.tiles import Candidates, Tiles
 from leaveout._progress import progress
 from leaveout._threads import spread
@@ -43,9 +36,8 @@ def self_join(tiles: Tiles, width: int, labels: Ints) -> Candidates:
     lists = labels, scores.ravel(), points.ravel(), limits
 
     side = min(_SIDE, max(4 * LANES, padded // 8))
-    blocks = [
-        (part.start * LANES, part.stop * LANES) for part in slices(padded // LANES, side // LANES)
-    ]
+    runs = slices(padded // LANES, side // LANES)
+    blocks = [(part.start * LANES, part.stop * LANES) for part in runs]
     locks = [Lock() for _ in blocks]
 
     def visit(task: tuple[int, slice]) -> int:
@@ -93,7 +85,7 @@ def _manhattan(queries: Array, runs: Array, n_columns: int, spans: Spans, tile: 
         for i in range(first_row, end_row):
             out = address(tile, (i - first_row) * (end_column - first_column) + j - first_column)
             run, query = address(runs, j * n_columns), address(queries, i * n_columns)
-            lane_distances(run, LANES, query, n_columns, True, out)
+            simd.lane_distances(run, LANES, query, n_columns, True, out)
 
 
 @kernel
@@ -106,16 +98,16 @@ def _scan(tile: Array, spans: Spans, lists: tuple[Array, ...], width: int) -> No
         start = (row - first_row) * (end_column - first_column) - first_column
         label, limit = labels[row], limits[row]
         for j in range(max(first_column, row - row % LANES), end_column, LANES):
-            hits = below(address(tile, start + j), limit, address(limits, j))
+            hits = simd.below(address(tile, start + j), limit, address(limits, j))
             while hits:
-                column = j + lowest_bit(hits)
+                column = j + simd.lowest_bit(hits)
                 hits &= hits - 1
                 if column < row or (label >= 0 and labels[column] == label):
                     continue
-                score, own, other = tile[start + column], row * length, column * length
+                score, own, its = tile[start + column], row * length, column * length
                 if score < limit:
-                    insert(address(scores, own), address(points, own), length, score, column)
+                    simd.insert(address(scores, own), address(points, own), length, score, column)
                     limit = limits[row] = scores[own + width - 1]
                 if score < limits[column] and column != row:
-                    insert(address(scores, other), address(points, other), length, score, row)
-                    limits[column] = scores[other + width - 1]
+                    simd.insert(address(scores, its), address(points, its), length, score, row)
+                    limits[column] = scores[its + width - 1]

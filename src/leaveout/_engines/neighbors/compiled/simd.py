@@ -18,6 +18,8 @@ LANES = 32
 # A sorted list is stored in a multiple of this many bytes.
 REGISTER_BYTES = 32
 
+# Callers leave out the first argument of an intrinsic, which a type checker cannot know.
+intrinsic: Callable[[Any], Any] = extending.intrinsic
 _INT = ir.IntType(32)
 kernel = compiler(fastmath={"contract", "reassoc", "nsz"})
 
@@ -29,22 +31,18 @@ def vector_code(result: Any) -> Callable[[Callable[..., Any]], Any]:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             return emit(Vectors(builder), *arguments)
 
-        return extending.intrinsic(wraps(emit)(lambda _, *kinds: (result(*kinds), generate)))
+        return intrinsic(wraps(emit)(lambda _, *kinds: (result(*kinds), generate)))
 
     return decorate
 
 
-@extending.intrinsic
-def _address(typing: Any, array: Any, offset: Any) -> Any:
+@intrinsic
+def address(typing: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(array)(context, builder, arguments[0]).data
         return builder.gep(data, [arguments[1]])
 
     return types.CPointer(array.dtype)(array, types.intp), generate
-
-
-# Callers leave out the first argument, which a type checker cannot know.
-address: Any = _address
 
 
 class Vectors:
@@ -146,9 +144,8 @@ def near_box(
             inside = builder.select(builder.fcmp_ordered(test, inside, edge), inside, edge)
         return builder.fsub(own, inside)
 
-    return code.below(
-        code.sum_of_powers(box.type.pointee, n_columns, absolute, gap), code.load(limits)
-    )
+    sums = code.sum_of_powers(box.type.pointee, n_columns, absolute, gap)
+    return code.below(sums, code.load(limits))
 
 
 @vector_code(types.void)

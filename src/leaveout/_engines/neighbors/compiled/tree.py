@@ -3,17 +3,9 @@
 import numpy as np
 
 from leaveout._data.blocks import slices
-from leaveout._engines.neighbors.compiled.simd import (
-    LANES,
-    address,
-    below,
-    insert,
-    kernel,
-    lane_distances,
-    lowest_bit,
-    near_box,
-)
-from leaveout._engines.neighbors.tiles import Candidates, SkipLabels
+from leaveout._engines.neighbors.compiled import simd
+from leaveout._engines.neighbors.compiled.simd import LANES, address, kernel
+from leaveout._engines.neighbors.tiles import Candidates, Skipped
 from leaveout._threads import spread
 from leaveout._types import Array, Floats, Ints
 
@@ -40,7 +32,7 @@ class Tree:
         self.boxes = np.empty((count, points.shape[1], 2))
         _pack(points, self.order, self.nodes, self.leaves, self.boxes)
 
-    def nearest(self, queries: Floats, width: int, labels: SkipLabels | None) -> Candidates:
+    def nearest(self, queries: Floats, width: int, labels: Skipped) -> Candidates:
         return self._search(queries, *self._grouped(queries), width, labels)[0]
 
     def among_themselves(self, width: int, labels: Ints) -> Candidates:
@@ -50,7 +42,8 @@ class Tree:
     def leaves_visited(self) -> float:
         """How many leaves a typical query measures."""
         queries = self.points[:: max(1, len(self.points) // _PROBE_QUERIES)].copy()
-        return self._search(queries, *self._grouped(queries), _PROBE_WIDTH, None)[1] / len(queries)
+        none = np.full(len(queries), -1), self.order
+        return self._search(queries, *self._grouped(queries), _PROBE_WIDTH, none)[1] / len(queries)
 
     def _grouped(self, queries: Floats) -> tuple[Ints, Ints]:
         """The queries in order of the leaves that they fall in, and where each group starts."""
@@ -62,12 +55,11 @@ class Tree:
         return turns, np.flatnonzero(places % LANES == 0)
 
     def _search(
-        self, queries: Floats, turns: Ints, starts: Ints, width: int, labels: SkipLabels | None
+        self, queries: Floats, turns: Ints, starts: Ints, width: int, labels: Skipped
     ) -> tuple[Candidates, int]:
         shape, length = (len(queries), width), -(-width // 4) * 4
-        found = Candidates(np.empty(shape, np.int32), np.empty(shape), tight=True)
-        own, theirs = labels or (np.full(len(queries), -1), self.order)
-        theirs = theirs.take(self.order)
+        out = np.empty(shape, np.int32), np.empty(shape)
+        own, theirs = labels[0], labels[1].take(self.order)
         # A query skips at once a node that lies wholly in its own fold.
         runs = np.cumsum(np.diff(theirs, prepend=-1) != 0)
         first, last = self.nodes[:, 1], self.nodes[:, 2] - 1
@@ -81,12 +73,11 @@ class Tree:
             asked = queries.take(some, axis=0).ravel(), own.take(some), some, groups - groups[0]
             best = np.empty(LANES * length), np.empty(LANES * length, np.int32), np.empty(LANES)
             scratch = np.zeros(LANES * queries.shape[1]), np.empty(LANES), np.empty(len(first), int)
-            return int(
-                _walk(tree, self.absolute, asked, best, scratch, (found.points, found.bounds))
-            )
+            return int(_walk(tree, self.absolute, asked, best, scratch, out))
 
         size = min(_GROUPS_A_TASK, max(_GROUPS_A_TASK // 2, len(starts) // (4 * self.threads)))
-        return found, sum(spread(search, slices(len(starts), size), self.threads))
+        visited = sum(spread(search, slices(len(starts), size), self.threads))
+        return Candidates(*out, tight=True), visited
 
 
 @kernel
@@ -182,8 +173,8 @@ def _walk(
         while top:
             top -= 1
             node = stack[top]
-            box = address(boxes, node * 2 * n_columns)
-            near = near_box(box, address(by_column, 0), n_columns, absolute, address(limits, 0))
+            box, asking = address(boxes, node * 2 * n_columns), address(by_column, 0)
+            near = simd.near_box(box, asking, n_columns, absolute, address(limits, 0))
             if node_labels[node] >= 0:
                 for lane in range(count):
                     near &= ~((query_labels[first + lane] == node_labels[node]) << lane)
@@ -191,28 +182,25 @@ def _walk(
                 continue
             child, start, size = nodes[node, 0], nodes[node, 1], nodes[node, 2] - nodes[node, 1]
             if child >= 0:
-                side = by_column[nodes[node, 3] * LANES + lowest_bit(near)] >= cuts[node]
+                side = by_column[nodes[node, 3] * LANES + simd.lowest_bit(near)] >= cuts[node]
                 stack[top], stack[top + 1] = child + 1 - side, child + side
                 top += 2
                 continue
+            leaf = address(leaves, start * n_columns)
             while near:
-                lane = lowest_bit(near)
+                lane = simd.lowest_bit(near)
                 near &= near - 1
                 visited += 1
-                leaf, query = (
-                    address(leaves, start * n_columns),
-                    address(queries, (first + lane) * n_columns),
-                )
-                lane_distances(leaf, size, query, n_columns, absolute, address(gaps, 0))
-                hits = below(address(gaps, 0), limits[lane], None) & ((1 << size) - 1)
+                query = address(queries, (first + lane) * n_columns)
+                simd.lane_distances(leaf, size, query, n_columns, absolute, address(gaps, 0))
+                hits = simd.below(address(gaps, 0), limits[lane], None) & ((1 << size) - 1)
                 at, label = lane * length, query_labels[first + lane]
+                own_scores, own_points = address(scores, at), address(best, at)
                 while hits:
-                    hit = lowest_bit(hits)
+                    hit = simd.lowest_bit(hits)
                     hits &= hits - 1
                     if label < 0 or labels[start + hit] != label:
-                        insert(
-                            address(scores, at), address(best, at), length, gaps[hit], start + hit
-                        )
+                        simd.insert(own_scores, own_points, length, gaps[hit], start + hit)
                 limits[lane] = scores[at + width - 1]
         for lane in range(count):
             for i in range(width):

@@ -1,25 +1,17 @@
-"""The metric, each fold's fitted steps, and limits on how those steps change a distance.
-
-A distance here is Euclidean or Manhattan. For the cosine metric it is the chord between unit
-vectors, whose square is twice scikit-learn's cosine distance.
-"""
+"""Each fold's fitted steps, in the form in which distances use them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 import numpy as np
 
 from leaveout._data.blocks import batch_size, slices
 from leaveout._data.memory import may_keep
 from leaveout._data.row_sets import RowSets
-from leaveout._engines.neighbors.coordinates import Coordinates
 from leaveout._steps.columns import Affine, Steps
 from leaveout._steps.design import Design
-from leaveout._types import EPS, Floats, Ints, Mask
-
-Metric = Literal["euclidean", "manhattan", "cosine"]
+from leaveout._types import EPS, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,42 +58,3 @@ def _fits_without(design: Design, sets: RowSets, filled: Ints, which: Ints) -> F
             fits = Fits.of(design.affine(sets.rows[slots[part]]), design.steps, filled)
             found[:, same_size[part]] = fits.fill, fits.center, fits.weight
     return Fits(*found)[places]
-
-
-@dataclass(frozen=True, eq=False)
-class Space:
-    """A metric, and the `base` steps under which candidates are searched for.
-
-    `must_be_dense` marks the columns that some fit fills or, for the cosine metric, shifts.
-    """
-
-    metric: Metric
-    base: Fits
-    must_be_dense: Mask
-
-    @classmethod
-    def of(cls, metric: Metric, steps: Steps) -> "Space":
-        dense = steps.where(lambda column: column.shifted and metric == "cosine")
-        dense[steps.gaps] = True
-        return cls(metric, Fits.of(steps.full.repeated(1), steps, steps.gaps), dense)
-
-    @property
-    def power(self) -> int:
-        return 1 if self.metric == "manhattan" else 2
-
-    @property
-    def floor(self) -> float:
-        """The absolute rounding error of a distance, which only unit vectors have."""
-        return 32 * EPS if self.metric == "cosine" else 0.0
-
-    def distortion(self, fits: Fits) -> tuple[Floats, Floats, Floats]:
-        """For each fit, limits such that low (d - shift) <= new distance <= high (d + shift).
-
-        Lost levels are left out of both d and the new distance.
-        """
-        with np.errstate(divide="ignore", invalid="ignore"):
-            ratios = fits.weight / self.base.weight
-        low = ratios.min(axis=1, where=fits.weight > 0, initial=np.finfo(float).max)
-        high = ratios.max(axis=1, where=fits.weight > 0, initial=0)
-        moved = Coordinates((fits.fill - self.base.fill) * self.base.weight)
-        return np.minimum(low, high), high, moved.powers(self.power) ** (1 / self.power)
