@@ -45,7 +45,7 @@ def conjugate_gradients(
     takes over `most_steps`, or if it meets a direction that is not positive.
     """
     residual, direction = right, precondition(right)
-    energy, total = np.vecdot(residual, direction), np.float64(0)
+    energy, total = np.vecdot(residual, direction), np.zeros(())
     active, failed = ~(abs(energy) <= enough), np.zeros(energy.shape, bool)
     for _ in range(most_steps):
         image, effect = times(direction)

@@ -86,6 +86,6 @@ def _between(
     removal = replace(queries.removal, fits=fits.__getitem__)
     nearest = among(replace(queries, removal=removal), references)
     # A row that holds nearly all of a column's spread needs a pass of its own, so it gets none.
-    unsure = np.isnan(affine.scale).any(axis=1)[queries.owners]
+    unsure = np.isnan(affine.scale[queries.owners]).any(axis=1)
     nearest.rows[unsure], nearest.distances[unsure] = -1, np.inf
     return nearest

@@ -27,7 +27,7 @@ class Ballot:
     def outputs(self, nearest: Neighbours, ks: Sequence[int]) -> Floats:
         """The (ks, queries, outputs) votes of the first k of each query's ranked neighbours."""
         outputs = np.empty((len(ks), len(nearest.rows), self.n_outputs))
-        weights, total, mass, done = None, np.float64(0), np.float64(0), 0
+        weights, total, mass, done = None, np.zeros(()), np.zeros(()), 0
         if self.power:
             # Relative to the nearest, so that neighbours at distance zero, if any, vote alone.
             near = nearest.distances[:, : max(ks)]
@@ -37,7 +37,7 @@ class Ballot:
             new = slice(done, done := ks[place])
             share = None if weights is None else weights[:, new]
             total = total + self._tally(nearest.rows[:, new], share)
-            mass = done if share is None else mass + np.einsum("qk->q", share)[:, None]
+            mass = np.array(done) if share is None else mass + np.einsum("qk->q", share)[:, None]
             np.divide(total, mass, out=outputs[place])
         return outputs
 

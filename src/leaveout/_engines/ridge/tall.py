@@ -164,9 +164,9 @@ class TallRidge(RidgeEngine):
             if models is None:
                 yield from super().passes(folds, candidates)
             else:
-                on = partial(models.one_out, self.coefficients(candidates[0]))
+                one_out = partial(models.one_out, self.coefficients(candidates[0]))
                 width = pass_width(len(folds), self.frame.width) + len(candidates)
-                yield Pass("exact", candidates, on, width)
+                yield Pass("exact", candidates, one_out, width)
             return
         by_basis: dict[Whitening, list[int]] = {}
         for candidate in sorted(candidates, key=self.values.__getitem__):
