@@ -14,6 +14,7 @@ _MODULES = {
     "_api.stability": ("stability", "Stability", "StabilityCurve"),
     "_certify": ("certify", "Certificate"),
     "_api.prediction_intervals": ("prediction_intervals", "PredictionIntervals"),
+    "_data.splitters": ("Forward", "Buffered"),
     "_estimators": ("RidgeLOO", "KNeighborsClassifierLOO", "KNeighborsRegressorLOO"),
     "_inference.interval": ("Interval",),
     "_migration": ("load",),
@@ -21,9 +22,11 @@ _MODULES = {
     "_tables": ("read_table", "Table"),
 }
 __all__ = [
+    "Buffered",
     "Certificate",
     "Comparison",
     "Difference",
+    "Forward",
     "Interval",
     "KNeighborsClassifierLOO",
     "KNeighborsRegressorLOO",
@@ -57,6 +60,7 @@ if TYPE_CHECKING:
     from leaveout._api.stability import Stability, StabilityCurve, stability
     from leaveout._api.tune import TuneResult, tune
     from leaveout._certify import Certificate, certify
+    from leaveout._data.splitters import Buffered, Forward
     from leaveout._estimators import KNeighborsClassifierLOO, KNeighborsRegressorLOO, RidgeLOO
     from leaveout._inference.interval import Interval
     from leaveout._migration import load

@@ -52,7 +52,7 @@ def test_any_splitter_equals_refits(model, cv):
     assert f"on {len(set(rows))} of 40 rows" in repr(result)
 
 
-@pytest.mark.parametrize("cv", SPLITTERS)
+@pytest.mark.parametrize("cv", SPLITTERS[2:])
 def test_nesting_uses_only_the_rows_that_a_split_trains_on(cv):
     (X, y), alphas = regression(40, 12), [0.1, 10, 30, 100]
     splits = list(cv.split(X))

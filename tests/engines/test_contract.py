@@ -95,7 +95,7 @@ def test_held_out_outputs_equal_refits(name, split):
     result, weight = checked_result(name, split), weights_for(ROWS[name], split)
     assert result.risk == pytest.approx(np.average(result.losses, weights=weight))
     low, high = result.confidence_interval()
-    assert low <= result.risk <= high
+    assert low <= result.corrected_risk <= high
     assert np.isfinite(result.to_frame()["influence"]).all()
 
 

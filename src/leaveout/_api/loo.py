@@ -10,7 +10,7 @@ import numpy as np
 
 from leaveout._api.frames import target_columns
 from leaveout._api.result import Panel, Plottable, retained
-from leaveout._data.arrays import is_lazy, sums_by, to_host
+from leaveout._data.arrays import is_lazy, to_host
 from leaveout._data.dataset import Labels
 from leaveout._data.per_row import by_chunk, frozen, rowwise, weighted_mean
 from leaveout._data.splits import Splits
@@ -24,6 +24,7 @@ from leaveout._driver.two_out.sample import PairSample
 from leaveout._inference.interval import Interval, risk_interval
 from leaveout._inference.scores import CLASS_SCORES, REGRESSION_SCORES
 from leaveout._inference.summary import LossSummary, merge, summarise
+from leaveout._inference.units import summarise_units
 from leaveout._losses import Loss, predicted, resolve_loss
 from leaveout._notes import Note
 from leaveout._text import figure
@@ -67,8 +68,8 @@ def loo(
     groups : array of shape (rows,), optional
         Leave out one group at a time, and cluster the error bar by group.
     cv : int or splitter, optional
-        As in scikit-learn: a number of folds, a splitter or a list of splits. With `groups`, no
-        split may cut through a group, unless it goes forward in time.
+        As in scikit-learn: a number of folds, a splitter such as `Forward` or `Buffered`, or a list
+        of splits. With `groups`, no split may cut through a group, unless it goes forward in time.
     sample_weight : array of shape (rows,), optional
         Weights the final step's fit and the risk. For neighbours it weights only the risk.
     method : {"auto", "exact", "approximate", "refit"}
@@ -317,11 +318,7 @@ class LooResult(Plottable):
             return merge(by_chunk(work, *arrays, weight, threads=threads))
         values = function(*map(np.asarray, arrays))
         weight = np.ones(len(groups)) if weight is None else np.asarray(weight)
-        totals, masses = (
-            sums_by(groups, values * weight),
-            sums_by(groups, weight),
-        )
-        return summarise(totals / np.where(masses > 0, masses, 1), masses)
+        return summarise_units(values, weight, groups, self._splits.series)
 
     @cached_property
     def _pairs(self) -> PairSample:
@@ -352,6 +349,22 @@ class LooResult(Plottable):
         return state
 
     def _panels(self, *, several: bool = True) -> list[Panel]:
+        from leaveout._plots.over_time import draw_over_time
+
+        panels, splits = self._prediction_panels(several), self._splits
+        if splits.timeline is None:
+            return panels
+        over_time = partial(
+            draw_over_time,
+            times=splits.timeline.times[self.rows],
+            losses=self.losses,
+            weights=self._labels.weights_at(np.arange(splits.n_entries)),
+            stretches=splits.units,
+            loss=self.loss,
+        )
+        return [over_time, *panels]
+
+    def _prediction_panels(self, several: bool) -> list[Panel]:
         from leaveout._plots.classes import draw_calibration, draw_confusion
         from leaveout._plots.predictions import draw_predictions
 

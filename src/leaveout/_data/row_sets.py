@@ -81,7 +81,9 @@ class RowSets:
     def select(self, sets: Ints) -> "RowSets":
         return RowSets(self.rows[self.slots(sets)], np.cumsum(np.r_[0, self.sizes[sets]]))
 
-    def equals(self, other: "RowSets") -> bool:
+    def equals(self, other: object) -> bool:
+        if not isinstance(other, RowSets):
+            return False
         return np.array_equal(self.bounds, other.bounds) and np.array_equal(self.rows, other.rows)
 
     def where(self, kept: Mask) -> "RowSets":

@@ -1,12 +1,14 @@
 """Which rows each fit leaves out, which of those it scores, and which count as one unit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from leaveout._data.patches import patches, stretches
 from leaveout._data.row_sets import RowSets
-from leaveout._types import Ints
+from leaveout._data.timeline import Timeline
+from leaveout._types import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,19 +25,25 @@ class Splits:
         Each row's group, by which errors are clustered.
     rows : (entries,) or None
         Each entry's row. None for a partition.
-    removed : RowSets or None
+    removed : RowSets, Timeline or None
         The rows that each split does not train on, among them all that it scores. None for a
         partition.
-    is_forward : bool
-        Whether each split trains only on rows that come before those it scores.
+    timeline : Timeline or None
+        Set if each split trains only on rows that come before those it scores.
+    warm_up : Splits or None
+        Forward splits within the first training rows, for nested tuning to make its first choices.
+    places : (rows, dimensions) or None
+        Set if rows that lie close together may have like losses.
     """
 
     n_rows: int
     codes: Ints | None = None
     groups: Ints | None = None
     rows: Ints | None = None
-    removed: RowSets | None = None
-    is_forward: bool = False
+    removed: RowSets | Timeline | None = None
+    timeline: Timeline | None = None
+    warm_up: "Splits | None" = None
+    places: Floats | None = None
 
     @classmethod
     def partition(cls, n_rows: int, codes: Ints | None, groups: Ints | None) -> "Splits":
@@ -44,11 +52,20 @@ class Splits:
 
     @classmethod
     def listed(
-        cls, n_rows: int, removed: RowSets, scored: RowSets, groups: Ints | None, is_forward: bool
+        cls,
+        n_rows: int,
+        removed: RowSets | Timeline,
+        scored: RowSets,
+        timeline: Timeline | None = None,
+        warm_up: "Splits | None" = None,
     ) -> "Splits":
         order = np.argsort(scored.rows, kind="stable")
-        codes, rows = scored.owners[order], scored.rows[order]
-        return cls(n_rows, codes, _shared_codes(groups), rows, removed, is_forward)
+        return cls(
+            n_rows, scored.owners[order], None, scored.rows[order], removed, timeline, warm_up
+        )
+
+    def with_groups(self, groups: Ints | None) -> "Splits":
+        return replace(self, groups=_shared_codes(groups))
 
     def __len__(self) -> int:
         return self.n_entries if self.entries is None else len(self.entries)
@@ -56,6 +73,15 @@ class Splits:
     @property
     def is_partition(self) -> bool:
         return self.removed is None
+
+    @property
+    def is_forward(self) -> bool:
+        return self.timeline is not None
+
+    @property
+    def is_dependent(self) -> bool:
+        """Whether the rows lie in time or space, so that the units are stretches or patches."""
+        return self.timeline is not None or self.places is not None
 
     @property
     def by_row(self) -> bool:
@@ -78,11 +104,23 @@ class Splits:
 
     @cached_property
     def units(self) -> Ints | None:
-        """Each entry's independent unit: its group or its row. None if no two entries share one."""
+        """Each entry's independent unit. None if no two entries share one."""
         if self.rows is None:
             return self.groups
-        units = self.rows if self.groups is None else self.groups[self.rows]
-        return _shared_codes(np.unique(units, return_inverse=True)[1])
+        if self.timeline is not None:
+            return _renumbered(stretches(self.timeline.times[self.rows]))
+        if self.places is not None:
+            return patches(self.places, self.mean_removed)
+        return _shared_codes(
+            _renumbered(self.rows if self.groups is None else self.groups[self.rows])
+        )
+
+    @property
+    def series(self) -> Ints | None:
+        """Each entry's group, if the groups run across the units."""
+        if self.groups is None or not self.is_dependent:
+            return None
+        return _renumbered(self.groups[self.rows])
 
     @property
     def mean_removed(self) -> int:
@@ -118,7 +156,7 @@ class Splits:
         scored = RowSets(self.row_of(entries.rows), entries.bounds).among(kept)
         useful = np.flatnonzero((scored.sizes > 0) & (removed.sizes < len(kept)))
         removed, scored = removed.select(useful), scored.select(useful)
-        return Splits.listed(len(kept), removed, scored, groups, self.is_forward)
+        return Splits.listed(len(kept), removed, scored).with_groups(groups)
 
     def equals(self, other: "Splits") -> bool:
         a, b = self.removed, other.removed
@@ -134,6 +172,10 @@ class Splits:
             return f"leave-one-group-out ({len(self):,} groups) on {rows}"
         if self.is_partition:
             return f"{len(self):,}-fold cross-validation on {rows}"
+        if self.places is not None:
+            return (
+                f"buffered leave-one-out on {rows}, about {self.mean_removed:,} left out for each"
+            )
         scored = len(np.unique(self.row_of(np.arange(self.n_entries))))
         kind = "forward validation" if self.is_forward else "cross-validation"
         return f"{kind} in {len(self):,} split{'s' * (len(self) > 1)}, on {scored:,} of {rows}"

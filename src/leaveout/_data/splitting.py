@@ -8,6 +8,7 @@ import numpy as np
 
 from leaveout._data.row_sets import RowSets
 from leaveout._data.splits import Splits
+from leaveout._data.timeline import Timeline
 from leaveout._errors import RowsError
 from leaveout._types import Ints, Mask
 
@@ -17,6 +18,13 @@ def read_splits(cv: Any, groups: Ints | None, X: Any, y: Any, classifier: bool) 
         return Splits.partition(y.shape[0], groups, groups)
     from sklearn.model_selection import GroupKFold, LeaveOneOut, check_cv
 
+    from leaveout._data.splitters import Splitter
+
+    if isinstance(cv, Splitter):
+        splits = cv._splits(y.shape[0]).with_groups(groups)
+        if splits.groups is not None and not splits.is_forward:
+            _check_whole_buffers(splits, splits.groups)
+        return splits
     y = np.asarray(y)
     if type(cv) is LeaveOneOut and (groups is None or groups.max() + 1 == len(y)):
         return Splits(len(y))
@@ -38,7 +46,7 @@ def _takes_groups(splitter: Any) -> bool:
 
 
 def _listed(splits: Iterable[tuple[Any, Any]], n_rows: int, groups: Ints | None) -> Splits:
-    removed, scored, is_forward = [], [], True
+    removed, scored, seen = [], [], []
     for number, (train, test) in enumerate(splits):
         trained, tested = (_members(number, side, n_rows) for side in (train, test))
         if (both := trained & tested).any():
@@ -47,7 +55,7 @@ def _listed(splits: Iterable[tuple[Any, Any]], n_rows: int, groups: Ints | None)
             )
         removed.append(np.flatnonzero(~trained))
         scored.append(np.flatnonzero(tested))
-        is_forward = is_forward and not trained[scored[-1][0] :].any()
+        seen.append(n_rows - trained[::-1].argmax())
         if groups is not None:
             _check_whole_groups(groups, np.flatnonzero(trained), scored[-1])
     if not scored:
@@ -57,7 +65,20 @@ def _listed(splits: Iterable[tuple[Any, Any]], n_rows: int, groups: Ints | None)
         codes = np.empty(n_rows, np.intp)
         codes[tests.rows] = tests.owners
         return Splits.partition(n_rows, codes, groups)
-    return Splits.listed(n_rows, unseen, tests, groups, is_forward)
+    if (seen > tests.rows[tests.bounds[:-1]]).any():
+        return Splits.listed(n_rows, unseen, tests).with_groups(groups)
+    return _forward(n_rows, unseen, tests, np.array(seen)).with_groups(groups)
+
+
+def _forward(n_rows: int, removed: RowSets, scored: RowSets, seen: Ints) -> Splits:
+    """Splits that train on none of the rows from `seen` on, and score only such rows."""
+    rows, first, warm_up = np.arange(n_rows), seen.min(), None
+    if first > 1:
+        early = Timeline(rows, rows, np.array([first // 2]))
+        warm_up = Splits.listed(n_rows, early, RowSets.of([rows[first // 2 : first]]), early)
+    timeline = Timeline(rows, rows, seen)
+    grows = np.array_equal(removed.sizes, timeline.sizes) and (np.diff(seen) >= 0).all()
+    return Splits.listed(n_rows, timeline if grows else removed, scored, timeline, warm_up)
 
 
 def _members(number: int, side: Any, n_rows: int) -> Mask:
@@ -87,3 +108,11 @@ def _check_whole_groups(groups: Ints, train: Ints, test: Ints) -> None:
             " share one, and the second is used to predict the first. Leave cv out to hold out one "
             "group at a time, or use a number of folds, GroupKFold or StratifiedGroupKFold.",
         )
+
+
+def _check_whole_buffers(splits: Splits, groups: Ints) -> None:
+    buffers = splits.removed_by(np.arange(len(splits)))
+    inside = np.bincount(buffers.owners, groups[buffers.rows] == groups[buffers.owners])
+    if len(leaking := np.flatnonzero(inside < np.bincount(groups)[groups])):
+        advice = " does not hold its whole group. Pass a larger radius, or leave groups out."
+        raise RowsError("cv cuts through a group: the buffer of ", leaking[:1], advice)

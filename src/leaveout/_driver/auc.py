@@ -31,11 +31,12 @@ def leave_pair_out_auc(study: Study, result: Evaluation, tuned: bool) -> float:
     if len(members) < 2:
         raise ValueError("AUC needs two classes with rows of positive weight.")
     class_pairs = list(combinations(members, 2))
-    within = _within_splits(study, class_pairs)
+    # Forward predictions are pooled, since they are ranked just so when the model is in use.
+    within = splits.is_forward or _within_splits(study, class_pairs)
     sets = max(_LEAST_SETS, int(_SET_SECONDS / TwoOut(study).seconds(result.candidate)))
     most = _MOST_PAIRS if within or len(splits) ** 2 / 2 <= sets else min(sets, _MOST_PAIRS)
     count, rng = max(1, most // len(class_pairs)), study.data.random("auc")
-    cells = splits.split_of(np.arange(len(y))) if within else np.zeros(len(y), np.intp)
+    cells = splits.split_of(np.arange(len(y))) * (within and not splits.is_forward)
     drawn = [_cross(a, b, cells, count, rng) for a, b in class_pairs]
     first, second = np.concatenate(drawn, axis=1)
     if within and (not tuned or result.choices is not None):

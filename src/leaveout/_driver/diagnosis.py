@@ -9,7 +9,8 @@ from leaveout._data.per_row import at
 from leaveout._driver.evaluation import Evaluation
 from leaveout._driver.study import Study
 from leaveout._inference import doubts
-from leaveout._inference.summary import LossSummary
+from leaveout._inference.summary import LossSummary, summarise
+from leaveout._inference.units import unit_means
 from leaveout._notes import Note
 from leaveout._steps.design import Design
 
@@ -24,11 +25,18 @@ def diagnose(study: Study, result: Evaluation, summary: LossSummary) -> list[Not
     together = splits.codes if splits.is_partition else splits.groups
     folds = probe.positions if together is None else together[probe.positions]
     found = [doubts.duplicate_rows(with_targets(row_hashes(probe.X), probe.y), folds, data.n_rows)]
+    if splits.is_dependent:
+        summary = summarise(result.losses, study.labels.weight)
     if np.isinf(study.loss.upper) and study.loss.lower == 0:
         found.append(
-            doubts.concentrated_risk(summary, "rows" if splits.groups is None else "groups")
+            doubts.concentrated_risk(
+                summary, "rows" if splits.groups is None or splits.is_dependent else "groups"
+            )
         )
-    if splits.groups is not None:
+    if splits.is_forward and splits.units is not None:
+        weight = study.labels.weights_at(np.arange(splits.n_entries))
+        found.append(doubts.drift(*unit_means(result.losses, weight, splits.units)))
+    elif splits.groups is not None and not splits.is_dependent:
         found.append(doubts.few_groups(summary.count))
     elif splits.is_partition:
         found.append(_serial_errors(study, result) or _like_rows(study, design))

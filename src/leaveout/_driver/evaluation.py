@@ -1,6 +1,6 @@
 """The held-out outputs and losses of one candidate, at every row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,6 +9,7 @@ import numpy as np
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block
 from leaveout._data.per_row import frozen, rows_where, rowwise, weighted_mean
+from leaveout._driver.any_splits import split_outputs
 from leaveout._driver.study import Study
 from leaveout._engines.base import HeldOut, Method, Pass
 from leaveout._engines.refinement import refine
@@ -47,9 +48,7 @@ def evaluate(study: Study, candidate: int, given: Pass | None = None) -> Evaluat
     engine, local = study.engine(candidate)
     data = study.data
     if not data.splits.is_partition:
-        entries, outputs = study.scored(np.arange(len(data.splits)), candidate)
-        method: Method = "refit" if engine.method == "refit" else "exact"
-        return _scored(study, candidate, {"outputs": outputs[np.argsort(entries)]}, method, 0.0)
+        return next(evaluations(study, [candidate]))
     if given is None:
         (given,) = engine.passes(data.splits.entries, [local])
     parts = engine.design.blocks.gather(partial(_host_arrays, given.on), given.width)
@@ -73,6 +72,15 @@ def evaluate(study: Study, candidate: int, given: Pass | None = None) -> Evaluat
         "refitted_rows", f"{count} could not be left out in closed form, and were refitted."
     )
     return replace(result, notes=(*result.notes, note))
+
+
+def evaluations(study: Study, candidates: Sequence[int] | Ints) -> Iterator[Evaluation]:
+    """Some candidates under splits that are no partition, which always gives exact outputs."""
+    for route in study.routes:
+        if members := [candidate for candidate in route.candidates if candidate in candidates]:
+            method = "exact" if study.method == "exact" else study.engine(members[0])[0].method
+            for candidate, outputs in zip(members, split_outputs(study, members), strict=True):
+                yield _scored(study, candidate, {"outputs": outputs}, method, 0.0)
 
 
 def scored_losses(study: Study, outputs: Array) -> tuple[Array, float]:

@@ -9,7 +9,7 @@ import numpy as np
 from leaveout._data.arrays import beside, namespace, sums_by, to_host, weighted_sums
 from leaveout._data.blocks import Block
 from leaveout._data.per_row import at
-from leaveout._driver.evaluation import Evaluation, evaluate
+from leaveout._driver.evaluation import Evaluation, evaluate, evaluations
 from leaveout._driver.study import Study
 from leaveout._engines.base import EXACT_RISK, HeldOut, Pass
 from leaveout._losses import Loss
@@ -48,7 +48,10 @@ def grid_risks(study: Study) -> GridRisks:
     splits, losses = _remembered_splits(study), {}
 
     def settle(candidate: int, given: Pass | None = None) -> Evaluation:
-        result = evaluate(study, candidate, given)
+        return record(evaluate(study, candidate, given))
+
+    def record(result: Evaluation) -> Evaluation:
+        candidate = result.candidate
         risks[candidate], errors[candidate] = result.risk, result.error
         losses[candidate] = split_sums(study, result.losses, splits)
         return result if kept is None or first_least(risks) == candidate else kept
@@ -56,8 +59,8 @@ def grid_risks(study: Study) -> GridRisks:
     for route in study.routes:
         engine, _ = study.engine(route.candidates[0])
         if not study.data.splits.is_partition:
-            for candidate in route.candidates:
-                kept = settle(candidate)
+            for result in evaluations(study, route.candidates):
+                kept = record(result)
             continue
         for given in engine.passes(study.data.splits.entries, range(len(route.candidates))):
             candidates = [route.candidates[local] for local in given.candidates]

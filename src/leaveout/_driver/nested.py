@@ -14,6 +14,7 @@ from leaveout._data.per_row import at, by_chunk, frozen
 from leaveout._data.row_sets import complement
 from leaveout._driver.evaluation import Evaluation, evaluate, scored_losses
 from leaveout._driver.grid import GridRisks, first_least, grid_risks, split_sums
+from leaveout._driver.history import forward_choices
 from leaveout._driver.study import Study
 from leaveout._driver.two_out import TwoOut, two_out
 from leaveout._engines.base import HeldOut
@@ -43,6 +44,8 @@ def nest(study: Study, grid: GridRisks, most_splits: int | None) -> Nested:
     best, splits = grid.best, study.data.splits
     if len(study.grid) == 1:
         return Nested(best)
+    if splits.is_forward:
+        return _with_choices(study, best, *forward_choices(study))
     if len(splits) < 3:
         raise ValueError(f"Nested tuning needs at least 3 folds, and there are {len(splits)}.")
     count, strategy, exact = (
@@ -60,6 +63,10 @@ def nest(study: Study, grid: GridRisks, most_splits: int | None) -> Nested:
     choices = first_least(strategy.inner_sums(np.arange(len(study.grid)), every))
     for entries, values in _rechosen(study, every, choices, best.candidate):
         outputs[entries] = values
+    return _with_choices(study, best, choices, outputs)
+
+
+def _with_choices(study: Study, best: Evaluation, choices: Ints, outputs: Floats) -> Nested:
     losses, risk = scored_losses(study, outputs)
     return Nested(replace(best, outputs=frozen(outputs), losses=losses, risk=risk, choices=choices))
 

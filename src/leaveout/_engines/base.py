@@ -16,6 +16,7 @@ import numpy as np
 
 from leaveout._data.blocks import Block
 from leaveout._data.row_sets import RowSets
+from leaveout._data.splits import Splits
 from leaveout._engines.linear.frame import LinearModels
 from leaveout._notes import Note
 from leaveout._steps.design import Design
@@ -133,6 +134,13 @@ class Engine(ABC):
             outputs = self.first_outputs(sets, candidate)
             outputs[sets.rows] = outputs.copy()
             yield stored_pass("exact", candidate, outputs)
+
+    def under(self, splits: Splits, candidates: Sequence[int]) -> Floats | None:
+        """The (candidates, entries, outputs) outputs under splits that are no partition.
+
+        It is None where the engine has nothing quicker than one fit for each split.
+        """
+        return None
 
     def first_outputs(self, row_sets: RowSets, candidate: int) -> Floats:
         """What the default pass offers: NaN here lets the driver count the refits that follow."""

@@ -1,7 +1,7 @@
 """Models that ignore X: a mean, class frequencies, a quantile or a fixed value."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import add
 from typing import Literal
@@ -11,9 +11,12 @@ import numpy as np
 from leaveout._data.arrays import sums_by
 from leaveout._data.blocks import Block
 from leaveout._data.row_sets import RowSets, complement
+from leaveout._data.splits import Splits
+from leaveout._data.timeline import Timeline
 from leaveout._engines.base import Engine, HeldOut, Pass
 from leaveout._steps.design import typical
 from leaveout._steps.order import ColumnOrder
+from leaveout._steps.running import running_quantiles
 from leaveout._types import Array, Floats, Ints
 
 # Subtracting all but this share of the weight still leaves ten digits.
@@ -106,6 +109,17 @@ class ConstantEngine(Engine):
             return super().passes(folds, candidates)
         on = partial(self._sums.one_out, self._total)
         return (Pass("exact", [candidate], on, len(self._total)) for candidate in candidates)
+
+    def under(self, splits: Splits, candidates: Sequence[int]) -> Floats | None:
+        if not isinstance(timeline := splits.removed, Timeline):
+            return None
+        past = self.design.take(timeline.order[: timeline.seen[-1]])
+        if self.spec.kind == "quantile":
+            values = running_quantiles(past.y, self.spec.fraction)[timeline.seen - 1]
+        else:
+            sums = self._sums if self._sums.classes else replace(self._sums, pivot=past.y[0])
+            values = sums.outputs(sums.terms(past).cumsum(axis=0)[timeline.seen - 1], 0.0)
+        return np.repeat(values[None, splits.codes], len(candidates), axis=0)
 
     def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
         if self.spec.kind == "quantile":

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import gammaln, stdtrit
 
 from leaveout._inference.summary import LossSummary
 from leaveout._notes import Note
+from leaveout._text import figure
 from leaveout._types import Array, Floats, Ints, Mask
 
 _LEAST_ROWS = 12
@@ -58,6 +59,28 @@ def few_groups(count: int) -> Note | None:
     )
 
 
+def drift(means: Floats, masses: Floats) -> Note | None:
+    """`means` are the losses of successive stretches of time, and `masses` their weights."""
+    means, masses = means[masses > 0], masses[masses > 0]
+    if (third := len(means) // 3) < 2 or means.min() < 0 or not means.any():
+        return None
+    early, late = (np.average(means[end], weights=masses[end]) for end in np.s_[:third, -third:])
+    logs = np.log(means + 0.05 * means.mean())
+    trend = np.corrcoef(np.arange(len(logs)), logs)[0, 1] if np.ptp(logs) else 0.0
+    limit = stdtrit(len(logs) - 2, 0.995)
+    if (
+        abs(trend) < limit / np.sqrt(len(logs) - 2 + limit**2)
+        or 1 / 1.25 < late / (early or 1e-300) < 1.25
+    ):
+        return None
+    return Note(
+        "drift",
+        f"The error {'rises' if late > early else 'falls'} over time: the risk is {figure(early)} "
+        f"in the first third of the scored rows, and {figure(late)} in the last. The later figure "
+        "may be the better guide to what comes next.",
+    )
+
+
 def serial_correlation(residuals: Floats) -> Note | None:
     """`residuals` belong to consecutive rows."""
     correlation = _lagged(residuals[:, None])[0]
@@ -81,7 +104,7 @@ def like_rows(X: Floats, y: Array) -> Note | None:
     known = np.column_stack([np.ones(len(y)), y]) if y.ndim == 2 else y[:, None] == np.unique(y)
     rest = X - known @ np.linalg.lstsq(1.0 * known, X)[0]
     correlations = _lagged(rest[:, rest.std(axis=0) > 1e-9 * X.std(axis=0)])
-    if not len(correlations) or not _beyond_chance(correlations.mean(), len(y)):
+    if not len(correlations) or not _beyond_chance(float(correlations.mean()), len(y)):
         return None
     return _serial_note("Neighbouring rows and their targets", correlations.mean())
 
@@ -107,8 +130,8 @@ def _serial_note(subject: str, correlation: float) -> Note:
     return Note(
         "serial_correlation",
         f"{subject} are alike (correlation {correlation:.2f}). If the rows are a time series or "
-        "come in clusters, the estimate is too good: leave out whole periods or groups. If the "
-        "file is merely sorted, this does no harm.",
+        "come in clusters, the estimate is too good: predict forward in time, or leave out whole "
+        "groups. If the file is merely sorted, this does no harm.",
     )
 
 

@@ -178,7 +178,7 @@ class Steps:
             # A mean loses its digits together with the sum of squares.
             scale[unsure & self._by_moments] = np.nan
         lost = np.broadcast_to(False, shape)
-        if self._levels.any() and n < self.moments.n_rows:
+        if self._levels.any() and np.all(n < self.moments.n_rows):
             lost = self._levels & (mean * n < 0.5)
             # The scale of a lost column is idle, so it may as well stay that of all rows.
             scale = np.where(lost, self.full.scale, scale)

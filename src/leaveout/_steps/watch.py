@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from leaveout._data.row_sets import RowSets
+from leaveout._data.timeline import Timeline
 from leaveout._types import Ints, Mask
 
 
@@ -22,7 +23,16 @@ class Watch:
         """The rows that change the step when left out alone."""
         return self.rows[self.limits[self.tags] <= 1]
 
-    def changed_by(self, sets: RowSets, n_rows: int) -> Mask:
+    def changed_by(self, sets: RowSets | Timeline, n_rows: int) -> Mask:
+        if isinstance(sets, Timeline):
+            # A split changes the step until it has seen all but `limits - 1` rows of each tag.
+            ranks = sets.ranks[self.rows]
+            order = np.lexsort((-ranks, self.tags))
+            tags = self.tags[order]
+            deciding = (
+                np.arange(1, len(tags) + 1) - np.searchsorted(tags, tags) >= self.limits[tags]
+            )
+            return sets.seen <= ranks[order][deciding].max(initial=-1)
         changed = np.zeros(len(sets), bool)
         rare = self.limits[self.tags] <= sets.sizes.max(initial=0)
         if rare.any():
@@ -35,6 +45,6 @@ class Watch:
         return changed
 
 
-def changed_sets(watches: Sequence[Watch], sets: RowSets, n_rows: int) -> Ints:
+def changed_sets(watches: Sequence[Watch], sets: RowSets | Timeline, n_rows: int) -> Ints:
     """The sets whose removal changes the structure of any step."""
     return np.flatnonzero(np.any([watch.changed_by(sets, n_rows) for watch in watches], axis=0))

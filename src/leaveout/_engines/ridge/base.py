@@ -1,7 +1,7 @@
 """What tall and wide ridge share: batches of sets, and stable refits where the update is unsafe."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -13,8 +13,10 @@ from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block, batch_size, slices
 from leaveout._data.memory import at_once
 from leaveout._data.row_sets import RowSets
+from leaveout._data.splits import Splits
 from leaveout._engines.base import Engine
 from leaveout._engines.linear.frame import Frame, LinearModels
+from leaveout._engines.ridge.direct import direct_outputs
 from leaveout._engines.ridge.solve import factor, shortened
 from leaveout._progress import progress
 from leaveout._steps.columns import Affine
@@ -72,6 +74,10 @@ class RidgeEngine(Engine):
 
     def without(self, row_sets: RowSets, candidate: int) -> "RidgeModels":
         return RidgeModels(self, row_sets, candidate)
+
+    def under(self, splits: Splits, candidates: Sequence[int]) -> Floats | None:
+        alphas = [self.values[candidate] for candidate in candidates]
+        return direct_outputs(self.design, splits, alphas, self.spec.intercept, self.spec.cut)
 
     def coefficients(self, candidate: int) -> LinearModels:
         """The model on all rows, in the raw units of the design's columns."""
