@@ -49,8 +49,10 @@ class AlphaGrid:
             rows = self.frame.rows(block) if rows is None else rows
             return self._errors(rows), self.basis.norms(rows, weights)
         norms, errors = self._triangle(less_pivot(block.X, self.frame.pivot))
-        errors -= (block.y - beside(self._to_errors[0] + self.frame.y_pivot, errors)).T
-        return errors[None, ...], norms[None, :]
+        # With many targets, the work that follows is quicker in the memory order of y.
+        errors = errors.T - block.y
+        errors += beside(self._to_errors[0] + self.frame.y_pivot, errors)
+        return errors.T[None, ...], norms[None, :]
 
     def __call__(self, block: Block) -> HeldOut:
         # Other blocks are samples, on the host.
