@@ -468,6 +468,7 @@ def compare(trial, verdict, what, found, oracle):
     with warnings.catch_warnings(record=True) as unconverged:
         warnings.simplefilter("always", ConvergenceWarning)
         warnings.simplefilter("always", LinAlgWarning)
+        warnings.filterwarnings("always", "Singular matrix")
         expected = oracle()
     # A count is capped at e¹⁷⁰, so that its loss stays finite.
     found, expected = np.minimum(found, 1e73), np.minimum(expected, 1e73)

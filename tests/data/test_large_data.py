@@ -5,6 +5,7 @@ import pickle
 import threading
 import time
 import tracemalloc
+from dataclasses import replace
 
 import dask.array as da
 import dask.dataframe as dd
@@ -339,6 +340,13 @@ class TestCluster:
         frame = dd.from_pandas(X.assign(y=y), 4).sort_values("size", shuffle_method=method)
         result = lo.loo(table_model(), frame.drop(columns="y"), frame["y"])
         assert result.risk == pytest.approx(lo.loo(table_model(), X, y).risk, rel=1e-9)
+
+    def test_a_stream_that_the_workers_read(self, client):
+        X, y = regression(300, 3)
+        stream = replace(in_batches(X), on_cluster=True)
+        for final in (Ridge(), KNeighborsRegressor()):
+            model = make_pipeline(StandardScaler(), final)
+            assert_same(lo.loo(model, stream, y), lo.loo(model, X, y))
 
     def test_bad_values_are_named(self, client):
         X, y = regression(300, 5)

@@ -113,8 +113,8 @@ class Block:
             size = max(1, _DEVICE_FLOATS // width)
         return map(self.part, slices(len(self), size))
 
-    def mapped(self, encode: Callable[[Any], Array]) -> "Block":
-        return replace(self, X=encode(self.X))
+    def mapped(self, encode: Callable[[Any], Array] | None) -> "Block":
+        return self if encode is None else replace(self, X=encode(self.X))
 
     def to_host(self) -> "Block":
         if not on_device(self.X):

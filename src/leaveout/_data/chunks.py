@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from functools import partial, reduce
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from leaveout._data.blocks import PROBE_ROWS, Block, Blocks, Result
-from leaveout._data.memory import require_memory
+from leaveout._data.blocks import PROBE_ROWS, Block, Blocks, Result, slices
+from leaveout._data.memory import at_once, require_memory
 from leaveout._types import Array, Ints
 
 
@@ -31,11 +32,16 @@ class Source(ABC):
 
 
 class ChunkedBlocks(Blocks):
-    """Rows at hand are served without a pass. Chunks have `split`, `among` and `mapped`."""
+    """Rows at hand are served without a pass.
+
+    A chunk is a `Block`, or yields blocks and has `among` as they do. Its rows are encoded as they
+    are read.
+    """
 
     def __init__(self, chunks: Sequence[Any], sizes: Sequence[int], threads: int = 1) -> None:
         self.chunks, self.sizes, self.threads = chunks, sizes, threads
         self.n_rows = sum(sizes)
+        self.encode: Callable[[Any], Array] | None = None
         self._at_hand: dict[str, Block] = {}
         self._wanted = np.empty(0, np.intp)
 
@@ -50,17 +56,25 @@ class ChunkedBlocks(Blocks):
     def _merge_each(self, task: Callable[[Any], Result], merge: Any, width: int) -> Result:
         return reduce(merge, self._each(task, width))
 
+    def through(self, encode: Callable[[Any], Array]) -> Blocks:
+        other = copy(self)
+        other.encode, other._at_hand = encode, {}
+        return other
+
     def expect(self, head: Block, draw_probe: Callable[[], Ints]) -> None:
         self._at_hand["head"], self._wanted = head, np.sort(draw_probe())
 
     def map(self, work: Callable[[Block], Result], width: int) -> Iterator[Result]:
-        return chain.from_iterable(self._each(partial(_listed, work, width), width))
+        return chain.from_iterable(
+            self._each(partial(on_pieces, list, work, self.encode, width), width)
+        )
 
     def reduce(
         self, work: Callable[[Block], Result], merge: Callable[[Result, Result], Result], width: int
     ) -> Result:
+        both = partial(_with_rows, work, self._wanted)
         merge_both = partial(_merge_with_rows, merge)
-        task = partial(_merged, partial(_with_rows, work, self._wanted), merge_both, width)
+        task = partial(on_pieces, partial(reduce, merge_both), both, self.encode, width)
         total, found = self._merge_each(task, merge_both, width)
         if found:
             self._at_hand["probe"], self._wanted = Block.stacked(found), self._wanted[:0]
@@ -77,6 +91,7 @@ class ChunkedBlocks(Blocks):
         wanted = np.unique(rows)
         owners = np.unique(np.searchsorted(np.cumsum(self.sizes), wanted, side="right"))
         block = self._fetch([self.chunks[i] for i in owners] or self.chunks[:1], wanted)
+        block = block.mapped(self.encode)
         if np.array_equal(wanted, self._wanted):
             self._at_hand["probe"], self._wanted = block, wanted[:0]
         elif len(wanted) <= PROBE_ROWS:  # Each candidate asks again for the rows that need a refit.
@@ -89,12 +104,14 @@ def check_length(before: int, now: int) -> None:
         raise ValueError(f"The data changed while it was read: {before} rows, now {now}.")
 
 
-def _listed(work: Callable[[Block], Result], width: int, chunk: Any) -> list[Result]:
-    return list(map(work, chunk.split(width)))
-
-
-def _merged(work: Callable[[Block], Result], merge: Any, width: int, chunk: Any) -> Result:
-    return reduce(merge, map(work, chunk.split(width)))
+def on_pieces(join: Any, work: Callable[[Block], Any], encode: Any, width: int, chunk: Any) -> Any:
+    """What `join` makes of the results of `work`. Encoding can widen rows a hundredfold."""
+    pieces = (
+        block if len(block) <= at_once(width) else block.part(rows)
+        for block in ([chunk] if isinstance(chunk, Block) else chunk)
+        for rows in slices(len(block), at_once(width))
+    )
+    return join(work(part) for piece in pieces for part in piece.mapped(encode).split(width))
 
 
 def _with_rows(work: Callable[[Block], Any], rows: Ints, block: Block) -> tuple[Any, list[Block]]:

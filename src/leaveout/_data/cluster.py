@@ -1,7 +1,7 @@
 """Chunks that Dask holds. Work goes to them, and only its small results come back."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from operator import call, methodcaller
 from typing import Any
@@ -11,8 +11,8 @@ import dask.array as da
 import numpy as np
 from distributed import as_completed, get_client
 
-from leaveout._data.blocks import Block, Blocks, Result
-from leaveout._data.chunks import ChunkedBlocks
+from leaveout._data.blocks import Block, Result
+from leaveout._data.chunks import ChunkedBlocks, on_pieces
 from leaveout._progress import progress
 from leaveout._threads import with_config
 from leaveout._types import Array, Ints
@@ -23,12 +23,9 @@ _FAN_IN = 8
 class DaskBlocks(ChunkedBlocks):
     """Each chunk is a delayed `Block`. Per-row results are Dask arrays, which the workers keep."""
 
-    def through(self, encode: Callable[[Any], Array]) -> Blocks:
-        mapped = map(_task(methodcaller("mapped", encode)), self.chunks)
-        return type(self)(list(mapped), self.sizes)
-
     def gather(self, work: Callable[[Block], dict[str, Array]], width: int) -> dict[str, Array]:
-        return self._arrays(list(map(_task(partial(_joined, work, width)), self.chunks)))
+        task = _task(partial(on_pieces, _joined, work, self.encode, width))
+        return self._arrays(list(map(task, self.chunks)))
 
     def cross(
         self,
@@ -41,8 +38,9 @@ class DaskBlocks(ChunkedBlocks):
         Each query chunk's results are merged on the workers, then given to `finish` with the chunk.
         """
         search, merge, finish = _task(search), _task(merge), _task(finish)
-        best = (reduce(merge, map(partial(search, own), self.chunks)) for own in self.chunks)
-        return self._arrays(list(map(finish, self.chunks, best)))
+        chunks = list(map(_task(partial(_encoded, self.encode)), self.chunks))
+        best = (reduce(merge, map(partial(search, own), chunks)) for own in chunks)
+        return self._arrays(list(map(finish, chunks, best)))
 
     def _each(self, task: Callable[[Any], Result], width: int) -> Iterator[Result]:
         return iter(_compute(list(map(_task(task), self.chunks))))
@@ -72,7 +70,7 @@ class ClusterStream(DaskBlocks):
     """A stream that the workers read. Targets come from this process, and results return."""
 
     def gather(self, work: Callable[[Block], dict[str, Array]], width: int) -> dict[str, Array]:
-        return _concatenated(list(self._each(partial(_joined, work, width), width)))
+        return _joined(self._each(partial(on_pieces, _joined, work, self.encode, width), width))
 
     @classmethod
     def reading(cls, stretches: Sequence[Any]) -> "ClusterStream":
@@ -101,13 +99,13 @@ def _compute(tasks: list[Any]) -> list[Any]:
     return client.gather(futures)
 
 
-def _joined(
-    work: Callable[[Block], dict[str, Array]], width: int, chunk: Block
-) -> dict[str, Array]:
-    return _concatenated(list(map(work, chunk.split(width))))
+def _encoded(encode: Any, chunk: Any) -> Block:
+    whole = chunk if isinstance(chunk, Block) else Block.stacked(list(chunk))
+    return whole.mapped(encode)
 
 
-def _concatenated(parts: list[dict[str, Array]]) -> dict[str, Array]:
+def _joined(results: Iterable[dict[str, Array]]) -> dict[str, Array]:
+    parts = list(results)
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from leaveout._data.blocks import Block, Blocks, Result, slices, visit
+from leaveout._data.blocks import Block, Result, slices, visit
 from leaveout._data.chunks import ChunkedBlocks, Source, check_length
 from leaveout._data.memory import at_once
 from leaveout._threads import spread
@@ -79,57 +79,32 @@ class Stretch:
 
     part: Part
     labels: Block
-    encode: Callable[[Any], Array] | None = None
 
-    def mapped(self, encode: Callable[[Any], Array]) -> "Stretch":
-        return replace(self, encode=encode)
-
-    def batches(self) -> Iterator["_Batch"]:
-        start, n_rows = 0, self.part.n_rows
+    def batches(self) -> Iterator[Block]:
+        """Blocks whose X is a function that decodes it."""
+        start = 0
         for raw in self.part.batches():
             rows = slice(start, start := start + len(raw))
-            if len(raw) and start <= n_rows:
-                yield _Batch(self, self.labels.part(rows), raw)
-        check_length(n_rows, start)
+            if len(raw) and start <= self.part.n_rows:
+                yield replace(self.labels.part(rows), X=partial(self.part.table, raw))
+        check_length(self.part.n_rows, start)
 
-    def split(self, width: int) -> Iterator[Block]:
-        return chain.from_iterable(batch.split(width) for batch in self.batches())
+    def __iter__(self) -> Iterator[Block]:
+        return map(_decoded, self.batches())
 
-    def batches_with(self, rows: Ints) -> Iterator["_Batch"]:
+    def batches_with(self, rows: Ints) -> Iterator[Block]:
         """The batches that hold some of the sorted positions `rows`, or else the first."""
         rows = self.labels.among(rows).positions
         for batch in self.batches():
-            done = not len(rows) or batch.labels.positions[-1] >= rows[-1]
-            if done or len(batch.labels.among(rows)):
+            first, last = batch.positions[[0, -1]]
+            done = not len(rows) or last >= rows[-1]
+            if done or rows[np.searchsorted(rows, first)] <= last:
                 yield batch
             if done:
                 return
 
     def among(self, rows: Ints) -> Block:
         return _fetched([self], rows, threads=1)
-
-    def encoded(self, block: Block) -> Block:
-        return block if self.encode is None else block.mapped(self.encode)
-
-
-@dataclass(frozen=True, eq=False)
-class _Batch:
-    stretch: Stretch
-    labels: Block
-    raw: Any
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def decoded(self) -> Block:
-        return replace(self.labels, X=self.stretch.part.table(self.raw))
-
-    def split(self, width: int) -> Iterator[Block]:
-        # Encoding can widen rows a hundredfold, so it is done in pieces.
-        block = self.decoded()
-        for rows in slices(len(block), at_once(width)):
-            piece = block if rows.stop - rows.start == len(block) else block.part(rows)
-            yield from self.stretch.encoded(piece).split(width)
 
 
 class StreamBlocks(ChunkedBlocks):
@@ -139,14 +114,11 @@ class StreamBlocks(ChunkedBlocks):
         super().__init__(stretches, [len(stretch.labels) for stretch in stretches], threads)
         self._mapped = mapped
 
-    def through(self, encode: Callable[[Any], Array]) -> Blocks:
-        return StreamBlocks(
-            [part.mapped(encode) for part in self.chunks], self.threads, self._mapped
-        )
-
     def _each(self, task: Callable[[Any], Result], width: int) -> Iterator[Result]:
         batches = chain.from_iterable(stretch.batches() for stretch in self.chunks)
-        return visit(task, batches, self.n_rows, self._threads_for(width))
+        return visit(
+            lambda raw: task(_decoded(raw)), batches, self.n_rows, self._threads_for(width)
+        )
 
     def _fetch(self, chunks: Sequence[Any], rows: Ints) -> Block:
         return _fetched(chunks, rows, self._threads_for(1))
@@ -156,8 +128,10 @@ class StreamBlocks(ChunkedBlocks):
         return self.threads if self._mapped else min(self.threads, max(3, min(width // 25, 16)))
 
 
+def _decoded(batch: Block) -> Block:
+    return replace(batch, X=batch.X())
+
+
 def _fetched(stretches: Sequence[Stretch], rows: Ints, threads: int) -> Block:
-    """Those of the sorted positions `rows` that lie in `stretches`, which encode alike."""
     batches = chain.from_iterable(stretch.batches_with(rows) for stretch in stretches)
-    parts = spread(lambda batch: batch.decoded().among(rows), batches, threads)
-    return stretches[0].encoded(Block.stacked(list(parts)))
+    return Block.stacked(list(spread(lambda raw: _decoded(raw).among(rows), batches, threads)))
