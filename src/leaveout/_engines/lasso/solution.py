@@ -71,10 +71,9 @@ class Tableau:
         # Row k says how the outputs fall with input k.
         self.columns = np.block([[root @ root.T, -regression], [regression.T, rest]])
         self.sign = np.sign(solution.coef[self.working])
+        self._slack = self.objective.slack[self.working]
         self.start = np.where(solution.coef, solution.coef, solution.correlations)[self.working]
-        self.least = _LEAST_DIAGONAL * np.where(
-            self.sign, self.columns.diagonal(), hessian.diagonal()
-        )
+        self.least = _LEAST_DIAGONAL * np.where(self.sign, self.columns, hessian).diagonal()
 
     def response(self, forces: Floats) -> Floats:
         """The change of the outputs when (rows, working) forces are added to the correlations."""
@@ -111,12 +110,10 @@ class Tableau:
             bound = np.full((1, len(working)), objective.bound)
             force, amount = self.solution.penalty_force(working)[None], 1 - share
         push, fitted = self.response(force), y - features[:, :size] @ self.start[:size]
-        pushed = fitted - amount * np.vecdot(features[:, :size], push[:, :size])
-        coef, solved = np.empty_like(response), np.zeros(len(room), bool)
-        flip_rows(
-            self.columns, self.least, self.sign, size, self.start, objective.slack[working],
-            objective.positive, push, amount, bound, share, gain, pushed, response, coef, solved,
-        )  # fmt: skip
+        pull = gain * (fitted - amount * np.vecdot(features[:, :size], push[:, :size]))
+        table, coef = (self.columns, self.least, self.sign, self._slack), np.empty_like(response)
+        terms = self.start, amount, push, pull, response
+        solved = flip_rows(table, terms, gain, share, bound, objective.positive, coef)
         errors, radius = (y - np.vecdot(features, coef)) * inflation, np.zeros(len(room))
 
         if drifts or len(working) < gram.n_features:
