@@ -59,10 +59,11 @@ def test_an_ordinary_row_that_loosens_the_hold_of_a_far_out_one():
 
 
 @pytest.mark.parametrize("model", [LogisticRegression(), PoissonRegressor(), ElasticNet(0.05)])
-def test_quick_pairs_with_a_wild_row_equal_converged_ones(model):
+@pytest.mark.parametrize("scaler", [StandardScaler(), "passthrough"])
+def test_quick_pairs_with_a_wild_row_equal_converged_ones(model, scaler):
     X, y = classes(np.random.default_rng(0), 150)
     X[7, 0] = 60
-    engine, _ = Study.of(make_pipeline(StandardScaler(), model), X, 1 * y).engine(0)
+    engine, _ = Study.of(make_pipeline(scaler, model), X, 1 * y).engine(0)
     wild, others = np.array([7]), np.delete(np.arange(150), 7)
     for removed, rows in (wild, others), (others, wild):
         quick = engine.pairs(removed, 0)(engine.design.take(rows))

@@ -39,7 +39,7 @@ class Kernel(ABC):
         if (gamma := self.rbf_gamma(X.shape[1])) is None:
             out[...] = self(X, None)
         else:
-            _write_rbf(X, X, gamma, out, threads)
+            _rbf(X, X, gamma, out, threads)
 
 
 @dataclass(frozen=True)
@@ -105,43 +105,32 @@ class ProcessKernel(Kernel):
         return hash(repr(self.kernel))
 
 
-def _rbf(X: Array, Y: Array, gamma: float) -> Array:
+def _rbf(X: Array, Y: Array, gamma: float, out: Array = None, threads: int | None = None) -> Array:
+    """exp(-gamma |x - y|²), with the exponent as one product unless that would lose digits."""
+    xp, pivot = namespace(X), typical(to_host(take_rows(Y, slice(0, min(65, Y.shape[0])))))
+    left, right = (table - beside(pivot, X) for table in (X, Y))
+    x_norms, y_norms = (-gamma * dots(table, table)[:, None] for table in (left, right))
+    expanded = float(xp.min(y_norms)) >= -_MOST_EXPANDED
+    left = xp.concat([2 * gamma * left, x_norms, xp.ones_like(x_norms)], axis=1)
+    right = xp.concat([right, xp.ones_like(y_norms), y_norms], axis=1)
     if on_device(X):
-        if (factors := _exponent_factors(X, Y, gamma)) is not None:
-            return namespace(X).exp(factors[0] @ factors[1].T)
-        return beside(_rbf(to_host(X), to_host(Y), gamma), X)
-    kernel = np.empty((len(X), len(Y)))
-    _write_rbf(X, Y, gamma, kernel, thread_count(None))
-    return kernel
-
-
-def _exponent_factors(X: Array, Y: Array, gamma: float) -> tuple[Array, Array] | None:
-    """Two tables whose product is -gamma |x - y|², or None if that would lose digits."""
-    xp = namespace(X)
-    pivot = beside(typical(to_host(take_rows(Y, slice(0, min(65, Y.shape[0]))))), X)
-    X, Y = X - pivot, Y - pivot
-    x_norms, y_norms = (-gamma * dots(table, table)[:, None] for table in (X, Y))
-    if not float(xp.min(y_norms)) >= -_MOST_EXPANDED:
-        return None
-    left = xp.concat([2 * gamma * X, x_norms, xp.ones_like(x_norms)], axis=1)
-    return left, xp.concat([Y, xp.ones_like(y_norms), y_norms], axis=1)
-
-
-def _write_rbf(X: Floats, Y: Floats, gamma: float, out: Floats, threads: int) -> None:
-    factors = _exponent_factors(X, Y, gamma)
+        return (
+            xp.exp(left @ right.T) if expanded else beside(_rbf(to_host(X), to_host(Y), gamma), X)
+        )
+    out = np.empty((len(X), len(Y))) if out is None else out
 
     def write(part: slice) -> None:
         # Exponentials take most of the time, and a symmetric matrix needs only half of them.
         columns = slice(part.start if X is Y else 0, None)
-        if factors is None:
-            tile = -gamma * cdist(X[part], Y[columns], "sqeuclidean")
+        if expanded:
+            tile = left[part] @ right[columns].T
         else:
-            tile = factors[0][part] @ factors[1][columns].T
+            tile = -gamma * cdist(X[part], Y[columns], "sqeuclidean")
         out[part, columns] = np.exp(tile, out=tile)
         if X is Y:
             out[part.stop :, part] = tile[:, len(tile) :].T
 
     size = _TILE_ROWS if X is Y else batch_size(len(Y), least=_TILE_ROWS)
-    threads = threads if out.size > _LEAST_THREADED else 1
-    for _ in spread(write, slices(len(X), size), threads):
-        pass
+    threads = thread_count(threads) if out.size > _LEAST_THREADED else 1
+    list(spread(write, slices(len(X), size), threads))
+    return out

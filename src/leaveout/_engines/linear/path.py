@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from threading import Lock
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,12 +17,12 @@ from leaveout._data.memory import at_once, may_keep
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._engines.base import Engine, Pass, stored_pass
 from leaveout._engines.linear.features import Features, Shifts
-from leaveout._steps.design import Design
+from leaveout._steps.design import Design, typical
 from leaveout._threads import serial_blas
 from leaveout._types import Array, Floats, Ints
 
-# A row is wild if some column's scale falls below this share without it.
-_WILD_STRETCH = 1 / 3
+# A row is wild if it holds this share of some column's sum of squares.
+_WILD_SHARE = 0.4
 _MOST_WILD_ROWS = 4
 
 
@@ -145,11 +146,14 @@ class PathEngine(Engine):
 
     @cached_property
     def _without_wild_rows(self) -> dict[int, "PathEngine"]:
-        """An engine on the other rows, for each row that all but sets the scale of a column."""
-        design, engines = self.design, {}
-        runs = slices(design.n_rows, at_once(8 * design.n_columns)) * self.features.refitted
-        least = np.concatenate([[], *(self.features.singles(run).stretch.min(1) for run in runs)])
-        for row in np.argsort(least)[: min(np.sum(least < _WILD_STRETCH), _MOST_WILD_ROWS)]:
+        """An engine on the other rows, for each of a few that dominate a column or a target."""
+        design, y, engines = self.design, self.design.whole.y, {}
+        wild = _dominant(y - typical(y), 0) if design.classes is None else []
+        if self.features.width >= design.n_columns:
+            # These features are the columns. The only row of a rare level is not wild.
+            least = [np.inf if c.level else not c.stretched for c in design.columns]
+            wild += _dominant(self.features.values[:, : design.n_columns], least)
+        for row in list(dict.fromkeys(row for _, row in sorted(wild)[::-1]))[:_MOST_WILD_ROWS]:
             rest = design.whole.part(complement(np.array([row]), design.n_rows))
             rest = replace(rest, rows=slice(0, len(rest)))
             blocks = ArrayBlocks(rest, design.blocks.threads)
@@ -161,19 +165,27 @@ class PathEngine(Engine):
         with serial_blas():
             if (stepped := self.fit(candidate).pairs(removed)) is None:
                 return None
-            # No step leads from all rows to a fold without a wild one, so those start afresh.
-            fresh = {}
-            for row, engine in self._without_wild_rows.items():
-                others = np.minimum(removed - (removed > row), engine.design.n_rows - 1)
-                models = engine.without(RowSets.singles(others), candidate)
-                at_others = engine.link(engine.fit(candidate).estimates[0])
-                fresh[row] = models.predict(self.design.whole.X[[row]]), at_others
+        # No step from all rows leads to a fold without a wild one, so those start afresh.
+        engines, lock = self._without_wild_rows, Lock()
 
         def outputs(block: Block) -> Floats:
             rows, found = block.positions, self.link(stepped(block))
-            for row, (at_row, at_others) in fresh.items():
-                found[removed == row] = at_others.take(rows - (rows > row), axis=0, mode="clip")
-                found[:, rows == row] = at_row
+            for row, engine in engines.items():
+                with lock, serial_blas():
+                    if row in removed:
+                        alone = engine.link(engine.fit(candidate).estimates[0])
+                        found[removed == row] = alone.take(rows - (rows >= row), axis=0)
+                    if row in rows:
+                        sets = RowSets.singles((removed - (removed >= row)).clip(0))
+                        X = self.design.whole.X[[row]]
+                        found[:, rows == row] = engine.without(sets, candidate).predict(X)
             return found
 
         return outputs
+
+
+def _dominant(table: Floats, least: Array) -> list[tuple[float, int]]:
+    """The share and row of each entry, above `least` in size, that makes up much of its column."""
+    sizes, squares = np.maximum(table.max(0), -table.min(0)), np.einsum("ij,ij->j", table, table)
+    columns = np.flatnonzero((sizes**2 > _WILD_SHARE * squares) & (sizes > least))
+    return [(sizes[j] ** 2 / squares[j], int(abs(table[:, j]).argmax())) for j in columns]
