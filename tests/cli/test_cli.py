@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge, RidgeClassifier
@@ -85,7 +84,6 @@ def refits(model, frame, target="y", **options):
             KernelRidge(alpha=0.1, kernel="rbf", gamma=0.2),
             1e-9,
         ),
-        ("--model forest --param trees=2", RandomForestRegressor(2, random_state=0), 1e-9),
     ],
 )
 def test_regression_models_equal_refits(file, frame, options, model, tolerance):

@@ -118,7 +118,7 @@ class LooResult(Plottable):
     ----------
     risk : float
         The weighted mean of `losses`.
-    method : {"exact", "approximate", "refit"}
+    method : {"exact", "approximate", "out-of-bag", "refit"}
     approximation_error : float
         How far an approximate `risk` may be from that of converged refits; otherwise 0.
     """

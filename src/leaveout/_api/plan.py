@@ -52,7 +52,7 @@ def plan(
     study = Study.of(
         model, X, y, grid=grid, groups=groups, cv=cv, sample_weight=sample_weight, n_jobs=n_jobs
     )
-    speeds = ("exact", "approximate", "refit")
+    speeds = ("exact", "approximate", "out-of-bag", "refit")
     slowest = max(study.routes, key=lambda route: speeds.index(route.reading.method))
     reading = slowest.reading
     reason = (
@@ -60,6 +60,7 @@ def plan(
         or {
             "exact": "an engine leaves rows out of the model and of every step",
             "approximate": "there is no cheap exact formula, so each row is estimated and checked",
+            "out-of-bag": "each fold takes a full forest from a pool of trees that never drew it",
         }[reading.method]
     )
     fits = len(study.data.splits) * len(slowest.candidates) if slowest.reason else 0
@@ -73,7 +74,7 @@ class Plan(Result):
     Attributes
     ----------
     engine : str
-    method : {"exact", "approximate", "refit"}
+    method : {"exact", "approximate", "out-of-bag", "refit"}
     reason : str
         Why this engine; for refits, what rules out a faster one.
     refits : int
@@ -99,7 +100,7 @@ class Plan(Result):
         splits, n_classes = study.data.splits, study.labels.n_classes or 2
         if len(study.grid) == 1:
             return 0.0
-        if splits.by_row and not self.refits:
+        if splits.by_row and self.method in _PAIR_SECONDS:
             pairs = QuickTwoOut(study).outer_splits() * len(splits) * len(study.grid)
             coupled = n_classes > 2 and self.method == "approximate"
             return pairs * _PAIR_SECONDS[self.method] * (n_classes**2 if coupled else 1)

@@ -81,7 +81,7 @@ def prediction_intervals(
         limits = spread(partial(_limits, rank), _blocks(study, X_new), data.blocks.threads)
         low, high = np.concatenate(list(limits), axis=1)
     low, high, predictions = (frozen(labels.decoded(part)) for part in (low, high, predictions))
-    how = "refit" if engine.method == "refit" else "exact"
+    how = "exact" if engine.method == "approximate" else engine.method
     index = X_new.index if hasattr(X_new, "iloc") else None
     return PredictionIntervals(low, high, predictions, confidence_level, how, tuple(notes), index)
 
@@ -96,7 +96,7 @@ class PredictionIntervals(Result):
     predictions : array
         Those of the model fitted on all rows.
     confidence_level : float
-    method : {"exact", "refit"}
+    method : {"exact", "out-of-bag", "refit"}
     notes : tuple of Note
     """
 
@@ -180,8 +180,8 @@ def _blocks(study: Study, X_new: Any) -> Iterator[tuple[Floats, Floats]]:
     y = np.asarray(study.data.labels.y)
     models = study.without(RowSets.singles(np.arange(len(y))), 0)
     size = batch_size(y.size, least=64)
-    if study.route(0).reason:
-        size = max(size, 8 * at_once(y.size))  # Each block costs all the refits again.
+    if study.route(0).reading.method in ("out-of-bag", "refit"):
+        size = max(size, 8 * at_once(y.size))  # Each block costs all the refits or trees again.
     errors = None
     for part in slices(X_new.shape[0], size):
         outputs = models.predict(take_rows(X_new, part))

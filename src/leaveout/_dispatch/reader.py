@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from leaveout._data.splits import Splits
 from leaveout._dispatch import models
 from leaveout._engines.base import Method
 from leaveout._steps.design import Design
@@ -35,12 +36,14 @@ class Reading:
         Candidates whose specs are equal share one engine.
     value : object
         This candidate's main setting.
-    method : {"exact", "approximate"}
+    method : {"exact", "approximate", "out-of-bag"}
     counts_columns : bool
         Whether a column of zeros changes the model, so that losing a level needs a refit.
     takes_sparse : bool
         Whether the engine takes a sparse design. If not, one-hot columns come dense, and sparse X
         is refitted.
+    takes_gaps : bool
+        Whether the model takes NaN in columns that nothing imputes.
     streams : bool
         Whether the engine needs only passes over blocks, so that a memory map is never loaded.
     whole_grid : bool
@@ -52,6 +55,9 @@ class Reading:
     check : callable, optional
         Given the spec, the design and whether scikit-learn would see it as sparse, it returns the
         spec to use, or raises `Unsupported`.
+    check_splits : callable, optional
+        Given this reading, the design and splits other than single rows, it may raise
+        `Unsupported`.
     for_single_rows : callable, optional
         Given this reading and the design, it returns the reading to use when each fold is one row.
     """
@@ -63,11 +69,13 @@ class Reading:
     method: Method = "exact"
     counts_columns: bool = False
     takes_sparse: bool = False
+    takes_gaps: bool = False
     streams: bool = False
     whole_grid: bool = False
     tiles: bool = False
     ignores_features: bool = False
     check: Callable[[Any, Design, bool], Any] | None = None
+    check_splits: Callable[["Reading", Design, Splits], None] | None = None
     for_single_rows: Callable[["Reading", Design], "Reading"] | None = None
 
 

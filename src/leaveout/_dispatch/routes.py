@@ -68,6 +68,8 @@ def find_routes(
                 raise Unsupported('method="refit" was asked for')
             key, route = router.fast(params)
             value = route.reading.value
+            if method != "auto" and route.reading.method == "out-of-bag":
+                raise Unsupported("a forest's shared trees match refits only in law")
         except Unsupported as reason:
             check_refittable(configured(model, params) if params else model)
             _check_refits_allowed(method, data, str(reason))
@@ -106,6 +108,8 @@ class _Router:
         if reading.check is not None:
             spec = reading.check(reading.spec, encoding.design, encoding.is_sparse)
             reading = replace(reading, spec=spec)
+        if reading.check_splits is not None and not self._data.splits.by_row:
+            reading.check_splits(reading, encoding.design, self._data.splits)
         if reading.for_single_rows is not None and self._data.splits.by_row:
             reading = reading.for_single_rows(reading, encoding.design)
         return (key, reading.engine, reading.spec), Route(base, reading, encoding)

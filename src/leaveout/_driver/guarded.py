@@ -116,6 +116,7 @@ def encoded(route: Route, X: Any) -> Array:
     table = table if issparse(table) else to_host(table)
     if not np.isfinite(table.data if issparse(table) else table).all():
         imputed = np.array([column.imputer is not None for column in columns])
+        imputed |= route.reading.takes_gaps
         names = [column.name for column in columns]
         reject_unusable("X_new", to_host(table), range(table.shape[0]), names, imputed)
     return table

@@ -21,6 +21,7 @@ from leaveout._types import Floats, Ints
 _PILOT_SPLITS, _QUICK_PILOT_SPLITS, _LEAST_SPLITS, _MOST_DRAWS = 24, 256, 400, 8
 # By the engines' cost formulas.
 _PILOT_SECONDS, _DRAW_SECONDS, _MOST_SECONDS = 0.004, 0.02, 1.0
+_EFFECT_SECONDS = 2e-6
 # A shift of less than this many standard errors of the risk is not worth a second figure.
 _LEAST_SHIFT = 0.2
 _MOST_SHARE_DROPPED = 0.25
@@ -53,7 +54,7 @@ def _jump(study: Study, result: Evaluation, found: Correction, unit: float) -> f
     Its sign is that the fit on all rows does worse on rows that it has seen. Its loss on those then
     shows how far it can be from the held-out fits.
     """
-    if result.choices is not None:
+    if result.choices is not None or study.dependence(result.candidate) is not None:
         return 0.0
     own, labels = fitted_outputs(study, result), study.labels
     own = own if study.data.splits.rows is None else at(own, study.data.splits.rows)
@@ -66,7 +67,7 @@ def _jump(study: Study, result: Evaluation, found: Correction, unit: float) -> f
 class _Rebalancer:
     def __init__(self, study: Study, result: Evaluation, unit: float) -> None:
         self._study, self._result, self._splits = study, result, study.data.splits
-        self._unit = unit
+        self._unit, self._dependence = unit, study.dependence(result.candidate)
         self._rng = study.data.random("shares")
         self._y = np.asarray(study.data.labels.y)
         self._totals = np.bincount(self._y)
@@ -79,6 +80,7 @@ class _Rebalancer:
     def correction(self) -> Correction:
         study, count = self._study, len(self._splits)
         seconds = study.engine(self._result.candidate)[0].set_cost(int(self._most.sum()))
+        seconds = seconds if self._dependence is None else _EFFECT_SECONDS
         pilot = int(_PILOT_SECONDS / seconds)
         if pilot < count and not self._pilot_finds_shift(pilot):
             return Correction()
@@ -137,6 +139,9 @@ class _Rebalancer:
         """The change of the loss at each entry of the chosen splits."""
         study, result = self._study, self._result
         entries, further = self._splits.entries_of(chosen), self._further_rows(chosen)
+        if self._dependence is not None:
+            effects = self._counts(further) @ self._dependence.class_effects
+            return self._smooth_changes(entries.rows, effects[entries.owners])
         changes, candidates = np.zeros(len(entries.rows)), result.candidates_of(chosen)
         for candidate in np.unique(candidates[further.sizes > 0]):
             which = np.flatnonzero((candidates == candidate) & (further.sizes > 0))
@@ -144,6 +149,20 @@ class _Rebalancer:
             losses = study.loss(at(study.labels.y, own), outputs)
             changes[entries.slots(which)] = losses - at(result.losses, own)
         return changes
+
+    def _smooth_changes(self, entries: Ints, effects: Floats) -> Floats:
+        """The change of the loss as the outputs move by `effects`.
+
+        Votes come in steps, and any effect at all would decide each tie. So they are blurred first.
+        """
+        y, plain = at(self._study.labels.y, entries), at(self._result.outputs, entries)
+        plain = plain[:, : len(self._totals)]
+        step = np.diff(np.unique(np.r_[0, 1, plain.ravel().round(9)])).min()
+        blurred = plain + step * self._rng.uniform(-0.5, 0.5, (_MOST_DRAWS, *plain.shape))
+        blurred = blurred if self._study.loss.binary else plain[None]
+        # A class that has no votes gains and loses none.
+        moved = (blurred + effects * (plain > 0)).clip(plain / 2, 1)
+        return (self._study.loss(y, moved) - self._study.loss(y, blurred)).mean(axis=0)
 
     def _quick_changes(self, strategy: QuickTwoOut, rows: Ints) -> Floats:
         """Like `_exact_changes`, by adding up the mean effect of a row of each other class."""

@@ -16,7 +16,7 @@ from leaveout._dispatch.refitter import Params, check_estimator
 from leaveout._dispatch.routes import Route, find_routes
 from leaveout._driver.fitted import FullFit
 from leaveout._driver.guarded import GuardedModels
-from leaveout._engines.base import Engine
+from leaveout._engines.base import Dependence, Engine
 from leaveout._losses import Loss, resolve_loss
 from leaveout._notes import Note
 from leaveout._steps.watch import changed_sets
@@ -127,6 +127,10 @@ class Study:
             route = self.route(candidate)
             self._fit = FullFit(self.model, self.grid[candidate], self.data, route, engine, local)
         return self._fit
+
+    def dependence(self, candidate: int) -> Dependence | None:
+        splits = self.data.splits
+        return self.engine(candidate)[0].dependence(splits.entries) if splits.is_partition else None
 
     def without(self, sets: RowSets, candidate: int) -> GuardedModels:
         """The exact models without each set."""

@@ -23,8 +23,8 @@ from leaveout._steps.design import Design
 from leaveout._types import Array, Floats, Ints
 
 FoldOutputs = Callable[[Block], Iterator[tuple[Ints, Block, Floats]]]
-Method = Literal["exact", "approximate", "refit"]
-Accuracy = Literal["exact", "bounded", "estimated"]
+Method = Literal["exact", "approximate", "out-of-bag", "refit"]
+Accuracy = Literal["exact", "bounded", "estimated", "drawn"]
 # A risk known to this share of itself counts as exact.
 EXACT_RISK = 1e-10
 
@@ -68,8 +68,9 @@ class Pass:
 
     Attributes
     ----------
-    accuracy : {"exact", "bounded", "estimated"}
-        Whether the outputs are those of refits, come with limits on those, or come with none.
+    accuracy : {"exact", "bounded", "estimated", "drawn"}
+        Whether the outputs are those of refits, come with limits on those, come with none, or are
+        drawn from the law of a random model's refits.
         Under ``method="exact"`` the driver keeps only what an exact pass or equal limits vouch for.
     width : int
         How many numbers a row takes in the largest array that `on` makes.
@@ -79,6 +80,22 @@ class Pass:
     candidates: Sequence[int]
     on: Callable[[Block], HeldOut]
     width: int
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """What a second unit's removal does to a random model, apart from the model's own noise.
+
+    Attributes
+    ----------
+    covariance : float
+        What the pairs of held-out losses add to the variance of the risk, as a share of it.
+    class_effects : (classes, outputs)
+        For a classifier, the mean change of the outputs without one more row of each class.
+    """
+
+    covariance: float
+    class_effects: Floats
 
 
 class Engine(ABC):
@@ -95,8 +112,8 @@ class Engine(ABC):
 
     Attributes
     ----------
-    method : {"exact", "approximate", "refit"}
-        What `passes` delivers. `without` is always exact, or converged.
+    method : {"exact", "approximate", "out-of-bag", "refit"}
+        What `passes` delivers. `without` is always exact, converged, or drawn as a refit is.
     probabilistic : bool
         Whether a classifier's outputs are probabilities.
     notes : list of Note
@@ -177,6 +194,10 @@ class Engine(ABC):
         The function gives those (rows, k) rows for each held-out row of a block, and the
         (rows, k, outputs) outputs with each of them removed as well. Exact as for `pairs`.
         """
+        return None
+
+    def dependence(self, folds: RowSets | None) -> Dependence | None:
+        """For a model so random that the difference of two fits shows mostly noise; else None."""
         return None
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 
 from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.row_sets import RowSets
-from leaveout._engines.base import Engine, HeldOut, Models, Pass
+from leaveout._engines.base import Dependence, Engine, HeldOut, Models, Pass
 from leaveout._steps.design import Design
 from leaveout._steps.targets import TargetTransform
 from leaveout._types import Array, Floats, Ints
@@ -74,6 +74,9 @@ class TransformedEngine(Engine):
             return others, self._back(outputs)
 
         return mapped
+
+    def dependence(self, folds: RowSets | None) -> Dependence | None:
+        return self._engine.dependence(folds)
 
     @property
     def pairs_are_exact(self) -> bool:

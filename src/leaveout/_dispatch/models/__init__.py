@@ -2,6 +2,12 @@
 
 ADAPTERS = {
     "dummy": ("DummyRegressor", "DummyClassifier"),
+    "forest": (
+        "RandomForestClassifier",
+        "RandomForestRegressor",
+        "ExtraTreesClassifier",
+        "ExtraTreesRegressor",
+    ),
     "glm": ("LogisticRegression", "PoissonRegressor", "Lasso", "ElasticNet"),
     "kernel": ("KernelRidge", "GaussianProcessRegressor"),
     "linear": ("Ridge", "LinearRegression", "RidgeClassifier"),

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 from sklearn import ensemble
-from sklearn.tree._classes import CRITERIA_CLF, CRITERIA_REG
 from sklearn.utils import compute_class_weight
 
 from leaveout._data.memory import may_keep
 from leaveout._data.splits import Splits
 from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported
 from leaveout._engines.forest.engine import ForestEngine
-from leaveout._engines.forest.trees import ForestSpec
+from leaveout._engines.forest.trees import CRITERIA, ForestSpec
 from leaveout._steps.design import Design
 
 _SETTINGS = {field.name for field in fields(ForestSpec)} - {"splitter", "fractions"}
@@ -28,7 +27,9 @@ def _check(spec: ForestSpec, design: Design, is_sparse: bool) -> ForestSpec:
     if spec.criterion == "poisson":
         y = design.blocks.take(np.arange(design.n_rows)).y
         if (y < 0).any() or np.count_nonzero(y) < 2:
-            raise Unsupported('criterion="poisson" needs y to be positive or zero, and not all zero')
+            raise Unsupported(
+                'criterion="poisson" needs y to be positive or zero, and not all zero'
+            )
     if not isinstance(spec.class_weight, dict):
         return spec
     try:
@@ -79,8 +80,7 @@ _WHOLE = (Integral, str, type(None))
 _RESTRICTED = {
     "bootstrap": (True,),
     "monotonic_cst": (None,),
-    "criterion": (*CRITERIA_CLF, *CRITERIA_REG),
-}
+    "criterion": tuple(CRITERIA)}
 READERS = [
     Reader(
         forest,

@@ -23,10 +23,17 @@ class PairSample:
     def empty(cls) -> "PairSample":
         return cls(Pairs(np.empty(0), np.empty(0), 0.0), np.empty(0, int), np.empty(0, int))
 
+    @classmethod
+    def summed(cls, covariance: float) -> "PairSample":
+        """A covariance that is known only as a whole."""
+        root = np.sqrt([covariance])
+        return replace(cls.empty(), pairs=Pairs(root, root, 1.0))
+
     def minus(self, other: "PairSample") -> Pairs:
         """The evidence for the difference of two models' losses."""
         a, b = self.pairs, other.pairs
-        if np.array_equal(self.first, other.first) and np.array_equal(self.second, other.second):
+        same = np.array_equal(self.first, other.first) and np.array_equal(self.second, other.second)
+        if same and len(self.first):
             return Pairs(a.forward - b.forward, a.backward - b.backward, a.share)
         # The cross term is unknown. Models mostly move together, so leaving it out is cautious.
         forward = np.r_[a.forward * np.sqrt(a.share), b.forward * np.sqrt(b.share)]

@@ -69,6 +69,8 @@ class TwoOut:
         # A forward split never trains on the rows of a later one, so one of two changes is 0.
         if len(self.splits) < 3 or self.splits.is_forward:
             return PairSample.empty()
+        if (dependence := self.study.dependence(result.candidate)) is not None:
+            return PairSample.summed(dependence.covariance * self._usual_variance(result))
         try:
             return self._sample(result)
         except ValueError:
@@ -113,6 +115,13 @@ class TwoOut:
         changes /= study.mean_weight * self.splits.n_entries / count
         pairs = Pairs(changes[:, 0], changes[:, 1], 1 / len(first))
         return self._free_of_classes(PairSample(pairs, first, second))
+
+    def _usual_variance(self, result: Evaluation) -> float:
+        """The variance that the risk would have if the splits were independent."""
+        entries = np.arange(self.splits.n_entries)
+        weights = self.study.labels.weights_at(entries)
+        terms = (np.asarray(result.losses) - result.risk) * weights / weights.sum()
+        return float((sums_by(self.splits.split_of(entries), terms) ** 2).sum())
 
     def _free_of_classes(self, sample: PairSample) -> PairSample:
         labels = self.study.labels

@@ -34,7 +34,9 @@ def dependence(
     losses = weights * (losses - weights @ losses / max(weights.sum(), 1e-300))
     variance = (np.add.reduceat(losses, starts) ** 2).sum()
     # A unit's loss without another is the sum over trees of its pull times the other's absence.
-    pulls = np.add.reduceat(2 * weights * shares * np.einsum("tro,ro->tr", outputs, errors), starts, 1)
+    pulls = np.add.reduceat(
+        2 * weights * shares * np.einsum("tro,ro->tr", outputs, errors), starts, 1
+    )
     products = pulls @ (lacks / lacks.mean(axis=0).clip(1e-9) - 1).T
     np.fill_diagonal(products, 0)
     covariance = max(0.0, (products * products.T).sum() / variance) if variance > 0 else 0.0

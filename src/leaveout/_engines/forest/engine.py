@@ -1,4 +1,4 @@
-"""Each set of left-out rows takes the first trees of a pool that lack it, as many as a refit has."""
+"""Each left-out set takes the first trees of a pool that lack it, as many as a refit has."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -44,6 +44,7 @@ class ForestEngine(Engine):
         super().__init__(design, spec, values, seed)
         self._sizes = np.unique(values)
         self._last: tuple[RowSets, Floats] | None = None
+        self._dependence: Dependence | None = None
 
     def without(self, row_sets: RowSets, candidate: int) -> "_Forests":
         return _Forests(self, row_sets, self.values[candidate])
@@ -101,6 +102,11 @@ class ForestEngine(Engine):
 
     def dependence(self, folds: RowSets | None) -> Dependence:
         """From trees of their own, on plain bags of at most a few thousand rows."""
+        if self._dependence is None:
+            self._dependence = self._measured(folds)
+        return self._dependence
+
+    def _measured(self, folds: RowSets | None) -> Dependence:
         design, random = self.design, np.random.default_rng(self._seed)
         units = sampled_units(folds, design.n_rows, random)
         X = self._features(design.steps.full, take_rows(design.whole.X, units.rows))
@@ -165,7 +171,9 @@ class ForestEngine(Engine):
             return served, ranks, tree_outputs(tree, X[rows.ravel()]).reshape(*rows.shape, -1)
 
         seed = self._seed if not pool.is_refit else self.spec.random_state
-        return spread(grow, pool.orders(self.seed if seed is None else seed, n_trees), self._threads)
+        return spread(
+            grow, pool.orders(self.seed if seed is None else seed, n_trees), self._threads
+        )
 
     def _keys(self, table: Ints, which: Ints) -> Floats:
         """For each set: the size of its bags, and all else that sets must share to share trees."""
@@ -194,7 +202,9 @@ class ForestEngine(Engine):
             for part in slices(X.shape[0], batch_size(X.shape[1], least=1)):
                 features[part] = steps.apply(to_host(X[part]))
         if np.isinf(features).any():
-            raise ValueError("X has a value too large for float32, in which trees work. Rescale it.")
+            raise ValueError(
+                "X has a value too large for float32, in which trees work. Rescale it."
+            )
         return features
 
     @cached_property

@@ -5,9 +5,19 @@ from math import ceil, log2, sqrt
 from typing import Any
 
 import numpy as np
-from sklearn.tree import _classes, _tree
+from sklearn.tree import _criterion, _splitter, _tree
 
 from leaveout._types import Floats, Ints
+
+CRITERIA = {
+    "gini": _criterion.Gini,
+    "entropy": _criterion.Entropy,
+    "log_loss": _criterion.Entropy,
+    "squared_error": _criterion.MSE,
+    "absolute_error": _criterion.MAE,
+    "poisson": _criterion.Poisson,
+}
+_SPLITTERS = {"best": _splitter.BestSplitter, "random": _splitter.RandomSplitter}
 
 
 @dataclass(frozen=True)
@@ -51,11 +61,8 @@ class ForestSpec:
         split = ceil(split * n_rows) if "min_samples_split" in self.fractions else split
         least_weight = self.min_weight_fraction_leaf * bag.sum()
         widths = np.full(y.shape[1], n_classes or 1, np.intp)
-        if n_classes:
-            criterion = _classes.CRITERIA_CLF[self.criterion](1, widths)
-        else:
-            criterion = _classes.CRITERIA_REG[self.criterion](y.shape[1], len(y))
-        splitter = _classes.DENSE_SPLITTERS[self.splitter](
+        criterion = CRITERIA[self.criterion](y.shape[1], widths if n_classes else len(y))
+        splitter = _SPLITTERS[self.splitter](
             criterion, self.n_features(X.shape[1]), leaf, least_weight, random, None
         )
         limits = (splitter, max(split, 2 * leaf), leaf, least_weight, self.max_depth or 2**31 - 1)
