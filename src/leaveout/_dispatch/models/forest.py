@@ -77,10 +77,7 @@ def _read(forest: Any, splitter: str, params: Params) -> Reading:
 
 
 _WHOLE = (Integral, str, type(None))
-_RESTRICTED = {
-    "bootstrap": (True,),
-    "monotonic_cst": (None,),
-    "criterion": tuple(CRITERIA)}
+_RESTRICTED = {"bootstrap": (True,), "monotonic_cst": (None,), "criterion": tuple(CRITERIA)}
 READERS = [
     Reader(
         forest,
