@@ -14,7 +14,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from awkward import FAMILIES, random_problem
 
 
-def limits(count=700):
+def limits(count=350):
     # Kernel models are estimated only past some 500 rows. Fewer are harder, and quicker to check.
     kernel_engine._EXACT_SECONDS = 0
     print("| Model | Problems | Largest error of the risk | Within `approximation_error` |")

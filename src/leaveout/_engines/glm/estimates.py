@@ -57,11 +57,12 @@ class GlmFit(PathFit):
         def slack_and_deviance() -> tuple[Floats, float]:
             losses, slope = self._losses(scores)
             slack = np.where(radius > 0, weight * slope * np.expm1(bend * radius) / bend, 0)
-            return np.where(np.isnan(slack), np.inf, slack), losses[np.isfinite(slack)].sum()
+            return np.where(np.isnan(slack), np.inf, slack), losses.sum(where=slack < np.inf)
 
-        limits.narrow(lambda: worst_rows(*slack_and_deviance()))
-        settle = partial(self.settle, scores, radius)
-        refine(slack_and_deviance()[0], lambda: slack_and_deviance()[1], settle)
+        if len(rows := worst_rows(*slack_and_deviance())):
+            limits.narrow(rows, lambda: worst_rows(*slack_and_deviance()))
+            settle, slack = partial(self.settle, scores, radius), slack_and_deviance()[0]
+            refine(slack, lambda: self._losses(scores)[0].sum(where=slack < np.inf), settle)
         return scores, radius, self.first.mean_leverage
 
     def pairs(self, removed: Ints) -> Callable[[Block], Floats]:

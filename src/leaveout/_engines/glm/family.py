@@ -128,8 +128,8 @@ class Multinomial(Family):
 
     def loss(self, scores: Floats, y: Array) -> Floats:
         logits = self._contrasts.T @ scores
-        logits -= logits[y, np.arange(len(y))]
-        return np.logaddexp.reduce(logits, axis=0)
+        logits -= logits.max(axis=0)
+        return np.log(np.exp(logits).sum(axis=0)) - logits[y, np.arange(len(y))]
 
     def slope(self, scores: Floats, y: Array) -> Floats:
         odds = self._odds(scores)

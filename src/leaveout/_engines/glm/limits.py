@@ -19,6 +19,7 @@ from leaveout._types import Floats, Ints
 
 _SAMPLED_RANKS = 24
 _WATCHED_ROWS = 8
+_FAR_OUT = 2.0
 _SAFETY = 3.0
 # Past this relative change of the Hessian, or of one step to the next, no radius is given.
 _MOST_CHANGE = 0.5
@@ -34,9 +35,9 @@ class Limits:
         self._reach = first.deviation * first.length / first.room
         self.scores, self.radius = first.scores.T.copy(), self._worst_case()
 
-    def narrow(self, doubtful: Callable[[], Ints]) -> None:
-        """Do what is cheaper than convergence for the rows that `doubtful` asks for."""
-        rows, hopeful = doubtful(), self.first.drift < _MOST_CHANGE * self.first.room
+    def narrow(self, rows: Ints, doubtful: Callable[[], Ints]) -> None:
+        """Do what is cheaper than convergence for `rows`, or those that stay `doubtful`."""
+        hopeful = self.first.drift < _MOST_CHANGE * self.first.room
         if len(rows) > 2 * _SAMPLED_RANKS and hopeful.sum() > 4 * _SAMPLED_RANKS:
             hopeful[self._calibrate(self._by_deviation[hopeful[self._by_deviation]])] = False
             rows = doubtful()
@@ -68,6 +69,9 @@ class Limits:
         first, inverse, n_scores = self.first, self.fit.inverse, len(self.scores)
         sizes = first.deviation * (first.leverage > 0), first.deviation * first.leverage
         watched = np.union1d(*(np.argsort(size)[-_WATCHED_ROWS:] for size in sizes))
+        watched = watched[first.deviation[watched] > _FAR_OUT * np.median(first.deviation)]
+        if not len(watched):
+            return first.drift
         solved = self.fit.influence(watched).whitened @ inverse.root.T
         cross = solved.reshape(len(watched) * n_scores**2, -1) @ inverse.basis.features.T
         cross = cross.reshape(len(watched), n_scores, n_scores, -1)

@@ -63,7 +63,7 @@ def fit(problem: Problem, basis: HessianBasis, start: Floats | None = None) -> N
             break
         coef = coef + _step_length(problem, coef, scores, step, move) * step
         if problem.features.size * len(inverse.root) * len(coef) > _CHEAP_HESSIAN:
-            coef = _polished(problem, inverse, coef)
+            coef = _polished(problem, inverse, coef, curvature)
     if converged:
         coef, scores = coef + step, scores + move
         slope = slope + np.einsum("abn,bn->an", curvature, move)
@@ -96,15 +96,12 @@ def _step_length(
     return length
 
 
-def _polished(problem: Problem, inverse: InverseHessian, coef: Floats) -> Floats:
-    """Go on with the same Hessian for about as long as a new one would take."""
-    found, converged = quasi_newton(
-        lambda _: problem.gradient,
-        inverse,
-        coef[None],
-        _LAST_STEP / 2,
-        12 + min(len(inverse.root) // 8, 30),
-    )
+def _polished(problem: Problem, inverse: InverseHessian, coef: Floats, before: Floats) -> Floats:
+    """Go on with the last Hessian, rescaled, for about as long as a new one would take."""
+    flattening = problem.curvature(problem.scores(coef)).trace().sum() / before.trace().sum()
+    inverse = replace(inverse, root=inverse.root / np.sqrt(np.clip(flattening, 0.1, 10)))
+    steps, gradients = 12 + min(len(inverse.root) // 8, 30), lambda _: problem.gradient
+    found, converged = quasi_newton(gradients, inverse, coef[None], _LAST_STEP / 2, steps)
     return (
         found[0] if converged[0] or problem.objective(found[0]) < problem.objective(coef) else coef
     )

@@ -19,7 +19,7 @@ _NEXT_TO_NO_PENALTY = 1e-9
 _TILE_SCORES = 2**16
 _TILE_FEATURES = 2**18
 _LEAST_TILE = 256
-_LEAST_SETS = 32
+_LEAST_SETS = 64
 # Less work than this, in multiplications, is over before threads have started.
 _WORTH_THREADS = 2**26
 

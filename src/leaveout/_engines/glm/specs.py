@@ -57,6 +57,8 @@ class Response:
 
     def loses_kind(self, sets: RowSets) -> Mask:
         counts = self._totals[0]
+        if counts[counts > 0].min(initial=np.inf) > sets.sizes.max():
+            return np.zeros(len(sets), bool)
         return (self._removed(self.counted, sets) == counts) @ (counts > 0)
 
     def rebalance(self, sets: RowSets) -> Floats:

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from leaveout._engines.linalg.small_systems import guarded_inverse
 from leaveout._types import Array, Floats
 
 # Above this leverage, the Hessian on all rows says too little about the one without a row.
@@ -55,7 +54,8 @@ class Influence:
     def gain(self) -> Floats:
         """(I - Q D)⁻¹, or I where that is too near singular."""
         usable = self.leverage < HIGHEST_LEVERAGE
-        return guarded_inverse(np.eye(self.hat.shape[1]) - self.hat * usable[:, None, None])[0]
+        matrix = np.eye(self.hat.shape[1]) - self.hat * usable[:, None, None]
+        return 1 / matrix if matrix.shape[1] == 1 else np.asarray(np.linalg.inv(matrix), float)
 
     def step(self, slope: Floats, rest: Floats | None) -> tuple[Floats, Floats]:
         """The Newton step without each row, whose fold has the gradient `rest` - z × `slope`.
