@@ -22,6 +22,7 @@ nav:
       - The command: command.md
       - Error bars: error-bars.md
       - Class shares: class-shares.md
+      - Time and space: time-and-space.md
       - Guarantees: guarantees.md
       - Stability: stability.md
       - Large data: large-data.md

@@ -73,7 +73,7 @@ CELLS = {
 
 
 def trial(draw, seed):
-    """Whether our interval, and mean ± 1.96 standard errors, hold the truth; the width ratio."""
+    """Whether our interval, and mean ± 1.96 standard errors, hold the truth; our width; any note of drift."""
     X, noise, options = draw(np.random.default_rng(seed))
     y = X @ SLOPES + noise
     result = lo.loo(Ridge(), X, y, n_jobs=1, **options)
@@ -87,7 +87,7 @@ def trial(draw, seed):
     truth, (low, high) = np.average(risks, weights=sizes), result.confidence_interval()
     usual = 1.96 * result.losses.std(ddof=1) / np.sqrt(len(result.losses))
     drifts = any(note.code == "drift" for note in result.notes)
-    return low <= truth <= high, abs(result.risk - truth) <= usual, np.log(high / low), drifts
+    return low <= truth <= high, abs(result.risk - truth) <= usual, (high - low) / truth, drifts
 
 
 def main():
@@ -96,15 +96,15 @@ def main():
     parser.add_argument("--only", default="")
     arguments = parser.parse_args()
     print(
-        "| Process | Covers | Usual interval | High / low | False `drift` |\n|---|---|---|---|---|"
+        "| Process | Covers | Usual interval | Width over the risk | False `drift` |\n|---|---|---|---|---|"
     )
     for name, draw in CELLS.items():
         if arguments.only in name:
             trials = np.array([trial(draw, seed) for seed in range(arguments.draws)])
             covers, usual, _, drifts = trials.mean(axis=0)
-            width = np.exp(np.median(trials[:, 2]))
+            width = np.median(trials[:, 2])
             print(
-                f"| {name} | {covers:.0%} | {usual:.0%} | {width:.1f} | {drifts:.0%} |", flush=True
+                f"| {name} | {covers:.0%} | {usual:.0%} | {width:.2f} | {drifts:.0%} |", flush=True
             )
 
 

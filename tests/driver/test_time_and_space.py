@@ -264,6 +264,32 @@ def test_bad_times_and_places_are_named(cv, message):
         lo.loo(Ridge(), *regression(N, 2), cv=cv)
 
 
+@pytest.mark.parametrize("cv", [lo.Forward(), lo.Buffered(PLACES, 0.1)])
+def test_certify_refuses_them(cv):
+    with pytest.raises(ValueError, match="time or space are not independent"):
+        lo.certify(Ridge(), *regression(N, 2), y_range=(-20, 20), cv=cv)
+
+
+@pytest.mark.parametrize("kind", ["series", "panel", "field"])
+def test_the_error_bar_covers_under_dependence(kind):
+    """The model predicts 0, so the true risk of every fit is the noise's variance, 1."""
+    rng, times, covered = np.random.default_rng(0), np.arange(240), 0
+    options, apart = {"cv": lo.Forward()}, abs(times[:, None] - times)
+    covariance = 0.8**apart
+    if kind == "panel":
+        options = {"cv": lo.Forward(times // 20), "groups": times % 20}
+        covariance = 0.7 * (apart % 20 == 0) + 0.3 * np.eye(240)
+    elif kind == "field":
+        places = rng.random((240, 2))
+        options = {"cv": lo.Buffered(places, 0.15)}
+        covariance = np.exp(-((places[:, None] - places) ** 2).sum(axis=2) / 0.02)
+    zero = DummyRegressor(strategy="constant", constant=0)
+    for y in rng.multivariate_normal(np.zeros(240), covariance, 100):
+        low, high = lo.loo(zero, times[:, None], y, **options).confidence_interval()
+        covered += low <= 1 <= high
+    assert covered >= 90
+
+
 def test_a_buffer_must_hold_its_whole_group():
     X, y = regression(N, 2)
     sites = np.arange(N) // 4

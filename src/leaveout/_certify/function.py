@@ -39,6 +39,7 @@ def certify(
     method: str = "auto",
     loss: str | None = None,
     groups: Any = None,
+    cv: None = None,
     x_bound: float | None = None,
     n_classes: int | None = None,
     chosen_from: int | None = None,
@@ -69,6 +70,8 @@ def certify(
     groups : array-like, optional
         Labels of independent groups of rows. The bound is then on a new group's mean loss, and
         the method is "averaged".
+    cv : None
+        Splits are refused: the proofs need independent rows or groups, and split them themselves.
     x_bound : float, optional
         For ridge with "stability": a limit on the Euclidean length of any row of X.
     n_classes : int, optional
@@ -108,6 +111,12 @@ def certify(
     >>> g.method, bool(g.high < y.var())
     ('transfer', True)
     """
+    if cv is not None:
+        raise ValueError(
+            f"certify takes no cv, such as this {type(cv).__name__}: its proofs need independent "
+            "rows, and split them at random. Rows that lie in time or space are not independent. "
+            "Use loo for an error bar, or pass independent series or regions as groups."
+        )
     if method not in METHODS:
         raise ValueError(f"method={method!r} is unknown. Choose from {', '.join(METHODS)}.")
     if not isinstance(confidence_level, Real) or not 0 < 1 - confidence_level < 1:

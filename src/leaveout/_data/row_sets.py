@@ -50,7 +50,8 @@ class RowSets:
     def grouped(cls, owners: Ints, rows: Ints, count: int) -> "RowSets":
         """`count` ascending sets from a list of (set, row) pairs, which may repeat."""
         span = rows.max(initial=0) + 1
-        owners, rows = np.divmod(np.unique(owners * span + rows), span)
+        keys = np.sort(owners * span + rows)  # Many times quicker than np.unique, which hashes.
+        owners, rows = np.divmod(keys[np.diff(keys, prepend=-1) > 0], span)
         return cls(rows, np.searchsorted(owners, np.arange(count + 1)))
 
     def __len__(self) -> int:

@@ -151,7 +151,7 @@ class Study:
         for part in slices(len(which), size):
             own, removed = splits.entries_of(which[part]), splits.removed_by(which[part])
             if further is not None:
-                removed = removed.beside(further.select(np.arange(len(which))[part]))
+                removed = removed.beside(further.select(np.arange(part.start, part.stop)))
             parts.append(
                 self.held_out(removed, candidate, RowSets(splits.row_of(own.rows), own.bounds))
             )

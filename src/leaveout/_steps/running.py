@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from leaveout._data.blocks import slices
+from leaveout._data.blocks import batch_size, slices
 from leaveout._data.row_sets import RowSets
 from leaveout._data.timeline import Timeline
 from leaveout._steps.columns import Affine
@@ -18,11 +18,12 @@ from leaveout._types import Floats, Ints
 def split_steps(design: Design, removed: RowSets | Timeline, size: int) -> Iterator[Affine]:
     """The steps of `size` splits at a time, on dense rows. An unsure scale is NaN."""
     steps, X = design.steps, design.whole.X
-    parts = [np.arange(len(removed.sizes))[part] for part in slices(len(removed.sizes), size)]
+    parts = [np.arange(part.start, part.stop) for part in slices(len(removed.sizes), size)]
     if steps.moments is None:
         return (steps.full.repeated(len(part)) for part in parts)
     if isinstance(removed, RowSets):
-        return (_without(design, removed.select(part)) for part in parts)
+        every = _without(design, removed)
+        return (every[part] for part in parts)
     if steps.order is not None:
         steps = replace(steps, order=cast(Any, _RunningOrder(X[removed.order])))
     return (
@@ -47,10 +48,12 @@ def running_quantiles(table: Floats, fraction: float) -> Floats:
 def _without(design: Design, sets: RowSets) -> Affine:
     shape = (len(sets), design.n_columns)
     found = Affine(np.empty(shape), np.empty(shape), np.empty(shape), np.empty(shape, bool))
-    for which, slots in sets.by_size():
-        fit = design.affine(sets.rows[slots], design.whole.X[sets.rows[slots]])
-        found.fill[which], found.center[which] = fit.fill, fit.center
-        found.scale[which], found.lost[which] = fit.scale, fit.lost
+    for equal, slots in sets.by_size():
+        for part in slices(len(equal), batch_size(slots.shape[1] * design.n_columns)):
+            which, rows = equal[part], sets.rows[slots[part]]
+            fit = design.affine(rows, design.whole.X[rows])
+            found.fill[which], found.center[which] = fit.fill, fit.center
+            found.scale[which], found.lost[which] = fit.scale, fit.lost
     return found
 
 

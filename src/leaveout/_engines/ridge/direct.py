@@ -43,7 +43,7 @@ def direct_outputs(
     rows = _Augmented(design, removed)
     outputs = np.full((len(alphas), splits.n_entries, rows.n_targets), np.nan)
     size = max(1, _BATCH_FLOATS // max(rows.width**2, rows.width * rows.per_split))
-    parts = [np.arange(len(splits))[part] for part in slices(len(splits), size)]
+    parts = [np.arange(part.start, part.stop) for part in slices(len(splits), size)]
     batches = zip(parts, rows.grams(parts), split_steps(design, removed, size), strict=True)
     with serial_blas(), np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         for part, (grams, sizes), fits in batches:
