@@ -73,7 +73,7 @@ CELLS = {
 
 
 def trial(draw, seed):
-    """Whether our interval, and mean ± 1.96 standard errors, hold the truth; our width; any note of drift."""
+    """Whether our interval and the usual one hold the truth, our width, and any note of drift."""
     X, noise, options = draw(np.random.default_rng(seed))
     y = X @ SLOPES + noise
     result = lo.loo(Ridge(), X, y, n_jobs=1, **options)
@@ -95,9 +95,8 @@ def main():
     parser.add_argument("--draws", type=int, default=200)
     parser.add_argument("--only", default="")
     arguments = parser.parse_args()
-    print(
-        "| Process | Covers | Usual interval | Width over the risk | False `drift` |\n|---|---|---|---|---|"
-    )
+    print("| Process | Covers | Usual interval | Width over the risk | False `drift` |")
+    print("|---|---|---|---|---|")
     for name, draw in CELLS.items():
         if arguments.only in name:
             trials = np.array([trial(draw, seed) for seed in range(arguments.draws)])

@@ -4,6 +4,8 @@ import ast
 import pkgutil
 import subprocess
 import sys
+from collections import Counter
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
@@ -96,6 +98,38 @@ def test_every_part_has_a_layer():
 def test_imports_point_down(part):
     own = [(file, name) for file, name in imports_of(part) if part_of(name)]
     assert [(file, name) for file, name in own if DEPTH[part_of(name)] < DEPTH[part]] == []
+
+
+def test_no_modules_import_each_other():
+    files = {
+        ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts): file
+        for file in PACKAGE.rglob("*.py")
+    }
+
+    def module_of(name):
+        parent = name.rpartition(".")[0]
+        return next(
+            m for m in (name, f"{name}.__init__", parent, f"{parent}.__init__") if m in files
+        )
+
+    graph = {}
+    # Imports for annotations count too. The package's own namespace loads its names late.
+    for module, file in files.items():
+        tree = ast.parse(file.read_text("utf-8").replace("if TYPE_CHECKING:", "if True:"))
+        names = imported_names(tree, module.rpartition(".")[0])
+        graph[module] = {module_of(name) for name in names if part_of(name)}
+    graph["leaveout.__init__"] = set()
+    assert set(TopologicalSorter(graph).static_order()) == set(files)
+
+
+def test_no_public_class_name_is_defined_twice():
+    names = Counter(
+        node.name
+        for file in PACKAGE.rglob("*.py")
+        for node in ast.parse(file.read_text("utf-8")).body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    )
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_engines_know_no_losses_or_intervals():

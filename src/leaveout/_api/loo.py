@@ -352,7 +352,7 @@ class LooResult(Plottable):
         from leaveout._plots.over_time import draw_over_time
 
         panels, splits = self._prediction_panels(several), self._splits
-        if splits.timeline is None:
+        if splits.timeline is None or splits.units is None:
             return panels
         over_time = partial(
             draw_over_time,

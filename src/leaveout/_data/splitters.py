@@ -109,7 +109,7 @@ class Forward(Splitter):
         if times.dtype.kind == "i":
             return times - int(float(gap))
         # 0.3 is not more than 0.1 after 0.2, whatever the rounding.
-        return times - gap - 4 * EPS * (abs(times) + gap) * bool(gap)
+        return times - float(gap) - 4 * EPS * (abs(times) + float(gap)) * bool(gap)
 
     def _first_scored(self, times: np.ndarray, seen: Ints, n_rows: int) -> int:
         if self.start is None:

@@ -148,7 +148,7 @@ def _beyond_chance(correlation: float, count: int) -> bool:
 
 def _is_sorted(table: Floats) -> Mask:
     steps = np.diff(table, axis=0)
-    return (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+    return np.logical_or((steps >= 0).all(axis=0), (steps <= 0).all(axis=0))
 
 
 def _filled(table: Floats) -> Floats:

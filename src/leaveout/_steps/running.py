@@ -27,7 +27,7 @@ def split_steps(design: Design, removed: RowSets | Timeline, size: int) -> Itera
     if steps.order is not None:
         steps = replace(steps, order=cast(Any, _RunningOrder(X[removed.order])))
     return (
-        steps.without(removed.seen[part], moments)
+        steps.without(cast(Any, removed.seen[part]), moments)
         for part, moments in zip(parts, _running_moments(X, removed, parts), strict=True)
     )
 

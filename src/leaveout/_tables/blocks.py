@@ -44,7 +44,7 @@ class RawRows:
 Reader = Callable[[], Iterator[RawRows]]
 
 
-class Source(ABC):
+class TableFile(ABC):
     """An open file.
 
     Attributes

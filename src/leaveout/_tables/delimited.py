@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from leaveout._tables import limits
-from leaveout._tables.blocks import RawRows, Source
+from leaveout._tables.blocks import RawRows, TableFile
 from leaveout._tables.cells import TEXT
 from leaveout._tables.layout import HEAD_ROWS, Row, find_layout
 from leaveout._tables.names import counted, key, quote
@@ -41,7 +41,7 @@ _LONE_NOTE = re.compile(r"\s*([#*(]|```|\x1a)")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
-class Delimited(Source):
+class Delimited(TableFile):
     """A text file. `opener` opens it for bytes, and unpacks it if it is compressed."""
 
     place = "line"

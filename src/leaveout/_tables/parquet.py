@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from leaveout._tables import limits
-from leaveout._tables.blocks import RawRows, Reader, Source
+from leaveout._tables.blocks import RawRows, Reader, TableFile
 from leaveout._tables.cells import TEXT
 from leaveout._tables.folders import table_files
 from leaveout._tables.names import quote
@@ -31,7 +31,7 @@ _END_BYTES = 2**16
 _FOOTERS: WeakValueDictionary[tuple, pq.FileMetaData] = WeakValueDictionary()
 
 
-class Parquet(Source):
+class Parquet(TableFile):
     """Rows are numbered from 1, through the files in order of their paths."""
 
     hand_made = False

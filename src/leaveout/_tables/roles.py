@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 
 from leaveout._tables import limits
-from leaveout._tables.blocks import Source
+from leaveout._tables.blocks import TableFile
 from leaveout._tables.cells import TEXT, standard
 from leaveout._tables.identifiers import is_id_name
 from leaveout._tables.names import counted, quote, tidy
@@ -65,7 +65,7 @@ class Judge:
 
     def __init__(
         self,
-        source: Source,
+        source: TableFile,
         options: Options,
         tallies: Collection[Tally],
         usual_marks: Mapping[str | None, str],

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leaveout._tables import numbers
-from leaveout._tables.blocks import RawRows, Source
+from leaveout._tables.blocks import RawRows, TableFile
 from leaveout._tables.cells import Gaps, as_mask, distinct, is_text, matches, standard
 from leaveout._types import Floats, Mask
 
@@ -24,7 +24,7 @@ _NOTE_ROWS = 50
 _ROUNDING = 2e-3
 
 
-def other_rows(block: RawRows, source: Source, target: int, gaps: Gaps) -> dict[str, Mask]:
+def other_rows(block: RawRows, source: TableFile, target: int, gaps: Gaps) -> dict[str, Mask]:
     """Return the rows of a block that are not data, by sort."""
     missing, values = _read_target(block.cells[target], gaps)
     if not source.hand_made:
@@ -47,7 +47,7 @@ def rows_of_data(others: dict[str, Mask]) -> tuple[Mask, Counter[str]]:
     return ~np.logical_or.reduce(list(others.values())), +counts
 
 
-def _notes(block: RawRows, source: Source, empty: Mask) -> Mask:
+def _notes(block: RawRows, source: TableFile, empty: Mask) -> Mask:
     """Find the words that close a table: below an empty row, and alone in its first column."""
     named = [at for at, name in enumerate(source.header) if name]
     if (

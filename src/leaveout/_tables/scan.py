@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leaveout._tables import limits
-from leaveout._tables.blocks import RawRows, Reader, Source
+from leaveout._tables.blocks import RawRows, Reader, TableFile
 from leaveout._tables.cells import Gaps, is_text
 from leaveout._tables.convert import checked_numbers
 from leaveout._tables.identifiers import is_id_name
@@ -39,7 +39,7 @@ class Scan:
         Rows that are not data, by reason.
     """
 
-    def __init__(self, source: Source, selection: Selection, gaps: Gaps) -> None:
+    def __init__(self, source: TableFile, selection: Selection, gaps: Gaps) -> None:
         self._source, self._selection, self.gaps = source, selection, gaps
         self.place = source.place
         self._whole: RawRows | None = None

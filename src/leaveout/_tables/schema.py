@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from leaveout._data.memory import require_memory
-from leaveout._tables.blocks import RawRows, Source
+from leaveout._tables.blocks import RawRows, TableFile
 from leaveout._tables.cells import as_text
 from leaveout._tables.codes import Ends, refuse_codes
 from leaveout._tables.convert import as_category, checked_numbers
@@ -131,7 +131,7 @@ class Schema:
             remarks=tuple(source.remarks),
         )
 
-    def _find(self, source: Source) -> dict[int, ColumnForm]:
+    def _find(self, source: TableFile) -> dict[int, ColumnForm]:
         """Return the forms by their positions in this file."""
         position = column_names(source.header)
         # "X" is no spelling of "x" if the table's file had both.
@@ -154,7 +154,7 @@ class Schema:
 
 
 def _rows(
-    source: Source, expected: Mapping[int, ColumnForm], target: ColumnForm, options: Options
+    source: TableFile, expected: Mapping[int, ColumnForm], target: ColumnForm, options: Options
 ) -> tuple[RawRows, dict[str, int]]:
     """Return all of a new file's rows of data, and how many others it has of each sort."""
     blocks, size = [], 0

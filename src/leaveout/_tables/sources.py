@@ -18,7 +18,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from leaveout._tables.blocks import Source
+from leaveout._tables.blocks import TableFile
 from leaveout._tables.delimited import Delimited
 from leaveout._tables.folders import is_parquet
 from leaveout._tables.names import quote, suggestion
@@ -34,7 +34,7 @@ _DAMAGED = "is damaged, cut short or of another kind"
 _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
 
-def open_source(name: str | os.PathLike[str], options: Options) -> Source:
+def open_source(name: str | os.PathLike[str], options: Options) -> TableFile:
     """Open a file or a Parquet folder; "-" is standard input."""
     path, piped = Path(name).expanduser(), os.fspath(name) == "-"
     if piped and sys.stdin is None:
@@ -73,7 +73,7 @@ def read_errors_explained() -> Iterator[None]:
         raise ValueError(f"The file {cause}: {error}") from error
 
 
-def _open(path: Path, options: Options) -> Source:
+def _open(path: Path, options: Options) -> TableFile:
     start = b""
     if path.is_file():
         with path.open("rb") as file:

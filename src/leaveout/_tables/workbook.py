@@ -22,7 +22,7 @@ from python_calamine import (
 
 from leaveout._data.memory import require_memory
 from leaveout._tables import limits
-from leaveout._tables.blocks import RawRows, Source
+from leaveout._tables.blocks import RawRows, TableFile
 from leaveout._tables.cells import TEXT
 from leaveout._tables.layout import HEAD_ROWS, Row, find_layout
 from leaveout._tables.names import choose, listing, quote
@@ -37,7 +37,7 @@ _FIRST_DAYS = {1900: datetime(1900, 1, 1), 1904: datetime(1904, 1, 2)}
 _SAVE_AS = "Save the table as CSV or Parquet."
 
 
-class Workbook(Source):
+class Workbook(TableFile):
     """One sheet of a workbook."""
 
     def __init__(self, path: Path, options: Options) -> None:

@@ -19,7 +19,7 @@ from leaveout._steps.columns import Affine
 from leaveout._steps.design import Design, typical
 from leaveout._steps.running import first_known, split_steps
 from leaveout._threads import serial_blas
-from leaveout._types import Floats, Ints
+from leaveout._types import Array, Floats, Ints
 
 # The share of its diagonal by which rounding may have moved a Gram matrix. Adding as much makes a
 # singular one solvable.
@@ -159,5 +159,5 @@ class _Systems:
         return np.einsum("ej,ejt->et", self._points, slopes[self._owners]) + self._intercepts
 
 
-def _lengths(vectors: Floats, weights: Floats) -> Floats:
+def _lengths(vectors: Array, weights: Floats) -> Floats:
     return np.sqrt(np.einsum("sjk,sjk,sj->sk", vectors, vectors, weights))
