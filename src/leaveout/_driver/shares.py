@@ -168,13 +168,14 @@ class _Rebalancer:
         """Like `_exact_changes`, by adding up the mean effect of a row of each other class."""
         study, candidate = self._study, self._result.candidate
         members = [self._by_class[code] for code in np.flatnonzero(self._totals > 1)]
-        others = np.concatenate([self._rng.choice(own, _MOST_DRAWS) for own in members])
+        draws = -(-2 * _MOST_DRAWS // max(len(members), 2))
+        others = np.concatenate([self._rng.choice(own, draws) for own in members])
         block = study.route(candidate).encoding.design.take(rows)
         plain = at(self._result.outputs, rows)[:, : len(self._totals)]
         moves = strategy.table(candidate, others, block)[..., : len(self._totals)] - plain
         moves[self._y[others, None] == self._y[rows]] = 0
         # A little too far, so that a call which would just tie is seen to flip.
-        moved = plain + 1.1 * np.nan_to_num(moves).sum(axis=0) / _MOST_DRAWS
+        moved = plain + 1.1 * np.nan_to_num(moves).sum(axis=0) / draws
         return study.loss(self._y[rows], moved) - study.loss(self._y[rows], plain)
 
     def _counts(self, sets: RowSets) -> Ints:
