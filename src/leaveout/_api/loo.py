@@ -16,6 +16,7 @@ from leaveout._data.per_row import by_chunk, frozen, rowwise, weighted_mean
 from leaveout._data.splits import Splits
 from leaveout._driver.auc import leave_pair_out_auc
 from leaveout._driver.diagnosis import diagnose
+from leaveout._driver.distances import held_out_distances
 from leaveout._driver.evaluation import Evaluation, evaluate, fitted_outputs
 from leaveout._driver.shares import Correction, share_correction
 from leaveout._driver.study import Study
@@ -263,7 +264,8 @@ class LooResult(Plottable):
 
         The columns are "observed", "prediction" (one each per target), "loss", "leverage" (NaN
         where the model has none) and "influence": how much the loss at a row falls when the model
-        is allowed to see that row, or its fold.
+        is allowed to see that row, or its fold. PLS and PCA add Hotelling's "t2" and the squared
+        residual "q", which like their leverage come from the fit without that row.
         """
         import pandas as pd
 
@@ -275,6 +277,7 @@ class LooResult(Plottable):
         )
         fitted = self._loss(np.asarray(self._labels.y), np.asarray(self._fitted)[self.rows])
         columns["influence"] = losses - fitted
+        columns |= held_out_distances(self._data_study(), self._run)
         return pd.DataFrame(columns, index=self._labels.index)
 
     @property

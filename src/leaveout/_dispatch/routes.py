@@ -12,6 +12,7 @@ from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.dataset import Dataset
 from leaveout._data.stream import Stream
 from leaveout._dispatch.flow import unchanged
+from leaveout._dispatch.joining import with_last_step
 from leaveout._dispatch.pipeline import Encoding, SplitParams, check_pipelines, encode, unpack
 from leaveout._dispatch.reader import Reading, Unsupported, Wrapping, read_model
 from leaveout._dispatch.refitter import (
@@ -101,6 +102,8 @@ class _Router:
         reading = read_model(final, settings)
         if isinstance(reading, Wrapping):
             return self._wrapped(base_key, base, SplitParams.at(f"{reading.parameter}__", own))
+        base_key, base, reading = with_last_step(base, split, reading)
+        steps = unpack(base)[0]
         key = (base_key, reading.name, reading.counts_columns, reading.takes_sparse)
         encoding = self._once(key, lambda: _encode(steps, reading, self._data))
         if not self._data.blocks.resident and not (reading.streams or reading.tiles):

@@ -4,7 +4,7 @@ All is worked in the design's own units. A fold's centres then cancel, and its s
 to the smoothing, which is a share of the largest variance of any scaled column.
 """
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,9 +12,7 @@ import numpy as np
 from scipy.special import softmax
 
 from leaveout._data.arrays import as_float64
-from leaveout._data.blocks import batch_size, slices
-from leaveout._data.row_sets import RowSets
-from leaveout._engines.base import Engine
+from leaveout._engines.stacked import StackedEngine
 from leaveout._steps.design import typical
 from leaveout._types import Array, Floats, Ints, Mask
 
@@ -100,7 +98,7 @@ class _Gaussians:
         return softmax(self.offset[:, None] - np.concatenate(distances, axis=2) / 2, axis=2)
 
 
-class GaussianBayesEngine(Engine):
+class GaussianBayesEngine(StackedEngine):
     """Each candidate's value is its `var_smoothing`."""
 
     @cached_property
@@ -125,8 +123,12 @@ class GaussianBayesEngine(Engine):
     def centred(self, X: Array) -> Floats:
         return as_float64(X) - self._pivot
 
-    def without(self, row_sets: RowSets, candidate: int) -> "_BayesModels":
-        return _BayesModels(self, row_sets, self.values[candidate])
+    def outputs(self, table: Ints, X: Floats, values: Sequence[float]) -> Floats:
+        X = self.centred(X)
+        return np.array([self.fit_without(table, value).probabilities(X) for value in values])
+
+    def width(self, size: int, points: int) -> int:
+        return (size + points + self.n_outputs) * self.design.n_columns
 
     def fit_without(self, table: Ints, smoothing: float) -> _Gaussians:
         """The model without each row of a (sets, size) table."""
@@ -159,33 +161,3 @@ class GaussianBayesEngine(Engine):
 
     def set_cost(self, size: int) -> float:
         return 1e-6 + 5e-8 * self.design.n_columns * (size + (self.design.n_classes or 0))
-
-
-@dataclass(frozen=True, eq=False)
-class _BayesModels:
-    engine: GaussianBayesEngine
-    sets: RowSets
-    smoothing: float
-
-    def held_out(self) -> Floats:
-        design = self.engine.design
-        outputs = np.empty((len(self.sets.rows), design.n_classes or 0))
-        for _, slots, models in self._batches(0):
-            X = self.engine.centred(design.whole.X[self.sets.rows[slots]])
-            outputs[slots] = models.probabilities(X)
-        return outputs
-
-    def predict(self, X: Array) -> Floats:
-        X = self.engine.centred(X)
-        outputs = np.empty((len(self.sets), len(X), self.engine.design.n_classes or 0))
-        for which, _, models in self._batches(len(X)):
-            outputs[which] = models.probabilities(X)
-        return outputs
-
-    def _batches(self, points: int) -> Iterator[tuple[Ints, Ints, _Gaussians]]:
-        design = self.engine.design
-        for which, slots in self.sets.by_size():
-            width = (slots.shape[1] + points + (design.n_classes or 0)) * design.n_columns
-            for part in slices(len(which), batch_size(width, least=1)):
-                table = self.sets.rows[slots[part]]
-                yield which[part], slots[part], self.engine.fit_without(table, self.smoothing)

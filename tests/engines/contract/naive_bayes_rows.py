@@ -1,12 +1,12 @@
-"""Gaussian naive Bayes."""
+"""Naive Bayes."""
 
 import numpy as np
 from sklearn.impute import SimpleImputer
-from sklearn.naive_bayes import GaussianNB
+from sklearn.naive_bayes import BernoulliNB, CategoricalNB, ComplementNB, GaussianNB, MultinomialNB
 from sklearn.pipeline import make_pipeline as pipe
 from sklearn.preprocessing import MinMaxScaler
 
-from contract import IMPUTED, SCALED, Row, classes, columns, gappy, table
+from contract import IMPUTED, SCALED, Row, classes, columns, gappy, table, thin
 
 
 def awkward():
@@ -16,6 +16,11 @@ def awkward():
     X[7, 1] = 1e7
     X[:, 2] = np.arange(len(y)) == 4
     return X, y
+
+
+def tallies():
+    X, y = classes(3, 5)()
+    return np.minimum(abs(X).astype(int), 2), y
 
 
 SMOOTHED = GaussianNB(var_smoothing=0.1)
@@ -29,4 +34,8 @@ ROWS = {
     "bayes table": Row(
         pipe(columns(IMPUTED, SCALED, sparse_output=False), SMOOTHED), table(True, labels=True)
     ),
+    "multinomial": Row(pipe(IMPUTED, MinMaxScaler(), MultinomialNB()), gappy(classes(3))),
+    "complement": Row(ComplementNB(norm=True), thin(tallies)),
+    "bernoulli": Row(pipe(SCALED, BernoulliNB(fit_prior=False)), classes(3)),
+    "categorical": Row(CategoricalNB(alpha=0.5, min_categories=4), tallies),
 }

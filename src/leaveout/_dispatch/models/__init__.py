@@ -1,6 +1,8 @@
 """One adapter for each family of models. Each has a list `READERS`, and is imported on demand."""
 
 ADAPTERS = {
+    "count_bayes": ("MultinomialNB", "ComplementNB", "BernoulliNB", "CategoricalNB"),
+    "discriminant": ("LinearDiscriminantAnalysis", "QuadraticDiscriminantAnalysis"),
     "dummy": ("DummyRegressor", "DummyClassifier"),
     "forest": (
         "RandomForestClassifier",
@@ -13,5 +15,6 @@ ADAPTERS = {
     "linear": ("Ridge", "LinearRegression", "RidgeClassifier"),
     "naive_bayes": ("GaussianNB",),
     "neighbors": ("KNeighborsClassifier", "KNeighborsRegressor"),
+    "pls": ("PLSRegression",),
     "transformed_target": ("TransformedTargetRegressor",),
 }

@@ -1,0 +1,140 @@
+"""Engines that fit many folds side by side, with one leading axis for the sets of rows."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from leaveout._data.arrays import to_host
+from leaveout._data.blocks import Block, batch_size, slices
+from leaveout._data.memory import at_once
+from leaveout._data.row_sets import RowSets
+from leaveout._engines.base import Engine, HeldOut, Pass
+from leaveout._progress import progress
+from leaveout._types import Array, Floats, Ints
+
+Predict = Callable[[Array], Floats]
+
+
+class StackedEngine(Engine):
+    """A subclass writes `outputs` and `width`. All candidates are then served in one run."""
+
+    # The latest sets, and the held-out outputs without them of some candidates.
+    _latest: tuple[RowSets, dict[int, Floats]] | None = None
+
+    @abstractmethod
+    def outputs(self, table: Ints, X: Floats, values: Sequence[Any]) -> Floats:
+        """(values, sets, points, outputs), without each row of a (sets, size) table.
+
+        X is dense, and (sets or 1, points, columns).
+        """
+
+    @abstractmethod
+    def width(self, size: int, points: int) -> int:
+        """How many numbers a set takes in the largest array that `outputs` makes."""
+
+    @property
+    def n_outputs(self) -> int:
+        return self.design.n_classes or int(self.design.whole.y.shape[1])
+
+    @property
+    def diagnoser(self) -> type["StackedEngine"] | None:
+        """For a model of components, an engine like this whose outputs are leverage, T² and Q."""
+        return None
+
+    def on_all_rows(self, value: Any) -> Predict:
+        """The fit that leaves nothing out, which may not give NaN."""
+        return lambda X: self.outputs(np.empty((1, 0), np.intp), to_host(X)[None], [value])[0, 0]
+
+    def without(self, row_sets: RowSets, candidate: int) -> "StackedModels":
+        return StackedModels(self, row_sets, candidate)
+
+    def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+        sets = RowSets.singles(np.arange(self.design.n_rows)) if folds is None else folds
+        for part in slices(len(candidates), at_once(len(sets.rows) * self.n_outputs)):
+            outputs = self.held_out(sets, candidates[part])[:, np.argsort(sets.rows)]
+            width = len(outputs) * self.n_outputs
+            yield Pass("exact", candidates[part], partial(_rows_of, outputs), width)
+
+    def held_out(self, sets: RowSets, candidates: Sequence[int]) -> Floats:
+        """(candidates, rows, outputs). Once a second candidate asks about some sets, all will."""
+        found = self._latest[1] if self._latest and self._latest[0].equals(sets) else {}
+        if missing := [candidate for candidate in candidates if candidate not in found]:
+            if found and len(self.values) <= at_once(len(sets.rows) * self.n_outputs):
+                missing = [other for other in range(len(self.values)) if other not in found]
+            else:
+                found = {kept: found[kept] for kept in candidates if kept in found}
+            values = [self.values[candidate] for candidate in missing]
+            outputs = np.empty((len(values), len(sets.rows), self.n_outputs))
+            for _, slots in self.batches(sets):
+                table = sets.rows[slots]
+                outputs[:, slots] = self.vouched(table, self.rows_at(table), values)
+            found |= dict(zip(missing, outputs, strict=True))
+            self._latest = sets, found
+        return np.array([found[candidate] for candidate in candidates])
+
+    def rows_at(self, table: Ints) -> Floats:
+        rows = to_host(self.design.whole.X[table.ravel()])
+        return rows.reshape(*table.shape, self.design.n_columns)
+
+    def vouched(self, table: Ints, X: Floats, values: Sequence[Any]) -> Floats:
+        """`outputs`, with NaN throughout each set that has any number which is not finite."""
+        with np.errstate(all="ignore"):
+            outputs = self.outputs(table, X, values)
+        outputs[~np.isfinite(outputs).all(axis=(2, 3))] = np.nan
+        return outputs
+
+    def batches(self, sets: RowSets, points: int = 0) -> Iterator[tuple[Ints, Ints]]:
+        """Some sets of one size above zero, and their (sets, size) slots in `sets.rows`."""
+        with progress("Fitting the folds", len(sets)) as advance:
+            for which, slots in sets.by_size():
+                if size := slots.shape[1]:
+                    count = batch_size(self.width(size, points or size), least=32)
+                    for part in slices(len(which), count):
+                        yield which[part], slots[part]
+                        advance(part.stop - part.start)
+
+
+class DelegatingEngine(StackedEngine):
+    """Leaves the fit on all rows, and so each hard fold, to `spec.fit(value, features, block)`."""
+
+    def on_all_rows(self, value: Any) -> Predict:
+        design = self.design
+
+        def features(X: Array) -> Array:
+            return design.steps.full.apply(to_host(X)) if design.steps.refitted else X
+
+        predict = self.spec.fit(value, features(design.whole.X), design.whole, self.n_outputs)
+        return lambda X: predict(features(X))
+
+
+@dataclass(eq=False)
+class StackedModels:
+    engine: StackedEngine
+    sets: RowSets
+    candidate: int
+    _on_all_rows: Predict | None = None
+
+    def __post_init__(self) -> None:
+        if not self.sets.sizes.all():
+            self._on_all_rows = self.engine.on_all_rows(self.engine.values[self.candidate])
+
+    def held_out(self) -> Floats:
+        return self.engine.held_out(self.sets, [self.candidate])[0]
+
+    def predict(self, X: Array) -> Floats:
+        engine, sets = self.engine, self.sets
+        outputs = np.empty((len(sets), X.shape[0], engine.n_outputs))
+        if self._on_all_rows is not None:
+            outputs[sets.sizes == 0] = self._on_all_rows(X)
+        for which, slots in engine.batches(sets, X.shape[0]):
+            values = [engine.values[self.candidate]]
+            outputs[which] = engine.vouched(sets.rows[slots], to_host(X)[None], values)[0]
+        return outputs
+
+
+def _rows_of(outputs: Floats, block: Block) -> HeldOut:
+    return HeldOut(outputs[:, block.rows])
