@@ -109,7 +109,7 @@ MODELS = {
 # A pipeline has at most one step from each stage, in this order. Data with gaps gets an imputer.
 STAGES = {
     "row-wise": {
-        "polynomial": Entry(pre.PolynomialFeatures(), refuses={"gaps", "wide"}),
+        "polynomial": Entry(pre.PolynomialFeatures(), {}, AWKWARD, {"gaps", "wide"}),
         "normalizer": Entry(pre.Normalizer(), {"norm": ["l1", "l2"]}, refuses=GAPS),
         "binarizer": Entry(pre.Binarizer(), {"threshold": [0.0, 0.7]}, AWKWARD, GAPS),
     },

@@ -4,9 +4,14 @@ import zlib
 
 import numpy as np
 import pytest
+from oracle import assert_close, fit_without, regression
 from random_pipelines import MODELS, Trial, judge
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import RobustScaler
 
+import leaveout as lo
 from leaveout._engines.base import stored_pass
 from leaveout._engines.constant import ConstantEngine
 
@@ -30,6 +35,13 @@ def test_a_broken_engine_is_noticed(output, fault, monkeypatch):
 
     monkeypatch.setattr(ConstantEngine, "passes", passes)
     assert any(fault in str(judge(trial).fault) for trial in trials("mean", 20))
+
+
+def test_a_kernel_whose_scaler_no_row_moves():
+    X, y = regression(700, 2)
+    X, model = 1.0 * (X.mean(axis=0) < X), make_pipeline(RobustScaler(), KernelRidge(kernel="rbf"))
+    expected = fit_without(model, X, y, [0]).predict(X[:1])
+    assert_close(lo.loo(model, X, y).predictions[:1], expected)
 
 
 def test_a_model_that_is_refitted_is_noticed():

@@ -14,7 +14,7 @@ from leaveout._data.memory import at_once, require_memory
 from leaveout._types import Array, Ints
 
 
-class Source(ABC):
+class RowSource(ABC):
     """An X whose rows are not in memory."""
 
     @property

@@ -7,12 +7,12 @@ from array_api_compat import is_torch_array
 from scipy.sparse import issparse
 
 from leaveout._data.arrays import is_lazy, on_device, to_host
-from leaveout._data.chunks import Source
+from leaveout._data.chunks import RowSource
 
 
 def as_table(X: Any, what: str = "X") -> Any:
     """X as an array, a CSR matrix or a pandas data frame, unless it is lazy."""
-    if is_lazy(X) or isinstance(X, Source):
+    if is_lazy(X) or isinstance(X, RowSource):
         return X
     if issparse(X):
         X = X.tocsr()

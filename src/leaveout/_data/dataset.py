@@ -10,7 +10,7 @@ from narwhals.dependencies import is_polars_dataframe
 from leaveout._data import snapshot, targets
 from leaveout._data.arrays import is_lazy, take_rows
 from leaveout._data.blocks import ArrayBlocks, Block, Blocks
-from leaveout._data.chunks import Source
+from leaveout._data.chunks import RowSource
 from leaveout._data.containers import as_column, as_table, is_pandas
 from leaveout._data.per_row import at, frozen
 from leaveout._data.splits import Splits
@@ -67,7 +67,7 @@ class Dataset:
 
     Attributes
     ----------
-    X : array, CSR matrix, pandas.DataFrame or Source
+    X : array, CSR matrix, pandas.DataFrame or RowSource
     native : object
         X as refits should get it: a Polars frame stays one.
     owned : bool
@@ -116,7 +116,7 @@ class Dataset:
         labels = Labels(frozen(coded), weight, classes, values.ndim == 1, index, name)
 
         threads, owned, mark = thread_count(n_jobs), False, None
-        if isinstance(X, Source):
+        if isinstance(X, RowSource):
             blocks: Blocks = X.blocks(coded, weight, threads)
             rows = np.empty((n_rows, 0))
         else:
@@ -153,7 +153,7 @@ class Dataset:
     def at_hand(self) -> Block:
         """All rows as the caller gave them, or out of core the head."""
         whole = Block(slice(0, self.n_rows), self.X, self.labels.y, self.labels.weight)
-        return self.head if isinstance(self.X, Source) else whole
+        return self.head if isinstance(self.X, RowSource) else whole
 
     def draw_probe(self) -> Ints:
         return self.probe_rows
@@ -191,7 +191,7 @@ def _per_row_inputs(given: dict[str, Any]) -> tuple[Any, dict[str, Array]]:
             raise ValueError(
                 f"Too few rows: X has {X.shape[0]} sample(s), and at least 2 are needed."
             )
-        scattered = isinstance(X, Source) and what != "groups"
+        scattered = isinstance(X, RowSource) and what != "groups"
         given[what] = X.beside(values) if scattered else np.asarray(values)
     return X, given
 

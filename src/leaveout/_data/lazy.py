@@ -13,7 +13,7 @@ from dask.utils import key_split
 
 from leaveout._data.arrays import is_lazy
 from leaveout._data.blocks import Block
-from leaveout._data.chunks import Source, check_length
+from leaveout._data.chunks import RowSource, check_length
 from leaveout._data.cluster import DaskBlocks
 from leaveout._data.containers import as_column, as_table
 from leaveout._types import Array
@@ -25,7 +25,7 @@ _SHUFFLE = re.compile("(disk|task|simple|p2p)shuffle|hashjoin|broadcastjoin")
 
 
 @dataclass(frozen=True, eq=False)
-class DaskTable(Source):
+class DaskTable(RowSource):
     """The delayed `chunks` of X that have rows, and their lengths."""
 
     chunks: list[Any]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from leaveout._data.blocks import Block, Result, slices, visit
-from leaveout._data.chunks import ChunkedBlocks, Source, check_length
+from leaveout._data.chunks import ChunkedBlocks, RowSource, check_length
 from leaveout._data.memory import at_once
 from leaveout._threads import spread
 from leaveout._types import Array, Ints
@@ -31,7 +31,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Stream(Source):
+class Stream(RowSource):
     """Feature rows in parts. If `on_cluster`, the workers of the active Dask client read them.
 
     `origin` is whatever must live for as long as the parts are read. `mapped` parts cost nothing

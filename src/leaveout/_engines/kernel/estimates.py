@@ -102,7 +102,7 @@ class _Series:
         tested = (
             self._smoother.applied(self._alpha, np.concatenate(applied).T) / self._diagonal[:, None]
         )
-        second = -np.matvec(tested.reshape(-1, *applied.shape[:2]), slopes.moves)
+        second = -np.matvec(tested.reshape(len(tested), *applied.shape[:2]), slopes.moves)
         self._residuals += second
 
         # The leverage bounds vᵀK v M[i, i], which sets the scale of every term with v in it.
