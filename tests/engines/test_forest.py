@@ -17,6 +17,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import leaveout as lo
 from leaveout._data.row_sets import RowSets
+from leaveout._dispatch.models.forest import _builders_work
 from leaveout._driver.study import Study
 from leaveout._engines.forest.trees import ForestSpec
 
@@ -39,11 +40,12 @@ def codes(result):
 @pytest.fixture
 def trees(monkeypatch):
     """The bags of the trees that are grown. scikit-learn's own forests may not be fitted."""
+    assert _builders_work()
     bags, grow = [], ForestSpec.grow
 
-    def counted(self, X, y, n_classes, bag, *rest):
+    def counted(self, rows, X, bag, random):
         bags.append(bag)
-        return grow(self, X, y, n_classes, bag, *rest)
+        return grow(self, rows, X, bag, random)
 
     monkeypatch.setattr(ForestSpec, "grow", counted)
     for forest in (RandomForestClassifier, RandomForestRegressor):
@@ -229,6 +231,22 @@ def test_small_groups_share_trees_and_large_folds_are_refitted():
     assert "bootstrap=False" in lo.plan(ExtraTreesRegressor(), X, y).reason
     with pytest.raises(ValueError, match="only in law"):
         lo.loo(model, X, y, method="exact")
+
+
+def test_other_builders_lead_to_refits(monkeypatch):
+    monkeypatch.setattr("sklearn.tree._tree.DepthFirstTreeBuilder", lambda: None)
+    monkeypatch.setattr(
+        "leaveout._dispatch.models.forest._builders_work", _builders_work.__wrapped__
+    )
+    model = RandomForestRegressor()
+    assert "another way" in lo.plan(model, *data(model)).reason
+
+
+def test_the_noise_of_the_trees_does_not_widen_the_bar():
+    X, y = data(RandomForestClassifier(), n=3_000)
+    result = lo.loo(RandomForestClassifier(3), X, y)
+    low, high = result.confidence_interval()
+    assert 1 < (high - low) / (3.92 * result.losses.std() / np.sqrt(3_000)) < 1.3
 
 
 def test_class_shares_are_corrected_where_they_matter_and_only_there():

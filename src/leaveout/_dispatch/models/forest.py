@@ -2,20 +2,21 @@
 
 from copy import deepcopy
 from dataclasses import fields, replace
-from functools import partial
+from functools import cache, partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 from sklearn import ensemble
+from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import compute_class_weight
 
 from leaveout._data.memory import may_keep
 from leaveout._data.splits import Splits
 from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported
 from leaveout._engines.forest.engine import ForestEngine
-from leaveout._engines.forest.trees import CRITERIA, ForestSpec
+from leaveout._engines.forest.trees import CRITERIA, ForestSpec, Training, tree_outputs
 from leaveout._steps.design import Design
 
 _SETTINGS = {field.name for field in fields(ForestSpec)} - {"splitter", "fractions"}
@@ -49,11 +50,27 @@ def _check_splits(reading: Reading, design: Design, splits: Splits) -> None:
     raise Unsupported("few trees would lack all the rows of a split, so refits are cheaper")
 
 
+@cache
+def _builders_work() -> bool:
+    """Whether scikit-learn's private builders still grow the tree that its estimator does."""
+    X = np.random.default_rng(0).random((12, 3), np.float32)
+    y, bag = X[:, :1].astype(float), np.arange(12.0) % 3
+    spec = ForestSpec("best", frozenset(), "squared_error", None, 2, 1, 0, 2, None, 0, 0, None, 0)
+    expected = DecisionTreeRegressor(max_features=2, random_state=0).fit(X, y, bag).predict(X)
+    try:
+        tree = spec.grow(Training(y, None, np.zeros(3, bool), 12), X, bag, np.random.RandomState(0))
+    except (AttributeError, TypeError, ValueError):
+        return False
+    return np.array_equal(tree_outputs(tree, X)[:, 0], expected)
+
+
 def _read(forest: Any, splitter: str, params: Params) -> Reading:
     try:
         forest(**params)._validate_params()
     except ValueError as error:
         raise Unsupported(str(error)) from None
+    if not _builders_work():
+        raise Unsupported("this version of scikit-learn builds its trees in another way")
     if isinstance(params.get("class_weight"), list):
         raise Unsupported("class_weight is a list")
     settings = {name: params[name] for name in _SETTINGS & params.keys()}

@@ -16,7 +16,7 @@ from leaveout._engines.base import Dependence, Engine, Pass
 from leaveout._engines.forest.dependence import TREES, dependence, sampled_units
 from leaveout._engines.forest.fills import BagFills
 from leaveout._engines.forest.pools import WAIT, Pool, alike, pools
-from leaveout._engines.forest.trees import ForestSpec, balanced, balancing, tree_outputs
+from leaveout._engines.forest.trees import ForestSpec, Training, balanced, balancing, tree_outputs
 from leaveout._progress import progress
 from leaveout._steps.columns import Affine
 from leaveout._steps.design import Design
@@ -28,6 +28,7 @@ _TRIAL_BAGS = 16
 # A scaler matters to trees only through rounding, unless a fold moves its scale by this factor.
 _MOST_RESCALING = 8
 _THREADED_SECONDS = 1e-3
+_MOST_POOLED = 6
 
 
 class ForestEngine(Engine):
@@ -115,26 +116,25 @@ class ForestEngine(Engine):
         if "max_samples" in self.spec.fractions:
             bags = random.binomial(bags, min(1, self.spec.max_samples))
         outputs, splits = [], np.random.RandomState(self._seed)
+        training = Training(y, design.n_classes, np.isnan(X).any(axis=0), len(y))
         for bag in bags[:, units.owners] * weights:
             bag = bag if bag.any() else weights + 1
             if isinstance(self.spec.class_weight, str):
                 bag = balanced(bag, codes[units.rows])
-            tree = self.spec.grow(X, y, design.n_classes, bag, len(y), splits)
+            tree = self.spec.grow(training, X, bag, splits)
             outputs.append(tree_outputs(tree, X))
         targets = y if design.classes is None else np.eye(len(design.classes))[codes[units.rows]]
         return dependence(np.array(outputs), targets, design.weights(), bags, units)
 
     def set_cost(self, size: int) -> float:
-        """The price of one more set, where a pool is grown anyway."""
-        if size > 4:
-            return self._sizes[-1] * self._tree_seconds
-        return 1e-8 * size * self._sizes[-1] * WAIT * np.exp(size) / len(self.values)
+        """The price of one more set, where a pool is grown anyway, or else of its own forest."""
+        alone = 1 if size > _MOST_POOLED else (self._forests_by_row / self.design.n_rows) ** size
+        pooled = (1 - alone) * 1e-8 * size * WAIT * np.exp(min(size, _MOST_POOLED))
+        return self._sizes[-1] * (pooled + alone * self._tree_seconds) / len(self.values)
 
     def pass_cost(self, n_sets: int, size: int) -> float:
-        forests = min(n_sets, WAIT * np.exp(min(size, 50)))
-        if size == 1:
-            singles = RowSets.singles(np.arange(self.design.n_rows))
-            forests = sum(pool.forests for pool in self.pools(singles))
+        forests = self._forests_by_row * np.exp(min(size - 1, 50))
+        forests = min(forests, n_sets)
         return forests * self._sizes[-1] * self._tree_seconds / self._threads
 
     def _trees(self, pool: Pool, n_trees: int, new: Array | None) -> Iterator[tuple[Any, ...]]:
@@ -148,6 +148,8 @@ class ForestEngine(Engine):
         tables = [self._features(steps, X) for X in (design.whole.X, new) if X is not None]
         gaps = [[np.flatnonzero(np.isnan(X[:, j])) for j in by_bag] for X in tables]
         shares, n_rows = pool.shares(), design.n_rows - pool.table.shape[1]
+        unfilled = np.isnan(tables[0]).any(axis=0) & ~self._imputed
+        training = Training(self._y, design.n_classes, unfilled, n_rows)
 
         def grow(order: tuple[int, Floats, Ints, Ints]) -> tuple[Any, ...]:
             seed, bag, served, ranks = order
@@ -163,10 +165,10 @@ class ForestEngine(Engine):
                 bag = balanced(bag, design.whole.y)
             local.random.seed(seed)
             X, rows = local.tables[0], pool.table[served]
-            tree = self.spec.grow(X, self._y, design.n_classes, bag, n_rows, local.random)
+            tree = self.spec.grow(training, X, bag, local.random)
             if new is not None:
                 return served, ranks, tree_outputs(tree, local.tables[1])
-            if rows.size > len(X) / 2:
+            if rows.size * X.shape[1] > 8 * len(X):  # Copying them would cost more.
                 return served, ranks, tree_outputs(tree, X)[rows]
             return served, ranks, tree_outputs(tree, X[rows.ravel()]).reshape(*rows.shape, -1)
 
@@ -233,10 +235,15 @@ class ForestEngine(Engine):
         return BagFills(design, columns, [pool.shares() * (bag > 0) for _, (_, bag) in bags])
 
     @cached_property
+    def _forests_by_row(self) -> float:
+        singles = RowSets.singles(np.arange(self.design.n_rows))
+        return sum(pool.forests for pool in self.pools(singles))
+
+    @cached_property
     def _tree_seconds(self) -> float:
         rows = min(self.design.n_rows, self.spec.n_draws(self.design.n_rows, self._weights.sum()))
         levels = min(np.log2(rows), self.spec.max_depth or np.inf) * np.log2(rows)
-        return 1e-4 + 5e-9 * rows * levels * self.spec.n_features(self.design.n_columns)
+        return 6e-5 + 4e-9 * rows * levels * self.spec.n_features(self.design.n_columns)
 
     @property
     def _threads(self) -> int:

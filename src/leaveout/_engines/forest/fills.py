@@ -23,7 +23,7 @@ class BagFills:
     def __init__(self, design: Design, columns: Ints, trials: list[Floats]) -> None:
         self._design, self._known = design, {}
         rows = np.arange(0, design.n_rows, -(-design.n_rows // _FEW_ROWS))
-        folds = design.affine(rows[:, None]).fill
+        folds = design.affine(rows[:, None]).fill if len(columns) else np.empty(0)
         for column in columns:
             values = design.whole.X[:, [column]]
             values = (values if isinstance(values, np.ndarray) else values.toarray())[:, 0]

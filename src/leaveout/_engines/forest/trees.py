@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from math import ceil, log2, sqrt
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.tree import _criterion, _splitter, _tree
 
-from leaveout._types import Floats, Ints
+from leaveout._types import Floats, Ints, Mask
 
 CRITERIA = {
     "gini": _criterion.Gini,
@@ -18,6 +18,15 @@ CRITERIA = {
     "poisson": _criterion.Poisson,
 }
 _SPLITTERS = {"best": _splitter.BestSplitter, "random": _splitter.RandomSplitter}
+
+
+class Training(NamedTuple):
+    """What the trees of a forest on `n_rows` rows share. `gaps` marks the columns with NaN."""
+
+    y: Floats
+    n_classes: int | None
+    gaps: Mask
+    n_rows: int
 
 
 @dataclass(frozen=True)
@@ -52,10 +61,9 @@ class ForestSpec:
             return np.maximum(np.floor(self.max_samples * weight), 1)
         return n_rows if self.max_samples is None else self.max_samples + 0 * n_rows
 
-    def grow(
-        self, X: Floats, y: Floats, n_classes: int | None, bag: Floats, n_rows: int, random: Any
-    ) -> Any:
-        """A tree of a forest on `n_rows` rows. `bag` weights the rows of float32 X and 2-D y."""
+    def grow(self, rows: Training, X: Floats, bag: Floats, random: Any) -> Any:
+        """A tree on float32 X, whose rows are weighted by `bag`."""
+        y, n_classes, gaps, n_rows = rows
         leaf, split = self.min_samples_leaf, self.min_samples_split
         leaf = ceil(leaf * n_rows) if "min_samples_leaf" in self.fractions else leaf
         split = ceil(split * n_rows) if "min_samples_split" in self.fractions else split
@@ -72,7 +80,7 @@ class ForestSpec:
             builder = _tree.BestFirstTreeBuilder(
                 *limits, self.max_leaf_nodes, self.min_impurity_decrease
             )
-        tree, gaps = _tree.Tree(X.shape[1], widths, y.shape[1]), np.isnan(X.sum(axis=0))
+        tree = _tree.Tree(X.shape[1], widths, y.shape[1])
         builder.build(tree, X, y, bag, gaps if gaps.any() else None)
         if not self.ccp_alpha:
             return tree
