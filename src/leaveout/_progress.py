@@ -1,32 +1,57 @@
-"""A progress bar for work that turns out to be long."""
+"""A progress bar for work that turns out to be long, and a warning of work that will be."""
 
+import logging
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 _QUIET_SECONDS = 1.5
+LONG_SECONDS = 60
+LOGGER = logging.getLogger("leaveout")
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("hours", 3_600), ("minutes", 60)):
+        if seconds >= 1.5 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{math.ceil(seconds)} seconds" if seconds > 1 else "1 second"
+
+
+def _fewer_folds(seconds: float) -> str:
+    return "Fewer folds, such as cv=10, or a smaller grid would be quicker."
 
 
 @contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
+def progress(
+    description: str, total: int, quicker: Callable[[float], str] = _fewer_folds, workers: int = 1
+) -> Iterator[Callable[[int], None]]:
     """Give a function to call with each amount of work done.
 
     The bar, with the time left, goes to standard error, and only on a terminal or in a notebook.
+    Long work is logged anywhere, once its pace is known, with what `quicker` says to its seconds.
+    The first amount is done alone, and `workers` share the rest.
     """
     start = time.monotonic()
     watched = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    done = 0
+    done, announced = 0, False
     update: Callable[[int], None] | None = None
 
     with ExitStack() as stack:
 
         def advance(amount: int) -> None:
-            nonlocal done, update
-            done += amount
+            nonlocal done, update, announced
+            first, done, spent = not done, done + amount, time.monotonic() - start
+            # The first steps include imports and the start of workers, so they count only if long.
+            if 0 < done < total and not announced and spent > 3 * _QUIET_SECONDS:
+                seconds = spent + spent / done * (total - done) / (workers if first else 1)
+                if announced := seconds > LONG_SECONDS:
+                    words = f"{description} will take about {duration(seconds)}"
+                    LOGGER.warning("leaveout: %s. %s", words, quicker(seconds))
             if update is not None:
                 update(done)
-            elif watched and done < total and time.monotonic() - start > _QUIET_SECONDS:
+            elif watched and done < total and spent > _QUIET_SECONDS:
                 update = stack.enter_context(_bar(description, total, done))
 
         yield advance

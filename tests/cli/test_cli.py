@@ -277,7 +277,7 @@ def test_long_work_is_announced_first(file, monkeypatch, capsys):
     options = "--model forest --param trees=2 --folds 20"
     answer(file, options)
     assert capsys.readouterr().err == ""
-    monkeypatch.setattr(effort, "_LONG_SECONDS", 0)
+    monkeypatch.setattr(effort, "LONG_SECONDS", 0)
     answer(file, options)
     message = capsys.readouterr().err
     assert "will take about" in message

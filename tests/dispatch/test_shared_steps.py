@@ -86,7 +86,7 @@ def test_nesting_shares_the_steps_too(sizes):
         for method in ("auto", "refit")
     )
     predictions = shared.nested().predictions
-    assert 6 <= sizes.count(N - 6) <= 2 * 6
+    assert sizes.count(N - 6) == 6
     assert_close(predictions, plain.nested().predictions)
 
 

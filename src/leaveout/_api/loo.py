@@ -247,9 +247,7 @@ class LooResult(Plottable):
         if name not in names:
             raise ValueError(f"{name!r} is not a score for this model. Choose from {names}.")
         if name == "auc":
-            study = self._unchanged_study()
-            tuned = self._plain is not None and len(study.grid) > 1
-            return leave_pair_out_auc(study, self._run, tuned)
+            return self._auc
         if name in pooled:
             weight = None if labels.weight is None else np.asarray(labels.weight)
             guesses = predicted(np.asarray(outputs), labels.n_classes)
@@ -283,6 +281,11 @@ class LooResult(Plottable):
     @property
     def _decoder(self) -> Callable[[Array], Array]:
         return replace(self._labels, y=None, weight=None, index=None).decoded
+
+    @cached_property
+    def _auc(self) -> float:
+        study = self._unchanged_study()
+        return leave_pair_out_auc(study, self._run, self._plain is not None and len(study.grid) > 1)
 
     @cached_property
     def _correction(self) -> Correction:

@@ -1,8 +1,10 @@
 """`plan`: which engine would run, and why not a faster one."""
 
 import time
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
+from math import comb
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,15 @@ from leaveout._api.result import Result, retained
 from leaveout._api.tune import Grid
 from leaveout._data.row_sets import complement
 from leaveout._dispatch.routes import Route
+from leaveout._driver.auc import auc_refits
+from leaveout._driver.nested import nesting_effort
+from leaveout._driver.shares import most_share_refits
 from leaveout._driver.study import Study
-from leaveout._driver.two_out.quick import QuickTwoOut
+from leaveout._driver.two_out import QuickTwoOut, TwoOut
 from leaveout._engines.refit import worker_count
+from leaveout._progress import duration
 
-_TIMED_ROWS = 2_000
+_TIMED_ROWS, _TIMED_CANDIDATES = 2_000, 4
 # A job long enough to matter redoes its tuning without this many splits.
 _NESTED_SPLITS = 16
 # For each pair of rows and candidate, in a quick leave-two-out.
@@ -63,7 +69,7 @@ def plan(
             "out-of-bag": "each fold takes a full forest from a pool of trees that never drew it",
         }[reading.method]
     )
-    fits = len(study.data.splits) * len(slowest.candidates) if slowest.reason else 0
+    fits = len(study.data.splits) * _fits_a_fold(slowest) if slowest.reason else 0
     return Plan(reading.name, reading.method, reason, fits, study)
 
 
@@ -78,7 +84,7 @@ class Plan(Result):
     reason : str
         Why this engine; for refits, what rules out a faster one.
     refits : int
-        How many times scikit-learn would fit the model.
+        How many times `loo` or `tune` would fit the model. A fit that candidates share counts once.
     """
 
     engine: str
@@ -86,6 +92,31 @@ class Plan(Result):
     reason: str
     refits: int
     _study: Study | None
+
+    @cached_property
+    def further_refits(self) -> dict[str, int]:
+        """The most refits that each later question adds: "error bar", "nested" and "auc".
+
+        The error bar, which printing and `compare` need, includes the fit on all rows and a
+        classifier's correction for class shares. A nested result has its own such correction,
+        which "nested" includes. "auc" is for the result of `loo`, or the best of a grid.
+        """
+        study = retained(self._study)
+        counts = dict.fromkeys(("error bar", "nested", "auc"), 0)
+        for route in (route for route in study.routes if route.reason):
+            candidate, splits = route.candidates[0], study.data.splits
+            shares = most_share_refits(study, candidate)
+            counts["error bar"] = 1 + TwoOut(study).sample_size(candidate) + shares
+            if len(study.grid) > 1 and splits.is_forward:
+                counts["nested"] = len(splits.warm_up or ()) * _fits_a_fold(route)
+            elif len(study.grid) > 1:
+                others = len(splits) - min(nesting_effort(study)[0], len(splits))
+                counts["nested"] = (comb(len(splits), 2) - comb(others, 2)) * _fits_a_fold(route)
+                counts["nested"] += shares
+            if study.labels.classes is not None:
+                with suppress(ValueError):  # These splits have no AUC.
+                    counts["auc"] = auc_refits(study, candidate)
+        return counts
 
     @cached_property
     def seconds(self) -> float:
@@ -100,6 +131,8 @@ class Plan(Result):
         splits, n_classes = study.data.splits, study.labels.n_classes or 2
         if len(study.grid) == 1:
             return 0.0
+        if self.refits:
+            return self.seconds * self.further_refits["nested"] / self.refits
         if splits.by_row and self.method in _PAIR_SECONDS:
             pairs = QuickTwoOut(study).outer_splits() * len(splits) * len(study.grid)
             coupled = n_classes > 2 and self.method == "approximate"
@@ -118,22 +151,41 @@ class Plan(Result):
 
     def _rows(self) -> list[tuple[str, str]]:
         rows = [("engine", self.engine), ("method", self.method), ("reason", self.reason)]
-        return rows + [("refits", f"{self.refits:,}")] * bool(self.refits)
+        rows += [("refits", f"{self.refits:,}")] * bool(self.refits)
+        with suppress(ValueError):  # X is gone, or the model fails, as `loo` will explain.
+            rows.append(("time", _about(self.seconds)))
+            if not self.refits and self.nested_seconds:
+                rows.append(("nested", _about(self.nested_seconds)))
+            for name, count in self.further_refits.items():
+                if count:
+                    more = _about(self.seconds * count / self.refits)
+                    rows.append((name, f"up to {count:,} more refits, {more}"))
+        return rows
+
+
+def _about(seconds: float) -> str:
+    return "under a second" if seconds < 1 else f"about {duration(seconds)}"
+
+
+def _fits_a_fold(route: Route) -> int:
+    return int(route.reading.spec.refitter.count(route.values))
 
 
 def _fold_seconds(study: Study, route: Route) -> float:
     """The time for all candidates in one fold. Those that share steps pay for them once."""
-    groups, count = route.reading.spec.refitter.groups(route.values), len(route.values)
-    middle = route.values[count // 2]
-    first = _fit_seconds(study, route, [middle])
-    if len(groups) == count:
-        return count * first
-    two, four = (_fit_seconds(study, route, [middle] * size) for size in (2, 4))
-    return len(groups) * first + (count - len(groups)) * max(four - two, 0) / 2
+    refitter = route.reading.spec.refitter
+    groups = refitter.groups(route.values)
+    middle = [route.values[at] for at in groups[len(groups) // 2]]
+    if len(middle) <= _TIMED_CANDIDATES or refitter.count(middle) == 1:
+        return len(groups) * _fit_seconds(study, route, middle)
+    some = middle[:: len(middle) // _TIMED_CANDIDATES][:_TIMED_CANDIDATES]
+    one, several = (_fit_seconds(study, route, values) for values in (some[:1], some))
+    each = max(several - one, 0) / (len(some) - 1)
+    return len(groups) * one + (refitter.count(route.values) - len(groups)) * each
 
 
 def _fit_seconds(study: Study, route: Route, values: list[Any]) -> float:
-    refitter, n_rows = route.reading.spec.refitter, study.data.n_rows
+    refitter, n_rows = replace(route.reading.spec.refitter, threads=1), study.data.n_rows
     order = study.data.random("timing").permutation(n_rows)
 
     def timed(size: int) -> float:

@@ -1,7 +1,7 @@
 """`tune`: the held-out error of every setting in a grid."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -100,6 +100,7 @@ class TuneResult(Plottable):
     best_result: LooResult
     _candidates: tuple[dict[str, Any], ...]
     _grid: GridRisks
+    _nested: dict[int | None, LooResult] = field(default_factory=dict)
 
     @property
     def params(self) -> list[dict[str, Any]]:
@@ -169,14 +170,16 @@ class TuneResult(Plottable):
         if max_folds is not None and max_folds < 1:
             raise ValueError(f"max_folds must be at least 1, got {max_folds!r}.")
         study = self.best_result._unchanged_study()
-        nested = nest(study, self._grid, max_folds)
-        return LooResult.of(
-            study,
-            nested.result,
-            _offset=nested.offset,
-            _offset_error=nested.error,
-            _plain=self.best_result,
-        )
+        if max_folds not in self._nested:
+            nested = nest(study, self._grid, max_folds)
+            self._nested[max_folds] = LooResult.of(
+                study,
+                nested.result,
+                _offset=nested.offset,
+                _offset_error=nested.error,
+                _plain=self.best_result,
+            )
+        return self._nested[max_folds]
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each candidate: its settings, its risk, and whether that is exact."""

@@ -1,6 +1,6 @@
 """Say before a long job how long it will take, and what would be quicker."""
 
-import math
+import logging
 import sys
 from typing import Any
 
@@ -8,15 +8,14 @@ from leaveout._cli.catalogue import BASELINE
 from leaveout._cli.job import Job
 from leaveout._cli.models import Model
 from leaveout._cli.recipe import Call, make
-from leaveout._tables.names import counted
+from leaveout._progress import LOGGER, LONG_SECONDS, duration
 
-_LONG_SECONDS = 60
 _QUICK_FOLDS = 10
 
 
 def announce_long_work(job: Job) -> None:
     costs = [(*_cost(model, job), model) for name, model in job.models.items() if name != BASELINE]
-    if (total := sum(seconds for seconds, _, _ in costs)) <= _LONG_SECONDS:
+    if (total := sum(seconds for seconds, _, _ in costs)) <= LONG_SECONDS:
         return
     seconds, refits, slowest = max(costs, key=lambda cost: cost[0])
     advice = "Fewer rows or columns would be quicker"
@@ -25,9 +24,10 @@ def announce_long_work(job: Job) -> None:
     if job.n_folds > _QUICK_FOLDS:
         fewer, _ = _cost(slowest, job, cv=job.splitter(_QUICK_FOLDS))
         if (quicker := total - seconds + fewer) < total / 1.5:
-            advice = f"--folds {_QUICK_FOLDS} would take about {_duration(quicker)}"
+            advice = f"--folds {_QUICK_FOLDS} would take about {duration(quicker)}"
+    LOGGER.setLevel(logging.ERROR)  # Its parts need no announcement of their own.
     print(
-        f"leaveout: this will take about {_duration(total)}, mostly for "
+        f"leaveout: this will take about {duration(total)}, mostly for "
         f"{'refits of ' * refits}{slowest.name}. {advice}. Ctrl-C stops it.",
         file=sys.stderr,
         flush=True,
@@ -40,10 +40,3 @@ def _cost(model: Model, job: Job, **changes: Any) -> tuple[float, bool]:
     pipeline, grid = job.pipeline(model), job.grid(model)
     plan = make(Call("leaveout.plan", pipeline, *job.data, param_grid=grid, **options))
     return plan.seconds + plan.nested_seconds, plan.refits > 0
-
-
-def _duration(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("hours", 3_600), ("minutes", 60)):
-        if seconds >= 1.5 * size:
-            return f"{seconds / size:,.0f} {unit}"
-    return counted(math.ceil(seconds), "second")

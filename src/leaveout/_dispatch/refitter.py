@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import joblib
@@ -17,6 +17,7 @@ from leaveout._data.dataset import Dataset, Labels
 from leaveout._data.finite import reject_unusable
 from leaveout._data.numeric import numeric_columns
 from leaveout._data.row_sets import complement
+from leaveout._dispatch.ensembles import booster_of, tame
 from leaveout._dispatch.flow import unchanged
 from leaveout._dispatch.pipeline import unpack
 from leaveout._dispatch.reader import Params
@@ -37,7 +38,10 @@ def seeded(model: Any, seed: int) -> Any:
     """Unseeded parts share one seed, so that folds differ by their rows alone."""
     if isinstance(unpack(model)[1], DummyClassifier):
         return model  # It draws when it predicts: one seed would give all rows one class.
-    keys = [k for k, v in model.get_params().items() if k.endswith("random_state") and v is None]
+    settings = model.get_params()
+    keys = [k for k, v in settings.items() if k.endswith("random_state") and v is None]
+    # A booster has a fixed seed by default, or one under another name.
+    keys = [k for k in keys if not booster_of(settings.get(k.rpartition("__")[0], model))]
     return model.set_params(**dict.fromkeys(keys, seed))
 
 
@@ -75,12 +79,16 @@ def has_probabilities(model: Any) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Refitter:
-    """A model with the rows to fit it on. It is sent whole to worker processes."""
+    """A model with the rows to fit it on. It is sent whole to worker processes.
+
+    `threads` limits each fit, where several run at once.
+    """
 
     model: Any
     X: Any
     labels: Labels
     seed: int
+    threads: int | None = None
 
     @classmethod
     def of(cls, model: Any, data: Dataset) -> Self:
@@ -97,8 +105,12 @@ class Refitter:
             raise
 
     def groups(self, grid: Sequence[Params]) -> list[list[int]]:
-        """The positions in `grid` of the candidates that share a fit of their steps."""
+        """The positions in `grid` of the candidates that share some of their fit."""
         return [[position] for position in range(len(grid))]
+
+    def count(self, grid: Sequence[Params]) -> int:
+        """How many fits `outputs` makes."""
+        return len(grid)
 
     def outputs(
         self, grid: Sequence[Params], removed: Ints, X: Sequence[Any]
@@ -109,6 +121,7 @@ class Refitter:
 
     def _fit(self, params: Params, kept: Ints) -> "Fitted":
         model, labels = seeded(configured(self.model, params), self.seed), self.labels
+        tame(model, self.threads)
         fitted = Fitted(model, labels.classes, kept if is_pairwise(model) else None)
         options = {}
         if labels.weight is not None and (keyword := weight_keyword(model)):
@@ -139,11 +152,15 @@ class Refitter:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """A fitted estimator that answers in the engines' form. `kept` is set for a given kernel."""
+    """A fitted estimator that answers in the engines' form.
+
+    `kept` is set for a given kernel, and `options` are those of `predict` and its kin.
+    """
 
     model: Any
     classes: np.ndarray | None
     kept: Ints | None
+    options: Params = field(default_factory=dict)
 
     def columns_of(self, X: Any) -> Any:
         if self.kept is None:
@@ -153,7 +170,7 @@ class Fitted:
     @in_this_process()
     def outputs(self, X: Any) -> Floats:
         X = self.columns_of(off_device(X))
-        predictions = np.asarray(self.model.predict(X))
+        predictions = np.asarray(self.model.predict(X, **self.options))
         if self.classes is None:
             outputs = predictions.astype(float).reshape(len(predictions), -1)
         else:
@@ -163,7 +180,7 @@ class Fitted:
 
     def _scores(self, X: Any, codes: Ints, classes: np.ndarray) -> Floats:
         if has_probabilities(self.model):
-            scores, absent = self.model.predict_proba(X), 0.0
+            scores, absent = self.model.predict_proba(X, **self.options), 0.0
         elif hasattr(self.model, "decision_function"):
             scores, absent = self.model.decision_function(X), np.finfo(float).min
             scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores

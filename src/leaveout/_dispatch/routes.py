@@ -25,7 +25,6 @@ from leaveout._dispatch.refitter import (
 from leaveout._dispatch.shared_steps import SharingRefitter
 from leaveout._dispatch.weights import check_routing
 from leaveout._engines.refit import RefitEngine, RefitSpec
-from leaveout._engines.shared_steps import SharedStepsEngine
 from leaveout._engines.transformed import TransformedEngine, TransformedSpec
 from leaveout._steps.design import Design
 from leaveout._steps.targets import TargetTransform
@@ -189,7 +188,7 @@ def _no_columns(table: Any) -> np.ndarray:
 
 
 def _refit_route(model: Any, data: Dataset, n_jobs: int | None, reason: str) -> Route:
-    spec = RefitSpec(Refitter.of(model, data), n_jobs, has_probabilities(model))
+    spec = RefitSpec(Refitter.of(model, data), n_jobs, has_probabilities(model), data.splits)
     reading = Reading("refit", RefitEngine, spec, None, "refit")
     return Route(model, reading, _featureless(data, unchanged), reason)
 
@@ -197,8 +196,10 @@ def _refit_route(model: Any, data: Dataset, n_jobs: int | None, reason: str) -> 
 def _share_steps(route: Route, refitter: SharingRefitter) -> None:
     if len(refitter.groups(route.values)) < len(route.values):
         spec = replace(route.reading.spec, refitter=refitter)
-        route.reading = replace(route.reading, engine=SharedStepsEngine, spec=spec)
-        route.reason = f"{route.reason} (the candidates share each fold's fit of the steps)"
+        route.reading = replace(route.reading, spec=spec)
+        route.reason = (
+            f"{route.reason} (the candidates share each fold's fit of what they have in common)"
+        )
 
 
 def _check_refits_allowed(method: str, data: Dataset, reason: str) -> None:

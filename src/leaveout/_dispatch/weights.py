@@ -7,6 +7,7 @@ from sklearn import get_config
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
+from leaveout._dispatch.ensembles import last_step
 from leaveout._dispatch.pipeline import unpack
 from leaveout._dispatch.reader import Unsupported
 
@@ -17,10 +18,12 @@ def routes_weights() -> bool:
 
 def weight_keyword(model: Any) -> str | None:
     """How `model.fit` takes weights. Neighbours take none: there they weight only the risk."""
-    _, final, prefix = unpack(model)
+    final, prefix = last_step(model)
     routed = routes_weights()
     if routed and _asks_for_weights(model):
         return "sample_weight"
+    if any(hasattr(part, "fit_resample") for part in model.get_params().values()):
+        raise ValueError("A sampler changes the rows, so the model cannot take sample_weight.")
     if not has_fit_parameter(final, "sample_weight"):
         if not any(p.kind is p.VAR_KEYWORD for p in signature(final.fit).parameters.values()):
             if hasattr(final, "kneighbors") or hasattr(final, "radius_neighbors"):

@@ -36,7 +36,9 @@ def split_outputs(study: Study, candidates: Sequence[int]) -> Iterator[Floats]:
             found = _afresh(study, members, splits.removed)
         for slot, candidate in enumerate(members):
             try:
-                yield _completed(study, candidate, None if found is None else found[slot])
+                with engine.in_turn(local[slot:]):
+                    outputs = _completed(study, candidate, None if found is None else found[slot])
+                yield outputs
             except RowsError as error:
                 advice = " Early splits have few rows, so a later start may help."
                 after = error.after + advice * splits.is_forward

@@ -27,17 +27,7 @@ def leave_pair_out_auc(study: Study, result: Evaluation, tuned: bool) -> float:
     """
     splits, labels = study.data.splits, study.labels
     y, weight = np.asarray(labels.y), labels.weights_at(np.arange(splits.n_entries))
-    members = [np.flatnonzero((y == code) & (weight > 0)) for code in np.unique(y[weight > 0])]
-    if len(members) < 2:
-        raise ValueError("AUC needs two classes with rows of positive weight.")
-    class_pairs = list(combinations(members, 2))
-    # Forward predictions are pooled, since they are ranked just so when the model is in use.
-    within = splits.is_forward or _within_splits(study, class_pairs)
-    sets = max(_LEAST_SETS, int(_SET_SECONDS / TwoOut(study).seconds(result.candidate)))
-    most = _MOST_PAIRS if within or len(splits) ** 2 / 2 <= sets else min(sets, _MOST_PAIRS)
-    count, rng = max(1, most // len(class_pairs)), study.data.random("auc")
-    cells = splits.split_of(np.arange(len(y))) * (within and not splits.is_forward)
-    drawn = [_cross(a, b, cells, count, rng) for a, b in class_pairs]
+    within, drawn = _drawn_pairs(study, result.candidate)
     first, second = np.concatenate(drawn, axis=1)
     if within and (not tuned or result.choices is not None):
         at_first, at_second = (np.asarray(result.outputs)[side] for side in (first, second))
@@ -51,6 +41,30 @@ def leave_pair_out_auc(study: Study, result: Evaluation, tuned: bool) -> float:
     owner = np.repeat(np.arange(len(drawn)), [pair.shape[1] for pair in drawn])
     shares = weight[first] * weight[second]
     return float(np.mean(sums_by(owner, wins * shares) / sums_by(owner, shares)))
+
+
+def auc_refits(study: Study, candidate: int) -> int:
+    """For how many pairs of splits the AUC of one candidate needs a fit."""
+    within, drawn = _drawn_pairs(study, candidate)
+    pairs = np.sort(study.data.splits.split_of(np.concatenate(drawn, axis=1)), axis=0)
+    return 0 if within else np.unique(pairs[:, pairs[0] < pairs[1]], axis=1).shape[1]
+
+
+def _drawn_pairs(study: Study, candidate: int) -> tuple[bool, list[Ints]]:
+    """Whether pairs lie within splits, and the (2, pairs) entries for each pair of classes."""
+    splits, labels = study.data.splits, study.labels
+    y, weight = np.asarray(labels.y), labels.weights_at(np.arange(splits.n_entries))
+    members = [np.flatnonzero((y == code) & (weight > 0)) for code in np.unique(y[weight > 0])]
+    if len(members) < 2:
+        raise ValueError("AUC needs two classes with rows of positive weight.")
+    class_pairs = list(combinations(members, 2))
+    # Forward predictions are pooled, since they are ranked just so when the model is in use.
+    within = splits.is_forward or _within_splits(study, class_pairs)
+    sets = max(_LEAST_SETS, int(_SET_SECONDS / TwoOut(study).seconds(candidate)))
+    most = _MOST_PAIRS if within or len(splits) ** 2 / 2 <= sets else min(sets, _MOST_PAIRS)
+    count, rng = max(1, most // len(class_pairs)), study.data.random("auc")
+    cells = splits.split_of(np.arange(len(y))) * (within and not splits.is_forward)
+    return within, [_cross(a, b, cells, count, rng) for a, b in class_pairs]
 
 
 def _within_splits(study: Study, class_pairs: list[tuple[Ints, Ints]]) -> bool:

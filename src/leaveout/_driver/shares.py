@@ -48,6 +48,18 @@ def share_correction(study: Study, result: Evaluation, standard_error: float) ->
     return replace(found, error=hypot(found.error, _jump(study, result, found, unit)))
 
 
+def most_share_refits(study: Study, candidate: int) -> int:
+    """The fits of `share_correction` for a refitted model, if its pilot finds a shift."""
+    if study.labels.classes is None or study.data.splits.is_forward:
+        return 0
+    count, seconds = len(study.data.splits), study.engine(candidate)[0].set_cost(1)
+    return min(_PILOT_SPLITS, count) + count * _draws(seconds, count)
+
+
+def _draws(seconds: float, count: int) -> int:
+    return int(np.clip(_DRAW_SECONDS / seconds / count, 1, _MOST_DRAWS))
+
+
 def _jump(study: Study, result: Evaluation, found: Correction, unit: float) -> float:
     """A standard error for a model that the full class counts turn into another model.
 
@@ -87,7 +99,7 @@ class _Rebalancer:
         # Refits already cost a fit for each split, so one more each is in proportion.
         size = count if self._result.method == "refit" else int(_MOST_SECONDS / seconds)
         chosen, chances = self._drawn(max(size, _LEAST_SPLITS), np.arange(count))
-        draws = int(np.clip(_DRAW_SECONDS / seconds / len(chosen), 1, _MOST_DRAWS))
+        draws = _draws(seconds, len(chosen))
         entries = self._splits.entries_of(chosen)
         found = self._exact_changes(np.tile(chosen, draws)).reshape(draws, -1).mean(axis=0)
         terms = self._terms(entries, found)

@@ -8,6 +8,7 @@ as a last column. NaN means "I cannot vouch for this", and the driver then refit
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, Protocol
@@ -151,6 +152,10 @@ class Engine(ABC):
             outputs = self.first_outputs(sets, candidate)
             outputs[sets.rows] = outputs.copy()
             yield stored_pass("exact", candidate, outputs)
+
+    def in_turn(self, candidates: Sequence[int]) -> AbstractContextManager[None]:
+        """A context in which each of `candidates` will be asked about the same sets."""
+        return nullcontext()
 
     def under(self, splits: Splits, candidates: Sequence[int]) -> Floats | None:
         """The (candidates, entries, outputs) outputs under splits that are no partition.

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
+from hashlib import blake2b
 from typing import Any
 
 import joblib
@@ -11,10 +13,12 @@ import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
 from leaveout._data.blocks import slices
+from leaveout._data.memory import may_keep
 from leaveout._data.row_sets import RowSets
-from leaveout._engines.base import Engine
+from leaveout._data.splits import Splits
+from leaveout._engines.base import Engine, Pass
 from leaveout._errors import RowsError
-from leaveout._progress import progress
+from leaveout._progress import duration, progress
 from leaveout._steps.design import Design
 from leaveout._threads import with_config
 from leaveout._types import Floats, Ints
@@ -22,6 +26,9 @@ from leaveout._types import Floats, Ints
 # Starting worker processes takes about this long, so shorter jobs stay in this one.
 _WORTH_WORKERS_SECONDS = 3.0
 _TASK_SECONDS = 0.5
+_QUICK_FOLDS = 10
+# What Python needs to keep a small array in a dictionary, counted in floats.
+_ENTRY_FLOATS = 40
 
 # For each candidate, its outputs at each of some tables.
 _Outputs = list[list[Floats]]
@@ -31,66 +38,121 @@ _Fold = tuple[Ints, Ints]
 
 @dataclass(frozen=True, eq=False)
 class RefitSpec:
-    """`refitter.outputs(values, removed, tables)` fits and predicts; `refitter.rows` gives X."""
+    """`refitter.outputs(values, removed, tables)` fits and predicts; `refitter.rows` gives X.
+
+    `known` has the held-out outputs of the fits so far, by fold and candidate. It outlasts engines.
+    """
 
     refitter: Any
     n_jobs: int | None
     probabilistic: bool
+    splits: Splits
     # A result refits later too, perhaps outside the `config_context` that it was made in.
     refit: Callable[..., list[_Outputs]] = field(default_factory=lambda: with_config(_refit))
+    known: dict[tuple[bytes, int], Floats] = field(default_factory=dict)
 
 
 class RefitEngine(Engine):
-    """Each candidate value is a dictionary of parameters."""
+    """Each candidate value is a dictionary of parameters. No fit is made twice."""
 
     method = "refit"
 
     def __init__(self, design: Design, spec: RefitSpec, values: Sequence[Any], seed: int) -> None:
         super().__init__(design, spec, values, seed)
         self.probabilistic = spec.probabilistic
+        self._awaited: Sequence[int] = ()
 
     def without(self, row_sets: RowSets, candidate: int) -> "Refits":
-        return Refits(self.spec, [self.values[candidate]], row_sets, row_sets)
+        return Refits(self, candidate, row_sets)
+
+    @contextmanager
+    def in_turn(self, candidates: Sequence[int]) -> Iterator[None]:
+        self._awaited = candidates
+        try:
+            yield
+        finally:
+            self._awaited = ()
+
+    def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+        with self.in_turn(candidates):
+            yield from super().passes(folds, candidates)
 
     def outputs_at(self, row_sets: RowSets, scored: RowSets, candidate: int) -> Floats:
-        return Refits(self.spec, [self.values[candidate]], row_sets, scored).held_out()
+        # In a partition, a later question may be about the other rows that a fit lacks.
+        wanted = row_sets if self.spec.splits.is_partition else scored
+        if len(self._awaited) > 1 or not wanted.equals(scored):
+            try:
+                return self._outputs(row_sets, wanted, scored, candidate)
+            except ValueError:
+                self._awaited = ()  # The failure may be another candidate's, or another row's.
+        return self._outputs(row_sets, scored, scored, candidate)
 
     def set_cost(self, size: int) -> float:
         return 3e-3 + 1e-6 * self.design.n_rows
 
+    def _outputs(self, sets: RowSets, wanted: RowSets, scored: RowSets, candidate: int) -> Floats:
+        wanted, known = wanted.distinct(), self.spec.known
+        if known and not may_keep(len(known) * (_ENTRY_FLOATS + next(iter(known.values())).size)):
+            known.clear()
+        folds = [fold for fold in zip(sets.distinct(), wanted, strict=True) if len(fold[1])]
+        keys = [_key(fold) for fold in folds]
+        lacking = {
+            k: fold for k, fold in zip(keys, folds, strict=True) if (k, candidate) not in known
+        }
+        others = self._awaited if candidate in self._awaited else [candidate]
+        jobs: dict[tuple[int, ...], list[_Fold]] = {}
+        for key, fold in lacking.items():
+            jobs.setdefault(tuple(c for c in others if (key, c) not in known), []).append(fold)
+        for candidates, own in jobs.items():
+            self.run(candidates, own, [])
+        found = np.concatenate([known[key, candidate] for key in keys])
+        return found[wanted.find(scored.owners, scored.rows)]
 
+    def run(self, candidates: Sequence[int], folds: list[_Fold], new: list[Any]) -> list[_Outputs]:
+        """Fit and predict, and remember the outputs at the folds' own rows."""
+        spec, values = self.spec, [self.values[candidate] for candidate in candidates]
+        workers = worker_count(spec.n_jobs)
+        threads = max(1, workers // len(folds))
+        work = partial(spec.refit, replace(spec.refitter, threads=threads), values, new)
+        results: list[_Outputs] = []
+        quicker = partial(self._quicker, len(folds))
+        with progress("Refitting the model", len(folds), quicker, workers) as advance:
+            for batch in _batches(work, folds, spec.n_jobs):
+                for fold, outputs in zip(folds[len(results) :], batch, strict=False):
+                    own = zip(candidates, outputs, strict=True) if len(fold[1]) else ()
+                    spec.known.update({(_key(fold), c): tables[-1] for c, tables in own})
+                results += batch
+                advance(len(batch))
+        return results
+
+    def _quicker(self, n_sets: int, seconds: float) -> str:
+        count = len(self.spec.splits)
+        if count < 2 * _QUICK_FOLDS:
+            return "A smaller model or grid would be quicker."
+        if not self.spec.splits.is_partition or n_sets != count:
+            return f"Fewer splits, such as cv={_QUICK_FOLDS}, would be quicker."
+        fewer = duration(seconds * _QUICK_FOLDS / count)
+        return f"With cv={_QUICK_FOLDS} it would take about {fewer}."
+
+
+@dataclass(frozen=True)
 class Refits:
     """No fitted model is kept, so each `predict` refits. It gets `held_out` from the same fits."""
 
-    def __init__(
-        self, spec: RefitSpec, values: Sequence[Any], row_sets: RowSets, scored: RowSets
-    ) -> None:
-        self._spec, self._values = spec, values
-        self._folds = list(zip(row_sets, scored, strict=True))
-        self._own: list[Floats] | None = None
-
-    def of_each(self) -> Floats:
-        """The (values, scored rows, outputs) outputs."""
-        if self._own is None:
-            self._run([])
-        return np.concatenate(self._own or [], axis=1)
+    engine: RefitEngine
+    candidate: int
+    sets: RowSets
 
     def held_out(self) -> Floats:
-        return self.of_each()[0]
+        return self.engine.outputs_at(self.sets, self.sets, self.candidate)
 
     def predict(self, X: Any) -> Floats:
-        return np.stack([outputs[0][0] for outputs in self._run([X])])
+        folds = [(rows, rows) for rows in self.sets.distinct()]
+        return np.stack([found[0][0] for found in self.engine.run([self.candidate], folds, [X])])
 
-    def _run(self, new: list[Any]) -> list[_Outputs]:
-        work = partial(self._spec.refit, self._spec.refitter, self._values, new)
-        results: list[_Outputs] = []
-        with progress("Refitting the model", len(self._folds)) as advance:
-            for batch in _batches(work, self._folds, self._spec.n_jobs):
-                results += batch
-                advance(len(batch))
-        scoring = (outputs for outputs in results if len(outputs[0]) > len(new))
-        self._own = [np.stack([tables[-1] for tables in outputs]) for outputs in scoring]
-        return results
+
+def _key(fold: _Fold) -> bytes:
+    return blake2b(np.concatenate([[len(fold[0])], *fold]), digest_size=16).digest()
 
 
 def worker_count(n_jobs: int | None) -> int:

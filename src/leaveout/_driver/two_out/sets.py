@@ -64,6 +64,15 @@ class TwoOut:
             sums[part] = sums_by(entries.owners, losses, len(entries)).reshape(-1, 2)
         return sums
 
+    def sample_size(self, candidate: int) -> int:
+        """For how many pairs the error bar fits."""
+        count = len(self.splits)
+        if count < 3 or self.splits.is_forward:
+            return 0
+        affordable = int(_PAIR_SECONDS / self.seconds(candidate))
+        size = max(affordable, min(LEAST_PAIRS, count), count // 25)
+        return min(size, _MOST_PAIRS, count * (count - 1) // 2)
+
     def sample(self, result: Evaluation) -> PairSample:
         """Changes of the loss on a sample of pairs, for the error bar."""
         # A forward split never trains on the rows of a later one, so one of two changes is 0.
@@ -85,14 +94,16 @@ class TwoOut:
             if not (members := [c for c in route.candidates if c in candidates]):
                 continue
             sums[members] = self._shortcut_sums(members, outer)
-            for candidate in members:
-                unknown = np.isnan(sums[candidate])
-                try:
-                    losses = partial(self.losses, candidate)
-                    sums[candidate, unknown] = self._totals(losses, outer[unknown])
-                except ValueError as error:
-                    # A candidate that cannot be fitted on two rows fewer is never chosen.
-                    sums[candidate], failure = np.inf, error
+            engine = self.study.engine(members[0])[0]
+            with engine.in_turn([route.candidates.index(c) for c in members]):
+                for candidate in members:
+                    unknown = np.isnan(sums[candidate])
+                    try:
+                        losses = partial(self.losses, candidate)
+                        sums[candidate, unknown] = self._totals(losses, outer[unknown])
+                    except ValueError as error:
+                        # A candidate that cannot be fitted on two rows fewer is never chosen.
+                        sums[candidate], failure = np.inf, error
         if failure is not None and np.isinf(sums[candidates]).all():
             raise failure
         return sums[candidates]
@@ -105,8 +116,7 @@ class TwoOut:
 
     def _sample(self, result: Evaluation) -> PairSample:
         study, count = self.study, len(self.splits)
-        affordable = int(_PAIR_SECONDS / self.seconds(result.candidate))
-        size = min(max(affordable, min(LEAST_PAIRS, count), count // 25), _MOST_PAIRS)
+        size = self.sample_size(result.candidate)
         first, second = draw_pairs(count, size, study.data.random("pairs"))
         entries = self._entries(first, second)
         alone = at(result.losses, entries.rows) * study.labels.weights_at(entries.rows)
