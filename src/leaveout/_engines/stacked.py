@@ -92,7 +92,7 @@ class StackedEngine(Engine):
         with progress("Fitting the folds", len(sets)) as advance:
             for which, slots in sets.by_size():
                 if size := slots.shape[1]:
-                    count = batch_size(self.width(size, points or size), least=32)
+                    count = batch_size(self.width(size, points or size), least=64)
                     for part in slices(len(which), count):
                         yield which[part], slots[part]
                         advance(part.stop - part.start)

@@ -1,5 +1,6 @@
 """The leading eigenpairs of many positive semidefinite matrices that are much alike."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 
 import numpy as np
@@ -13,10 +14,14 @@ _TOLERANCE = 1e-12
 
 def lanczos_steps(matrix: Floats, count: int) -> int:
     """How many steps find `count` eigenpairs of matrices like this one; 0 if too many would."""
-    for steps in range(count + 6, len(matrix) // 2, 2 + count // 2):
-        if _lanczos(matrix[None], count, steps)[2].all():
-            return steps + 3
-    return 0
+    options = range(count + 4, len(matrix) // 2, 3)
+
+    def enough(steps: int) -> bool:
+        return bool(_lanczos(matrix[None], count, steps)[2].all())
+
+    if not options or not enough(options[-1]):
+        return 0
+    return options[bisect_left(options[:-1], True, key=enough)] + 1
 
 
 def leading_eigenpairs(
@@ -72,7 +77,8 @@ def _lanczos(matrices: Floats, count: int, steps: int) -> tuple[Floats, Floats, 
     values, mixes = _all_pairs(small, steps)
     least, length = values[:, count - 1], np.sqrt(np.vecdot(vector, vector))
     residuals = length[:, None] * abs(mixes[:, :count, -1])
-    converged = (residuals <= _TOLERANCE * abs(np.diff(values)[:, :count])).all(axis=1)
+    allowed = _TOLERANCE * abs(np.diff(values)[:, :count]) + EPS * values[:, :1]
+    converged = (residuals <= allowed).all(axis=1)
     # An eigenvalue that was missed would show in what is left of the trace, and of the squares.
     flat = matrices.reshape(n_sets, -1)
     trace = np.einsum("sii->s", matrices) - values.sum(axis=1)
