@@ -191,6 +191,14 @@ def test_an_approximate_risk_is_within_its_stated_error(name):
     assert_close(exact.predictions[rows], expected)
 
 
+@pytest.mark.usefixtures("estimated")
+def test_estimates_where_no_fold_moves_a_fill():
+    X, y = gaps(120)
+    model = pipe(SimpleImputer(strategy="median"), MinMaxScaler(), rbf())
+    X = np.round(X / [1, 30, 0.01])
+    assert_close(lo.loo(model, X, y).predictions, refit_predictions(model, X, y))
+
+
 def test_the_method_follows_the_size_and_the_split():
     model, large = pipe(SCALED, rbf()), curve(800)
     assert lo.plan(model, *curve(400)).method == "exact"

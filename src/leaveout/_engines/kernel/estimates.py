@@ -40,7 +40,8 @@ def estimate(system: KernelSystem, alphas: Sequence[float]) -> tuple[Floats, Flo
     outputs, limits = np.zeros((2, len(alphas), *system.y.shape))
     slopes, definite = Slopes(system), np.array([system.is_definite(alpha) for alpha in alphas])
     if series := [_Series(system, slopes, alpha) for alpha in compress(alphas, definite)]:
-        _add_second_terms(system, slopes, series)
+        if (slopes.smooth * slopes.sizes).any():
+            _add_second_terms(system, slopes, series)
         if len(alphas) == 1:
             series[0].add_third_term()
         outputs[definite] = [one.outputs() for one in series]
@@ -86,6 +87,7 @@ class _Series:
         self._diagonal, applied = self._smoother.diagonal(alpha), self._smoother.applied(alpha)
         self.amounts, self._residuals = applied.T * system.weight, applied / self._diagonal[:, None]
         self.leverage = np.maximum(1 - alpha * self._diagonal, 1e-16)
+        self.third = self.rest = np.zeros_like(system.y)
         # M[i, i], or 1 for a row of no weight.
         self._precision = np.where(system.weight, system.weight * self._diagonal, 1)
 

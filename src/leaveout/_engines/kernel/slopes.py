@@ -53,6 +53,9 @@ class Slopes:
             directions.T[used],
         )
         self.sizes = np.linalg.norm(self.moves, axis=1)
+        if not (self.smooth * self.sizes * system.weight).any():
+            # The errors of a series are measured at rows that have weight.
+            self.smooth &= self.sizes == 0
 
     def _differences(self, dtype: np.dtype) -> Iterator[Floats]:
         """`_STEP` times the derivative of the kernel along each direction, in one reused array."""
