@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV, LeaveOneOut, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import RobustScaler, StandardScaler
-from sklearn.svm import SVR
+from sklearn.svm import NuSVR
 
 import leaveout as lo
 from cases.data import classification, prepared, regression, table
@@ -59,9 +59,9 @@ def kernel_grid(n, d):
 def refits(n, d):
     X, y = regression(n, d)
     peers = {
-        "cross_val_predict": lambda: cross_val_predict(SVR(), X, y, cv=LeaveOneOut(), n_jobs=-1)
+        "cross_val_predict": lambda: cross_val_predict(NuSVR(), X, y, cv=LeaveOneOut(), n_jobs=-1)
     }
-    return Race(lambda: lo.loo(SVR(), X, y), peers, traced=False)
+    return Race(lambda: lo.loo(NuSVR(), X, y), peers, traced=False)
 
 
 def against_refits(model, make_data, grid=None):
@@ -124,7 +124,7 @@ add(
     200,
     most_fits=10,
 )
-add(GROUP, "refits of SVR, 300 × 5", refits, 300, 5)
+add(GROUP, "refits of NuSVR, 300 × 5", refits, 300, 5)
 SIGNED_LOG = TransformedTargetRegressor(Ridge(), func=np.arcsinh, inverse_func=np.sinh)
 for name, model, make_data in [
     ("naive Bayes", GaussianNB(), classification),

@@ -14,7 +14,7 @@ from sklearn.model_selection import KFold, LeaveOneOut, ShuffleSplit
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, PolynomialFeatures, StandardScaler
-from sklearn.svm import SVR
+from sklearn.svm import NuSVR
 
 import leaveout as lo
 
@@ -24,7 +24,7 @@ MODELS = [
     Lasso(),
     KernelRidge(kernel="rbf"),
     KNeighborsRegressor(),
-    SVR(),
+    NuSVR(),
     make_pipeline(StandardScaler(), Ridge()),
     make_pipeline(MinMaxScaler(), KNeighborsRegressor()),
     make_pipeline(PolynomialFeatures(), Ridge()),
@@ -89,7 +89,7 @@ def test_a_bad_feature_is_located(model, value, cause):
         ({"method": "fast"}, "Choose from auto"),
         ({"n_jobs": 0}, "n_jobs"),
         ({"model": Ridge(-1)}, "alpha"),
-        ({"model": SVR(), "method": "exact"}, "SVR has no closed form"),
+        ({"model": NuSVR(), "method": "exact"}, "NuSVR has no closed form"),
         ({"model": KNeighborsRegressor(20)}, "20.* 19"),
         ({"model": KNeighborsClassifier(), "y": np.ones(20)}, "only one class"),
         ({"model": KNeighborsClassifier()}, "continuous"),

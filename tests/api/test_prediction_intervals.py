@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVR
+from sklearn.svm import NuSVR
 
 import leaveout as lo
 
@@ -23,7 +23,7 @@ import leaveout as lo
         Ridge(),
         KernelRidge(kernel="rbf"),
         KNeighborsRegressor(3),
-        SVR(),
+        NuSVR(),
         make_pipeline(SimpleImputer(), StandardScaler(), Ridge()),
         make_pipeline(SimpleImputer(), Ridge()),
         make_pipeline(SimpleImputer(strategy="median"), Ridge()),
@@ -44,7 +44,7 @@ def test_intervals_equal_their_definition(model):
     assert_close(result.low, np.sort(predictions - errors, axis=0)[2])
     assert_close(result.high, np.sort(predictions + errors, axis=0)[26])
     assert_close(result.predictions, fit_without(model, X, y, []).predict(new))
-    assert result.method == ("refit" if isinstance(model, SVR) else "exact")
+    assert result.method == ("refit" if isinstance(model, NuSVR) else "exact")
     assert "guarantee only 80%" in " ".join(repr(result).split())
 
 

@@ -9,7 +9,7 @@ from sklearn.linear_model import Lasso, Ridge
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVR
+from sklearn.svm import NuSVR
 
 import leaveout as lo
 
@@ -25,7 +25,7 @@ ORDERS = [1, 2, 3.5, np.inf]
         KNeighborsClassifier(3),
         make_pipeline(StandardScaler(), KNeighborsRegressor(3)),
         Lasso(0.1, tol=1e-13),
-        SVR(),
+        NuSVR(),
     ],
     ids=str,
 )

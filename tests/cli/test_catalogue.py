@@ -54,11 +54,11 @@ def test_every_record_equals_refits_with_the_settings_that_it_tunes(result, name
 
 def test_a_new_record_is_enough(result, monkeypatch):
     record = ModelRecord(
-        "svm.SVR", None, lambda _: {"C": [1e-6, 1.0]}, short_names={"tube": "epsilon"}
+        "svm.NuSVR", None, lambda _: {"C": [1e-6, 1.0]}, short_names={"tube": "nu"}
     )
     monkeypatch.setitem(CATALOGUE, "new", record)
     found = result("new", REGRESSION, "--param", "tube=0.2")
-    candidates = [{"epsilon": 0.2, "C": C} for C in (1e-6, 1.0)]
+    candidates = [{"nu": 0.2, "C": C} for C in (1e-6, 1.0)]
     assert found["params"] == min(candidates, key=lambda each: refit_risk("new", REGRESSION, each))
     assert found["tuned"] == ["C"]
 

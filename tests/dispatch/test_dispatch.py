@@ -25,7 +25,7 @@ from sklearn.preprocessing import (
     PolynomialFeatures,
     StandardScaler,
 )
-from sklearn.svm import SVC, SVR
+from sklearn.svm import NuSVC, NuSVR
 
 import leaveout as lo
 from leaveout._dispatch import models, pipeline, steps
@@ -109,7 +109,7 @@ def test_feature_selection_shows_no_skill_on_noise():
 def test_a_precomputed_kernel_is_cut_on_both_axes():
     X, y = regression(20, 3)
     kernel, weight = rbf_kernel(X, gamma=0.1), np.arange(1.0, 21)
-    for kind in (KernelRidge, SVR):
+    for kind in (KernelRidge, NuSVR):
         given = lo.loo(kind(kernel="precomputed"), kernel, y, sample_weight=weight)
         expected = refit_predictions(kind(kernel="rbf", gamma=0.1), X, y, weight)
         assert_close(given.predictions, expected, 1e-7)
@@ -126,7 +126,7 @@ def test_refits_take_text_and_a_class_seen_once():
 
 def test_refits_keep_the_model_s_own_decision():
     X, y = classification(30, 3, classes=3)
-    for model in (SVC(), GaussianNB()):
+    for model in (NuSVC(), GaussianNB()):
         assert np.array_equal(lo.loo(model, X, y).predictions, refit_predictions(model, X, y))
 
 
@@ -152,7 +152,7 @@ def test_polars_frames():
         [("w", OneHotEncoder(handle_unknown="ignore"), ["colour", "size"])],
         remainder=StandardScaler(),
     )
-    for model in (make_pipeline(columns, Ridge()), make_pipeline(columns, SVR())):
+    for model in (make_pipeline(columns, Ridge()), make_pipeline(columns, NuSVR())):
         result = lo.loo(model, pl.from_pandas(X), pl.Series(y))
         assert_close(result.predictions, refit_predictions(model, X, y))
 

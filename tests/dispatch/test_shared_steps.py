@@ -12,7 +12,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline as pipe
 from sklearn.preprocessing import OneHotEncoder, TargetEncoder
-from sklearn.svm import SVR
+from sklearn.svm import NuSVR
 
 import leaveout as lo
 
@@ -50,7 +50,7 @@ def sizes():
         (pipe(KNNImputer(n_neighbors=2), Ridge()), ALPHAS, GAPPY, Y),
         (pipe(TargetEncoder(cv=KFold(3)), Ridge()), ALPHAS, np.arange(N)[:, None] % 4, Y),
         (pipe(Centre(), Ridge()), ALPHAS | {"ridge__fit_intercept": [True, False]}, X, Y),
-        (pipe(Centre(), SVR()), {"svr__C": [1, 5], "centre__power": [1, 2]}, X, Y),
+        (pipe(Centre(), NuSVR()), {"nusvr__C": [1, 5], "centre__power": [1, 2]}, X, Y),
         (
             pipe(SelectKBest(k=2).set_output(transform="polars"), GaussianNB()),
             {"gaussiannb__var_smoothing": [0.01, 1]},
@@ -100,7 +100,7 @@ def test_a_candidate_that_fails_in_nesting_spares_the_others():
     assert_close(shared, plain)
 
 
-@pytest.mark.parametrize("final", [Ridge(), SVR()], ids=repr)
+@pytest.mark.parametrize("final", [Ridge(), NuSVR()], ids=repr)
 def test_rows_that_are_removed_but_not_scored_are_not_predicted(final):
     levels = np.array(list("ababababab" + "cd"))[:, None]
     splits = [(np.arange(4), np.arange(4, 7)), (np.arange(7), np.arange(7, 10))]

@@ -16,9 +16,11 @@ import pytest
 from contract import SPLITS, N
 from oracle import assert_close, fit_without, refit_predictions, rows_of, uneven_weights
 from sklearn.base import is_classifier
+from sklearn.svm import SVC, LinearSVC
 
 import leaveout as lo
 from leaveout._data.row_sets import RowSets
+from leaveout._dispatch.pipeline import unpack
 from leaveout._driver.study import Study
 from leaveout._progress import progress
 
@@ -40,6 +42,8 @@ def output_method(model):
 
 def engine_outputs(model, outputs):
     """Engine outputs in the form of `output_method`."""
+    if isinstance(unpack(model)[1], SVC | LinearSVC):
+        outputs = outputs[..., :-1]  # The last column is the class that wins the vote.
     if output_method(model) == "decision_function" and outputs.shape[-1] == 2:
         return outputs[..., 1]
     return outputs[..., 0] if outputs.shape[-1] == 1 else outputs

@@ -16,5 +16,6 @@ ADAPTERS = {
     "naive_bayes": ("GaussianNB",),
     "neighbors": ("KNeighborsClassifier", "KNeighborsRegressor"),
     "pls": ("PLSRegression",),
+    "svm": ("SVC", "SVR", "LinearSVC"),
     "transformed_target": ("TransformedTargetRegressor",),
 }

@@ -1,0 +1,166 @@
+"""SVC, SVR and LinearSVC."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf
+from scipy.sparse import issparse
+from sklearn.svm import SVC, SVR, LinearSVC
+from sklearn.utils.class_weight import compute_class_weight
+
+from leaveout._data.memory import may_keep
+from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, number
+from leaveout._engines.svm.dual_engine import DualSvmEngine
+from leaveout._engines.svm.engine import SvmEngine
+from leaveout._engines.svm.kernels import FoldKernels, folds_share_kernel
+from leaveout._engines.svm.primal_engine import PrimalSvmEngine
+from leaveout._engines.svm.spec import SvmSpec
+from leaveout._steps.design import Design
+
+MOST_KERNEL_ROWS = 8_000
+# Single precision leaves a kernel's eigenvalues this far below 0, as a share of its trace.
+_ROUNDED_EIGENVALUE = 1e-9
+_NEARLY_BOTH_MARGINS = 2.2
+_BOTH = (False, True)
+
+
+def _in_primal(design: Design, spec: SvmSpec) -> bool:
+    return spec.squared and (design.n_columns < design.n_rows / 4 or design.n_columns <= 20)
+
+
+def _engine(design: Design, spec: SvmSpec, values: list[float], seed: int) -> SvmEngine:
+    kind = PrimalSvmEngine if _in_primal(design, spec) else DualSvmEngine
+    return kind(design, spec, values, seed)
+
+
+def _reading(spec: SvmSpec, params: Params) -> Reading:
+    if not number(params, "C") or not number(params, "tol"):
+        raise Unsupported("C and tol must be above 0")
+    return Reading(
+        "support vectors",
+        _engine,
+        spec,
+        number(params, "C"),
+        counts_columns=isinstance(spec.gamma, str) or spec.kernel != "linear",
+        takes_sparse=True,
+        check=partial(_checked, params["C"], params.get("class_weight")),
+    )
+
+
+def _read_libsvm(params: Params) -> Reading:
+    kernel, gamma, degree = params["kernel"], params["gamma"], params["degree"]
+    if not isinstance(degree, Integral) or degree < (kernel == "poly"):
+        raise Unsupported(f"degree={degree!r} is not a whole number above 0")
+    if params.get("break_ties") and params["decision_function_shape"] == "ovo":
+        raise Unsupported('break_ties needs decision_function_shape="ovr"')
+    gamma = gamma if gamma in ("scale", "auto") else number(params, "gamma")
+    spec = SvmSpec(
+        kernel,
+        1.0 if kernel in ("linear", "precomputed") else gamma,
+        int(degree) if kernel == "poly" else 1,
+        number(params, "coef0", -np.inf) if kernel in ("poly", "sigmoid") else 0.0,
+        number(params, "epsilon") if "epsilon" in params else 0.0,
+        break_ties=bool(params.get("break_ties")),
+    )
+    return _reading(spec, params)
+
+
+def _read_liblinear(params: Params) -> Reading:
+    squared, scaling = params["loss"] == "squared_hinge", number(params, "intercept_scaling")
+    if not scaling or not (squared or params["dual"]):
+        raise Unsupported("LinearSVC's settings are not valid")
+    return _reading(SvmSpec(constant=scaling * params["fit_intercept"], squared=squared), params)
+
+
+def _checked(
+    C: float, class_weight: Any, spec: SvmSpec, design: Design, is_sparse: bool
+) -> SvmSpec:
+    rows, columns = design.n_rows, design.n_columns
+    if design.classes is None and design.head.y.shape[1] > 1:
+        raise Unsupported("SVR takes a single target")
+    if issparse(design.head.X) and not may_keep(rows * columns):
+        raise Unsupported(f"sparse X would have {rows * columns:,} dense entries")
+    if rows > MOST_KERNEL_ROWS and not _in_primal(design, spec):
+        raise Unsupported(f"a kernel matrix is kept for at most {MOST_KERNEL_ROWS:,} rows")
+    if spec.kernel == "precomputed":
+        X = design.whole.X
+        if is_sparse or rows != columns or design.steps.refitted or not np.allclose(X, X.T):
+            raise Unsupported("the precomputed kernel is rescaled, sparse or not symmetric")
+    if spec.kernel in ("precomputed", "sigmoid") or spec.coef0 < 0:
+        _check_convex(spec, design)
+    spec = replace(spec, class_weight=_class_weight(class_weight, design))
+    if spec.class_weight == "balanced" and not spec.against_rest:
+        _check_intercept(C, spec, design)
+    return spec
+
+
+def _class_weight(given: Any, design: Design) -> Any:
+    if given is None or (isinstance(given, str) and given == "balanced"):
+        return given
+    if not isinstance(given, dict):
+        raise Unsupported(f"class_weight={given!r} is not valid")
+    weights = compute_class_weight(given, classes=design.classes, y=design.classes)
+    if not (np.isfinite(weights) & (weights > 0)).all():
+        raise Unsupported("class_weight has a value that is not a finite number above 0")
+    return tuple(weights)
+
+
+def _check_convex(spec: SvmSpec, design: Design) -> None:
+    """Without convexity there are several optima, and libsvm's own path decides among them."""
+    if folds_share_kernel(design, spec):
+        matrix = FoldKernels(design, spec).matrix()
+        rounding = _ROUNDED_EIGENVALUE * abs(np.trace(matrix)) * np.eye(len(matrix))
+        if not dpotrf(matrix + rounding)[1]:
+            return
+    raise Unsupported(f"the {spec.kernel} kernel is not known to be positive semidefinite")
+
+
+def _check_intercept(C: float, spec: SvmSpec, design: Design) -> None:
+    """Balanced weights let all rows of two classes sit at their bounds, with none free.
+
+    libsvm's sums then leave one row free by a rounding error, and that row sets the intercept at an
+    end of its range. Which end it is, only libsvm can tell.
+    """
+    members = design.whole.y[:, None] == np.arange(design.n_classes or 0)
+    members = members[:, members.any(axis=0)]
+    costs = C * design.weights()[:, None] * members / members.mean(axis=0) / members.shape[1]
+    pulls = FoldKernels(design, spec).matrix() @ costs
+    for a, b in combinations(range(members.shape[1]), 2):
+        # A fold may lack the furthest row of each side.
+        leads = [np.sort((pulls[:, p] - pulls[:, q])[members[:, p]]) for p, q in ((a, b), (b, a))]
+        spread = sum(lead[-2:][0] for lead in leads)
+        if spread < _NEARLY_BOTH_MARGINS and np.isclose(costs[:, a].sum(), costs[:, b].sum()):
+            raise Unsupported(
+                f"C={C:g} is so small that every row is a support vector, and with balanced class "
+                "weights rounding inside libsvm then decides the intercept"
+            )
+
+
+_USED = {"C", "kernel", "gamma", "degree", "coef0", "tol"}
+_HARMLESS = {"cache_size", "random_state", "shrinking", "verbose"}
+_LIBSVM = {"kernel": ("linear", "poly", "rbf", "sigmoid", "precomputed"), "max_iter": (-1,)}
+
+READERS = [
+    Reader(
+        SVC,
+        _read_libsvm,
+        _USED | {"class_weight"},
+        _HARMLESS,
+        _LIBSVM
+        | {"probability": ("deprecated", False), "break_ties": _BOTH}
+        | {"decision_function_shape": ("ovr", "ovo")},
+    ),
+    Reader(SVR, _read_libsvm, _USED | {"epsilon"}, _HARMLESS, _LIBSVM),
+    Reader(
+        LinearSVC,
+        _read_liblinear,
+        {"C", "class_weight", "intercept_scaling", "tol"},
+        {"max_iter", "random_state", "verbose"},
+        {"penalty": ("l2",), "loss": ("hinge", "squared_hinge"), "multi_class": ("ovr",)}
+        | {"dual": ("auto", *_BOTH), "fit_intercept": _BOTH},
+    ),
+]

@@ -1,0 +1,1 @@
+"""Support vector machines: each fold resumes from the fit on all rows, and checks its optimum."""
