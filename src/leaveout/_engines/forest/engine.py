@@ -86,7 +86,8 @@ class ForestEngine(Engine):
                     else:
                         totals[stage[:, None], slots[served]] += outputs
                     advance(len(served))
-        return (totals.cumsum(axis=0).T / sizes).T
+        np.divide(totals.cumsum(axis=0, out=totals).T, sizes, out=totals.T)
+        return totals
 
     def pools(self, sets: RowSets) -> Iterator[Pool]:
         """Sets may share trees if their refits would draw alike from the same features."""
@@ -159,8 +160,8 @@ class ForestEngine(Engine):
             present = shares * (bag > 0)
             for index, j in enumerate(by_bag):
                 fill = (self._fills.fill(j, present) - steps.center[j]) / steps.scale[j]
-                for X, rows in zip(local.tables, gaps, strict=True):
-                    X[rows[index], j] = fill
+                for X, lacking in zip(local.tables, gaps, strict=True):
+                    X[lacking[index], j] = fill
             if self.spec.class_weight == "balanced_subsample":
                 bag = balanced(bag, design.whole.y)
             local.random.seed(seed)

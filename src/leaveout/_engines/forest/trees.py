@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.tree import _criterion, _splitter, _tree
 
-from leaveout._types import Floats, Ints, Mask
+from leaveout._data.arrays import sums_by
+from leaveout._types import Array, Floats, Ints
 
 CRITERIA = {
     "gini": _criterion.Gini,
@@ -25,7 +26,7 @@ class Training(NamedTuple):
 
     y: Floats
     n_classes: int | None
-    gaps: Mask
+    gaps: Array
     n_rows: int
 
 
@@ -61,7 +62,7 @@ class ForestSpec:
             return np.maximum(np.floor(self.max_samples * weight), 1)
         return n_rows if self.max_samples is None else self.max_samples + 0 * n_rows
 
-    def grow(self, rows: Training, X: Floats, bag: Floats, random: Any) -> Any:
+    def grow(self, rows: Training, X: Array, bag: Floats, random: Any) -> Any:
         """A tree on float32 X, whose rows are weighted by `bag`."""
         y, n_classes, gaps, n_rows = rows
         leaf, split = self.min_samples_leaf, self.min_samples_split
@@ -89,7 +90,7 @@ class ForestSpec:
         return pruned
 
 
-def tree_outputs(tree: Any, X: Floats) -> Floats:
+def tree_outputs(tree: Any, X: Array) -> Floats:
     return tree.value.reshape(tree.node_count, -1)[tree.apply(X)]
 
 
@@ -101,4 +102,4 @@ def balancing(totals: Floats) -> Floats:
 
 
 def balanced(bag: Floats, codes: Ints) -> Floats:
-    return bag * balancing(np.bincount(codes, bag))[codes]
+    return bag * balancing(sums_by(codes, bag))[codes]
