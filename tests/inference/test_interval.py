@@ -134,7 +134,7 @@ def test_one_huge_win_does_not_hide_many_small_ones():
     values = np.r_[np.random.default_rng(0).exponential(size=199), 1e4]
     assert stats.ttest_1samp(values, 0).pvalue > 0.3
     assert difference(values)[1] < 1e-6
-    assert 0.7 < risk(values).low < 1
+    assert difference(values)[0].low < 1
 
 
 @pytest.mark.parametrize("errors", [0, 1, 30, 200])
@@ -146,6 +146,26 @@ def test_error_rates_get_about_the_exact_binomial_interval(errors):
 @pytest.mark.parametrize("loss", [0, 1e-200, 1e-6])
 def test_tiny_bounded_losses_leave_room_for_a_rare_worst_case(loss):
     assert risk(loss * np.linspace(0, 1, 100), upper=1.0).high >= 1 - 0.025 ** (1 / 100)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_the_lower_end_is_zero_only_if_the_losses_are(level):
+    assert risk(np.r_[np.zeros(39), 1e9], level=level).low > 0
+    assert risk([1e-9, 5.0], level=level).low > 0
+    assert risk(np.zeros(40), level=level).low == 0
+
+
+def test_a_few_wins_among_ties_prove_nothing():
+    wins = np.r_[np.zeros(197), 0.3, 0.7, 1.1]
+    assert difference(wins)[1] > 0.05
+    assert difference(np.sign(wins), bound=1.0, binary=True)[1] > 0.05
+
+
+def test_shifting_a_summary_is_shifting_its_values():
+    values = np.random.default_rng(0).exponential(size=200)
+    shifted = summarise(values).centred_on(values.mean() + 0.5)
+    options = {"confidence_level": 0.95, "upper": np.inf, "binary": False}
+    assert_allclose(risk_interval(shifted, NO_PAIRS, **options), risk(values + 0.5))
 
 
 def test_constant_missing_and_infinite_losses():
@@ -170,7 +190,10 @@ def test_the_covariance_adds_to_the_variance_and_never_subtracts():
 def test_the_allowance_for_unseen_losses_is_limited_and_fades():
     rng = np.random.default_rng(0)
     heavy, light = rng.pareto(1.2, 500), rng.normal(size=200_000) ** 2
-    assert_allclose(np.ptp(risk(heavy)), 2.9 * usual_width(heavy))
+    for values in (heavy, heavy[:40]):
+        assert (
+            usual_width(values) / 2 < risk(values).high - values.mean() < 2.1 * usual_width(values)
+        )
     assert_allclose(np.ptp(risk(light)), usual_width(light), rtol=0.01)
 
 

@@ -28,11 +28,11 @@ def excess_risk(X, y, weights=None):
 @pytest.mark.parametrize(
     ("noise", "n", "d", "weighted", "widest"),
     [
-        ("normal", 50, 25, False, 3),
-        ("normal", 1000, 5, False, 1.25),
-        ("normal", 100, 5, True, 3),
-        ("t3", 100, 5, False, 3),
-        ("lognormal", 200, 5, False, 3),
+        ("normal", 50, 25, False, 2.7),
+        ("normal", 1000, 5, False, 1.2),
+        ("normal", 100, 5, True, 2.6),
+        ("t3", 100, 5, False, 2.6),
+        ("lognormal", 200, 5, False, 2.6),
     ],
 )
 def test_ridge_is_covered_at_a_bounded_width(noise, n, d, weighted, widest):

@@ -1,25 +1,29 @@
 """Confidence intervals for the true risk, and for the difference of two risks.
 
-The variance of a mean of held-out losses is the usual s²/n plus the covariance of two of them,
-E[D_ij D_ji], where D_ij is the change in the loss at unit i when unit j is left out as well.
-`tail` turns that variance into the two ends of an interval.
+Both are Student's, with two changes. The variance of a mean of held-out losses is the usual s²/n
+plus the covariance of two of them, E[D_ij D_ji], where D_ij is the change in the loss at unit i
+when unit j is left out as well. And a sample that lacks the rare large losses has both a low mean
+and a small s, so s is stretched on the side of the long tail.
+
+The constants come from benchmarks/real_tables.py and benchmarks/error_bars.py.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from leaveout._inference.summary import LossSummary
-from leaveout._inference.tail import Side, unseen_contribution, within_width
 from leaveout._types import Floats
 
-# No sample rules out an infinite mean, so the allowance for unseen losses needs a limit: it may
-# take the 95% interval to this many times the width of mean ± 1.96 standard errors.
-_WIDEST = 2.9
-# A small sample understates the kurtosis; at this many units it is doubled.
-_SMALL_SAMPLE = 100
+# No sample rules out an infinite mean, so the stretch needs a limit.
+_MOST_STRETCH = 3.95
+# Below about this many units, a sample mostly looks the same whether or not the tail is long.
+_FEW_UNITS = 100
+_MOST_DELETED = 32
+# As a standard error, in rows: it gives the 3.7/n that no event in n rows leaves open.
+_LEAST_DISAGREEMENT = 1.88
 
 
 class Interval(NamedTuple):
@@ -68,12 +72,30 @@ def risk_interval(
         return Interval(lower, upper)
     if binary:
         return _error_rate_interval(summary, pairs, tail)
-    down, up = _sides(summary, pairs, lower, upper, paired=False)
-    if np.isfinite(upper - lower):
-        # Losses that add up to less than one worst case say nothing of how often that happens.
-        missing = (upper - lower) / summary.effective_count - (summary.mean - lower)
-        up = replace(up, unseen=max(up.unseen, missing / _unit(summary, lower, upper)))
-    return _interval(summary, down, up, tail, lower, upper)
+    mean, skew, unit = summary.mean, summary.skewness, _unit(summary)
+    error, shared = _usual_error(summary), unit * np.sqrt(_covariance(pairs, unit))
+    t = _student(summary, tail)
+    high = mean + t * np.hypot(error * _stretch(summary, skew, mean - summary.least), shared)
+    if np.isinf(lower):
+        low = mean - t * np.hypot(error * _stretch(summary, -skew, summary.most - mean), shared)
+        return Interval(float(low), float(min(high, upper)))
+    # A lower risk has a smaller error in proportion. A skewness near 1 means that one loss,
+    # perhaps a fluke, carries the mean.
+    reach, room = t * np.hypot(error, shared) * (1 + 3 * skew**4), mean - lower
+    low = lower + room / (1 + reach / room) if room > 0 else lower
+    if np.isfinite(upper):
+        # The worst case may be too rare to have been seen.
+        high = max(high, upper - (upper - lower) * tail ** (1 / summary.effective_count))
+    return Interval(float(low), float(min(high, upper)))
+
+
+def _stretch(summary: LossSummary, skew: float, room: float) -> float:
+    """The factor on s for one side; `room` is from the mean to the last value on the other."""
+    count = summary.effective_count
+    variation = _usual_error(summary) / room * np.sqrt(count) if room > 0 else 0.0
+    # This fades as the skewness nears 1: the rare loss has then been seen, and has swollen s.
+    long_tail = 2 * skew * (1 - skew) ** 2 * variation**2.5
+    return min(_MOST_STRETCH, 1 + max(long_tail, (_FEW_UNITS * variation / count) ** 1.5))
 
 
 def difference_test(
@@ -87,70 +109,47 @@ def difference_test(
     tail = tail_probability(confidence_level)
     if _uninformative(summary):
         return Interval(-bound, bound), 1.0
-    down, up = _sides(summary, pairs, -bound, bound, paired=True)
-    unit = _unit(summary, -bound, bound)
-    if binary and summary.scale == 0:
-        # Two classifiers that agree on every row seen may yet disagree on the next.
-        down = replace(down, unseen=(bound + summary.mean) / summary.effective_count / unit)
-        up = replace(up, unseen=(bound - summary.mean) / summary.effective_count / unit)
-    interval = _interval(summary, down, up, tail, -bound, bound)
-    if summary.mean == 0:
+    # Two classifiers that agree on the rows seen may yet disagree on the next.
+    least = _LEAST_DISAGREEMENT * bound / summary.effective_count if binary else 0.0
+    sides = [_deletions(summary, pairs, sign, least) for sign in (-1, 1)]
+    mean, t = summary.mean, _student(summary, tail)
+    down, up = (float(np.min(shifts + t * errors)) for shifts, errors in sides)
+    interval = Interval(max(-bound, mean - down), min(bound, mean + up))
+    if mean == 0:
         return interval, 1.0
-    t = (down if summary.mean > 0 else up).quantile(abs(summary.mean) / unit)
-    return interval, min(1.0, 2 * float(special.stdtr(_degrees_of_freedom(summary), -t)))
+    shifts, errors = sides[mean < 0]
+    statistic = np.max((abs(mean) - shifts) / errors) if errors.all() else np.inf
+    return interval, 2 * float(special.stdtr(_degrees_of_freedom(summary), -statistic))
 
 
-def _sides(
-    summary: LossSummary, pairs: Pairs, lower: float, upper: float, *, paired: bool
-) -> tuple[Side, Side]:
-    """The laws of the distance down and up to the true mean, the same at every level."""
-    unit, count = _unit(summary, lower, upper), summary.count
-    shrink = summary.scale / unit
-    usual = _usual_variance(summary) * shrink**2
-    covariance = _covariance(pairs, unit)
-    variance, caution = usual + covariance, 1 + _SMALL_SAMPLE / summary.effective_count
-    if paired:
-        # Two equally good methods give fitted models whose risks differ by the luck of the sample.
-        # In simulations of unstable methods, that adds about the covariance again.
-        variance += min(covariance, usual / 2)
-        # An unseen row that is hard for one model is mostly hard for both.
-        caution = 1.0
-    # The covariance is taken to widen the law and leave its skewness as it is.
-    third = (
-        2 * summary.moments[1, 3] * (variance / _usual_variance(summary)) ** 1.5 if usual else 0.0
-    )
-    contributions = summary.contributions * shrink
-    below, above = -contributions[contributions < 0], contributions[contributions > 0][::-1]
+def _deletions(
+    summary: LossSummary, pairs: Pairs, sign: int, least: float
+) -> tuple[Floats, Floats]:
+    """How far the mean moves towards `sign`, and its error, without 0, 1, 2, ... opposite extremes.
 
-    def side(outward: Floats, opposite: Floats, sign: int, room: float) -> Side:
-        unseen = unseen_contribution(outward, usual, count, caution)
-        unseen = min(unseen, max(room, 0.0) / unit / summary.effective_count)
-        return Side(variance, sign * third, unseen, opposite, count)
-
-    # Losses with a floor hold no surprise below.
-    down = side(below, above, -1, 0.0 if lower == 0 else summary.mean - lower)
-    up = side(above, below, 1, upper - summary.mean)
-    if usual == 0:
-        return down, up
-    usual_width = 2 * special.ndtri(0.975) * np.sqrt(usual)
-    return within_width(down, up, _student(summary, 0.025), _WIDEST * usual_width)
-
-
-def _interval(
-    summary: LossSummary, down: Side, up: Side, tail: float, lower: float, upper: float
-) -> Interval:
-    t, unit = _student(summary, tail), _unit(summary, lower, upper)
-    return Interval(
-        float(max(lower, summary.mean - unit * down.reach(t))),
-        float(min(upper, summary.mean + unit * up.reach(t))),
-    )
+    Deleting them works against that end of the interval, so the nearest of the results holds. One
+    huge win then cannot hide many small ones by swelling s.
+    """
+    count, unit = summary.count, _unit(summary)
+    usual, covariance = (_usual_error(summary) / unit) ** 2, _covariance(pairs, unit)
+    # Two equally good methods give fitted models whose risks differ by the luck of the sample.
+    covariance += min(covariance, usual / 4)
+    opposite = -np.sort(sign * summary.contributions)[: min(_MOST_DELETED, count // 10)]
+    deleted = np.r_[0.0, opposite[opposite > 0]]
+    total, left = np.cumsum(deleted), count - np.arange(len(deleted))
+    rest = usual - (np.cumsum(deleted**2) + total**2 / left) * count / (count - 1)
+    stretch = 1 + 2 * max(sign * summary.skewness, 0)
+    # The covariance shrinks in step. Rounding must not pass for certainty where no spread is left.
+    kept = np.maximum(rest / usual, 1e-14) if usual else 1.0
+    errors = np.sqrt(kept * (stretch**2 * usual + covariance)) * count / left
+    return unit * total * count / left, np.maximum(unit * errors, least)
 
 
 def _error_rate_interval(summary: LossSummary, pairs: Pairs, tail: float) -> Interval:
     """Clopper and Pearson's interval, for the number of coin flips that has the same variance."""
     rate, flips = summary.mean, summary.effective_count
     if summary.scale > 0 and 0 < rate < 1:
-        variance = _usual_variance(summary) * summary.scale**2 + _covariance(pairs, 1.0)
+        variance = _usual_error(summary) ** 2 + _covariance(pairs, 1.0)
         # The variance is itself estimated, which matters when the units are a few groups.
         discount = (special.ndtri(0.975) / _student(summary, 0.025)) ** 2
         flips = discount * min(rate * (1 - rate) / variance, flips)
@@ -174,16 +173,14 @@ def _uninformative(summary: LossSummary) -> bool:
     return summary.count < 2 or not np.isfinite(summary.mean)
 
 
-def _unit(summary: LossSummary, lower: float, upper: float) -> float:
-    """The length that counts as 1, so that cubes neither overflow nor vanish."""
-    if np.isfinite(upper - lower):
-        return max(summary.scale, 1e-30 * (upper - lower)) or 1.0
+def _unit(summary: LossSummary) -> float:
+    """The length that counts as 1, so that squares neither overflow nor vanish."""
     return summary.scale or abs(summary.mean) or 1.0
 
 
-def _usual_variance(summary: LossSummary) -> float:
-    """The squared standard error of independent units, over the squared scale."""
-    return max(0.0, float(summary.moments[0, 2])) * summary.count / (summary.count - 1)
+def _usual_error(summary: LossSummary) -> float:
+    """s/√n, the standard error of independent units."""
+    return summary.standard_error * (summary.count / (summary.count - 1)) ** 0.5
 
 
 def _covariance(pairs: Pairs, unit: float) -> float:

@@ -8,7 +8,7 @@ from scipy.linalg import pascal
 
 from leaveout._types import Floats, Ints
 
-# Units kept at each end. Far more than the tail reads, because with weights a block can only
+# Units kept at each end. Far more than the error bar reads, because with weights a block can only
 # rank its units around its own mean.
 _KEPT = 256
 
@@ -28,8 +28,8 @@ class LossSummary:
         Their total weight.
     mean
         Their weighted mean.
-    scale
-        A bound on the distance from a value to the mean, which keeps powers in range.
+    least, most
+        The ends of their range.
     moments
         ``moments[k, j]`` is the sum of ``share**(k + 2) * deviation**j``, for j up to k + 2.
     values, shares
@@ -39,10 +39,16 @@ class LossSummary:
     count: int
     weight: float
     mean: float
-    scale: float
+    least: float
+    most: float
     moments: Floats
     values: Floats
     shares: Floats
+
+    @property
+    def scale(self) -> float:
+        """The greatest distance from a value to the mean, which keeps powers in range."""
+        return max(self.most - self.mean, self.mean - self.least) if len(self.values) else 0.0
 
     @property
     def effective_count(self) -> float:
@@ -54,9 +60,17 @@ class LossSummary:
         """That of the mean, if the units were independent."""
         return self.scale * float(np.sqrt(max(self.moments[0, 2], 0)))
 
+    @property
+    def skewness(self) -> float:
+        """That of the mean: the values' own over √n, so between -1 and 1."""
+        cubed = max(self.moments[0, 2], 0) ** 1.5
+        return float(self.moments[1, 3] / cubed) if cubed else 0.0
+
     def centred_on(self, mean: float) -> "LossSummary":
         """The summary of the same values, all shifted to have this mean."""
-        return replace(self, mean=mean, values=self.values + (mean - self.mean))
+        shift = mean - self.mean
+        least, most = mean - (self.mean - self.least), mean + (self.most - self.mean)
+        return replace(self, mean=mean, least=least, most=most, values=self.values + shift)
 
     @property
     def contributions(self) -> Floats:
@@ -77,13 +91,13 @@ def summarise(values: Floats, weights: Floats | None = None) -> LossSummary:
     count = len(values)
     if count == 0:
         return _without_spread(0, 0.0, np.nan)
-    least, most = values.min(), values.max()
+    least, most = float(values.min()), float(values.max())
     if not (np.isfinite(least) and np.isfinite(most)):
-        return _without_spread(count, weight, float(least) + float(most))
+        return _without_spread(count, weight, least + most)
 
     # Clipping makes the mean of equal values exact.
     mean = float(np.clip(values.mean() if shares is None else shares @ values, least, most))
-    scale = float(max(most - mean, mean - least))
+    scale = max(most - mean, mean - least)
     deviations = values - mean
     deviations /= scale or 1.0
     if shares is None:
@@ -101,7 +115,7 @@ def summarise(values: Floats, weights: Floats | None = None) -> LossSummary:
                 moments[order - 2, power] = np.einsum(",".join("i" * order), *factors)
         kept = _extremes(deviations)
         kept_shares = shares[kept]
-    return LossSummary(count, weight, mean, scale, moments, values[kept], kept_shares)
+    return LossSummary(count, weight, mean, least, most, moments, values[kept], kept_shares)
 
 
 def merge(summaries: Iterable[LossSummary]) -> LossSummary:
@@ -115,9 +129,10 @@ def merge(summaries: Iterable[LossSummary]) -> LossSummary:
         return _without_spread(count, weight, sum(part.mean for part in parts))
     fractions = np.array([part.weight / weight for part in parts])
     mean = float(np.clip(fractions @ means, means.min(), means.max()))
-    scale = max(part.scale + abs(part.mean - mean) for part in parts)
+    least, most = min(part.least for part in parts), max(part.most for part in parts)
 
-    powers, binomials, unit = np.arange(4), pascal(4, kind="upper"), scale or 1.0
+    powers, binomials = np.arange(4), pascal(4, kind="upper")
+    unit = max(most - mean, mean - least) or 1.0
     moments = np.zeros((2, 4))
     for part, fraction in zip(parts, fractions, strict=True):
         # The binomial theorem moves a block's moments from its own mean to the common one.
@@ -128,12 +143,12 @@ def merge(summaries: Iterable[LossSummary]) -> LossSummary:
     values = np.concatenate([part.values for part in parts])
     shares = np.concatenate([part.shares * (part.weight / weight) for part in parts])
     kept = _extremes(shares * (values - mean))
-    return LossSummary(count, weight, mean, scale, moments, values[kept], shares[kept])
+    return LossSummary(count, weight, mean, least, most, moments, values[kept], shares[kept])
 
 
 def _without_spread(count: int, weight: float, mean: float) -> LossSummary:
     """The summary of no units, or of values that are not all finite."""
-    return LossSummary(count, weight, mean, 0.0, np.zeros((2, 4)), np.empty(0), np.empty(0))
+    return LossSummary(count, weight, mean, 0.0, 0.0, np.zeros((2, 4)), np.empty(0), np.empty(0))
 
 
 def _extremes(keys: Floats) -> Ints:
