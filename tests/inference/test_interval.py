@@ -187,9 +187,9 @@ def test_the_covariance_adds_to_the_variance_and_never_subtracts():
     assert risk(values, pairs=Pairs(one, -one, 1.0)) == risk(values)
 
 
-def test_the_allowance_for_unseen_losses_is_limited_and_fades():
+def test_the_stretch_is_limited_and_fades():
     rng = np.random.default_rng(0)
-    heavy, light = rng.pareto(1.2, 500), rng.normal(size=200_000) ** 2
+    heavy, light = rng.pareto(1.2, 500), rng.normal(size=1_000_000) ** 2
     for values in (heavy, heavy[:40]):
         assert (
             usual_width(values) / 2 < risk(values).high - values.mean() < 2.1 * usual_width(values)

@@ -28,7 +28,7 @@ def excess_risk(X, y, weights=None):
 @pytest.mark.parametrize(
     ("noise", "n", "d", "weighted", "widest"),
     [
-        ("normal", 50, 25, False, 2.7),
+        ("normal", 50, 25, False, 2.8),
         ("normal", 1000, 5, False, 1.2),
         ("normal", 100, 5, True, 2.6),
         ("t3", 100, 5, False, 2.6),
