@@ -24,6 +24,9 @@ from sklearn import linear_model as lm
 from sklearn import preprocessing as pre
 from sklearn.base import clone, is_classifier
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -31,7 +34,7 @@ from sklearn.gaussian_process.kernels import RBF
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import KFold, ParameterGrid, ShuffleSplit, TimeSeriesSplit
-from sklearn.naive_bayes import GaussianNB
+from sklearn.naive_bayes import BernoulliNB, GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
@@ -78,6 +81,8 @@ LOGISTIC = {"C": [0.01, 1, 30], "fit_intercept": BOTH} | BALANCE
 KERNELS = {"kernel": ["rbf", "linear", "laplacian"], "alpha": [0.1, 1]}
 PROCESS = GaussianProcessRegressor(RBF(2.0), alpha=0.1, optimizer=None)
 CUBED = TransformedTargetRegressor(lm.Ridge(tol=1e-14), func=np.cbrt, inverse_func=lambda y: y**3)
+COMPONENTS = make_pipeline(PCA(svd_solver="full"), lm.Ridge())
+SHRUNK = LinearDiscriminantAnalysis(solver="eigen")
 CONSTANT = SimpleImputer(strategy="constant", fill_value=2)
 NEIGHBOURS = {
     "n_neighbors": [1, 4],
@@ -101,6 +106,14 @@ MODELS = {
     "lasso": Entry(lm.Lasso(), SPARSITY, LOADED, SIMPLE, **DESCENT),
     "elastic net": Entry(lm.ElasticNet(), SPARSITY, LOADED, SIMPLE, **DESCENT),
     "naive Bayes": Entry(GaussianNB(), {"var_smoothing": [1e-9, 1e-2]}, WHOLE, tolerance=1e-7),
+    "bernoulli": Entry(BernoulliNB(), {"binarize": [0.1, 0.6]}, WHOLE, {"single"}),
+    "pls": Entry(PLSRegression(), {"n_components": [1, 2], "scale": BOTH}, WHOLE, {"weights"}),
+    "pca": Entry(
+        COMPONENTS, {"pca__n_components": [1, 0.8], "pca__whiten": BOTH}, WHOLE, {"weights"}
+    ),
+    "lda": Entry(LinearDiscriminantAnalysis(), {}, WHOLE, {"weights", "wide"}),
+    "shrunk lda": Entry(SHRUNK, {"shrinkage": [0.2, "auto"]}, WHOLE, {"weights"}),
+    "qda": Entry(QuadraticDiscriminantAnalysis(reg_param=0.1), {}, WHOLE, {"weights", "wide"}),
     "transformed": Entry(CUBED, {"regressor__alpha": [0.1, 30]}, LOADED),
     "mean": Entry(DummyRegressor()),
     "prior": Entry(DummyClassifier()),

@@ -92,7 +92,8 @@ class StackedEngine(Engine):
         with progress("Fitting the folds", len(sets)) as advance:
             for which, slots in sets.by_size():
                 if size := slots.shape[1]:
-                    count = batch_size(self.width(size, points or size), least=64)
+                    # Four times the usual batch, since each one takes hundreds of NumPy calls.
+                    count = batch_size(self.width(size, points or size) // 4, least=8)
                     for part in slices(len(which), count):
                         yield which[part], slots[part]
                         advance(part.stop - part.start)

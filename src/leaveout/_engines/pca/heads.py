@@ -16,7 +16,9 @@ from leaveout._steps.design import Design
 from leaveout._types import Floats, Ints, Mask
 
 _LEAST_MARGIN = 1e-7
-_MOST_NEWTON_STEPS = 25
+_MOST_NEWTON_STEPS = 40
+# Newton's method keeps a Hessian until some row's score has drifted this far.
+_MOST_DRIFT = 0.5
 _TIE = 1e-9
 
 
@@ -52,7 +54,7 @@ def ridge(scores: Scores, spec: Any, alpha: float) -> Floats:
     # Least squares drops the directions whose singular values are below its cut.
     level[squares.min(axis=1) < (2 * spec.cut) ** 2 * squares.max(axis=1)] = np.nan
     squares += alpha
-    return level + points @ _solved(gram, weighted @ (y - level))
+    return level + points @ (_inverse(gram) @ (weighted @ (y - level)))
 
 
 def logistic(scores: Scores, spec: Any, strength: float) -> Floats:
@@ -66,29 +68,34 @@ def logistic(scores: Scores, spec: Any, strength: float) -> Floats:
     penalty[-1] *= not spec.intercept or spec.intercept_scaling is not None
 
     def newton(coef: Floats, todo: Ints) -> Floats:
+        inverse, drift = np.empty((n_sets, *[n_scores * width] * 2)), np.full(n_sets, np.inf)
         for _ in range(_MOST_NEWTON_STEPS):
-            own, share = (rows, weight) if len(todo) == n_sets else (rows[todo], weight[todo])
-            found = coef[todo] @ own
-            slope = (family.slope(found, response.y) * share[:, None]) @ own.mT
-            bends = family.curvature(found.swapaxes(0, 1).reshape(n_scores, -1))
-            bends = bends.reshape(n_scores, n_scores, -1, 1, n_rows) * share[:, None]
-            hessian = np.block([[(own * bend) @ own.mT for bend in line] for line in bends])
-            slope = (slope + penalty * coef[todo]).reshape(len(todo), -1, 1)
-            step = _solved(hessian + np.diag(np.tile(penalty, n_scores)), slope)
+            own = rows if len(todo) == n_sets else rows[todo]
+            found, stale = coef[todo] @ own, drift[todo] > _MOST_DRIFT
+            if stale.any():
+                inverse[todo[stale]] = _inverse(hessian(found[stale], todo[stale]))
+                drift[todo[stale]] = 0
+            slope = (family.slope(found, response.y) * weight[todo, None]) @ own.mT
+            step = np.matvec(inverse[todo], (slope + penalty * coef[todo]).reshape(len(todo), -1))
             step = step.reshape(-1, n_scores, width)
-            moved = abs(step @ own).max(axis=(1, 2))
-            coef[todo] -= (
-                step / np.maximum(1, moved / np.maximum(4, abs(found).max()))[:, None, None]
-            )
-            # The error that is left is about the square of this move.
-            if not len(todo := todo[moved > 1e-5]):
+            moved, reach = abs(step @ own).max(axis=(1, 2)), abs(found).max(axis=(1, 2), initial=4)
+            coef[todo] -= step / np.maximum(1, moved / reach)[:, None, None]
+            # The error that is left is at most about this move times the drift.
+            drift[todo] += moved
+            if not len(todo := todo[moved * drift[todo] > 1e-9]):
                 break
         coef[todo] = np.nan
         return coef
 
+    def hessian(found: Floats, sets: Ints) -> Floats:
+        own, bends = rows[sets], family.curvature(found.swapaxes(0, 1).reshape(n_scores, -1))
+        bends = bends.reshape(n_scores, n_scores, -1, 1, n_rows) * weight[sets, None]
+        blocks = [[(own * bend) @ own.mT for bend in line] for line in bends]
+        return np.block(blocks) + np.diag(np.tile(penalty, n_scores))
+
     # Every fold starts from the first one's fit, projected on its own scores.
     first = np.nan_to_num(newton(np.zeros((n_sets, n_scores, width)), np.arange(1))[0] @ rows[0])
-    start = np.nan_to_num(_solved(rows @ rows.mT, rows @ first.T).mT)
+    start = np.nan_to_num(first @ rows.mT @ _inverse(rows @ rows.mT))
     found = newton(start, np.arange(n_sets)) @ points.mT
     found[response.loses_kind(sets)] = np.nan
     return family.outputs(found)
@@ -131,9 +138,9 @@ def _fourth(rows: Floats, weights: Floats) -> Floats:
     return (np.vecmat(weights, rows**2) ** 2).sum(axis=1)
 
 
-def _solved(matrices: Floats, right: Floats) -> Floats:
-    """Solutions of positive definite systems, and NaN where one is nearly singular."""
+def _inverse(matrices: Floats) -> Floats:
+    """The inverses of positive definite matrices, and NaN where one is nearly singular."""
     units = np.sqrt(np.einsum("sii->si", matrices))[..., None]
     inverses, margins = guarded_inverse(np.nan_to_num(matrices / units / units.mT))
     inverses[margins < _LEAST_MARGIN] = np.nan
-    return inverses @ (right / units) / units
+    return inverses / units / units.mT
