@@ -29,6 +29,7 @@ nav:
       - Storing models: stored.md
   - Examples:
       - A small study with repeated subjects: examples/repeated-subjects.md
+      - Calibrating a spectrometer: examples/spectra.md
       - Probing embeddings: examples/embeddings.md
       - Signing off a model: examples/sign-off.md
   - Reference:

@@ -420,7 +420,7 @@ def refits_fail(trial):
     try:
         for split in range(min(len(trial.splits), 100)):
             trial.held_out(split)
-    except ValueError:
+    except (ValueError, IndexError):  # The second is LDA's, when no column varies.
         return True
     return False
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.decomposition import PCA
+from sklearn.decomposition import TruncatedSVD
 from sklearn.dummy import DummyRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
@@ -143,9 +143,9 @@ for name, model, make_data in [
     )
 add(
     GROUP,
-    "shared steps: PCA and ridge, 100 × 12, 20 alphas",
+    "shared steps: truncated SVD and ridge, 100 × 12, 20 alphas",
     against_refits,
-    make_pipeline(PCA(5), Ridge()),
+    make_pipeline(TruncatedSVD(5), Ridge()),
     partial(regression, 100, 12),
     {"ridge__alpha": np.logspace(-2, 3, 20)},
 )

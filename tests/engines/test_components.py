@@ -116,6 +116,14 @@ def test_the_only_row_of_a_class_is_refitted(model):
     assert (result.predictions == expected).all()
 
 
+def test_a_column_that_only_the_held_out_row_has_gets_no_slope():
+    X, y = classification(12, 2)
+    X[:, 0] = 5e6 * (np.arange(12) == 3)
+    model = LinearDiscriminantAnalysis("eigen", 0.2)
+    expected = fit_without(model, X, y, [3]).predict_proba(X[[3]])[0]
+    assert_close(unaided(model, X, y).probabilities[3], expected)
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [

@@ -275,7 +275,7 @@ class LooResult(Plottable):
         )
         fitted = self._loss(np.asarray(self._labels.y), np.asarray(self._fitted)[self.rows])
         columns["influence"] = losses - fitted
-        columns |= held_out_distances(self._data_study(), self._run)
+        columns |= self._distances
         return pd.DataFrame(columns, index=self._labels.index)
 
     @property
@@ -337,6 +337,10 @@ class LooResult(Plottable):
         if self._plain is not None:
             return self._plain._fitted
         return fitted_outputs(self._data_study(), self._run)
+
+    @cached_property
+    def _distances(self) -> dict[str, Array]:
+        return held_out_distances(self._data_study(), self._run)
 
     def _data_study(self) -> Study:
         return retained(self._study)

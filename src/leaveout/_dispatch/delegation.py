@@ -24,7 +24,10 @@ class ClassifierFit:
     def __call__(self, value: Any, X: Array, rows: Block, n_classes: int) -> Predict:
         weights = {} if rows.weight is None else {"sample_weight": rows.weight}
         model = self.estimator(**self.params | {self.key: value})
-        model.fit(X.astype(float, copy=False), rows.y, **weights)
+        try:
+            model.fit(X.astype(float, copy=False), rows.y, **weights)
+        except IndexError as error:
+            raise ValueError("No column varies within a class.") from error
 
         def predict(X: Array) -> Floats:
             outputs = np.zeros((X.shape[0], n_classes))

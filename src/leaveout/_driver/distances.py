@@ -18,6 +18,7 @@ def held_out_distances(study: Study, result: Evaluation) -> dict[str, Floats]:
     for candidate in np.unique(chosen).tolist():
         engine = study.engine(candidate)[0]
         if isinstance(engine, StackedEngine) and (diagnoser := engine.diagnoser):
+            study.data.check_unchanged()
             # The same route with other outputs, so that hard folds are refitted in the usual way.
             route = study.route(candidate)
             twin.routes = [replace(route, reading=replace(route.reading, engine=diagnoser))]

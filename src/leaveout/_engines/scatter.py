@@ -87,13 +87,15 @@ class FoldScatter:
         self.extra = np.concatenate([self.shift, lifted - self.shift], axis=1)
         self.signs = np.column_stack([np.full(len(gone), n_rows), -gone])
         self._offset = self.lowered(self.shift + whole.mean)
+        at_pivot = np.vecmat(gone, removed != whole.pivot) == whole.unusual
+        self._offset[:, 0][at_pivot] = 0
         self.mean = whole.pivot + self._offset[:, 0]
         before = np.tile(whole.squares[:width], (len(gone), 1))
         before[:, gaps] += self._fills[:, 0] ** 2 * whole.squares[width:]
         self.squares = before + np.vecmat(self.signs, self.lowered(self.extra) ** 2)
         products = np.einsum("ij,ij->j", whole.rows[:, gaps], whole.rows[:, width:])
         self.squares[:, gaps] += 2 * self._fills[:, 0] * products
-        alike = (np.vecmat(gone, removed != whole.pivot) == whole.unusual) | (before == 0)
+        alike = at_pivot | (before == 0)
         self.unsure = (~alike & ~(self.squares > LEAST_SHARE_LEFT * before)).any(axis=1)
         self.units = ~alike / scale
 

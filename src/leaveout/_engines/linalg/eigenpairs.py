@@ -24,6 +24,7 @@ def lanczos_steps(matrix: Floats, count: int) -> int:
     return options[bisect_left(options[:-1], True, key=enough)] + 1
 
 
+@np.errstate(all="ignore")
 def leading_eigenpairs(
     matrices: Floats, count: int, steps: int, times: Callable[[Floats], Floats]
 ) -> tuple[Floats, Floats]:
