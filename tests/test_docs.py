@@ -129,8 +129,8 @@ def note_codes(source):
             elif isinstance(message, ast.Subscript):
                 yield from (key.value for key in tables[ast.unparse(message.value)].keys)
             else:
-                passed_on = {"Note(code, message)", "self._engine.note(note.code, note.message)"}
-                assert ast.unparse(node) in passed_on, "this note's code cannot be read"
+                passed_on = r"Note\(code, message\)|.*\.note\(note.code, note.message\)"
+                assert re.fullmatch(passed_on, ast.unparse(node)), "this note's code cannot be read"
 
 
 def test_the_glossary_lists_exactly_the_notes_in_the_source():

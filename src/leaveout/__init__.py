@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "_api.loo": ("loo", "LooResult"),
     "_api.tune": ("tune", "TuneResult"),
+    "_api.last_known": ("last_known",),
     "_api.plan": ("plan", "Plan"),
     "_api.compare": ("compare", "Comparison", "Difference"),
     "_api.stability": ("stability", "Stability", "StabilityCurve"),
@@ -42,6 +43,7 @@ __all__ = [
     "bounds",
     "certify",
     "compare",
+    "last_known",
     "load",
     "loo",
     "plan",
@@ -54,6 +56,7 @@ __all__ = [
 if TYPE_CHECKING:
     from leaveout import bounds
     from leaveout._api.compare import Comparison, Difference, compare
+    from leaveout._api.last_known import last_known
     from leaveout._api.loo import LooResult, loo
     from leaveout._api.plan import Plan, plan
     from leaveout._api.prediction_intervals import PredictionIntervals, prediction_intervals

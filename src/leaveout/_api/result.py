@@ -49,7 +49,10 @@ class Result:
 
 def retained(study: "Study | None") -> "Study":
     if study is None:
-        raise ValueError("This needs X, which was too large to be pickled with the result.")
+        raise ValueError(
+            "This needs a model and X. X was too large to be pickled with the result, or "
+            "no model was fitted."
+        )
     return study
 
 

@@ -11,13 +11,14 @@ import numpy as np
 from leaveout._cli.arguments import Arguments
 from leaveout._cli.catalogue import BASELINE, CLASSIFICATION
 from leaveout._cli.cluster import connected
+from leaveout._cli.dependence import serial_dates
 from leaveout._cli.effort import announce_long_work
 from leaveout._cli.guarantee import certify
 from leaveout._cli.job import Job
 from leaveout._cli.models import Model
-from leaveout._cli.recipe import Call, Named
+from leaveout._cli.recipe import Call, Named, make
 from leaveout._errors import RowsError
-from leaveout._report.content import Analysis, ModelRun
+from leaveout._report.content import LAST, Analysis, ModelRun
 from leaveout._tables.table import Table, release_buffers
 
 
@@ -35,6 +36,9 @@ def analyse(arguments: Arguments) -> Analysis:
 def _run_models(job: Job) -> Analysis:
     arguments, script = job.arguments, job.script
     runs = {name: _run_model(model, job) for name, model in job.models.items()}
+    if arguments.time is not None and job.loss in ("squared", "absolute", "zero_one"):
+        last = script.assign(LAST, Call("leaveout.last_known", job.data[1], **job.options))
+        runs[LAST] = ModelRun(LAST, {}, last.value)
     script.add("")
     results = script.assign("results", {name: Named(name, runs[name].result) for name in runs})
     rmse = ', "RMSE", result.risk**0.5' * (job.loss == "squared")
@@ -53,6 +57,8 @@ def _run_models(job: Job) -> Analysis:
         loss=job.loss,
         groups_found=job.table.groups is not None and arguments.groups is None,
         folds=arguments.folds,
+        trained_on=job.trained_on,
+        last=runs.get(LAST),
         runs=tuple(runs[name] for name in job.asked),
         baseline=runs[BASELINE],
         comparison=comparison,
@@ -60,12 +66,37 @@ def _run_models(job: Job) -> Analysis:
     best = analysis.best
     if arguments.y_range is not None or arguments.certify:
         analysis = replace(analysis, certificate=certify(best, job))
+    if job.trained_on is not None:
+        return analysis
+    # A model may hide the dependence by leaning on the neighbouring days, so any model's counts.
+    found = (serial_dates(job.table, run) for run in analysis.runs if run.name != BASELINE)
+    if best.name != BASELINE and (dates := next(filter(None, found), None)) is not None:
+        analysis = replace(analysis, forward=_run_forward(best, dates, job))
     quick = best.result.method != "refit" and not job.table.is_streamed
     if arguments.report is not None and quick:
         pipeline = job.chosen(best.name, best.params)
         call = Call("leaveout.stability", pipeline, *job.data, loss=job.loss)
         analysis = replace(analysis, stability=script.assign("stability", call).value)
     return analysis
+
+
+def _run_forward(best: ModelRun, dates: str, job: Job) -> tuple[str, ModelRun] | None:
+    """Return the best model's run as a forecast, unless the first rows are too few for it."""
+    days = Named(f"X[{dates!r}]", job.table.X[dates])
+    job.script.add("")
+    options = job.options | {"cv": Call("leaveout.Forward", days)}
+    model = job.models[best.name]
+    n_training = len(next(make(options["cv"]).split())[0])
+    call = Call("leaveout.loo", job.chosen(best.name, best.params), *job.data, **options)
+    if grid := job.grid(job.model(best.name, n_training)):
+        call = Call("leaveout.tune", job.pipeline(model), grid, *job.data, **options)
+    try:
+        found = job.script.assign("forward", call)
+    except ValueError as error:
+        job.remarks.append(f'{best.name} could not be tried forward by "{dates}": {error}')
+        return None
+    found = job.script.assign("forward", found.method("nested")) if grid else found
+    return dates, ModelRun(best.name, {}, found.value)
 
 
 def _run_model(model: Model, job: Job) -> ModelRun:
@@ -86,8 +117,8 @@ def _run_model(model: Model, job: Job) -> ModelRun:
             call = Call("leaveout.loo", pipeline, X, y, **job.options)
             result = script.assign(model.name, call).value
     release_buffers()
-    notes = dict.fromkeys([*result.notes, *getattr(tuning, "notes", ())])
-    return ModelRun(model.name, params, result, tuning, tuple(model.grid), tuple(notes))
+    notes = {note.code: note for note in (*getattr(tuning, "notes", ()), *result.notes)}
+    return ModelRun(model.name, params, result, tuning, tuple(model.grid), tuple(notes.values()))
 
 
 @contextmanager

@@ -26,6 +26,8 @@ _FILE_HELP = (
     "input."
 )
 _GROUPS_HELP = "Hold out together rows that share this column's value. Default: a repeated ID."
+_GAP_HELP = "With --time, train only on rows more than this before. In days for dates."
+_BUFFER_HELP = "Hold out with each row all that are this near. In km for latitude and longitude."
 _MODEL_HELP = (
     f"{', '.join(CATALOGUE)}. Repeatable. Default: {', '.join(defaults(REGRESSION))}; for classes "
     f"{', '.join(defaults(CLASSIFICATION))}."
@@ -47,6 +49,12 @@ class Arguments:
     features: Annotated[Repeated, _columns("COL", "Use only this column. Repeat for each.")] = ()
     drop: Annotated[Repeated, _columns("COL", "Leave this column out. Repeatable.")] = ()
     groups: Annotated[str | None, _columns("COL", _GROUPS_HELP)] = None
+    time: Annotated[str | None, _columns("COL", "Predict each row from earlier ones only.")] = None
+    gap: Annotated[float | None, _columns("N", _GAP_HELP)] = None
+    coordinates: Annotated[
+        tuple[str, str] | None, _columns("COL COL", "Each row's place, for --buffer.")
+    ] = None
+    buffer: Annotated[float | None, _columns("RADIUS", _BUFFER_HELP)] = None
     category: Annotated[Repeated, _columns("COL", "Read this column as labels. Repeatable.")] = ()
     task: Annotated[str | None, _columns("NAME", "regression or classification.")] = None
 

@@ -21,7 +21,7 @@ def announce_long_work(job: Job) -> None:
     advice = "Fewer rows or columns would be quicker"
     if slowest.grid:
         advice = f"Fixing {' and '.join(slowest.grid)} with --param would be quicker"
-    if job.n_folds > _QUICK_FOLDS:
+    if job.n_folds > _QUICK_FOLDS and job.trained_on is None:
         fewer, _ = _cost(slowest, job, cv=job.splitter(_QUICK_FOLDS))
         if (quicker := total - seconds + fewer) < total / 1.5:
             advice = f"--folds {_QUICK_FOLDS} would take about {duration(quicker)}"

@@ -40,6 +40,8 @@ def as_json(analysis: Analysis) -> str:
         "results": [entry(run) for run in analysis.runs],
         "best": best.name,
         "baseline": entry(analysis.baseline),
+        "last_known": analysis.last and entry(analysis.last),
+        "forward": analysis.forward and {"time": analysis.forward[0], **entry(analysis.forward[1])},
         "differences": [_difference(analysis, run) for run in analysis.ranked if run is not best],
         "guarantee": certificate
         and {
@@ -68,10 +70,10 @@ def _difference(analysis: Analysis, other: ModelRun) -> dict[str, Any]:
 
 
 def write_rows(analysis: Analysis, file: BinaryIO) -> None:
-    """Write one line for each row used: all about the best model, and the others' predictions."""
+    """Write one line for each row scored: all about the best model, and the others' predictions."""
     best = analysis.best
-    frame = best.result.to_frame()
-    columns = {"line": analysis.table.lines, "observed": analysis.table.y}
+    frame, rows = best.result.to_frame(), best.result.rows
+    columns = {"line": analysis.table.lines[rows], "observed": analysis.table.y[rows]}
     columns |= {name: frame[name].to_numpy() for name in frame if name not in ("y", "observed")}
     for run in analysis.runs:
         if run is not best:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from leaveout._cli import catalogue, models
+from leaveout._cli import catalogue, dependence, models
 from leaveout._cli.arguments import Arguments
 from leaveout._cli.catalogue import BASELINE, CATALOGUE, CLASSIFICATION, REGRESSION, Settings
 from leaveout._cli.cluster import why_workers_cannot_read
 from leaveout._cli.models import Model
 from leaveout._cli.recipe import Call, Named, Script
 from leaveout._data.memory import require_memory
+from leaveout._errors import RowsError
 from leaveout._tables import Table, read_table
 from leaveout._tables.names import counted, listing
 
@@ -34,6 +35,7 @@ class Job:
         asked = models.model_names(arguments.model)
         loss = arguments.loss and models.loss_name(arguments.loss)
         _check_numbers(arguments)
+        dependence.check_arguments(arguments)
         self.source = source = self._read(asked, loss, client)
         self.table: Table = source.value
         self.table.y.flags.writeable = False  # The results can then share it.
@@ -46,13 +48,11 @@ class Job:
         self.options: dict[str, Any] = {"loss": self.loss}
         if self.table.groups is not None:
             self.options["groups"] = source.attribute("groups")
-        sizes = self._split()
-        self.n_folds = len(sizes)
-        # The choice among settings is itself made without a second fold.
-        n_training = len(self.table.y) - int(np.partition(sizes, -2)[-2:].sum())
-        given = models.read_settings(arguments.param, self.asked, self.table.task)
+        self.trained_on: str | None = None
+        self.n_folds, n_training = self._split()
+        self._given = models.read_settings(arguments.param, self.asked, self.table.task)
         names = [*(name for name in self.asked if name != BASELINE), BASELINE]
-        self.models = {name: self._model(name, given.get(name, {}), n_training) for name in names}
+        self.models = {name: self.model(name, n_training) for name in names}
         self._prepare = self.script.assign("prepare", self._preparation())
 
     def pipeline(self, model: Model, last_step: Call | None = None) -> Call:
@@ -79,9 +79,10 @@ class Job:
         arguments, script = self.arguments, self.script
         options: dict[str, Any] = {}
         for name, unset in (read_table.__kwdefaults__ or {}).items():
-            if (value := getattr(arguments, name, unset)) != unset:
+            if (value := getattr(arguments, name, unset)) not in (unset, None):
                 options[name] = list(value) if isinstance(value, tuple) else value
-        if all(CATALOGUE[name].streams for name in asked):
+        placed = arguments.time or arguments.coordinates
+        if all(CATALOGUE[name].streams for name in asked) and not placed:
             options["stream"] = True
         # A range says that the target is a number, however few values the sample shows.
         if task := models.implied_task(asked, loss) or (arguments.y_range and REGRESSION):
@@ -111,7 +112,21 @@ class Job:
             )
         return [name for name in usual if name not in left]
 
-    def _split(self) -> np.ndarray:
+    def _split(self) -> tuple[int, int]:
+        """Settle the splits. Return their number, and the fewest rows that tuning will fit on."""
+        n_rows = len(self.table.y)
+        if (found := dependence.splitter(self.arguments, self.source)) is None:
+            sizes = self._fold_sizes()
+            # The choice among settings is itself made without a second fold.
+            return len(sizes), n_rows - int(np.partition(sizes, -2)[-2:].sum())
+        self.options["cv"], self.trained_on = self.script.assign("splits", found[0]), found[1]
+        try:
+            sizes = self.options["cv"].value._splits(n_rows).removed.sizes
+        except RowsError as error:
+            raise ValueError(error.worded(self.table.place, self.table.lines.item)) from error
+        return len(sizes), max(1, n_rows - int(sizes.max()) * (2 - bool(self.arguments.time)))
+
+    def _fold_sizes(self) -> np.ndarray:
         """Settle the folds, and return the number of rows in each."""
         y, groups, n_folds = self.table.y, self.table.groups, self.arguments.folds
         sizes = np.ones(len(y), np.int8) if groups is None else np.bincount(groups)
@@ -128,8 +143,9 @@ class Job:
             return (len(y) + np.arange(n_folds)) // n_folds
         return np.array([len(test) for _, test in folds.value.split(y, groups=groups)])
 
-    def _model(self, name: str, given: Settings, n_training: int) -> Model:
-        table, y_range = self.table, self.arguments.y_range
+    def model(self, name: str, n_training: int) -> Model:
+        """Return a model with the settings that suit fits on as few as `n_training` rows."""
+        table, y_range, given = self.table, self.arguments.y_range, self._given.get(name, {})
 
         # A guarantee needs a grid that has seen neither the target nor the levels.
         def spread() -> float:

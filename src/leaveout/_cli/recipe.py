@@ -109,8 +109,9 @@ class Script:
     def assign(self, name: str, recipe: Any) -> Named:
         for call in _calls(recipe):
             self._imports[call.module].add(call.name)
+        value = make(recipe)
         self._lines.append(write(recipe, f"{name} = "))
-        return Named(name, make(recipe))
+        return Named(name, value)
 
     def add(self, *lines: str) -> None:
         """Add lines that compute nothing: blank ones, comments and printing."""

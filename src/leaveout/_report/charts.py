@@ -70,14 +70,17 @@ def charts(analysis: Analysis) -> dict[str, list[Chart]]:
 
 
 def _predictions(analysis: Analysis) -> list[Chart]:
-    panels = analysis.best.result._panels()
+    panels, over_time = analysis.best.result._panels(), []
+    if analysis.table.times is not None:
+        caption = "The mean loss in each period. A rise suggests that the process is changing."
+        over_time.append(Chart("The error over time", caption, _image(panels.pop(0), 2.7)))
     if analysis.best.result.classes is not None:
         pairs = zip(_CLASS_CHARTS.items(), panels, strict=False)
-        return [Chart(*words, _image(panel, 3.4)) for words, panel in pairs]
+        return [Chart(*words, _image(panel, 3.4)) for words, panel in pairs] + over_time
     marks = "Each dot is a row" if analysis.n_rows <= MOST_DOTS else "Darker cells hold more rows"
     caption = f"{marks}. A perfect model would put them all on the dashed line."
     image = _image(panels[0], 3.4, name=analysis.table.target)
-    return [Chart("Predicted against observed", caption, image)]
+    return [Chart("Predicted against observed", caption, image), *over_time]
 
 
 def _scale(analysis: Analysis) -> RiskScale:

@@ -15,6 +15,7 @@ _RANGED = (
     " and the target always lies between {:.12g} and {:.12g}, to which predictions are clipped"
 )
 CONFIDENCE_LEVEL = 0.95
+LAST = "last_known"
 ROLES = ("target", "groups", "number", "category", "date", "dropped")
 
 # The name of the figure that is shown, and what the baseline predicts.
@@ -96,10 +97,16 @@ class Analysis:
         Whether the groups are those of an identifier that the user did not name.
     folds : int or None
         None for leave-one-out.
+    trained_on : str or None
+        Under splits in time or space, what each row was predicted from.
     runs : tuple of ModelRun
         The models asked for, in that order.
     baseline : ModelRun
         Always there, and one of `runs` if it was asked for.
+    last : ModelRun or None
+        Under splits in time, the second baseline: the last known value.
+    forward : (str, ModelRun) or None
+        A column of dates along which the errors are alike, and the best model run forward by it.
     comparison : Comparison
         Of all of `ranked`, by name; None when the baseline is alone.
     stability : StabilityResult or None
@@ -117,6 +124,9 @@ class Analysis:
     folds: int | None
     runs: tuple[ModelRun, ...]
     baseline: ModelRun
+    trained_on: str | None = None
+    last: ModelRun | None = None
+    forward: tuple[str, ModelRun] | None = None
     comparison: Any = None
     stability: Any = None
     certificate: Any = None
@@ -130,12 +140,16 @@ class Analysis:
     @cached_property
     def groups(self) -> str | None:
         """The column whose groups were held out whole."""
+        return None if self.table.times is not None else self._grouping
+
+    @property
+    def _grouping(self) -> str | None:
         return next((c.name for c in self.table.columns if c.role == "groups"), None)
 
     @property
     def ranked(self) -> list[ModelRun]:
         """Every model, the baseline included, from the least risk to the greatest."""
-        runs = dict.fromkeys([self.baseline, *self.runs])
+        runs = dict.fromkeys(filter(None, [self.baseline, self.last, *self.runs]))
         return sorted(runs, key=lambda run: run.risk)
 
     @property
@@ -146,7 +160,7 @@ class Analysis:
     @property
     def runner_up(self) -> ModelRun | None:
         """The next best, other than the baseline."""
-        others = (run for run in self.ranked if run not in (self.best, self.baseline))
+        others = (run for run in self.ranked if run not in (self.best, self.baseline, self.last))
         return next(others, None)
 
     @property
@@ -177,7 +191,14 @@ class Analysis:
             whole = f', each "{self.groups}" kept whole' if self.groups else ""
             how = f"The {rows} were split into {self.folds} folds{whole}, and each fold was"
         corrected = [run.name for run in self.ranked if run.risk != run.result.risk]
-        return f"{how} predicted from the others." + bool(corrected) * (
+        how += " predicted from the others."
+        if self.trained_on is not None:
+            n_scored = len(self.best.result.rows)
+            some = f"last {n_scored:,} of the " * (n_scored < self.n_rows)
+            how = f"Each of the {some}{rows} was predicted from {self.trained_on}."
+            if self._grouping and not self.groups:
+                how += f' Each "{self._grouping}" is a series, and was not held out.'
+        return how + bool(corrected) * (
             " Holding a row out makes its class rarer, which distorts the error: that of "
             f"{' and '.join(corrected)} is corrected for this."
         )
@@ -187,8 +208,10 @@ class Analysis:
         """The answer: the best model, the baseline, the runner-up, and any guarantee."""
         sentences = (
             self._best_sentence(),
+            self._forward_sentence(),
             self._identifier_sentence(),
             self._baseline_sentence(),
+            self._last_sentence(),
             self._runner_up_sentence(),
             self.guarantee_sentence,
         )
@@ -197,14 +220,40 @@ class Analysis:
     def _best_sentence(self) -> str:
         best = self.best
         verb = f'predicts "{self.table.target}"' + " best" * (len(self.runs) > 1)
+        new = (
+            "new groups"
+            if self.groups
+            else "new rows"
+            if self.table.times is None
+            else "later rows"
+        )
         return (
-            f"{best.name} {verb}: its {self.measure} on new {'groups' if self.groups else 'rows'} "
+            f"{best.name} {verb}: its {self.measure} on {new} "
             f"is about {self._with_unit(best.risk)} "
             f"({CONFIDENCE_LEVEL:.0%} interval {self.interval_text(best)})."
         )
 
+    def _forward_sentence(self) -> str:
+        if self.forward is None:
+            return ""
+        dates, run = self.forward
+        return (
+            f'But the errors are alike from one "{dates}" to the next. As a forecast, from earlier '
+            f"rows only, it has about {self._with_unit(run.risk)} ({self.interval_text(run)}). "
+            f'--time "{dates}" compares all the models in that way.'
+        )
+
+    def _last_sentence(self) -> str:
+        if self.last is None:
+            return ""
+        lead = f"Repeating the last known value has {self._with_unit(self.last.risk)}"
+        if not self.differs(self.last):
+            return f"{lead}: the data cannot tell it apart from {self.best.name}."
+        verdict = "worse" if self.last.risk > self.best.risk else "better"
+        return f"{lead}: {verdict} than {self.best.name}."
+
     def _identifier_sentence(self) -> str:
-        if not self.groups_found:
+        if not (self.groups_found and self.groups):
             return ""
         name = f'"{self.groups}"'
         return (

@@ -68,7 +68,7 @@ def _influential_rows(analysis: Analysis) -> list[tuple[int, Any, float]]:
     if result.probabilities is not None:
         sure = np.asarray(result.probabilities.max(axis=1))[rows]
     rows = rows[np.lexsort((-sure, -influence[rows]))[:_MOST_ROWS]]
-    return [(int(row), frame["prediction"].iloc[row], influence[row]) for row in rows]
+    return [(int(result.rows[row]), frame["prediction"].iloc[row], influence[row]) for row in rows]
 
 
 def _listed_columns(analysis: Analysis) -> tuple[list[ColumnUse], dict[str, int]]:

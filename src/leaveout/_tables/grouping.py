@@ -41,7 +41,10 @@ def read_groups(scan: Scan, selection: Selection, options: Options) -> Grouping 
 
 def _by_identifier(scan: Scan, selection: Selection, options: Options) -> Grouping | None:
     """To name an identifier in an option is to say what becomes of it."""
-    claims, named = [], {selection.target, *selection.insisted, *selection.dropped}
+    claims, named = (
+        [],
+        {selection.target, *selection.insisted, *selection.dropped, *selection.placing},
+    )
     for at, name in enumerate(selection.names):
         tally = scan.tallies.get(at)
         if at in named or (tally and Kind.DATE in tally.kinds):

@@ -23,6 +23,8 @@ class Options:
     features: Sequence[str] = ()
     drop: Sequence[str] = ()
     groups: str | None = None
+    time: str | None = None
+    coordinates: Sequence[str] = ()
     task: str | None = None
     category: Sequence[str] = ()
     missing: Sequence[str] = ()
@@ -36,7 +38,7 @@ class Options:
     date_order: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("features", "drop", "category", "missing", "not_missing"):
+        for name in ("features", "drop", "coordinates", "category", "missing", "not_missing"):
             if isinstance(getattr(self, name), str):
                 setattr(self, name, [getattr(self, name)])
         if self.task is not None:

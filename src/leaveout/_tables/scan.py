@@ -47,7 +47,7 @@ class Scan:
         outcome_columns = [at for at in (selection.target, selection.groups) if at is not None]
         self.tallies = {
             at: Tally(selection.names[at], gaps, at in selection.categories)
-            for at in (selection.target, *selection.candidates)
+            for at in (selection.target, *selection.candidates, *selection.placing)
             if at not in self.settled
         }
         # Empty rows and totals show only when every column is seen.

@@ -46,6 +46,11 @@ class Selection:
         groups = set() if options.groups is None else find(options.groups)
         features, self.dropped = find(*options.features), find(*options.drop)
         self.groups, self.categories = min(groups, default=None), find(*options.category)
+        self.time = None if options.time is None else min(find(options.time))
+        self.coordinates = [min(find(name)) for name in options.coordinates]
+        self.placing = set(self.coordinates) | ({self.time} if self.time is not None else set())
+        if self.target in self.placing or len(set(self.coordinates)) < len(self.coordinates):
+            raise ValueError("The target, the time and each coordinate must be different columns.")
         self.insisted = features | self.categories
         for flag, columns in (("features", features), ("drop", self.dropped), ("groups", groups)):
             if self.target in columns:

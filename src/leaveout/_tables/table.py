@@ -17,6 +17,7 @@ from leaveout._tables.grouping import read_groups
 from leaveout._tables.names import listing, quote
 from leaveout._tables.options import Options
 from leaveout._tables.outcome import read_target, settle_task
+from leaveout._tables.placing import read_placing
 from leaveout._tables.roles import CATEGORY, DROPPED, Judge
 from leaveout._tables.scan import Scan
 from leaveout._tables.schema import Schema, frame
@@ -55,6 +56,8 @@ class Table:
         The target: float64 for regression, labels for classification.
     groups : ndarray or None
         Each row's group, as a number. Pass it to `loo`.
+    times, coordinates : ndarray or None
+        For `Forward` and `Buffered`, if `time` or `coordinates` named columns.
     lines : ndarray
         Where each row stands in the file, counted from 1.
     place : str
@@ -82,6 +85,8 @@ class Table:
     X: Any = field(repr=False)
     y: np.ndarray = field(repr=False)
     groups: Ints | None = field(repr=False)
+    times: np.ndarray | None = field(repr=False)
+    coordinates: np.ndarray | None = field(repr=False)
     lines: Ints = field(repr=False)
     place: str
     target: str
@@ -128,6 +133,8 @@ def read_table(
     features: Sequence[str] = (),
     drop: Sequence[str] = (),
     groups: str | None = None,
+    time: str | None = None,
+    coordinates: Sequence[str] = (),
     task: str | None = None,
     category: Sequence[str] = (),
     missing: Sequence[str] = (),
@@ -155,6 +162,9 @@ def read_table(
     groups : str, optional
         The column that says which rows belong together. By default a repeated identifier, such
         as "subject", unless `features`, `category` or `drop` names it.
+    time : str, optional
+    coordinates : sequence of str
+        The columns that place the rows. They are features too, unless they are left out as such.
     task : {"regression", "classification"}, optional
         By default labels, and numbers that take two values, are classes.
     category : sequence of str
@@ -212,6 +222,12 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
     identifier = grouping.column if grouping and selection.groups is None else None
     candidates = [at for at in selection.candidates if at != identifier]
     forms = read_features(scan, selection, candidates, judge, target)
+    times = None
+    if selection.time is not None:
+        times = read_placing(selection.time, names[selection.time], scan, judge, is_time=True)
+    places = [
+        read_placing(at, names[at], scan, judge, is_time=False) for at in selection.coordinates
+    ]
     task, target, y = settle_task(target, y, options.task)
 
     uses = {at: (DROPPED, why) for at, why in selection.left_out.items()}
@@ -238,6 +254,8 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
         X=next(stream.batches()) if scan.is_small else stream,
         y=y,
         groups=grouping.groups if grouping else None,
+        times=times,
+        coordinates=np.column_stack(places) if places else None,
         lines=scan.outcomes.lines,
         place=source.place,
         target=target.name,

@@ -1,0 +1,80 @@
+"""The command's splits for rows in time and in space."""
+
+import math
+import re
+
+import numpy as np
+
+from leaveout._cli.arguments import Arguments
+from leaveout._cli.recipe import Call, Named
+from leaveout._inference.doubts import serial_correlation
+from leaveout._report.content import ModelRun
+from leaveout._tables import Table
+
+_LATITUDE = re.compile(r"(?i)(^|[\W_]|decimal)lat(itude)?($|[\W_])")
+_LONGITUDE = re.compile(r"(?i)(^|[\W_]|decimal)(lon|long|lng|longitude)($|[\W_])")
+
+
+def check_arguments(arguments: Arguments) -> None:
+    timed, placed = arguments.time is not None, arguments.coordinates is not None
+    if arguments.gap is not None and not timed:
+        raise ValueError("--gap needs --time COL, the column that gives each row's time.")
+    if placed != (arguments.buffer is not None):
+        raise ValueError("--coordinates COL COL and --buffer RADIUS go together.")
+    if timed + placed + (arguments.folds is not None) > 1:
+        raise ValueError("--time, --coordinates and --folds each choose the splits. Pass one.")
+    for flag, value in (("--gap", arguments.gap), ("--buffer", arguments.buffer)):
+        if value is not None and not 0 <= value < math.inf:
+            raise ValueError(f"{flag} must be 0 or more; got {value:g}.")
+    if (timed or placed) and (arguments.y_range or arguments.certify):
+        raise ValueError(
+            "A guarantee needs independent rows, and rows that lie in time or space are not. "
+            "Leave out --y-range and --certify."
+        )
+
+
+def splitter(arguments: Arguments, source: Named) -> tuple[Call, str] | None:
+    """Return the splitter that was asked for, and what it predicts each row from, in words."""
+    table = source.value
+    if arguments.time is not None:
+        options = {"gap": arguments.gap} if arguments.gap else {}
+        unit = " days" * (table.times.dtype.kind == "M")
+        apart = f"more than {arguments.gap:g}{unit} " if arguments.gap else ""
+        call = Call("leaveout.Forward", source.attribute("times"), **options)
+        return call, f'the rows {apart}before it by "{arguments.time}"'
+    if arguments.coordinates is None:
+        return None
+    places, options, unit = source.attribute("coordinates"), {}, ""
+    first, second = arguments.coordinates
+    if _LONGITUDE.search(first) and _LATITUDE.search(second):
+        places, first, second = (
+            Named(f"{places.name}[:, ::-1]", places.value[:, ::-1]),
+            second,
+            first,
+        )
+    if _LATITUDE.search(first) and _LONGITUDE.search(second):
+        options, unit = {"metric": "haversine"}, " km"
+    call = Call("leaveout.Buffered", places, arguments.buffer, **options)
+    return call, f'the rows more than {arguments.buffer:g}{unit} away by "{first}" and "{second}"'
+
+
+def serial_dates(table: Table, run: ModelRun) -> str | None:
+    """Return the first column of dates in whose order the model's errors are alike, if any."""
+    names = [column.name for column in table.columns if column.role == "date"]
+    if not names or table.is_streamed:
+        return None
+    result = run.result
+    if result.classes is None:
+        errors = table.y - result.predictions
+    else:
+        commonest = result.classes[np.unique(table.y, return_counts=True)[1].argmax()]
+        errors = 1.0 * (table.y == commonest) - (result.predictions == commonest)
+    series = np.zeros(len(errors)) if table.groups is None else table.groups
+    if table.groups is not None:  # A held-out group's own level says nothing of time.
+        errors = errors - (np.bincount(series, errors) / np.bincount(series))[series]
+    for name in names:
+        days = table.X[name].to_numpy()
+        usable = np.isfinite(days).all() and len(np.unique(days)) >= 10
+        if usable and serial_correlation(errors[np.lexsort((days, series))]):
+            return name
+    return None
