@@ -1,5 +1,6 @@
 """PLS, PCA, discriminants and naive Bayes on counts."""
 
+from contextlib import redirect_stdout
 from functools import partial
 
 import numpy as np
@@ -33,7 +34,8 @@ def pls(make_data, algorithm):
         from ikpls.fast_cross_validation.numpy import PLS
 
         peer = PLS(algorithm=algorithm, ddof=1)
-        peer.cross_validate(X, y, 10, np.arange(len(y)), np.subtract, n_jobs=1, verbose=0)
+        with redirect_stdout(None):
+            peer.cross_validate(X, y, 10, np.arange(len(y)), np.subtract, n_jobs=1, verbose=0)
 
     return Race(lambda: lo.loo(PLSRegression(10), X, y), {"ikpls": ikpls})
 
@@ -56,7 +58,7 @@ for name, model, make_data, least in [
     ("PCA and logistic, 500 × 12", reduced(LogisticRegression()), CLASSES, 20),
     ("PCA and neighbours, 500 × 12", reduced(KNeighborsClassifier()), CLASSES, 20),
     ("PCA and least squares, meats", reduced(LinearRegression(), 10), meats, 20),
-    ("PCA and ridge, 300 × 100 of noise", reduced(Ridge(), 10), partial(regression, 300, 100), 4),
+    ("PCA and ridge, 300 × 100 of noise", reduced(Ridge(), 10), partial(regression, 300, 100), 20),
     ("LDA, 500 × 12", LinearDiscriminantAnalysis(), CLASSES, 50),
     ("LDA with shrinkage, 500 × 12", LinearDiscriminantAnalysis("lsqr", "auto"), CLASSES, 50),
     ("QDA, 500 × 12", QuadraticDiscriminantAnalysis(), CLASSES, 50),

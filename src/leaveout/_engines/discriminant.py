@@ -135,7 +135,7 @@ def _whitened(
     unsure = (~dropped & (values < floor)).any(axis=1)
     if least:
         unsure |= np.linalg.eigvalsh(covariance)[:, 0] <= least * (1 + 1e-9)
-    roots = np.sqrt(np.where(unsure[:, None], np.nan, np.where(dropped, np.inf, values)))
+    roots = np.sqrt(np.where(np.expand_dims(unsure, 1), np.nan, np.where(dropped, np.inf, values)))
     return vectors / units[:, None] @ axes / roots[:, None], np.log(roots * units).sum(axis=1)
 
 

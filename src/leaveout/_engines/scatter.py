@@ -39,8 +39,8 @@ class Scatter:
     @cached_property
     def factor(self) -> Floats:
         """Fewer rows with the same scatter. Their products keep the digits that `gram` loses."""
-        tall = len(self.rows) > 1.5 * self.rows.shape[1]
-        return np.linalg.qr(self.rows, mode="r") if tall else self.rows
+        tall = len(self.rows) > 2.5 * self.rows.shape[1]
+        return np.asarray(np.linalg.qr(self.rows, mode="r")) if tall else self.rows
 
 
 class FoldScatter:

@@ -5,14 +5,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.naive_bayes import BernoulliNB, CategoricalNB, ComplementNB, MultinomialNB
 
+from leaveout._data.memory import may_keep
+from leaveout._data.splits import Splits
 from leaveout._dispatch.delegation import ClassifierFit, shares
 from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, number
 from leaveout._engines.count_bayes import CountBayesEngine, CountBayesSpec
 from leaveout._steps.design import Design
 
-_MOST_CATEGORIES = 2_000
+# With more dense numbers than this in a fold, scikit-learn's sparse counting is quicker.
+_MOST_IN_A_FOLD = 100_000
 
 
 def _read(estimator: type, kind: Any, params: Params) -> Reading:
@@ -27,9 +31,16 @@ def _read(estimator: type, kind: Any, params: Params) -> Reading:
         tuple(least.tolist()),
         ClassifierFit(estimator, "alpha", params),
     )
-    check = partial(_check, bool(params["fit_prior"]))
-    options = {"counts_columns": True, "takes_sparse": kind != "categorical", "check": check}
-    return Reading("counts", CountBayesEngine, spec, alpha, **options)
+    return Reading(
+        "counts",
+        CountBayesEngine,
+        spec,
+        alpha,
+        counts_columns=True,
+        takes_sparse=kind != "categorical",
+        check=partial(_check, bool(params["fit_prior"])),
+        check_splits=_check_splits,
+    )
 
 
 def _check(fit_prior: bool, spec: CountBayesSpec, design: Design, sparse: bool) -> CountBayesSpec:
@@ -47,22 +58,31 @@ def _check(fit_prior: bool, spec: CountBayesSpec, design: Design, sparse: bool) 
     if spec.kind == "categorical":
         if sparse or len(spec.categories) not in (1, design.n_columns):
             raise Unsupported("X is sparse, or min_categories does not match its columns")
-        if max(X.max(), *spec.categories) > _MOST_CATEGORIES:
-            raise Unsupported(f"a column has more than {_MOST_CATEGORIES:,} categories")
+        if not may_keep(design.n_rows * _width(spec, design)):
+            raise Unsupported("there are too many rows and categories")
     return spec
 
 
+def _check_splits(reading: Reading, design: Design, splits: Splits) -> None:
+    thin = issparse(design.whole.X) or reading.spec.kind == "categorical"
+    if thin and splits.mean_removed * _width(reading.spec, design) > _MOST_IN_A_FOLD:
+        raise Unsupported("with folds as large as these, refits are quicker")
+
+
+def _width(spec: CountBayesSpec, design: Design) -> float:
+    if spec.kind != "categorical":
+        return design.n_columns
+    return np.maximum(design.whole.X.max(axis=0) + 1.0, spec.categories).sum()
+
+
+def _reader(estimator: type, kind: str, *own: str) -> Reader:
+    used = {"alpha", "fit_prior", "class_prior", *own}
+    return Reader(estimator, partial(_read, estimator, kind), used, {"force_alpha"})
+
+
 READERS = [
-    Reader(
-        estimator,
-        partial(_read, estimator, kind),
-        {"alpha", "fit_prior", "class_prior", *own},
-        {"force_alpha"},
-    )
-    for estimator, kind, *own in [
-        (MultinomialNB, "multinomial"),
-        (ComplementNB, "complement", "norm"),
-        (BernoulliNB, "bernoulli", "binarize"),
-        (CategoricalNB, "categorical", "min_categories"),
-    ]
+    _reader(MultinomialNB, "multinomial"),
+    _reader(ComplementNB, "complement", "norm"),
+    _reader(BernoulliNB, "bernoulli", "binarize"),
+    _reader(CategoricalNB, "categorical", "min_categories"),
 ]

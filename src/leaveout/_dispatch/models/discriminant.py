@@ -2,13 +2,18 @@
 
 from functools import partial
 
+import numpy as np
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as Linear
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as Quadratic
 
+from leaveout._data.row_sets import RowSets
 from leaveout._dispatch.delegation import ClassifierFit, dense_unweighted, shares
 from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, number
 from leaveout._engines.discriminant import DiscriminantEngine, DiscriminantSpec
 from leaveout._steps.design import Design
+
+# Up to this many, a failed try at every fold costs little beside the refits.
+_FEW_COLUMNS = 40
 
 
 def _read(estimator: type, params: Params) -> Reading:
@@ -26,20 +31,22 @@ def _read(estimator: type, params: Params) -> Reading:
             raise Unsupported("there are too few rows for so many columns, and no shrinkage")
         if (params.get("n_components") or 0) > min(n_classes - 1, width):
             raise Unsupported("n_components is too large")
-        return dense_unweighted(spec, design, is_sparse)
+        dense_unweighted(spec, design, is_sparse)
+        if width > _FEW_COLUMNS and not value:
+            some = RowSets.singles(np.arange(1, 4) * design.n_rows // 4)
+            if np.isnan(DiscriminantEngine(design, spec, [value], 0).held_out(some, [0])).all():
+                raise Unsupported("the columns are nearly collinear, and there is no shrinkage")
+        return spec
 
     return Reading(
         "discriminant", DiscriminantEngine, spec, value, counts_columns=True, check=check
     )
 
 
-READERS = [
-    Reader(
-        estimator,
-        partial(_read, estimator),
-        {"shrinkage", "priors", "tol", own},
-        {"store_covariance"},
-        {"solver": ("svd", "eigen", *solvers), "covariance_estimator": (None,)},
-    )
-    for estimator, own, *solvers in [(Linear, "n_components", "lsqr"), (Quadratic, "reg_param")]
-]
+def _reader(estimator: type, own: str, *solvers: str) -> Reader:
+    used = {"shrinkage", "priors", "tol", own}
+    restricted = {"solver": ("svd", "eigen", *solvers), "covariance_estimator": (None,)}
+    return Reader(estimator, partial(_read, estimator), used, {"store_covariance"}, restricted)
+
+
+READERS = [_reader(Linear, "n_components", "lsqr"), _reader(Quadratic, "reg_param")]

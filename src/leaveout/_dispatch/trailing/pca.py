@@ -21,8 +21,10 @@ _HEADS: dict[type, heads.Head] = {
     DiscriminantSpec: heads.discriminant,
     NeighborsSpec: heads.neighbours,
 }
-# Past this many rows and columns, a refit's randomised solver is quicker than an exact one.
-_MOST_AXES = 500
+# Past this many rows and columns, a refit's truncated solver is quicker than an exact one.
+_MOST_IF_TRUNCATED, _MOST_AXES = 300, 2_000
+# Past this many coefficients of three or more classes, so is a refit's L-BFGS than Newton's method.
+_MOST_COEFFICIENTS = 150
 
 
 def _size(params: Params) -> Size:
@@ -39,18 +41,25 @@ def _read(params: Params, model: Reading) -> Reading:
     head, whiten = _HEADS.get(type(model.spec)), bool(params["whiten"])
     if head is None or (head is heads.neighbours and model.spec.metric == "cosine"):
         raise Unsupported("PCA has no closed form without a row ahead of this model")
+    size = _size(params)
     # An axis along which the fitted rows do not differ gets no slope.
     ignores = not whiten and head in (heads.ridge, heads.logistic)
 
     def check(spec: PcaSpec, design: Design, is_sparse: bool) -> PcaSpec:
-        if is_sparse or min(design.n_rows, design.n_columns) > _MOST_AXES:
-            raise Unsupported(f"PCA is given sparse X, or over {_MOST_AXES} rows and columns")
+        axes, n_scores = min(design.n_rows, design.n_columns), (design.n_classes or 0) - 1
+        truncated = isinstance(size, int) and params["svd_solver"] != "full"
+        if is_sparse or axes > (most := _MOST_IF_TRUNCATED if truncated else _MOST_AXES):
+            raise Unsupported(f"PCA is given sparse X, or over {most:,} rows and columns")
+        # A guess for a fraction: 0.95 takes 60% of the axes, and 0.8 a tenth.
+        count = size if isinstance(size, int) else axes * (size or 1) ** 10
+        if head is heads.logistic and n_scores > 1 and n_scores * count > _MOST_COEFFICIENTS:
+            raise Unsupported("with so many classes and components, refits are quicker")
         # A discriminant's own check is of the number of columns, and here it sees few.
         inner = dense_unweighted if head is heads.discriminant else model.check
         return replace(spec, inner=inner(spec.inner, design, False)) if inner else spec
 
     spec = PcaSpec(whiten, PCA, head, model.engine, model.spec, ignores)
-    return Reading(f"PCA, {model.name}", PcaEngine, spec, (_size(params), model.value), check=check)
+    return Reading(f"PCA, {model.name}", PcaEngine, spec, (size, model.value), check=check)
 
 
 READERS = [

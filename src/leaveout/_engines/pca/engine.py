@@ -11,7 +11,7 @@ from leaveout._data.arrays import to_host
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine
 from leaveout._engines.linalg.eigenpairs import lanczos_steps, leading_eigenpairs
-from leaveout._engines.pca.heads import Head, Scores
+from leaveout._engines.pca.heads import MOST_QUERIES, Head, Scores
 from leaveout._engines.scatter import FoldScatter, Scatter, distances
 from leaveout._engines.stacked import Predict, StackedEngine
 from leaveout._steps.design import Design
@@ -134,7 +134,9 @@ class PcaEngine(StackedEngine):
 
     def width(self, size: int, points: int) -> int:
         n_rows, width = self.design.n_rows, self.design.n_columns
-        return (min(n_rows, width) + size + points) * width + n_rows * (points + self._most)
+        return (min(n_rows, width) + size + points) * width + n_rows * (
+            min(points, MOST_QUERIES) + self._most
+        )
 
     @property
     def _most(self) -> int:

@@ -20,6 +20,8 @@ _MOST_NEWTON_STEPS = 40
 # Newton's method keeps a Hessian until some row's score has drifted this far.
 _MOST_DRIFT = 0.5
 _TIE = 1e-9
+# For more points than this, a fit with its own search tree is quicker than all distances.
+MOST_QUERIES = 100
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,9 @@ def discriminant(scores: Scores, spec: Any, shrinkage: Any) -> Floats:
 
 def neighbours(scores: Scores, spec: Any, k: int) -> Floats:
     y, power = scores.design.whole.y, 1 + (spec.metric == "euclidean")
+    ballot = Ballot(y, scores.design.n_classes, -spec.by_distance)
+    if scores.points.shape[1] > MOST_QUERIES:
+        return np.full((*scores.points.shape[:2], ballot.n_outputs), np.nan)
     lengths = np.where(scores.kept, 0.0, np.inf)[:, None].repeat(scores.points.shape[1], axis=1)
     for own, others in zip(
         scores.points.transpose(2, 0, 1), scores.rows.swapaxes(0, 1), strict=True
@@ -124,7 +129,6 @@ def neighbours(scores: Scores, spec: Any, k: int) -> Floats:
     rows = np.take_along_axis(rows, np.take_along_axis(lengths, rows, 1).argsort(axis=1), 1)
     slack = _TIE * abs(scores.rows[:, 0]).mean(axis=1).repeat(scores.points.shape[1])[:, None]
     near = np.take_along_axis(lengths, rows, 1)
-    ballot = Ballot(y, scores.design.n_classes, -spec.by_distance)
     outputs = ballot.outputs(Neighbours(rows, near * (near > slack)), [k])[0]
     outputs[~np.isfinite(near[:, -1])] = np.nan
     # The neighbours' own engine breaks a tie for the last place, if the tied rows' targets differ.
