@@ -9,6 +9,7 @@ from oracle import assert_close, fit_without, regression
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import PredefinedSplit
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -91,3 +92,34 @@ def test_no_train_by_test_matrix_is_held():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * 5000**2 / 4
+
+
+@pytest.mark.parametrize("model", [Ridge(), NuSVR()], ids=str)
+@pytest.mark.parametrize("split", ["folds", "groups", "folds of groups"])
+def test_folds_and_groups_equal_their_definition(model, split):
+    X, y = regression(64, 3)
+    X, y, new = X[:60], y[:60], X[60:]
+    units = np.arange(60) if split == "folds" else np.random.default_rng(0).integers(25, size=60)
+    folds = units if split == "groups" else units % 4
+    options = {"groups": None if split == "folds" else units}
+    options["cv"] = None if split == "groups" else PredefinedSplit(folds)
+    fits = {k: fit_without(model, X, y, np.flatnonzero(folds == k)) for k in set(folds)}
+    errors = np.array([abs(fits[k].predict(X[[i]]) - y[i]) for i, k in enumerate(folds)])
+    predictions = np.array([fits[k].predict(new) for k in folds])
+    n, votes = len(set(units)), 1 / np.bincount(units)[units]
+
+    def upper(values):
+        return min(v for v in values if votes[values <= v].sum() >= 0.8 * (n + 1) - 1e-9)
+
+    result = lo.prediction_intervals(model, X, y, new, confidence_level=0.8, **options)
+    assert_close(result.high, [upper(column) for column in (predictions + errors).T])
+    assert_close(result.low, [-upper(column) for column in (errors - predictions).T])
+    assert result.guaranteed_level == pytest.approx(0.6 - (split != "groups") * 1.6 * 3 / (n + 4))
+
+
+def test_too_few_groups_and_splits_that_are_no_folds():
+    X, y = regression(40, 2)
+    result = lo.prediction_intervals(Ridge(), X, y, X[:2], groups=np.arange(40) % 5)
+    assert np.isinf(result.low).all() and "9 groups, and there are 5" in result.notes[0].message
+    with pytest.raises(ValueError, match=r"hold out each row once.*predictor\(\)"):
+        lo.prediction_intervals(Ridge(), X, y, X[:2], cv=lo.Forward())

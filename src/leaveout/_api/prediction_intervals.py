@@ -16,7 +16,6 @@ from leaveout._data.blocks import batch_size, slices
 from leaveout._data.containers import as_table
 from leaveout._data.memory import at_once
 from leaveout._data.per_row import frozen
-from leaveout._data.row_sets import RowSets
 from leaveout._driver.study import Study
 from leaveout._inference.interval import tail_probability
 from leaveout._notes import Note
@@ -35,6 +34,8 @@ def prediction_intervals(
     X_new: Any,
     *,
     confidence_level: float = 0.9,
+    groups: Any = None,
+    cv: Any = None,
     method: str = "auto",
     n_jobs: int | None = None,
     rng: Any = 0,
@@ -52,6 +53,12 @@ def prediction_intervals(
     X, y : the training rows
     X_new : the new rows, with the columns of X
     confidence_level : float
+    groups : array of shape (rows,), optional
+        μᵢ then lacks the whole group of row i, each group has one vote, and n counts groups. The
+        intervals are for a row of a new group (Lee, Barber and Willett, 2023).
+    cv : int or splitter, optional
+        Folds that hold out each row once. μᵢ then lacks the fold of row i ("CV+"), so K fits serve.
+        The proved coverage is lower by 2(1 − a)(K − 1)/(n + K).
     method, n_jobs, rng
         As for `loo`.
 
@@ -60,30 +67,41 @@ def prediction_intervals(
     PredictionIntervals
     """
     miss = 2 * tail_probability(confidence_level)
-    study = Study.of(model, X, y, method=method, n_jobs=n_jobs, rng=rng)
-    data, labels = study.data, study.data.labels
+    study = Study.of(model, X, y, groups=groups, cv=cv, method=method, n_jobs=n_jobs, rng=rng)
+    data, labels, splits = study.data, study.data.labels, study.data.splits
     if labels.classes is not None:
         raise ValueError("prediction_intervals is for regression, and the model is a classifier.")
+    if not splits.is_partition:
+        raise ValueError(
+            "Jackknife+ needs folds that hold out each row once, and train on all the others. "
+            "For these splits, use loo(model, X, y, cv=cv).predictor().predict_interval(X_new)."
+        )
     X_new = _like(as_table(X_new, "X_new"), data.head.X)
     study = _expecting_gaps(study, X_new)
-    n_rows, engine = data.n_rows, study.engine(0)[0]
-    rank = floor(miss * (n_rows + 1) + 1e-9)
+    sizes = None if splits.groups is None else np.bincount(splits.groups)
+    n_units, engine = data.n_rows if sizes is None else len(sizes), study.engine(0)[0]
+    rank = miss * (n_units + 1) + 1e-9
     predictions = study.fitted(0).outputs(X_new)
     notes = study.notes(0)
     if rank < 1:
         low, high = np.full(predictions.shape, -np.inf), np.full(predictions.shape, np.inf)
         needed = int(np.ceil(1 / miss - 1 - 1e-9))
+        units = "rows" if sizes is None else "groups"
         message = (
-            f"A finite interval at this level needs {needed:,} rows, and there are {n_rows:,}."
+            f"A finite interval at this level needs {needed:,} {units}, and there are {n_units:,}."
         )
         notes.append(Note("too_few_rows", message))
     else:
-        limits = spread(partial(_limits, rank), _blocks(study, X_new), data.blocks.threads)
+        votes = None if sizes is None else 1 / sizes[splits.groups]
+        limits = spread(partial(_limits, rank, votes), _blocks(study, X_new), data.blocks.threads)
         low, high = np.concatenate(list(limits), axis=1)
     low, high, predictions = (frozen(labels.decoded(part)) for part in (low, high, predictions))
     how = "exact" if engine.method == "approximate" else engine.method
     index = X_new.index if hasattr(X_new, "iloc") else None
-    return PredictionIntervals(low, high, predictions, confidence_level, how, tuple(notes), index)
+    slack = 0.0 if len(splits) == n_units else (len(splits) - 1) / (n_units + len(splits))
+    proved = max(0.0, 2 * confidence_level * (1 - slack) - 1)
+    parts = (confidence_level, proved, how, tuple(notes), index, sizes is not None)
+    return PredictionIntervals(low, high, predictions, *parts)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,6 +114,8 @@ class PredictionIntervals(Result):
     predictions : array
         Those of the model fitted on all rows.
     confidence_level : float
+    guaranteed_level : float
+        The coverage that is proved: 1 − 2a at level 1 − a, and a little less with K folds.
     method : {"exact", "out-of-bag", "refit"}
     notes : tuple of Note
     """
@@ -104,22 +124,20 @@ class PredictionIntervals(Result):
     high: Floats
     predictions: Floats
     confidence_level: float
+    guaranteed_level: float
     method: str
     notes: tuple[Note, ...]
     _index: Any
-
-    @property
-    def guaranteed_level(self) -> float:
-        """The coverage that is proved: 1 − 2a at level 1 − a."""
-        return max(0.0, 2 * self.confidence_level - 1)
+    _grouped: bool
 
     @property
     def guarantee(self) -> str:
         """What the intervals promise, in a sentence."""
+        units, proved = "groups" if self._grouped else "rows", 100 * self.guaranteed_level
         return (
             f"Intervals at level {100 * self.confidence_level:g}% usually cover about that share "
-            f"of new rows, but guarantee only {100 * self.guaranteed_level:g}%, on average over "
-            "rows drawn like the training rows."
+            f"of new rows, but guarantee only {floor(10 * proved + 1e-9) / 10:g}%, on average over "
+            f"{units} drawn like the training {units}."
         )
 
     def to_frame(self) -> "pd.DataFrame":
@@ -177,8 +195,9 @@ def _expecting_gaps(study: Study, X_new: Any) -> Study:
 
 def _blocks(study: Study, X_new: Any) -> Iterator[tuple[Floats, Floats]]:
     """Each block's (points, targets, rows) predictions, and the (targets, rows) held-out errors."""
-    y = np.asarray(study.data.labels.y)
-    models = study.without(RowSets.singles(np.arange(len(y))), 0)
+    y, splits = np.asarray(study.data.labels.y), study.data.splits
+    folds = splits.entries_of(np.arange(len(splits)))
+    models = study.without(folds, 0)
     size = batch_size(y.size, least=64)
     if study.route(0).reading.method in ("out-of-bag", "refit"):
         size = max(size, 8 * at_once(y.size))  # Each block costs all the refits or trees again.
@@ -186,13 +205,21 @@ def _blocks(study: Study, X_new: Any) -> Iterator[tuple[Floats, Floats]]:
     for part in slices(X_new.shape[0], size):
         outputs = models.predict(take_rows(X_new, part))
         if errors is None:
-            errors = np.ascontiguousarray(abs(y - models.held_out()).T)
-        yield outputs.transpose(1, 2, 0), errors
+            errors = np.ascontiguousarray(abs(y - models.held_out()[np.argsort(folds.rows)]).T)
+        yield (
+            (outputs if splits.codes is None else outputs[splits.codes]).transpose(1, 2, 0),
+            errors,
+        )
 
 
-def _limits(rank: int, block: tuple[Floats, Floats]) -> Floats:
+def _limits(rank: float, votes: Floats | None, block: tuple[Floats, Floats]) -> Floats:
     outputs, errors = block
     lows, highs = np.subtract(outputs, errors, order="C"), np.add(outputs, errors, order="C")
-    lows.partition(rank - 1)
-    highs.partition(-rank)
-    return np.stack([lows[..., rank - 1], highs[..., -rank]])
+    if votes is not None:
+        # The new group has a vote too, and it may lie beyond all others.
+        share = min((rank - 1) / votes.sum(), 1)
+        end = partial(np.quantile, q=share, axis=-1, method="inverted_cdf", weights=votes)
+        return np.stack([end(lows), -end(-highs)])
+    lows.partition(floor(rank) - 1)
+    highs.partition(-floor(rank))
+    return np.stack([lows[..., floor(rank) - 1], highs[..., -floor(rank)]])
