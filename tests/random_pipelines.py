@@ -29,6 +29,7 @@ from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_selection import SelectKBest, VarianceThreshold, f_regression
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.impute import SimpleImputer
@@ -42,6 +43,7 @@ import leaveout as lo
 from leaveout._data.stream import Stream
 
 CHECKED_SPLITS = 6
+DECLINED = ("that tie", "constant column", "another kernel")
 SIZES = {12: 0.2, 30: 0.4, 90: 0.25, 700: 0.12, 6000: 0.03}
 
 
@@ -73,6 +75,7 @@ BOTH = [True, False]
 LOADED, DENSE, GAPS, LARGE = {"loaded"}, {"dense"}, {"gaps"}, {"large"}
 WHOLE = LOADED | DENSE
 AWKWARD = {"awkward"}  # A few rows may be refitted.
+VARIED = WHOLE | AWKWARD | {"varied"}  # Ties, constant columns and kernels may mean refits.
 SIMPLE = {"large", "targets"}
 RIDGE = {"alpha": [1e-3, 1, 300], "fit_intercept": BOTH}
 SPARSITY = {"alpha": [0.02, 0.3], "fit_intercept": BOTH, "positive": [False, False, True]}
@@ -133,6 +136,12 @@ STAGES = {
         "median": Entry(SimpleImputer(strategy="median"), {"add_indicator": BOTH}, WHOLE),
         "indicator": Entry(SimpleImputer(add_indicator=True), {}, WHOLE),
         "mode": Entry(SimpleImputer(strategy="most_frequent"), {}, WHOLE, LARGE),
+    },
+    "varying": {
+        "k best": Entry(SelectKBest(f_regression), {"k": [1, 2]}, VARIED, {"targets", "large"}),
+        "variance": Entry(VarianceThreshold(), {"threshold": [0.0, 0.01]}, VARIED),
+        "splines": Entry(pre.SplineTransformer(3, 2), {}, VARIED, {"wide", "large"}),
+        "function": Entry(pre.FunctionTransformer(np.arcsinh), {}, VARIED, LARGE),
     },
     "scaler": {
         "standard": Entry(pre.StandardScaler(), {"with_std": [True, True, False]}, DENSE),
@@ -406,6 +415,8 @@ def judge(trial):
         warnings.simplefilter("ignore")
         try:
             risk = check_held_out(trial, verdict)
+            if risk is None:
+                return verdict
             if trial.rng.random() < 0.25 and not verdict.tied:
                 check_tuning(trial, risk)
             if len(trial.y) == 12 and not trial.options and not trial.classifier:
@@ -429,6 +440,8 @@ def check_held_out(trial, verdict):
     result = trial.run()
     assert "nan" not in repr(result).split(), result
     notes = {note.code: note.message for note in result.notes}
+    if "varied" in trial.traits and any(word in notes.get("refit", "") for word in DECLINED):
+        return None
     assert result.method != "refit", f"fell back: {notes['refit']}"
     count = int(notes.get("refitted_rows", "0").split()[0].replace(",", ""))
     verdict.refitted = count / len(result.rows)
@@ -471,6 +484,8 @@ def check_new_rows(trial, verdict):
     given = trial.wrapped(new)
     given = pd.concat(given.batches()) if isinstance(given, Stream) else given
     found = lo.prediction_intervals(trial.model, trial.given, trial.y, given, confidence_level=0.8)
+    if found.method == "refit" and "varied" in trial.traits:
+        return
     assert found.method != "refit", f"fell back: {found.notes}"
     ends = np.r_[found.low, found.high].reshape(2 * len(new), -1)
     compare(trial, verdict, "intervals", ends, partial(trial.jackknife, new))

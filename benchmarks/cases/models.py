@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import TruncatedSVD
 from sklearn.dummy import DummyRegressor
+from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.kernel_ridge import KernelRidge
@@ -148,4 +149,12 @@ add(
     make_pipeline(TruncatedSVD(5), Ridge()),
     partial(regression, 100, 12),
     {"ridge__alpha": np.logspace(-2, 3, 20)},
+)
+add(
+    GROUP,
+    "the 10 best columns and ridge, 100 × 20,000",
+    against_refits,
+    make_pipeline(SelectKBest(f_regression), Ridge()),
+    partial(regression, 100, 20_000),
+    at_least={"cross_val_predict": 30},
 )

@@ -1,6 +1,7 @@
 """Dispatch fails closed: what is not understood is refitted, and never leaks."""
 
 from importlib import import_module
+from inspect import signature
 
 import numpy as np
 import pytest
@@ -17,12 +18,12 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegressionCV, MultiTaskLasso, Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
+    Binarizer,
     FunctionTransformer,
     MinMaxScaler,
     OneHotEncoder,
-    PolynomialFeatures,
     StandardScaler,
 )
 from sklearn.svm import NuSVC, NuSVR
@@ -44,12 +45,11 @@ class ShiftedRidge(Ridge):
 @pytest.mark.parametrize("reader", READERS, ids=lambda reader: reader.estimator.__name__)
 def test_every_parameter_is_classed(reader):
     """This fails when scikit-learn adds a parameter, which must then be understood."""
-    model = (
-        reader.estimator([])
-        if reader.estimator in (Pipeline, ColumnTransformer)
-        else reader.estimator()
-    )
-    assert set(model.get_params(deep=False)) <= {*reader.used, *reader.harmless, *reader.restricted}
+    assert set(signature(reader.estimator).parameters) <= {
+        *reader.used,
+        *reader.harmless,
+        *reader.restricted,
+    }
 
 
 @pytest.mark.parametrize(
@@ -57,12 +57,11 @@ def test_every_parameter_is_classed(reader):
     [
         (ShiftedRidge(), "ShiftedRidge"),
         (Ridge(positive=True), "positive=True"),
-        (PLSRegression(2, scale=False), "PLSRegression"),
         (
             make_pipeline(FunctionTransformer(lambda X: X - X.mean(0)), Ridge()),
             "FunctionTransformer",
         ),
-        (make_pipeline(StandardScaler(), PolynomialFeatures(), Ridge()), "after a scaler"),
+        (make_pipeline(StandardScaler(), Binarizer(), Ridge()), "after a scaler"),
         (make_pipeline(MinMaxScaler(clip=True), Ridge()), "clip=True"),
         (
             make_pipeline(

@@ -52,7 +52,10 @@ def sizes():
         (pipe(Centre(), Ridge()), ALPHAS | {"ridge__fit_intercept": [True, False]}, X, Y),
         (pipe(Centre(), NuSVR()), {"nusvr__C": [1, 5], "centre__power": [1, 2]}, X, Y),
         (
-            pipe(SelectKBest(k=2).set_output(transform="polars"), GaussianNB()),
+            pipe(
+                SelectKBest(lambda X, y: X.std(axis=0), k=2).set_output(transform="polars"),
+                GaussianNB(),
+            ),
             {"gaussiannb__var_smoothing": [0.01, 1]},
             *classification(N, 4),
         ),

@@ -105,6 +105,17 @@ def last_step(model: Any) -> tuple[Any, str]:
     return model, prefix
 
 
+def clonable(model: Any) -> Any:
+    """The model, with any lists in CatBoost's settings as tuples, without which `clone` fails."""
+    if isinstance(model, Pipeline) and model.steps:
+        model, (name, last) = copy(model), model.steps[-1]
+        model.steps = [*model.steps[:-1], (name, clonable(last))]
+    elif booster_of(model) is _BOOSTERS["catboost"]:
+        settings = model.get_params().items()
+        return type(model)(**{k: tuple(v) if isinstance(v, list) else v for k, v in settings})
+    return model
+
+
 def tame(model: Any, threads: int | None) -> None:
     """Quieten the boosters in `model`, and hold each of its parts to `threads`, if given."""
     for part in [model, *model.get_params().values()]:

@@ -1,6 +1,6 @@
 """A table on its way through a pipeline, with what is known of its columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -10,15 +10,19 @@ from scipy import sparse
 from sklearn.base import clone
 
 from leaveout._data.arrays import to_host
-from leaveout._data.blocks import Block
+from leaveout._data.blocks import ArrayBlocks, Block
+from leaveout._data.dataset import Labels
 from leaveout._data.finite import check_finite
+from leaveout._data.memory import may_keep
 from leaveout._data.numeric import column_names
 from leaveout._dispatch.reader import Unsupported
 from leaveout._dispatch.stages import Encode, Stage, float_type, through
 from leaveout._steps.columns import Column, numbered_columns
+from leaveout._steps.design import Design
+from leaveout._steps.states import Expansion
 from leaveout._steps.statistics import Scaler
 from leaveout._steps.watch import Watch
-from leaveout._types import Ints
+from leaveout._types import Floats, Ints
 
 
 @dataclass
@@ -29,6 +33,10 @@ class Findings:
     ----------
     rows : (rows,)
         The positions of the rows that flow through.
+    labels : Labels
+        Those of all rows.
+    converted : bool
+        Whether scikit-learn would hold X in another kind of frame.
     complete : bool
         Whether those are all rows. If not, they must include every row of each rare level.
     watches : list of Watch
@@ -42,6 +50,8 @@ class Findings:
     """
 
     rows: Ints
+    labels: Labels
+    converted: bool
     complete: bool
     watches: list[Watch] = field(default_factory=list)
     level_watches: list[Watch] = field(default_factory=list)
@@ -55,6 +65,7 @@ class Flow:
 
     `is_sparse` says whether scikit-learn would hold a sparse matrix here, and `dtypes` in which
     types it would hold the columns. There are none while `table` is just what it would hold.
+    `varying` has the selectors or expansions so far, each after the position of its first column.
     """
 
     table: Any
@@ -63,6 +74,7 @@ class Flow:
     stages: tuple[Stage, ...] = ()
     is_sparse: bool = False
     dtypes: frozenset[np.dtype] = frozenset()
+    varying: tuple[tuple[int, Any], ...] = ()
 
     @classmethod
     def start(cls, X: Any, findings: Findings, new_gaps: Sequence[int]) -> "Flow":
@@ -111,6 +123,7 @@ class Flow:
 
     def settled(self, step: Any) -> "Flow":
         """The flow as input to a `step` that needs final values, not ones that folds adjust."""
+        self.require_fixed_columns(step)
         if not any(column.learns for column in self.columns):
             return self
         idle = self.findings.complete and not any(column.scaler for column in self.columns)
@@ -129,7 +142,9 @@ class Flow:
             return self.numbers()
         if scaler.ordered:
             self.require_all_rows("a scaler that reads the order of values")
-        columns = tuple(replace(column, scaler=scaler) for column in self.columns)
+        columns = tuple(
+            Column(c.name, c.imputer, scaler, c.level, c.new_gaps) for c in self.columns
+        )
         return replace(self.numbers(), columns=columns)
 
     def mapped(self, step: Any) -> "Flow":
@@ -141,6 +156,41 @@ class Flow:
         flow = self.then(("transform", fitted.fit(self.table)))
         names = fitted.get_feature_names_out(self.names)
         return replace(flow, columns=tuple(Column(str(name)) for name in names))
+
+    def expanded(self, step: Any, function: Callable[[Floats], Floats]) -> "Flow":
+        """The flow after a row-wise `function` of values that folds adjust."""
+        self.require_fixed_columns(step)
+        self.findings.levels_mixed |= any(column.level for column in self.columns)
+        flow, name = self.numbers(), type(step).__name__
+        inputs = flow.design(name)
+        with np.errstate(all="ignore"):
+            values = inputs.steps.full.apply(inputs.whole.X[:1])
+        width = function(values).shape[1] if np.isfinite(values).all() else 0
+        if width < len(flow.columns):
+            raise Unsupported(f"{name} is given a constant column, or drops some that folds adjust")
+        columns = [replace(column, scaler=None, level=False) for column in flow.columns]
+        columns += [Column(f"{name} {j}") for j in range(len(columns), width)]
+        made = {"columns": tuple(columns), "varying": ((0, Expansion(inputs, function, width)),)}
+        return flow.then(partial(_widened, width), is_sparse=False, **made)
+
+    def design(self, what: str) -> Design:
+        """The numeric table as a dense design of its own, for a step that folds refit from it."""
+        self.require_all_rows(what)
+        if sparse.issparse(self.table) and not may_keep(np.prod(self.table.shape, dtype=float)):
+            raise Unsupported(f"{what} is given a large sparse matrix")
+        X, rows = to_host(self.table), self.findings.rows
+        doubtful = np.flatnonzero(~np.isfinite(X.sum(axis=0)))
+        if any(self.columns[j].imputer is None or np.isinf(X[:, j]).any() for j in doubtful):
+            raise Unsupported(f"{what} is given missing or infinite values")
+        whole = Block(
+            slice(0, len(rows)), X if X.dtype.kind == "f" else X.astype(float), rows, None
+        )
+        return Design(ArrayBlocks(whole, 1), self.columns, whole)
+
+    def require_fixed_columns(self, step: Any) -> None:
+        if self.varying:
+            name = type(step).__name__
+            raise Unsupported(f"{name} comes after a step whose columns change with each fold")
 
     def require_all_rows(self, what: str) -> None:
         if not self.findings.complete:
@@ -158,6 +208,10 @@ class Flow:
         if np.array_equal(positions, np.arange(len(self.columns))):
             return branch.then(("host",))
         return branch.then(("select", positions))
+
+
+def _widened(width: int, table: Any) -> Floats:
+    return np.pad(to_host(table).astype(float), ((0, 0), (0, width - table.shape[1])))
 
 
 def giving_arrays(step: Any) -> Any:

@@ -19,6 +19,8 @@ from leaveout._dispatch.levels import rows_of_each_level
 from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, find_reader
 from leaveout._dispatch.stages import Encode, Stage, side_by_side, through
 from leaveout._steps.design import Design
+from leaveout._steps.selection import Selector, Selectors
+from leaveout._steps.states import Expansions, Varying
 from leaveout._steps.watch import Watch
 from leaveout._types import Array, Ints
 
@@ -35,6 +37,7 @@ class Encoding:
     stages: tuple[Stage, ...]
     watches: tuple[Watch, ...] = ()
     is_sparse: bool = False
+    varying: Varying | None = None
 
     @property
     def encode(self) -> Encode:
@@ -95,7 +98,14 @@ def encode(steps: Sequence[Any], reading: Reading, data: Dataset, blocks: Blocks
     if findings.levels_mixed or reading.counts_columns:
         watches = watches + findings.level_watches
     design = Design(encoded, flow.columns, head, data.labels.classes, data.draw_probe)
-    return Encoding(design, flow.stages, tuple(watches), flow.is_sparse)
+    return Encoding(design, flow.stages, tuple(watches), flow.is_sparse, _varying(flow.varying))
+
+
+def _varying(steps: Sequence[tuple[int, Any]]) -> Varying | None:
+    selecting = {isinstance(step, Selector) for _, step in steps}
+    if len(selecting) > 1:
+        raise Unsupported("one branch selects columns, and another makes them anew in each fold")
+    return (Selectors if True in selecting else Expansions)(steps) if steps else None
 
 
 def _read_sample(steps: Sequence[Any], reading: Reading, data: Dataset, blocks: Blocks) -> Flow:
@@ -119,7 +129,9 @@ def _read_all(
 ) -> Flow:
     if steps and len(X.shape) != 2:
         raise Unsupported(f"the step {type(steps[0]).__name__} does not take a table")
-    flow = Flow.start(X, Findings(rows, complete), data.new_gaps)
+    flow = Flow.start(
+        X, Findings(rows, data.labels, data.native is not data.X, complete), data.new_gaps
+    )
     if sparse.issparse(X) and not reading.takes_sparse:
         raise Unsupported(f"the {reading.name} engine does not take sparse X")
     for step in steps:
@@ -150,6 +162,7 @@ def _pipeline(step: Any, params: dict[str, Any], flow: Flow) -> Flow:
 
 
 def _column_transformer(step: Any, params: dict[str, Any], flow: Flow) -> Flow:
+    flow.require_fixed_columns(step)
     # A lost level would shift the positions of the columns after it.
     flow.findings.levels_mixed |= any(column.level for column in flow.columns)
     chosen = [
@@ -183,7 +196,12 @@ def _column_transformer(step: Any, params: dict[str, Any], flow: Flow) -> Flow:
     stage = ("join", [branch.stages for branch in branches], keep)
     dtypes = frozenset(dtype for branch in branches for dtype in branch.dtypes)
     table = side_by_side(tables, keep)
-    return flow.then(stage, table, columns=columns, is_sparse=is_sparse, dtypes=dtypes)
+    starts = np.cumsum([0, *(len(branch.columns) for branch in branches)]).tolist()
+    pairs = zip(starts, branches, strict=False)
+    varying = tuple((start + at, own) for start, branch in pairs for at, own in branch.varying)
+    return replace(flow, varying=varying).then(
+        stage, table, columns=columns, is_sparse=is_sparse, dtypes=dtypes
+    )
 
 
 def _positions(columns: Any, table: Any) -> Ints:

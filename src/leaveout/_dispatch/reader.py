@@ -48,6 +48,8 @@ class Reading:
         Whether the engine needs only passes over blocks, so that a memory map is never loaded.
     whole_grid : bool
         Whether the engine serves all its candidates for about the price of one.
+    inverts : bool
+        Whether building the engine costs several plain fits, so that one for each fold never pays.
     tiles : bool
         Whether the engine can work on pairs of blocks when the rows are not in memory.
     ignores_features : bool
@@ -60,6 +62,8 @@ class Reading:
         `Unsupported`.
     for_single_rows : callable, optional
         Given this reading and the design, it returns the reading to use when each fold is one row.
+    on_features : Reading, optional
+        If the engine applies some steps itself: the reading for features that need none.
     """
 
     name: str
@@ -72,20 +76,25 @@ class Reading:
     takes_gaps: bool = False
     streams: bool = False
     whole_grid: bool = False
+    inverts: bool = False
     tiles: bool = False
     ignores_features: bool = False
     check: Callable[[Any, Design, bool], Any] | None = None
     check_splits: Callable[["Reading", Design, Splits], None] | None = None
     for_single_rows: Callable[["Reading", Design], "Reading"] | None = None
+    on_features: "Reading | None" = None
 
 
 @dataclass(frozen=True)
 class Wrapping:
-    """What a wrapper's parameters mean: `model`, its `parameter`, is fitted on other targets."""
+    """What a wrapper's parameters mean: `model`, its `parameter`, is fitted on other targets.
+
+    Without a `transform`, it is fitted on each target by itself.
+    """
 
     parameter: str
     model: Any
-    transform: TargetTransform
+    transform: TargetTransform | None
 
 
 @dataclass(frozen=True)

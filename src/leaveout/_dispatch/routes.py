@@ -1,7 +1,9 @@
 """Which engine serves each candidate of a grid."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ from sklearn.pipeline import Pipeline
 
 from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.dataset import Dataset
+from leaveout._data.row_sets import RowSets
+from leaveout._data.splits import Splits
 from leaveout._data.stream import Stream
 from leaveout._dispatch.flow import unchanged
 from leaveout._dispatch.joining import with_last_step
@@ -24,12 +28,14 @@ from leaveout._dispatch.refitter import (
 )
 from leaveout._dispatch.shared_steps import SharingRefitter
 from leaveout._dispatch.weights import check_routing
+from leaveout._engines.composite import PerTargetEngine, StatesEngine, StatesSpec
 from leaveout._engines.refit import RefitEngine, RefitSpec
 from leaveout._engines.transformed import TransformedEngine, TransformedSpec
 from leaveout._steps.design import Design
 from leaveout._steps.targets import TargetTransform
 
 METHODS = ("auto", "exact", "approximate", "refit")
+_TRIED_STATES = 16
 
 
 @dataclass
@@ -107,14 +113,19 @@ class _Router:
         encoding = self._once(key, lambda: _encode(steps, reading, self._data))
         if not self._data.blocks.resident and not (reading.streams or reading.tiles):
             raise Unsupported(f"{type(final).__name__} has no engine for rows in blocks")
-        if reading.check is not None:
-            spec = reading.check(reading.spec, encoding.design, encoding.is_sparse)
-            reading = replace(reading, spec=spec)
-        if reading.check_splits is not None and not self._data.splits.by_row:
-            reading.check_splits(reading, encoding.design, self._data.splits)
-        if reading.for_single_rows is not None and self._data.splits.by_row:
-            reading = reading.for_single_rows(reading, encoding.design)
-        return (key, reading.engine, reading.spec), Route(base, reading, encoding)
+        check = partial(_checked, reading, encoding.is_sparse, self._data.splits)
+        if encoding.varying is None:
+            reading = check(encoding.design)
+            return (key, reading.engine, reading.spec), Route(base, reading, encoding)
+        if reading.inverts and encoding.varying.novelty() == 1:
+            raise Unsupported("the steps give each fold other columns, and so another kernel")
+        state, design = self._once((key, "state"), lambda: _usual_state(encoding))
+        inner = check(design)
+        spec = StatesSpec(encoding.varying, state, partial(_engine_if_any, check))
+        reading = replace(
+            inner, engine=StatesEngine, spec=spec, whole_grid=False, on_features=inner
+        )
+        return (key, inner.engine, inner.spec), Route(base, reading, encoding)
 
     def _base(self, shared: Params) -> tuple[Any, Params]:
         """The model with the settings of its steps, and the settings that its last step has."""
@@ -129,21 +140,30 @@ class _Router:
         key = (base_key, split.key)
         router, transform = self._once(key, lambda: self._inside(base, split.shared))
         inner_key, route = router.fast({f"model__{k}": v for k, v in split.own.items()})
-        spec = TransformedSpec(transform, route.reading.engine, route.reading.spec)
-        reading = replace(route.reading, engine=TransformedEngine, spec=spec)
-        return (key, inner_key), replace(route, reading=reading)
+        if any(key.endswith("score_func") for key in route.model[-1].get_params()):
+            raise Unsupported("a selector inside the wrapper would see other targets")
+        if transform is None:
+            design, y = route.encoding.design, np.asarray(self._data.labels.y)
+            design = design.showing(design.blocks.in_memory("This model").X, design.columns, y)
+            route = replace(route, encoding=replace(route.encoding, design=design))
+        return (key, inner_key), replace(route, reading=_round(route.reading, transform))
 
-    def _inside(self, base: Any, params: Params) -> tuple["_Router", TargetTransform]:
+    def _inside(self, base: Any, params: Params) -> tuple["_Router", TargetTransform | None]:
         steps, final, _ = unpack(base)
         wrapping = read_model(configured(final, params))
         data, blocks = self._data, self._data.blocks
         if not isinstance(blocks, ArrayBlocks) or is_classifier(wrapping.model):
-            raise Unsupported("a transformed target needs a regressor, and X in memory")
+            raise Unsupported(f"{type(final).__name__} needs a regressor, and X in memory")
         whole = blocks.whole.to_host()
-        if not wrapping.transform.suits(whole.y):
+        if wrapping.transform is None:
+            if data.labels.flat:
+                raise Unsupported("y has only one dimension")
+            whole = replace(whole, y=whole.y[:, :1])
+        elif not wrapping.transform.suits(whole.y):
             raise Unsupported("the target's functions are not finite, or do not work row by row")
         whole = whole.mapped(np.asarray) if isinstance(whole.X, np.memmap) else whole
-        data = replace(data, X=whole.X, blocks=ArrayBlocks(whole, blocks.threads))
+        native = whole.X if data.native is data.X else data.native
+        data = replace(data, X=whole.X, native=native, blocks=ArrayBlocks(whole, blocks.threads))
         named = [(str(position), step) for position, step in enumerate(steps)]
         return _Router(Pipeline([*named, ("model", wrapping.model)]), data), wrapping.transform
 
@@ -156,6 +176,45 @@ class _Router:
         if isinstance(self._found[key], Unsupported):
             raise self._found[key]
         return self._found[key]
+
+
+def _checked(reading: Reading, is_sparse: bool, splits: Splits, design: Design) -> Reading:
+    if reading.check is not None:
+        reading = replace(reading, spec=reading.check(reading.spec, design, is_sparse))
+    if reading.check_splits is not None and not splits.by_row:
+        reading.check_splits(reading, design, splits)
+    if reading.for_single_rows is not None and splits.by_row:
+        return reading.for_single_rows(reading, design)
+    return reading
+
+
+def _engine_if_any(check: Callable[[Design], Reading], design: Design, *rest: Any) -> Any:
+    with suppress(Unsupported):
+        reading = check(design)
+        return reading.engine(design, reading.spec, *rest)
+
+
+def _usual_state(encoding: Encoding) -> tuple[Hashable, Design]:
+    """The state of the steps on all rows or, if that is in doubt, without one; and its design."""
+    varying, whole = encoding.varying, encoding.design
+    assert varying is not None
+    for sets in (RowSets.nothing(), RowSets.singles(whole.head.positions[:_TRIED_STATES])):
+        for state in filter(None, varying.states(sets, whole.n_columns)):
+            with suppress(ValueError):
+                return state, varying.design(state, whole)
+    raise Unsupported("a step leaves no columns, or some that are not finite or that tie")
+
+
+def _round(inner: Reading, transform: TargetTransform | None) -> Reading:
+    """The reading of a wrapper round the `inner` model."""
+    last = inner.on_features and _round(inner.on_features, transform)
+    if transform is None:
+        parts = (inner.engine, inner.spec)
+        return replace(
+            inner, engine=PerTargetEngine, spec=parts, whole_grid=False, on_features=last
+        )
+    spec = TransformedSpec(transform, inner.engine, inner.spec)
+    return replace(inner, engine=TransformedEngine, spec=spec, on_features=last)
 
 
 def _encode(steps: Sequence[Any], reading: Reading, data: Dataset) -> Encoding:

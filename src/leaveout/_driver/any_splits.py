@@ -66,7 +66,7 @@ def _afresh(study: Study, candidates: Sequence[int], timeline: Timeline) -> Floa
     design, engine = route.encoding.design, study.engine(candidates[0])[0]
     if not design.columns or not design.blocks.resident or is_pairwise(route.model):
         return None
-    if issparse(design.head.X):
+    if issparse(design.head.X) or route.encoding.varying:
         return None
     values = [route.values[route.candidates.index(candidate)] for candidate in candidates]
     batches = split_steps(design, timeline, _STEPS_AT_ONCE)

@@ -43,8 +43,8 @@ class FullFit:
     def own_outputs(self) -> Array:
         """The outputs at the rows that it was fitted on."""
         design = self.engine.design
-        if self.route.reason is not None:
-            return self.outputs(self.data.native)
+        if self.route.reason is not None or self.route.encoding.varying:
+            return self.outputs(self.data.native if self.route.reason else self.data.X)
         models = self.engine.without(RowSets.nothing(), self.local)
         if not design.n_columns:
             constant = models.predict(np.empty((1, 0)))[0]

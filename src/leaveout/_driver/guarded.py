@@ -97,9 +97,8 @@ class GuardedModels:
             own, transform = fitted_steps(route.model, train.X, labels.decoded(train.y), data.seed)
             whole = Block(kept, features(own), train.y, train.weight)
             design = Design.plain(whole, labels.classes, data.blocks.threads)
-            engine = route.reading.engine(
-                design, route.reading.spec, [route.values[self._local]], data.seed
-            )
+            reading = route.reading.on_features or route.reading
+            engine = reading.engine(design, reading.spec, [route.values[self._local]], data.seed)
             model = engine.without(RowSets.nothing(), 0)
         except ValueError as error:
             raise refit_failure(removed, error, route.model) from error

@@ -12,6 +12,7 @@ from leaveout._data.dataset import Dataset, Labels
 from leaveout._data.memory import at_once
 from leaveout._data.per_row import weighted_mean
 from leaveout._data.row_sets import RowSets
+from leaveout._dispatch.ensembles import clonable
 from leaveout._dispatch.refitter import Params, check_estimator
 from leaveout._dispatch.routes import Route, find_routes
 from leaveout._driver.fitted import FullFit
@@ -57,7 +58,9 @@ class Study:
         check_estimator(model)
         classifier = hasattr(model, "__sklearn_tags__") and is_classifier(model)
         data = Dataset.of(X, y, classifier=classifier, n_jobs=n_jobs, **data_options)
-        return cls(clone(model), grid, data, resolve_loss(loss, data.labels), method, n_jobs)
+        return cls(
+            clone(clonable(model)), grid, data, resolve_loss(loss, data.labels), method, n_jobs
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Study, (self.model, self.grid, self.data, self.loss, self.method, self.n_jobs)

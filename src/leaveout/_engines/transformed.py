@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from leaveout._data.blocks import ArrayBlocks, Block
+from leaveout._data.blocks import Block
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Dependence, Engine, HeldOut, Models, Pass
 from leaveout._steps.design import Design
@@ -33,8 +33,7 @@ class TransformedEngine(Engine):
         super().__init__(design, spec, values, seed)
         whole = design.blocks.in_memory("A transformed target")
         self._y, self._back = spec.transform.forward(whole.y), spec.transform.back
-        blocks = ArrayBlocks(self._inside(whole), design.blocks.threads)
-        inside = Design(blocks, design.columns, self._inside(design.head), None, design.draw_probe)
+        inside = design.showing(whole.X, design.columns, self._y)
         self._engine = spec.engine(inside, spec.spec, values, seed)
         self.method, self.notes = self._engine.method, self._engine.notes
 

@@ -15,7 +15,7 @@ from leaveout._data.finite import check_finite
 from leaveout._steps.columns import Affine, Column, Steps, numbered_columns
 from leaveout._steps.moments import ColumnMoments
 from leaveout._steps.order import ColumnOrder
-from leaveout._types import Floats, Ints
+from leaveout._types import Array, Floats, Ints
 
 _PIVOT_ROWS = 65
 
@@ -64,6 +64,17 @@ class Design:
         """A design on ready features, with no steps."""
         whole = replace(whole, rows=slice(0, len(whole)))
         return cls(ArrayBlocks(whole, threads), numbered_columns(whole.X.shape[1]), whole, classes)
+
+    def showing(self, X: Array, columns: Sequence[Column], y: Array | None = None) -> "Design":
+        """These rows, which must be in memory, with other columns and perhaps other targets."""
+        whole = self.blocks.in_memory("This model or step").to_host()
+        whole = replace(whole, X=X, y=whole.y if y is None else y)
+        blocks, head = ArrayBlocks(whole, self.blocks.threads), whole.part(self.head.rows)
+        return Design(blocks, columns, head, self.classes, self.draw_probe)
+
+    def only(self, columns: Ints) -> "Design":
+        X = self.blocks.in_memory("This step").X
+        return self.showing(X[:, columns], [self.columns[j] for j in columns])
 
     @cached_property
     def probe(self) -> Block:

@@ -13,6 +13,7 @@ ADAPTERS = {
     "glm": ("LogisticRegression", "PoissonRegressor", "Lasso", "ElasticNet"),
     "kernel": ("KernelRidge", "GaussianProcessRegressor"),
     "linear": ("Ridge", "LinearRegression", "RidgeClassifier"),
+    "multi_output": ("MultiOutputRegressor",),
     "naive_bayes": ("GaussianNB",),
     "neighbors": ("KNeighborsClassifier", "KNeighborsRegressor"),
     "pls": ("PLSRegression",),

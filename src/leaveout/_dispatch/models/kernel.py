@@ -52,6 +52,7 @@ def _reading(spec: KernelSpec, alpha: float) -> Reading:
         alpha,
         counts_columns=True,
         takes_sparse=True,
+        inverts=True,
         check=_check,
         for_single_rows=_for_single_rows,
     )

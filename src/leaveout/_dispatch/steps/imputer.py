@@ -23,9 +23,9 @@ from leaveout._types import Array, Ints, Mask
 def _impute(step: Any, params: Params, flow: Flow) -> Flow:
     strategy, marker = params["strategy"], params["missing_values"]
     marked_by_nan = marker is pd.NA or (isinstance(marker, float) and np.isnan(marker))
-    if any(column.learns for column in flow.columns):
+    if flow.varying or any(column.learns for column in flow.columns):
         if not marked_by_nan or not flow.findings.complete or flow.has_gaps:
-            raise Unsupported("an imputer comes after a scaler or another imputer")
+            raise Unsupported("an imputer comes after a scaler, a selector or another imputer")
         return flow
     if strategy not in ("mean", "constant") or params["add_indicator"]:
         flow.require_all_rows("an imputer that reads more than the mean")

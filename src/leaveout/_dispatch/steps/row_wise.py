@@ -1,17 +1,31 @@
-"""Steps that learn nothing from the rows, and so are applied once."""
+"""Steps that learn nothing from the rows, applied once, unless folds adjust their input."""
 
+import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import numpy as np
+from scipy.sparse import issparse
 from sklearn import preprocessing
+from sklearn.base import clone
 
-from leaveout._data.arrays import to_host
-from leaveout._dispatch.flow import Flow
+from leaveout._data.arrays import take_rows, to_host
+from leaveout._data.numeric import column_names, numeric_columns
+from leaveout._dispatch.flow import Flow, giving_arrays
 from leaveout._dispatch.reader import Params, Reader, Unsupported
-from leaveout._types import EPS
+from leaveout._steps.columns import Column
+from leaveout._steps.row_wise import acts_row_by_row
+from leaveout._types import EPS, Floats
 
 
 def _in_float64(step: Any, params: Params, flow: Flow) -> Flow:
-    return flow.settled(step).numbers().then(("float64",)).mapped(step)
+    try:
+        flow = flow.settled(step)
+    except Unsupported:
+        fitted = giving_arrays(clone(step)).fit(np.zeros((1, len(flow.columns))))
+        return flow.expanded(step, fitted.transform)
+    return flow.numbers().then(("float64",)).mapped(step)
 
 
 def _normalizer(step: Any, params: Params, flow: Flow) -> Flow:
@@ -27,7 +41,63 @@ def _binarizer(step: Any, params: Params, flow: Flow) -> Flow:
     return flow.then(("own_float", flow.names)).mapped(step)
 
 
+def _function(step: Any, params: Params, flow: Flow) -> Flow:
+    function = params["func"]
+    if function is None and not params["validate"]:
+        return flow
+    flow = flow.comparable(step)
+    if flow.is_sparse or (flow.findings.converted and not isinstance(function, np.ufunc)):
+        raise Unsupported("FunctionTransformer is given a sparse matrix or a Polars frame")
+    apply = partial(_applied, giving_arrays(clone(step)))
+    try:
+        flow = flow.settled(step)
+    except Unsupported:
+        inputs = flow.numbers().design("FunctionTransformer")
+        _tried(function, apply, inputs.steps.full.apply(inputs.whole.X))
+        return flow.expanded(step, lambda X: np.asarray(apply(X), dtype=float))
+    if not isinstance(function, np.ufunc):
+        flow.require_all_rows("showing that a FunctionTransformer works row by row")
+    table, gaps = _tried(function, apply, flow.table), any(c.new_gaps for c in flow.columns)
+    flow.findings.levels_mixed |= any(column.level for column in flow.columns)
+    columns = tuple(Column(name, new_gaps=gaps) for name in column_names(table))
+    return flow.then(apply, table, columns=columns, dtypes=frozenset())
+
+
+def _applied(step: Any, table: Any) -> Any:
+    """The function gets a copy, since it may write to it."""
+    table = to_host(table) if issparse(table) else table
+    return step.transform(table.copy())
+
+
+def _tried(function: Any, apply: Callable[[Any], Any], table: Any) -> Any:
+    """What `apply` makes of the table, once it is shown to take no notice of other rows."""
+    import pandas as pd
+
+    def as_numbers(keys: Floats) -> Floats:
+        made = np.asarray(apply(take_rows(table, keys[:, -1].astype(np.intp))))
+        if made.dtype.kind not in "biuf":
+            made = pd.util.hash_array(made.astype(str).astype(object).ravel()).reshape(made.shape)
+        return np.nan_to_num(made.astype(float), nan=-np.pi * 1e300)
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            made, keys = apply(table), np.c_[numeric_columns(table)[0], : table.shape[0]]
+            shaped = type(made) in (np.ndarray, pd.DataFrame) and made.shape[:-1] == (len(keys),)
+            by_element = isinstance(function, np.ufunc) and function.signature is None
+            if shaped and (by_element or acts_row_by_row(as_numbers, keys)):
+                return made
+    except Exception:  # It is the caller's code, which the refits will run on whole folds.
+        pass
+    raise Unsupported("a FunctionTransformer is not shown to work row by row")
+
+
 READERS = [
+    Reader(
+        preprocessing.FunctionTransformer,
+        _function,
+        {"func", "kw_args", "validate", "accept_sparse", "feature_names_out"},
+        {"inverse_func", "inv_kw_args", "check_inverse"},
+    ),
     Reader(
         preprocessing.PolynomialFeatures,
         _in_float64,

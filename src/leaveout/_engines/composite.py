@@ -1,0 +1,183 @@
+"""Any engine, once for each state of the steps ahead of it, or once for each target."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from leaveout._data.arrays import to_host
+from leaveout._data.blocks import Block
+from leaveout._data.memory import may_keep
+from leaveout._data.row_sets import RowSets
+from leaveout._engines.base import Accuracy, Engine, HeldOut, Pass, stored_pass
+from leaveout._progress import progress
+from leaveout._steps.design import Design
+from leaveout._steps.states import Varying
+from leaveout._types import Array, Floats, Ints
+
+# Builds an engine from (design, values, seed), or gives None if it declines that design.
+Builder = Callable[[Design, Sequence[Any], int], Engine | None]
+# About what a small engine costs to build, and from how many folds its pass beats `without`.
+_ENGINE_SECONDS, _LEAST_FOR_A_PASS = 1e-3, 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class StatesSpec:
+    """`usual` is the state of the fit on all rows, or one near it."""
+
+    varying: Varying
+    usual: Hashable
+    build: Builder
+
+
+class StatesEngine(Engine):
+    """Sets of rows that leave the steps in one state share one engine."""
+
+    def __init__(self, design: Design, spec: StatesSpec, values: Sequence[Any], seed: int) -> None:
+        super().__init__(design, spec, values, seed)
+        usual = spec.build(spec.varying.design(spec.usual, design), values, seed)
+        self._usual, self._engines = usual, {spec.usual: usual}
+        self.method, self.probabilistic, self.notes = usual.method, usual.probabilistic, usual.notes
+
+    def without(self, row_sets: RowSets, candidate: int) -> "_Models":
+        return _Models(
+            partial(self._held_out, row_sets, candidate),
+            partial(self._predict, row_sets, candidate),
+        )
+
+    def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+        sets = RowSets.singles(np.arange(self.design.n_rows)) if folds is None else folds
+        parts: dict[int, list[tuple[Ints, Floats]]] = {candidate: [] for candidate in candidates}
+        accuracies: dict[int, list[Accuracy]] = {candidate: [] for candidate in candidates}
+        for _, engine, which in self._by_state(sets):
+            own = sets.select(which)
+            if len(which) > _LEAST_FOR_A_PASS * len(sets):
+                for candidate, accuracy, ends in _gathered(engine, folds, candidates):
+                    parts[candidate].append((own.rows, ends[own.rows]))
+                    accuracies[candidate].append(accuracy)
+                continue
+            for candidate in candidates:
+                outputs = engine.first_outputs(own, candidate)
+                parts[candidate].append((own.rows, np.stack([outputs] * 3, axis=1)))
+        for candidate in candidates:
+            ends = self._assembled(parts.pop(candidate), (self.design.n_rows, 3))
+            yield _joint_pass(accuracies[candidate], candidate, ends)
+
+    def set_cost(self, size: int) -> float:
+        return self._usual.set_cost(size) + self.spec.varying.novelty() * _ENGINE_SECONDS
+
+    def _held_out(self, sets: RowSets, candidate: int) -> Floats:
+        parts = [
+            (slots, engine.without(sets.select(which), candidate).held_out())
+            for _, engine, which in self._by_state(sets)
+            if len(slots := sets.slots(which))
+        ]
+        return self._assembled(parts, (len(sets.rows),))
+
+    def _predict(self, sets: RowSets, candidate: int, X: Array) -> Floats:
+        parts = []
+        for state, engine, which in self._by_state(sets):
+            points = self.spec.varying.features(state, X)
+            parts.append((which, engine.without(sets.select(which), candidate).predict(points)))
+        return self._assembled(parts, (len(sets), X.shape[0]))
+
+    def _by_state(self, sets: RowSets) -> Iterator[tuple[Hashable, Engine, Ints]]:
+        """Each state that an engine serves, with that engine and its sets."""
+        members: dict[Hashable, list[int]] = {}
+        for index, state in enumerate(self.spec.varying.states(sets, self.design.n_columns)):
+            members.setdefault(state, []).append(index)
+        members.pop(None, None)
+        with progress("Fitting each state of the steps", len(members)) as advance:
+            for state, which in members.items():
+                if (engine := self._engines.get(state) or self._built(state)) is not None:
+                    yield state, engine, np.array(which)
+                    for note in engine.notes:
+                        self.note(note.code, note.message)
+                advance(1)
+
+    def _built(self, state: Hashable) -> Engine | None:
+        try:
+            design = self.spec.varying.design(state, self.design)
+            engine = self.spec.build(design, self.values, self.seed)
+        except ValueError:
+            return None  # The refit will say what is wrong.
+        # An engine may hold a few matrices with a row and a column for each row or column.
+        if may_keep(8.0 * len(self._engines) * (design.n_rows + design.n_columns) ** 2):
+            self._engines[state] = engine
+        return engine
+
+    def _assembled(self, parts: list[tuple[Ints, Floats]], shape: tuple[int, ...]) -> Floats:
+        width = self.design.n_classes or self.design.head.y.shape[1]
+        outputs = np.full((*shape, parts[0][1].shape[-1] if parts else width), np.nan)
+        for where, own in parts:
+            outputs[where] = own
+        return outputs
+
+
+class PerTargetEngine(Engine):
+    """Its spec is the engine and the spec of the model inside."""
+
+    def __init__(self, design: Design, spec: Any, values: Sequence[Any], seed: int) -> None:
+        super().__init__(design, spec, values, seed)
+        whole = design.blocks.in_memory("A model for each target")
+        designs = (design.showing(whole.X, design.columns, y[:, None].copy()) for y in whole.y.T)
+        self._engines = [spec[0](own, spec[1], values, seed) for own in designs]
+        self.method = self._engines[0].method
+        for engine in self._engines:
+            self.notes += engine.notes
+            engine.notes = self.notes
+
+    def without(self, row_sets: RowSets, candidate: int) -> "_Models":
+        each = [engine.without(row_sets, candidate) for engine in self._engines]
+        return _Models(
+            lambda: _side_by_side([models.held_out() for models in each]),
+            lambda X: _side_by_side([models.predict(X) for models in each]),
+        )
+
+    def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
+        found = [part for engine in self._engines for part in _gathered(engine, folds, candidates)]
+        for candidate in candidates:
+            _, accuracies, ends = zip(
+                *(part for part in found if part[0] == candidate), strict=True
+            )
+            yield _joint_pass(accuracies, candidate, _side_by_side(ends))
+
+    def set_cost(self, size: int) -> float:
+        return len(self._engines) * self._engines[0].set_cost(size)
+
+
+@dataclass(frozen=True)
+class _Models:
+    held_out: Callable[[], Floats]
+    predict: Callable[[Array], Floats]
+
+
+def _side_by_side(parts: Sequence[Floats]) -> Floats:
+    joined = np.concatenate(parts, axis=-1)
+    joined[np.isnan(joined).any(axis=-1)] = np.nan
+    return joined
+
+
+def _gathered(
+    engine: Engine, folds: RowSets | None, candidates: Sequence[int]
+) -> Iterator[tuple[int, Accuracy, Floats]]:
+    """Each candidate, its accuracy, and its (rows, 3, outputs) outputs with their two limits."""
+    for given in engine.passes(folds, candidates):
+        ends = engine.design.blocks.gather(partial(_ends, given.on), given.width)["ends"]
+        for slot, candidate in enumerate(given.candidates):
+            yield candidate, given.accuracy, ends[:, slot]
+
+
+def _ends(on: Callable[[Block], HeldOut], block: Block) -> dict[str, Floats]:
+    found = on(block)
+    ends = [found.outputs if end is None else end for end in (None, found.low, found.high)]
+    return {"ends": np.stack([to_host(end) for end in ends]).transpose(2, 1, 0, 3)}
+
+
+def _joint_pass(accuracies: Sequence[Accuracy], candidate: int, ends: Floats) -> Pass:
+    order: list[Accuracy] = ["exact", "bounded", "estimated", "drawn"]
+    accuracy = max([order[0], *accuracies], key=order.index)
+    limits = {"low": ends[:, 1], "high": ends[:, 2]} if accuracy == "bounded" else {}
+    return stored_pass(accuracy, candidate, ends[:, 0], **limits)
