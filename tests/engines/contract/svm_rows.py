@@ -5,8 +5,8 @@ from sklearn.svm import SVC, SVR, LinearSVC
 
 from contract import IMPUTED, SCALED, Row, classes, gappy, tall
 
-TIGHT = {"tol": 1e-10}
-LIBLINEAR = {"max_iter": 100_000, **TIGHT}
+TIGHT = {"tol": 1e-7}
+LIBLINEAR = {"max_iter": 100_000, "tol": 1e-10}
 
 ROWS = {
     "svc scaled": Row(pipe(SCALED, SVC(**TIGHT)), classes(2), tolerance=1e-5),

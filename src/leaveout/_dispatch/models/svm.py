@@ -13,6 +13,7 @@ from sklearn.svm import SVC, SVR, LinearSVC
 from sklearn.utils.class_weight import compute_class_weight
 
 from leaveout._data.memory import may_keep
+from leaveout._data.splits import Splits
 from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, number
 from leaveout._engines.svm.dual_engine import DualSvmEngine
 from leaveout._engines.svm.engine import SvmEngine
@@ -25,6 +26,8 @@ MOST_KERNEL_ROWS = 8_000
 # Single precision leaves a kernel's eigenvalues this far below 0, as a share of its trace.
 _ROUNDED_EIGENVALUE = 1e-9
 _NEARLY_BOTH_MARGINS = 2.2
+# The fit on all rows costs up to one of libsvm's for each so many rows.
+_ROWS_PER_REFIT = 250
 _BOTH = (False, True)
 
 
@@ -48,6 +51,7 @@ def _reading(spec: SvmSpec, params: Params) -> Reading:
         counts_columns=isinstance(spec.gamma, str) or spec.kernel != "linear",
         takes_sparse=True,
         check=partial(_checked, params["C"], params.get("class_weight")),
+        check_splits=_check_splits,
     )
 
 
@@ -96,6 +100,13 @@ def _checked(
     if spec.class_weight == "balanced" and not spec.against_rest:
         _check_intercept(C, spec, design)
     return spec
+
+
+def _check_splits(reading: Reading, design: Design, splits: Splits) -> None:
+    # A growing window shares no fit among its splits.
+    sharing = 2 if splits.is_forward else len(splits)
+    if design.n_rows > _ROWS_PER_REFIT * sharing and not _in_primal(design, reading.spec):
+        raise Unsupported("for these splits libsvm is quicker than a kernel matrix of all rows")
 
 
 def _class_weight(given: Any, design: Design) -> Any:

@@ -17,9 +17,9 @@ entry_point = compiler(no_cfunc_wrapper=True, **_OPTIONS)
 # Only compiled code may call these, which halves the time to compile them.
 compiled = compiler(cached=False, no_cfunc_wrapper=True, no_cpython_wrapper=True, **_OPTIONS)
 RBF = -1
-TILE_ROWS = 32
+TILE_ROWS = 12
 # Past this, gamma |x|² leaves the expanded square of a distance with too few digits.
-_MOST_EXPANDED = 1e5
+MOST_EXPANDED = 1e4
 
 
 class KernelRows(NamedTuple):
@@ -66,7 +66,7 @@ def place(kernel: KernelRows) -> bool:
             right[width + 1, t] -= 0.5 * rbf * z * z
     far = 0
     for t in range(size):
-        far += not -right[width + 1, t] * kernel.gamma[0] < _MOST_EXPANDED
+        far += not -right[width + 1, t] * kernel.gamma[0] < MOST_EXPANDED
     return far == 0
 
 

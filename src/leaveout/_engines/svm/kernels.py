@@ -3,10 +3,10 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial.distance import cdist, pdist, squareform
+from scipy.spatial.distance import cdist
 
 from leaveout._data.arrays import to_host
-from leaveout._engines.svm.kernel_rows import RBF, TILE_ROWS, KernelRows
+from leaveout._engines.svm.kernel_rows import MOST_EXPANDED, RBF, TILE_ROWS, KernelRows
 from leaveout._engines.svm.spec import SvmSpec
 from leaveout._steps.columns import Affine
 from leaveout._steps.design import Design, typical
@@ -44,9 +44,10 @@ class FoldKernels:
         if spec.kernel == "precomputed":
             return (own + own.T) / 2 if X is None else rows
         if spec.kernel == "rbf":
-            if X is None:
-                return squareform(-0.5 * pdist(own, "sqeuclidean"))
-            return -0.5 * cdist(rows, own, "sqeuclidean")
+            left, right = (-0.5 * np.vecdot(table, table)[:, None] for table in (rows, own))
+            if -self.gamma * right.min() > MOST_EXPANDED:
+                return -0.5 * cdist(rows, own, "sqeuclidean")
+            return np.c_[rows, left, np.ones_like(left)] @ np.c_[own, np.ones_like(right), right].T
         products = rows @ own.T
         return np.tanh(self.gamma * products + spec.coef0) if spec.kernel == "sigmoid" else products
 
