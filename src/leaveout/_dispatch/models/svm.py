@@ -28,6 +28,7 @@ _ROUNDED_EIGENVALUE = 1e-9
 _NEARLY_BOTH_MARGINS = 2.2
 # The fit on all rows costs up to one of libsvm's for each so many rows.
 _ROWS_PER_REFIT = 250
+_LEAST_DENSITY = 0.02
 _BOTH = (False, True)
 
 
@@ -86,8 +87,8 @@ def _checked(
     rows, columns = design.n_rows, design.n_columns
     if design.classes is None and design.head.y.shape[1] > 1:
         raise Unsupported("SVR takes a single target")
-    if issparse(design.head.X) and not may_keep(rows * columns):
-        raise Unsupported(f"sparse X would have {rows * columns:,} dense entries")
+    if issparse(design.head.X) and not _worth_densifying(spec, design):
+        raise Unsupported("X is so large or so sparse that scikit-learn's sparse solver is quicker")
     if rows > MOST_KERNEL_ROWS and not _in_primal(design, spec):
         raise Unsupported(f"a kernel matrix is kept for at most {MOST_KERNEL_ROWS:,} rows")
     if spec.kernel == "precomputed":
@@ -100,6 +101,16 @@ def _checked(
     if spec.class_weight == "balanced" and not spec.against_rest:
         _check_intercept(C, spec, design)
     return spec
+
+
+def _worth_densifying(spec: SvmSpec, design: Design) -> bool:
+    rows, columns, stored = design.n_rows, design.n_columns, design.whole.X.nnz
+    if spec.against_rest:
+        seconds = 2e-10 * columns**3 if _in_primal(design, spec) else 2e-11 * rows**3
+        if seconds > 1e-3 + 1e-7 * stored:
+            return False
+    thin = design.steps.refitted and stored < _LEAST_DENSITY * rows * columns
+    return may_keep(rows * columns) and not thin
 
 
 def _check_splits(reading: Reading, design: Design, splits: Splits) -> None:
