@@ -12,6 +12,9 @@ _MODULES = {
     "_api.last_known": ("last_known",),
     "_api.plan": ("plan", "Plan"),
     "_api.compare": ("compare", "Comparison", "Difference"),
+    "_api.importance": ("importance", "Importance"),
+    "_api.permutation": ("permutation_test", "PermutationTest"),
+    "_api.learning_curve": ("learning_curve", "LearningCurve"),
     "_api.stability": ("stability", "Stability", "StabilityCurve"),
     "_certify": ("certify", "Certificate"),
     "_api.prediction_intervals": ("prediction_intervals", "PredictionIntervals"),
@@ -28,11 +31,14 @@ __all__ = [
     "Comparison",
     "Difference",
     "Forward",
+    "Importance",
     "Interval",
     "KNeighborsClassifierLOO",
     "KNeighborsRegressorLOO",
+    "LearningCurve",
     "LooResult",
     "Note",
+    "PermutationTest",
     "Plan",
     "PredictionIntervals",
     "RidgeLOO",
@@ -43,9 +49,12 @@ __all__ = [
     "bounds",
     "certify",
     "compare",
+    "importance",
     "last_known",
+    "learning_curve",
     "load",
     "loo",
+    "permutation_test",
     "plan",
     "prediction_intervals",
     "read_table",
@@ -56,8 +65,11 @@ __all__ = [
 if TYPE_CHECKING:
     from leaveout import bounds
     from leaveout._api.compare import Comparison, Difference, compare
+    from leaveout._api.importance import Importance, importance
     from leaveout._api.last_known import last_known
+    from leaveout._api.learning_curve import LearningCurve, learning_curve
     from leaveout._api.loo import LooResult, loo
+    from leaveout._api.permutation import PermutationTest, permutation_test
     from leaveout._api.plan import Plan, plan
     from leaveout._api.prediction_intervals import PredictionIntervals, prediction_intervals
     from leaveout._api.stability import Stability, StabilityCurve, stability

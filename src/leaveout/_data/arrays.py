@@ -113,6 +113,11 @@ def take_rows(table: Any, rows: Any) -> Any:
     return namespace(table).take(table, beside(rows, table), axis=0)
 
 
+def take_columns(table: Any, positions: Ints) -> Any:
+    """Columns of an array, sparse matrix or data frame, on the host."""
+    return table.iloc[:, positions] if hasattr(table, "iloc") else off_device(table)[:, positions]
+
+
 def _is_long_gather(matrix: np.ndarray, rows: Any) -> bool:
     """Whether to go column by column, as the matrix lies in memory."""
     listed = isinstance(rows, np.ndarray) and rows.dtype.kind == "i" and rows.ndim == 1

@@ -8,7 +8,7 @@ import numpy as np
 from narwhals.dependencies import is_polars_dataframe
 
 from leaveout._data import snapshot, targets
-from leaveout._data.arrays import is_lazy, take_rows
+from leaveout._data.arrays import is_lazy, take_columns, take_rows
 from leaveout._data.blocks import ArrayBlocks, Block, Blocks
 from leaveout._data.chunks import RowSource
 from leaveout._data.containers import as_column, as_table, is_pandas
@@ -170,9 +170,23 @@ class Dataset:
         splits = self.splits.within(rows)
         block = replace(self.blocks.take(rows), rows=slice(0, len(rows)))
         labels = replace(self.labels, y=block.y, weight=block.weight, index=None)
-        blocks = ArrayBlocks(block, self.blocks.threads)
         native = block.X if self.native is self.X else take_rows(self.native, rows)
-        return Dataset(block.X, labels, splits, blocks, self.seed, native, owned=True)
+        return self._derived(block.X, native, labels, splits)
+
+    def with_columns(self, positions: Ints) -> "Dataset":
+        """Some columns of the rows in memory."""
+        X = take_columns(self.X, positions)
+        native = X if self.native is self.X else take_columns(self.native, positions)
+        return self._derived(X, native, self.labels, self.splits)
+
+    def with_labels(self, labels: Labels, splits: Splits) -> "Dataset":
+        """The rows in memory, with other targets and splits."""
+        return self._derived(self.X, self.native, labels, splits)
+
+    def _derived(self, X: Any, native: Any, labels: Labels, splits: Splits) -> "Dataset":
+        whole = Block(slice(0, splits.n_rows), X, labels.y, labels.weight)
+        blocks = ArrayBlocks(whole, self.blocks.threads)
+        return Dataset(X, labels, splits, blocks, self.seed, native, owned=True)
 
 
 def _per_row_inputs(given: dict[str, Any]) -> tuple[Any, dict[str, Array]]:

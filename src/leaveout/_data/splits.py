@@ -152,11 +152,20 @@ class Splits:
             codes = None if self.codes is None else _renumbered(self.codes[kept])
             return Splits.partition(len(kept), codes, groups)
         every = np.arange(len(self))
-        entries, removed = self.entries_of(every), self.removed_by(every).among(kept)
+        entries, line = self.entries_of(every), self.timeline and self.timeline.among(kept)
+        removed = (
+            line if line and self.removed is self.timeline else self.removed_by(every).among(kept)
+        )
         scored = RowSets(self.row_of(entries.rows), entries.bounds).among(kept)
         useful = np.flatnonzero((scored.sizes > 0) & (removed.sizes < len(kept)))
-        removed, scored = removed.select(useful), scored.select(useful)
-        return Splits.listed(len(kept), removed, scored).with_groups(groups)
+        line = line and replace(line, seen=line.seen[useful])
+        lacking = line if line and isinstance(removed, Timeline) else removed.select(useful)
+        splits = Splits.listed(len(kept), lacking, scored.select(useful), line).with_groups(groups)
+        return (
+            splits
+            if self.places is None
+            else replace(splits, places=self.places[kept][splits.rows])
+        )
 
     def equals(self, other: "Splits") -> bool:
         a, b = self.removed, other.removed

@@ -43,6 +43,13 @@ class Timeline:
         """The rows that each split knows and the one before it does not."""
         return RowSets(self.order[: self.seen[-1]], np.r_[0, self.seen])
 
+    def among(self, kept: Ints) -> "Timeline":
+        """The same splits for the table of the ascending rows `kept`."""
+        ranks = self.ranks[kept]
+        return Timeline(
+            self.times[kept], np.argsort(ranks), np.searchsorted(np.sort(ranks), self.seen)
+        )
+
     def equals(self, other: object) -> bool:
         if not isinstance(other, Timeline):
             return False

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from leaveout._data.arrays import off_device, on_device, take_rows, to_host
+from leaveout._data.arrays import off_device, on_device, take_columns, take_rows, to_host
 from leaveout._data.memory import require_memory
 from leaveout._data.numeric import numeric
 from leaveout._dispatch.levels import one_hot
-from leaveout._types import Array, Ints
+from leaveout._types import Array
 
 Encode = Callable[[Any], Any]
 Stage = tuple[Any, ...] | Encode
@@ -55,10 +55,6 @@ def float_type(table: Any) -> np.dtype:
     return common if common.kind == "f" else np.dtype(float)
 
 
-def _selected(table: Any, positions: Ints) -> Any:
-    return table.iloc[:, positions] if hasattr(table, "iloc") else off_device(table)[:, positions]
-
-
 def _joined(table: Any, branches: Sequence[Sequence[Stage]], keep_sparse: bool) -> Array:
     return side_by_side([through(branch, table) for branch in branches], keep_sparse)
 
@@ -69,7 +65,7 @@ def _in_own_type(table: Any, names: Sequence[str]) -> Array:
 
 _STAGES: dict[str, Callable[..., Any]] = {
     "host": off_device,
-    "select": _selected,
+    "select": take_columns,
     "numbers": numeric,
     "float64": lambda table: off_device(table).astype(np.float64, copy=False),
     "own_float": _in_own_type,
