@@ -1,4 +1,4 @@
-"""The fitted predictors that guarantees are about. Only `certify` makes them."""
+"""The fitted predictors that results and certificates hand out. All are stored formats."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,29 +6,33 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
-from leaveout._data.arrays import as_float64, to_host
+from leaveout._data.arrays import as_float64, off_device, to_host
 from leaveout._data.blocks import batch_size, slices
 from leaveout._data.containers import as_table
 from leaveout._data.dataset import Dataset
 from leaveout._data.finite import reject_unusable
-from leaveout._dispatch.refitter import Fitted
+from leaveout._dispatch.pipeline import Encoding
+from leaveout._dispatch.refitter import Fitted, in_this_process
 from leaveout._dispatch.stages import Stage, through
+from leaveout._inference.interval import Interval, tail_probability
+from leaveout._inference.widths import interval_ends
 from leaveout._losses import predicted
 from leaveout._stored import Stored, Voting
-from leaveout._types import Floats
+from leaveout._types import Array, Floats
 
 Range = tuple[float, float]
 
 
-class _Certified(Stored):
+class _Final(Stored):
     """Already fitted, and final."""
 
     def fit(self, X: Any, y: Any = None) -> NoReturn:
         raise TypeError(
-            "A certified predictor cannot be refitted, since the guarantee is about this very fit. "
-            "Call leaveout.certify on the new data."
+            "This predictor cannot be refitted, since what is known of its errors is about this "
+            "very fit. Call leaveout again on the new data."
         )
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -49,7 +53,7 @@ class _Certified(Stored):
         return validate_data(self, as_table(X), skip_check_array=True, reset=False)
 
 
-class _Classifier(ClassifierMixin, _Certified):
+class _Classifier(ClassifierMixin, _Final):
     classes: np.ndarray
     predict_proba: Callable[[Any], Floats]
 
@@ -62,7 +66,78 @@ class _Classifier(ClassifierMixin, _Certified):
 
 
 @dataclass(eq=False, repr=False)
-class LinearPredictor(RegressorMixin, _Certified):
+class _Wrapper(_Final):
+    estimator: Any
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.estimator.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return self.estimator.feature_names_in_
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The estimator's predictions for the rows of X."""
+        return self._ask("predict", X)
+
+    @in_this_process()
+    def _ask(self, method: str, X: Any) -> np.ndarray:
+        return np.asarray(getattr(self.estimator, method)(off_device(X)))
+
+
+@dataclass(eq=False, repr=False)
+class FittedRegressor(RegressorMixin, _Wrapper):
+    """A regressor that was fitted on all rows, with intervals from its held-out errors.
+
+    Attributes
+    ----------
+    estimator : scikit-learn estimator
+    """
+
+    widths: Sequence[dict[str, Floats]]  # one for each target
+
+    def predict_interval(self, X: Any, confidence_level: float = 0.9) -> Interval:
+        """The `low` and `high` ends for the target of each row of X, shaped like its predictions.
+
+        They are wide where like predictions had large held-out errors, and lean the way those did.
+        Their coverage is measured, not proved. At level 1 − a they are infinite with fewer than
+        1/a − 1 held-out rows.
+        """
+        tail_probability(confidence_level)
+        predictions = self.predict(X)
+        columns = zip(self.widths, predictions.reshape(-1, len(self.widths)).T, strict=True)
+        ends: Array = np.stack([interval_ends(*pair, confidence_level) for pair in columns], -1)
+        return Interval(*ends.reshape(2, *predictions.shape))
+
+
+@dataclass(eq=False, repr=False)
+class FittedClassifier(ClassifierMixin, _Wrapper):
+    """A classifier that was fitted on all rows.
+
+    Attributes
+    ----------
+    estimator : scikit-learn estimator
+    classes_ : array
+    """
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.estimator.classes_
+
+    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
+    def predict_proba(self, X: Any) -> Floats:
+        """The (rows, classes) probabilities, if the estimator has any."""
+        return self._ask("predict_proba", X)
+
+    @available_if(lambda self: hasattr(self.estimator, "decision_function"))
+    def decision_function(self, X: Any) -> Floats:
+        """The estimator's scores, if it has any."""
+        return self._ask("decision_function", X)
+
+
+@dataclass(eq=False, repr=False)
+class LinearPredictor(RegressorMixin, _Final):
     """``features @ coef + intercept``, clipped to `y_range`.
 
     `stages` make the features from X, and `columns` names them. `fill` holds what stands in for a
@@ -72,13 +147,23 @@ class LinearPredictor(RegressorMixin, _Certified):
     stages: Sequence[Stage]
     columns: Sequence[str]
     coef: Floats
-    intercept: float
+    intercept: float | Floats
     fill: Floats
     y_range: Range
 
+    @classmethod
+    def _of(
+        cls, encoding: Encoding, coef: Floats, intercept: float | Floats, y_range: Range
+    ) -> Self:
+        design = encoding.design
+        imputed = design.steps.where(lambda column: column.imputer is not None)
+        fill = np.where(imputed, design.steps.full.fill, np.nan)
+        names = [column.name for column in design.columns]
+        return cls(encoding.stages, names, coef, intercept, fill, y_range)
+
     def predict(self, X: Any) -> Floats:
         features = through(self.stages, self._table(X))
-        values = np.empty(features.shape[0])
+        values = np.empty((features.shape[0], *self.coef.shape[1:]))
         for rows in slices(len(values), batch_size(len(self.coef))):
             block = to_host(as_float64(features[rows, :]))
             block = np.where(np.isnan(block), self.fill, block)
@@ -102,7 +187,7 @@ class NeighborsPredictor(_Classifier, Voting):
 
 
 @dataclass(eq=False, repr=False)
-class _Mixture(_Certified):
+class _Mixture(_Final):
     """`models` are fitted estimators, and `weights` add up to 1."""
 
     models: Sequence[Any]

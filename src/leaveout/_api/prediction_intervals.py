@@ -206,10 +206,8 @@ def _blocks(study: Study, X_new: Any) -> Iterator[tuple[Floats, Floats]]:
         outputs = models.predict(take_rows(X_new, part))
         if errors is None:
             errors = np.ascontiguousarray(abs(y - models.held_out()[np.argsort(folds.rows)]).T)
-        yield (
-            (outputs if splits.codes is None else outputs[splits.codes]).transpose(1, 2, 0),
-            errors,
-        )
+        outputs = outputs if splits.codes is None else outputs[splits.codes]
+        yield outputs.transpose(1, 2, 0), errors
 
 
 def _limits(rank: float, votes: Floats | None, block: tuple[Floats, Floats]) -> Floats:

@@ -55,12 +55,7 @@ def transfer(question: Question, fit: AffineFit) -> Answer:
 
 
 def linear_predictor(fit: AffineFit, data: Dataset, y_range: Range) -> LinearPredictor:
-    design = fit.encoding.design
-    imputed = design.steps.where(lambda column: column.imputer is not None)
-    fill = np.where(imputed, design.steps.full.fill, np.nan)
-    names = [column.name for column in design.columns]
-    predictor = LinearPredictor(fit.encoding.stages, names, fit.coef, fit.intercept, fill, y_range)
-    return predictor._expecting(data)
+    return LinearPredictor._of(fit.encoding, fit.coef, fit.intercept, y_range)._expecting(data)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,11 @@
 """A fitted scikit-learn estimator from coefficients that an engine has already found."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import LinearRegression, Ridge
 
 from leaveout._data.arrays import off_device
-from leaveout._data.containers import as_table
 from leaveout._data.dataset import Dataset
 from leaveout._dispatch.pipeline import unpack
 from leaveout._dispatch.refitter import in_this_process
@@ -39,17 +36,3 @@ def with_coefficients(model: Any, fit: LinearModels, steps: Affine, data: Datase
     if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
         final.feature_names_in_ = np.asarray(X.columns, dtype=object)
     return model
-
-
-class EncodedLinearModel(RegressorMixin, BaseEstimator):
-    """A pipeline that ends in ridge, fitted on rows that scikit-learn could not hold in memory."""
-
-    def __init__(self, encode: Callable[[Any], Any], fit_: LinearModels, flat: bool) -> None:
-        self.encode, self.fit_, self.flat = encode, fit_, flat
-
-    def fit(self, X: Any, y: Any) -> "EncodedLinearModel":
-        raise TypeError("This model is already fitted, and cannot be fitted again.")
-
-    def predict(self, X: Any) -> np.ndarray:
-        predictions = self.fit_.predict(self.encode(as_table(X)))[0]
-        return predictions[:, 0] if self.flat else predictions

@@ -10,11 +10,7 @@ import numpy as np
 from leaveout._data.blocks import Block
 from leaveout._data.dataset import Dataset
 from leaveout._data.row_sets import RowSets
-from leaveout._dispatch.coefficients import (
-    EncodedLinearModel,
-    takes_coefficients,
-    with_coefficients,
-)
+from leaveout._dispatch.coefficients import takes_coefficients, with_coefficients
 from leaveout._dispatch.pipeline import unpack
 from leaveout._dispatch.refitter import Fitted, Params, Refitter, configured
 from leaveout._dispatch.routes import Route
@@ -22,6 +18,7 @@ from leaveout._driver.guarded import GuardedModels
 from leaveout._engines.base import Engine
 from leaveout._engines.linear.frame import LinearModels
 from leaveout._types import Array, Floats
+from leaveout.predictors import LinearPredictor
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,13 +62,17 @@ class FullFit:
         The engine's coefficients are both free and more accurate than a new fit.
         """
         data, design, model = self.data, self.engine.design, configured(self.model, self.params)
-        if self.coefficients is not None:
-            loaded = design.blocks.resident and not isinstance(data.X, np.memmap)
-            if takes_coefficients(model) and (loaded or not unpack(model)[0]):
-                return with_coefficients(model, self.coefficients, design.steps.full, data)
-            if not loaded:
-                encode = self.route.encoding.encode
-                return EncodedLinearModel(encode, self.coefficients, data.labels.flat)
+        if (fit := self.coefficients) is not None:
+            on_disk = not design.blocks.resident or (
+                isinstance(data.X, np.memmap) and np.may_share_memory(data.X, design.whole.X)
+            )
+            if takes_coefficients(model) and not (on_disk and unpack(model)[0]):
+                return with_coefficients(model, fit, design.steps.full, data)
+            if on_disk:
+                parts = fit.slopes[0].T, fit.at_pivot[0] - fit.slopes[0] @ fit.pivot
+                coef, intercept = map(data.labels.decoded, parts)
+                encoding, unclipped = self.route.encoding, (-np.inf, np.inf)
+                return LinearPredictor._of(encoding, coef, intercept, unclipped)._expecting(data)
         return self._refit.model if data.blocks.resident else None
 
     @cached_property
