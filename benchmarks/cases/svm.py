@@ -1,9 +1,9 @@
 """Support vector machines, against a loop of refits on one core."""
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.datasets import make_classification
-from sklearn.model_selection import LeaveOneOut, cross_validate
+from sklearn.model_selection import LeaveOneOut
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC
@@ -19,8 +19,7 @@ def against_some_refits(model, n, d):
     if not is_classifier(model):
         y = y + X[:, :6].sum(axis=1) / 3 + np.sin(X[:, 1])
     folds = list(LeaveOneOut().split(X))[:TIMED_FOLDS]
-    scoring = "accuracy" if is_classifier(model) else "neg_mean_squared_error"
-    peers = {"refits": lambda: cross_validate(model, X, y, cv=folds, scoring=scoring)}
+    peers = {"refits": lambda: [clone(model).fit(X[a], y[a]).predict(X[b]) for a, b in folds]}
     return Race(lambda: lo.loo(model, X, y, n_jobs=1), peers, scale=n / TIMED_FOLDS, traced=False)
 
 
