@@ -1,16 +1,22 @@
 """Losses, as functions of the targets and an engine's outputs."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from inspect import signature
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.special import xlogy
 
-from leaveout._data.arrays import beside, namespace, on_device, to_host
+from leaveout._data.arrays import beside, namespace, on_device, sums_by, to_host
 from leaveout._data.dataset import Labels
-from leaveout._types import EPS, Array
+from leaveout._types import EPS, Array, Floats, Ints
+
+# A function of the user's own gets probabilities if its second parameter has one of these names.
+_PROBABILITY_NAMES = ("y_proba", "y_prob", "proba", "probabilities")
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,8 @@ class Loss:
     lower, upper : float
         The range of its values.
     needs_probabilities : bool
+    view : callable
+        For the 0-1 loss, the map from outputs to scores whose largest makes the call.
     """
 
     name: str
@@ -32,6 +40,7 @@ class Loss:
     lower: float = 0.0
     upper: float = np.inf
     needs_probabilities: bool = False
+    view: Callable[[Array], Array] = np.asarray
 
     @property
     def binary(self) -> bool:
@@ -52,28 +61,112 @@ class Loss:
         return xp.maximum(xp.abs(self(y, low) - losses), xp.abs(self(y, high) - losses))
 
 
-def resolve_loss(loss: str | Callable[..., Any] | None, labels: Labels) -> Loss:
-    """The loss that a name or a function stands for; None gives the task's default."""
-    n_classes = labels.n_classes
+def resolve_loss(
+    loss: str | Callable[..., Any] | None, labels: Labels, target: int | None = None
+) -> Loss:
+    """The loss that a name or a function stands for, perhaps at one `target` of several.
+
+    None gives the task's default.
+    """
+    n_classes, known = labels.n_classes, _known_losses(labels.n_classes)
+    if target is not None:
+        whole = resolve_loss(loss, replace(labels, flat=True))
+        return replace(whole, function=lambda y, p: whole(y[:, [target]], p[..., [target]]))
     if callable(loss):
-        name = getattr(loss, "__name__", type(loss).__name__)
-        custom = partial(_custom, loss, replace(labels, y=None, weight=None, index=None))
-        return Loss(f"custom ({name})", custom, n_classes, lower=-np.inf)
-    if n_classes is None:
-        known = [Loss("squared", _squared), Loss("absolute", _absolute), Loss("poisson", _poisson)]
-    else:
-        most = 1.0 if n_classes == 2 else 2.0
-        known = [
-            Loss("zero_one", partial(_zero_one, n_classes), n_classes, upper=1.0),
-            Loss("log", _log, n_classes, needs_probabilities=True),
-            Loss("brier", partial(_brier, n_classes), n_classes, 0, most, needs_probabilities=True),
-        ]
+        name, chances = getattr(loss, "__name__", type(loss).__name__), False
+        with suppress(ValueError, IndexError):
+            chances = list(signature(loss).parameters)[1] in _PROBABILITY_NAMES
+        chances &= n_classes is not None
+        custom = partial(_custom, loss, replace(labels, y=None, weight=None, index=None), chances)
+        return Loss(f"custom ({name})", custom, n_classes, -np.inf, needs_probabilities=chances)
     for candidate in known:
         if loss is None or loss == candidate.name:
             return candidate
     task = "a regressor" if n_classes is None else "a classifier"
-    names = ", ".join(repr(candidate.name) for candidate in known)
+    names = ", ".join(map(repr, loss_names(labels)))
     raise ValueError(f"loss={loss!r} is not a loss for {task}. Choose from {names}, or a function.")
+
+
+def loss_names(labels: Labels) -> list[str]:
+    return [loss.name for loss in _known_losses(labels.n_classes)]
+
+
+def _known_losses(n_classes: int | None) -> list[Loss]:
+    if n_classes is None:
+        plain = {"squared": _squared, "absolute": _absolute, "poisson": _poisson, "mape": _relative}
+        return [Loss(name, function) for name, function in plain.items()]
+    most = 1.0 if n_classes == 2 else 2.0
+    return [
+        Caller(n_classes).loss,
+        Loss("log", _log, n_classes, needs_probabilities=True),
+        Loss("brier", partial(_brier, n_classes), n_classes, 0, most, needs_probabilities=True),
+    ]
+
+
+def weighted_errors(shares: Floats) -> Loss:
+    """The sum of the targets' squared errors, each times its share."""
+    return Loss("weighted squares", lambda y, outputs: (outputs - y) ** 2 @ shares)
+
+
+@dataclass(frozen=True)
+class Caller:
+    """How outputs become predicted classes. Given a `positive` class, all others count as one."""
+
+    n_classes: int
+    positive: int | None = None
+    threshold: float | None = None
+
+    @classmethod
+    def of(cls, n_classes: int, positive: int | None, threshold: float | None) -> "Caller":
+        if threshold is None:
+            return cls(n_classes, None if (n_classes, positive) == (2, 1) else positive)
+        if not isinstance(threshold, Real) or not 0 <= float(threshold) <= 1:
+            raise ValueError(f"threshold must be a probability from 0 to 1, got {threshold!r}.")
+        if positive is None and n_classes > 2:
+            raise ValueError(f"With {n_classes} classes, positive= must say whose threshold it is.")
+        return cls(n_classes, 1 if positive is None else positive, threshold)
+
+    @property
+    def loss(self) -> Loss:
+        return Loss("zero_one", self._misses, self.n_classes, upper=1.0, view=self._scores)
+
+    def truth(self, y: Ints) -> Ints:
+        return y if self.positive is None else (y == self.positive).astype(np.intp)
+
+    def calls(self, outputs: Array) -> Ints:
+        if self.threshold is None:
+            return self.truth(predicted(outputs, self.n_classes))
+        return (outputs[..., self.positive] >= self.threshold).astype(np.intp)
+
+    def wrong(self, y: Ints, outputs: Floats) -> Ints:
+        """The call at each row if it is wrong, and otherwise the runner-up."""
+        if self.positive is not None:
+            return 1 - self.truth(y)
+        others = np.where(y[:, None] == np.arange(self.n_classes), -np.inf, self._scores(outputs))
+        return np.where((calls := self.calls(outputs)) == y, others.argmax(axis=1), calls)
+
+    def margins(
+        self, outputs: Floats, y: Ints, weight: Floats | None, changes: Floats | None
+    ) -> Floats:
+        """The (3, classes) weights of each class's right calls, of its rows, and of its calls.
+
+        `changes` of the 0-1 loss move weight from a row's right call to its `wrong` one.
+        """
+        truth, calls = self.truth(y), self.calls(outputs)
+        weight = np.ones(len(y)) if weight is None else weight
+        misses = weight * ((truth != calls) + (0 if changes is None else changes))
+        calls = calls if changes is None else self.wrong(y, outputs)
+        size = self.n_classes if self.positive is None else 2
+        hits = sums_by(truth, weight - misses, size)
+        return np.array([hits, sums_by(truth, weight, size), hits + sums_by(calls, misses, size)])
+
+    def _scores(self, outputs: Floats) -> Floats:
+        if self.threshold is None:
+            return outputs[..., : self.n_classes]
+        return np.stack(np.broadcast_arrays(self.threshold, outputs[..., self.positive]), axis=-1)
+
+    def _misses(self, y: Array, outputs: Array) -> Array:
+        return np.where(np.isnan(outputs[..., 0]), np.nan, self.calls(outputs) != self.truth(y))
 
 
 def predicted(outputs: Array, n_classes: int | None) -> Array:
@@ -112,8 +205,9 @@ def _poisson(y: Array, outputs: Array) -> Array:
     return _over_targets(2 * (xlogy(y, y) - xlogy(y, outputs) - y + outputs))
 
 
-def _zero_one(n_classes: int, y: Array, outputs: Array) -> Array:
-    return np.where(np.isnan(outputs[..., 0]), np.nan, predicted(outputs, n_classes) != y)
+def _relative(y: Array, outputs: Array) -> Array:
+    # Floored as in scikit-learn, so that a row of no weight may have y = 0.
+    return _over_targets(abs(outputs - y) / np.maximum(abs(y), EPS))
 
 
 def _log(y: Array, outputs: Array) -> Array:
@@ -126,14 +220,17 @@ def _brier(n_classes: int, y: Array, outputs: Array) -> Array:
     return np.einsum("...k,...k", errors, errors) / (2 if n_classes == 2 else 1)
 
 
-def _custom(function: Callable[..., Any], labels: Labels, y: Array, outputs: Array) -> Array:
+def _custom(
+    function: Callable[..., Any], labels: Labels, chances: bool, y: Array, outputs: Array
+) -> Array:
     known = ~np.isnan(outputs[..., 0])
     losses = np.full(known.shape, np.nan)
     if known.any():
         truth = np.broadcast_to(y, known.shape + y.shape[1:])[known]
-        guess = predicted(outputs[known], labels.n_classes)
+        guess = outputs[known][:, : labels.n_classes]
+        guess = guess if chances else labels.decoded(predicted(outputs[known], labels.n_classes))
         try:
-            values = np.asarray(function(labels.decoded(truth), labels.decoded(guess)), dtype=float)
+            values = np.asarray(function(labels.decoded(truth), guess), dtype=float)
         except TypeError as error:
             raise TypeError(
                 f"A loss function takes (y_true, y_pred); it is no scorer: {error}"

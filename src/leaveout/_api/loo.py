@@ -1,32 +1,27 @@
 """`loo`: the held-out error of one model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from math import hypot
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from leaveout._api.frames import target_columns
-from leaveout._api.result import Panel, Plottable, retained
+from leaveout._api.headline import headline
+from leaveout._api.result import Panel, Plottable
+from leaveout._api.risk import HeldOutRisk
+from leaveout._api.score_table import score_table
+from leaveout._api.scoring import Score, Scorer
 from leaveout._data.arrays import is_lazy, to_host
-from leaveout._data.dataset import Labels
-from leaveout._data.per_row import by_chunk, frozen, rowwise, weighted_mean
-from leaveout._data.splits import Splits
-from leaveout._driver.auc import leave_pair_out_auc
+from leaveout._data.per_row import frozen, rowwise
 from leaveout._driver.diagnosis import diagnose
 from leaveout._driver.distances import held_out_distances
 from leaveout._driver.evaluation import Evaluation, evaluate, fitted_outputs
-from leaveout._driver.shares import Correction, share_correction
+from leaveout._driver.shares import Correction
 from leaveout._driver.study import Study
-from leaveout._driver.two_out import two_out
-from leaveout._driver.two_out.sample import PairSample
-from leaveout._inference.interval import Interval, risk_interval
-from leaveout._inference.scores import CLASS_SCORES, REGRESSION_SCORES
-from leaveout._inference.summary import LossSummary, merge, summarise
-from leaveout._inference.units import summarise_units
-from leaveout._losses import Loss, predicted, resolve_loss
+from leaveout._inference.interval import Interval
+from leaveout._losses import Caller, predicted
 from leaveout._notes import Note
 from leaveout._text import figure
 from leaveout._types import Array, Ints
@@ -63,9 +58,10 @@ def loo(
     X : array, sparse matrix, data frame, memory map, Dask collection or GPU array
     y : array of shape (rows,) or (rows, targets)
     loss : str or callable, optional
-        "squared" (the default for regression), "absolute", "poisson" (the deviance), "zero_one"
-        (the default for classification), "log" or "brier". A function takes ``(y_true, y_pred)``
-        and returns one value a row. With several targets, a row's loss is their mean.
+        "squared" (the default for regression), "absolute", "mape", "poisson" (the deviance),
+        "zero_one" (the default for classification), "log" or "brier". A function takes
+        ``(y_true, y_pred)`` and returns one value a row; name the second parameter ``y_proba`` to
+        get (rows, classes) probabilities. With several targets, a row's loss is their mean.
     groups : array of shape (rows,), optional
         Leave out one group at a time, and cluster the error bar by group.
     cv : int or splitter, optional
@@ -112,60 +108,37 @@ def loo(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LooResult(Plottable):
+class LooResult(HeldOutRisk, Plottable):
     """Held-out predictions and what follows from them. Arrays are read-only, in the caller's order.
 
     Attributes
     ----------
     risk : float
         The weighted mean of `losses`.
-    method : {"exact", "approximate", "out-of-bag", "refit"}
-    approximation_error : float
-        How far an approximate `risk` may be from that of converged refits; otherwise 0.
     """
-
-    risk: float
-    method: str
-    approximation_error: float
-    _run: Evaluation
-    _labels: Labels
-    _splits: Splits
-    _loss: Loss
-    _study: Study | None
-    # For nested results: the sampled cost of tuning, and the result of the best candidate alone.
-    _offset: float = 0.0
-    _offset_error: float = 0.0
-    _plain: "LooResult | None" = field(default=None)
 
     @classmethod
     def of(cls, study: Study, run: Evaluation, **nesting: Any) -> "LooResult":
-        data = study.data
-        parts = (run, study.labels, data.splits, study.loss, study)
-        result = cls(run.risk, run.method, run.error, *parts, **nesting)
-        if not data.owned:
+        result = cls(run.risk, run, study.labels, study.data.splits, study.loss, study, **nesting)
+        if not study.data.owned:
             result._read_data()
         return result
 
     def _read_data(self) -> None:
         """Work out now all that printing needs from X, which the caller may go on to change."""
-        _ = self._pairs, self._correction, self._fitted, self.notes
+        _ = self._pairs, self._correction, self._fitted, self.notes, self._call_correction
+        if not self._splits.is_partition:
+            _ = self._headline
 
     @property
-    def loss(self) -> str:
-        """The name of the loss."""
-        return self._loss.name
+    def method(self) -> str:
+        """How the risk was computed: "exact", "approximate", "out-of-bag" or "refit"."""
+        return self._run.method
 
-    @cached_property
-    def corrected_risk(self) -> float:
-        """`risk`, less any bias from class shares. The interval and `compare` go by it.
-
-        Leaving out a row makes its class rarer, and a classifier can read the label off that. Where
-        that matters, this is the risk of fits that all see the same class counts.
-        """
-        if self._correction.changes is None:
-            return self.risk
-        corrected = weighted_mean(self._corrected_losses, self._labels.weight) + self._shift
-        return float(np.clip(corrected, self._loss.lower, self._loss.upper))
+    @property
+    def approximation_error(self) -> float:
+        """How far an approximate `risk` may be from that of converged refits; otherwise 0."""
+        return self._run.error
 
     @property
     def rows(self) -> Ints:
@@ -206,56 +179,71 @@ class LooResult(Plottable):
         found = [*self._run.notes, *diagnose(self._data_study(), self._run, self._summary)]
         return tuple(dict.fromkeys(found))
 
-    def confidence_interval(self, confidence_level: float = 0.95) -> Interval:
-        """An interval for the true risk of the model fitted on all rows.
+    def confidence_interval(
+        self, confidence_level: float = 0.95, *, score: Score | None = None, **options: Any
+    ) -> Interval:
+        """An interval for the true risk of the model fitted on all rows, or for its true `score`.
 
         It allows for skewed and heavy-tailed losses, for groups, and for the correlation between
-        held-out losses. Its coverage is measured, not proved: `certify` gives a guarantee.
+        held-out losses. Its coverage is measured, not proved: `certify` gives a guarantee. The
+        `options` are those of `score`.
         """
-        loss = self._loss
-        summary = self._summary
-        if self._correction.changes is not None:
-            summary = self._summarise(np.asarray, self._corrected_losses)
-        low, high = risk_interval(
-            summary.centred_on(self.corrected_risk) if self._shift else summary,
-            self._pairs.pairs.with_noise(self._noise),
-            confidence_level=confidence_level,
-            lower=loss.lower,
-            upper=loss.upper,
-            binary=self._is_binary,
-        )
-        if self._plain is not None:
-            # The pairs do not see how unstable the choice itself is, but the gap to its plain
-            # estimate does.
-            plain = self._plain.confidence_interval(confidence_level)
-            low, high = min(low, plain.low), max(high, plain.high)
-        return Interval(low, high)
+        if isinstance(confidence_level, str):
+            raise TypeError(f"Name the score: confidence_interval(score={confidence_level!r}).")
+        if score is None and options:
+            raise TypeError(f"{next(iter(options))}= needs score= too.")
+        if score is None:
+            return self._interval(confidence_level)
+        return self._scorer.estimate(score, **options).interval(confidence_level)
 
-    def score(self, name: str) -> float:
-        """A score of the pooled held-out predictions, weighted as the risk is.
+    def score(
+        self,
+        name: Score,
+        *,
+        threshold: float | None = None,
+        target: Any = None,
+        positive: Any = None,
+    ) -> float:
+        """A score of the held-out predictions, weighted as the risk is and free of pooling's bias.
 
         Parameters
         ----------
-        name : str
-            "rmse", "mae" or "r2"; for classifiers "accuracy", "balanced_accuracy", "f1" (of the
-            second of two classes, or the mean over more), "log_loss", "brier" or "auc". Pooling
-            would bias the AUC, so it leaves out both rows of each pair that it compares.
+        name : str or callable
+            For numbers "rmse", "mae", "mape", "r2", "pearson", "spearman" or "calibration_slope".
+            For classes "accuracy", "balanced_accuracy", "recall" (or "sensitivity"), "specificity",
+            "precision", "f1", "mcc", "auc", "average_precision", "log_loss", "brier" or
+            "calibration_slope". Or any loss that `loo` takes, for its mean.
+        threshold : float, optional
+            Call a row positive when its probability is at least this.
+        target : optional
+            The name or position of one of several targets. The default is the mean over them.
+        positive : optional
+            The class to set against all others. The default is the second of two classes, or the
+            mean over more.
+
+        Raises
+        ------
+        ValueError
+            With the reason, if the score is undefined on these rows.
         """
-        labels, outputs = self._labels, self._run.outputs
-        pooled = REGRESSION_SCORES if labels.classes is None else CLASS_SCORES
-        names = [*pooled, *([] if labels.classes is None else ["log_loss", "brier", "auc"])]
-        if name not in names:
-            raise ValueError(f"{name!r} is not a score for this model. Choose from {names}.")
-        if name == "auc":
-            return self._auc
-        if name in pooled:
-            weight = None if labels.weight is None else np.asarray(labels.weight)
-            guesses = predicted(np.asarray(outputs), labels.n_classes)
-            return pooled[name](np.asarray(labels.y), guesses, weight)
-        if self.probabilities is None:
-            raise ValueError(f"{name} needs probabilities, and this model has no predict_proba.")
-        loss = resolve_loss(name.removesuffix("_loss"), labels)
-        return weighted_mean(rowwise(loss, labels.y, outputs), labels.weight)
+        return self._scorer.estimate(name, threshold, target, positive).value
+
+    def scores(
+        self, by: Any = None, *, confidence_level: float = 0.95, **options: Any
+    ) -> "pd.DataFrame":
+        """All scores by name, with the columns "estimate", "low" and "high".
+
+        An undefined score is NaN, and ``attrs["undefined"]`` says why.
+
+        Parameters
+        ----------
+        by : array of shape (rows,), column name of X, or "target", optional
+            Score the rows of each level, or each target, apart. The index is then (level, score).
+        confidence_level : float
+        **options
+            As for `score`. A threshold applies to the scores that have one.
+        """
+        return score_table(self, self._scorer, by, confidence_level, **options)
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each row of the data, with its index.
@@ -283,58 +271,24 @@ class LooResult(Plottable):
         return replace(self._labels, y=None, weight=None, index=None).decoded
 
     @cached_property
-    def _auc(self) -> float:
-        study = self._unchanged_study()
-        return leave_pair_out_auc(study, self._run, self._plain is not None and len(study.grid) > 1)
+    def _scorer(self) -> Scorer:
+        return Scorer(self, self._call_correction)
 
     @cached_property
-    def _correction(self) -> Correction:
-        if self._labels.classes is None:
-            return Correction()
-        return share_correction(self._data_study(), self._run, self._summary.standard_error)
-
-    @property
-    def _corrected_losses(self) -> Array:
-        changes = self._correction.changes
-        return self.losses if changes is None else np.asarray(self.losses) + changes
-
-    @property
-    def _shift(self) -> float:
-        """What was estimated from a sample of the splits, and is in no row's loss."""
-        return self._offset + self._correction.offset
-
-    @property
-    def _noise(self) -> float:
-        return hypot(self._offset_error, self._correction.error)
-
-    @property
-    def _is_binary(self) -> bool:
-        return self._loss.binary and self._splits.units is None
+    def _call_correction(self) -> Correction | None:
+        """That of the 0-1 loss, which the class scores need."""
+        n_classes = self._labels.n_classes
+        return (
+            None if n_classes is None else Scorer(self).wrong_calls(Caller(n_classes))._correction
+        )
 
     @cached_property
-    def _summary(self) -> LossSummary:
-        return self._summarise(np.asarray, self.losses)
-
-    def _summarise(self, function: Callable[..., Array], *arrays: Array) -> LossSummary:
-        """The summary of a row-by-row function of `arrays`, over independent rows or groups."""
-        groups, weight = self._splits.units, self._labels.weight
-        if groups is None:
-            threads = 1 if self._study is None else self._study.data.blocks.threads
-            work = partial(_summary_of, function)
-            return merge(by_chunk(work, *arrays, weight, threads=threads))
-        values = function(*map(np.asarray, arrays))
-        weight = np.ones(len(groups)) if weight is None else np.asarray(weight)
-        return summarise_units(values, weight, groups, self._splits.series)
-
-    @cached_property
-    def _pairs(self) -> PairSample:
-        if self._plain is not None:
-            return self._plain._pairs
-        return two_out(self._data_study(), self._run.candidate).sample(self._run)
+    def _headline(self) -> list[tuple[str, str]]:
+        return headline(self, self._scorer)
 
     @cached_property
     def _fitted(self) -> Array:
-        if self._plain is not None:
+        if isinstance(self._plain, LooResult):
             return self._plain._fitted
         return fitted_outputs(self._data_study(), self._run)
 
@@ -342,16 +296,9 @@ class LooResult(Plottable):
     def _distances(self) -> dict[str, Array]:
         return held_out_distances(self._data_study(), self._run)
 
-    def _data_study(self) -> Study:
-        return retained(self._study)
-
-    def _unchanged_study(self) -> Study:
-        study = self._data_study()
-        study.data.check_unchanged()
-        return study
-
     def _state(self) -> dict[str, Any]:
-        state = super()._state()
+        state = super()._state() | {"_fits": {}}
+        state.pop("_scorer", None)
         if is_lazy(self.losses):
             import dask
 
@@ -386,7 +333,9 @@ class LooResult(Plottable):
                         draw_predictions,
                         observed=y[:, j],
                         predicted=predictions[:, j],
-                        name=f"target {j}",
+                        name=str(self._labels.columns[j])
+                        if self._labels.columns
+                        else f"target {j}",
                     )
                     for j in range(y.shape[1])
                 ]
@@ -417,11 +366,7 @@ class LooResult(Plottable):
             ("risk", f"{figure(self.risk)} ({self.loss} loss)"),
             *[("corrected", corrected)] * (self.corrected_risk != self.risk),
             ("95% interval", f"{figure(low)} to {figure(high)}"),
+            *self._headline,
             ("method", how),
             *(("note", note.message) for note in self.notes),
         ]
-
-
-def _summary_of(function: Callable[..., Array], *arrays: Array) -> LossSummary:
-    """The last of `arrays` is the weights."""
-    return summarise(function(*arrays[:-1]), arrays[-1])

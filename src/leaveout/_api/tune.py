@@ -12,7 +12,7 @@ from leaveout._api.loo import LooResult
 from leaveout._api.result import Panel, Plottable
 from leaveout._data.per_row import frozen
 from leaveout._driver.grid import GridRisks, grid_risks
-from leaveout._driver.nested import nest
+from leaveout._driver.nested import least_risk, nest
 from leaveout._driver.study import Study
 from leaveout._notes import Note
 from leaveout._text import figure
@@ -178,6 +178,7 @@ class TuneResult(Plottable):
                 _offset=nested.offset,
                 _offset_error=nested.error,
                 _plain=self.best_result,
+                _choose=least_risk if len(study.grid) > 1 else None,
             )
         return self._nested[max_folds]
 

@@ -32,6 +32,8 @@ class Labels:
         Whether the caller's y had one dimension.
     index : pandas.Index or None
     name : str or None
+    columns : tuple or None
+        The names of y's columns.
     """
 
     y: Array
@@ -40,10 +42,28 @@ class Labels:
     flat: bool
     index: Any = None
     name: str | None = None
+    columns: tuple[Any, ...] | None = None
 
     @property
     def n_classes(self) -> int | None:
         return None if self.classes is None else len(self.classes)
+
+    @property
+    def targets(self) -> list[Any]:
+        """The names of the targets, or else their positions."""
+        if self.columns is not None or self.name is not None:
+            return list(self.columns or [self.name])
+        return list(range(1 if self.classes is not None else self.y.shape[1]))
+
+    def column_of(self, target: Any, positive: Any) -> int | None:
+        """The column of the outputs that stands for a named target, or for a class."""
+        classes = [] if self.classes is None else self.classes.tolist()
+        for word, wanted, known in (("target", target, self.targets), ("class", positive, classes)):
+            if wanted is not None and wanted not in known:
+                raise ValueError(f"y has no {word} {wanted!r}. Choose from {known}.")
+        if self.classes is not None:
+            return None if positive is None else classes.index(positive)
+        return None if target is None or len(self.targets) == 1 else self.targets.index(target)
 
     def weights_at(self, rows: Ints) -> Array:
         return np.ones(len(rows)) if self.weight is None else at(self.weight, rows)
@@ -113,7 +133,8 @@ class Dataset:
         groups = None if groups is None else targets.group_codes(columns["groups"])
         index = next((part.index for part in (X, y) if is_pandas(part)), None)
         name = y.name if isinstance(getattr(y, "name", None), str) and is_pandas(y) else None
-        labels = Labels(frozen(coded), weight, classes, values.ndim == 1, index, name)
+        names = tuple(y.columns) if values.ndim == 2 and hasattr(y, "columns") else None
+        labels = Labels(frozen(coded), weight, classes, values.ndim == 1, index, name, names)
 
         threads, owned, mark = thread_count(n_jobs), False, None
         if isinstance(X, RowSource):

@@ -29,6 +29,9 @@ _SET_SECONDS, _REFIT_SECONDS = 3.0, 60.0
 _LEAST_SAMPLED = 16
 _LEAST_BLOCKS, _MOST_BLOCKS = 5, 12
 
+# How tuning picks a candidate of a study's grid.
+Chooser = Callable[[Study], int]
+
 
 @dataclass(frozen=True, eq=False)
 class Nested:
@@ -71,12 +74,17 @@ def _with_choices(study: Study, best: Evaluation, choices: Ints, outputs: Floats
     return Nested(replace(best, outputs=frozen(outputs), losses=losses, risk=risk, choices=choices))
 
 
-def choices_without_pairs(study: Study, first: Ints, second: Ints) -> Ints:
+def least_risk(study: Study) -> int:
+    return grid_risks(study).best.candidate
+
+
+def choices_without_pairs(study: Study, first: Ints, second: Ints, choose: Chooser) -> Ints:
     """For each pair of splits, a candidate chosen on rows that neither of them removes.
 
     The splits are dealt into a few blocks, and the grid is tuned without each pair of blocks.
     """
     splits, y = study.data.splits, np.asarray(study.labels.y)
+    y = y.reshape(len(y), -1)[:, 0]
     affordable = np.sqrt(4 / _share_of_budget(study))
     count = min(len(splits), int(np.clip(affordable, _LEAST_BLOCKS, _MOST_BLOCKS)))
     entries = splits.entries_of(np.arange(len(splits)))
@@ -88,13 +96,13 @@ def choices_without_pairs(study: Study, first: Ints, second: Ints) -> Ints:
     for key in keys:
         removed = splits.removed_by(np.flatnonzero(np.isin(blocks, divmod(key, count)))).rows
         rest = study.on(study.data.subset(complement(removed, splits.n_rows)))
-        choices.append(_best_feasible(rest))
+        choices.append(_best_feasible(rest, choose))
     return np.array(choices)[owner]
 
 
-def _best_feasible(study: Study) -> int:
+def _best_feasible(study: Study, choose: Chooser) -> int:
     try:
-        return grid_risks(study).best.candidate
+        return choose(study)
     except ValueError as error:
         failure, risks = error, np.full(len(study.grid), np.inf)
     # A candidate that cannot be fitted on these fewer rows is never chosen.

@@ -29,11 +29,15 @@ _MOST_SHARE_DROPPED = 0.25
 
 @dataclass(frozen=True, eq=False)
 class Correction:
-    """What to add: `changes` to the losses, and a sampled `offset` to their mean, ± `error`."""
+    """What to add: `changes` to the losses, and a sampled `offset` to their mean, ± `error`.
+
+    In `expanded`, the changes of sampled splits stand for the others too, so no offset is needed.
+    """
 
     changes: Floats | None = None
     offset: float = 0.0
     error: float = 0.0
+    expanded: Floats | None = None
 
 
 def share_correction(study: Study, result: Evaluation, standard_error: float) -> Correction:
@@ -113,7 +117,9 @@ class _Rebalancer:
         changes = np.zeros(self._splits.n_entries)
         changes[entries.rows] = share * found
         offset = 0.0 if len(chosen) == count else shift - terms.sum()
-        return Correction(changes, share * offset, share * error)
+        expanded = changes.copy()
+        expanded[entries.rows] /= chances[entries.owners]
+        return Correction(changes, share * offset, share * error, expanded)
 
     def _pilot_finds_shift(self, affordable: int) -> bool:
         study, strategy = self._study, two_out(self._study, self._result.candidate)
@@ -134,7 +140,7 @@ class _Rebalancer:
         sizes = np.ones(len(pool))
         if self._study.loss.binary and size < len(pool):
             entries = self._splits.entries_of(pool)
-            scores = np.sort(at(self._result.outputs, entries.rows)[:, : len(self._totals)])
+            scores = np.sort(self._study.loss.view(at(self._result.outputs, entries.rows)))
             margins = np.minimum.reduceat(scores[:, -1] - scores[:, -2], entries.bounds[:-1])
             sizes[np.lexsort((self._rng.random(len(pool)), margins))] = (
                 1 / sizes.cumsum() + 4 / len(pool)

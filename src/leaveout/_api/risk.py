@@ -1,0 +1,205 @@
+"""A mean of held-out losses with its error bar, under a result's own loss or any other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from math import hypot
+
+import numpy as np
+
+from leaveout._api.result import retained
+from leaveout._data.dataset import Labels
+from leaveout._data.per_row import by_chunk, rowwise, weighted_mean
+from leaveout._data.splits import Splits
+from leaveout._driver.evaluation import Evaluation
+from leaveout._driver.nested import Chooser
+from leaveout._driver.rescored import RescoredStudy
+from leaveout._driver.shares import Correction, share_correction
+from leaveout._driver.study import Study
+from leaveout._driver.two_out import two_out
+from leaveout._driver.two_out.sample import PairSample
+from leaveout._inference.interval import Interval, risk_interval
+from leaveout._inference.summary import LossSummary, merge, summarise
+from leaveout._inference.units import summarise_units
+from leaveout._losses import Loss
+from leaveout._types import Array, Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HeldOutRisk:
+    """What the error bar and `compare` work on."""
+
+    risk: float
+    _run: Evaluation
+    _labels: Labels
+    _splits: Splits
+    _loss: Loss
+    _study: Study | None
+    # For nested results: the sampled cost of tuning, the result of the best candidate alone, and
+    # how that was chosen.
+    _offset: float = 0.0
+    _offset_error: float = 0.0
+    _plain: "HeldOutRisk | None" = None
+    _choose: Chooser | None = None
+    # The outputs of the further fits that have been made, which serve every loss.
+    _fits: dict[bytes, Floats] = field(default_factory=dict)
+
+    @property
+    def loss(self) -> str:
+        """The name of the loss."""
+        return self._loss.name
+
+    @cached_property
+    def corrected_risk(self) -> float:
+        """`risk`, less any bias from class shares. The interval and `compare` go by it.
+
+        Leaving out a row makes its class rarer, and a classifier can read the label off that. Where
+        that matters, this is the risk of fits that all see the same class counts.
+        """
+        if self._correction.changes is None:
+            return self.risk
+        corrected = weighted_mean(self._corrected_losses, self._labels.weight) + self._shift
+        return float(np.clip(corrected, self._loss.lower, self._loss.upper))
+
+    def _interval(self, confidence_level: float) -> Interval:
+        summary = self._corrected_summary
+        low, high = risk_interval(
+            summary.centred_on(self.corrected_risk) if self._shift else summary,
+            self._pairs.pairs.with_noise(self._noise),
+            confidence_level=confidence_level,
+            lower=self._loss.lower,
+            upper=self._loss.upper,
+            binary=self._is_binary,
+        )
+        if self._plain is not None:
+            # The pairs do not see how unstable the choice itself is, but the gap to its plain
+            # estimate does.
+            plain = self._plain._interval(confidence_level)
+            low, high = min(low, plain.low), max(high, plain.high)
+        return Interval(low, high)
+
+    def _under(
+        self, loss: Loss, weight: Array | None, correction: Correction | None = None
+    ) -> "HeldOutRisk":
+        """The same predictions under another loss, or other weights. A `correction` is as given."""
+        if loss is self._loss and weight is self._labels.weight:
+            return self
+        losses = self._run.losses
+        if loss is not self._loss:
+            losses = rowwise(lambda outputs, y: loss(y, outputs), self._run.outputs, self._labels.y)
+        run = replace(self._run, losses=losses, risk=weighted_mean(losses, weight))
+        plain = self._plain and self._plain._under(loss, weight, correction and Correction())
+        parts = run.risk, run, replace(self._labels, weight=weight), self._splits, loss, self._study
+        return _Rescored(*parts, _plain=plain, _fits=self._fits, _source=self, _given=correction)
+
+    @cached_property
+    def _correction(self) -> Correction:
+        if self._labels.classes is None or self._splits.is_forward:
+            return Correction()
+        return share_correction(self._rescored_study(), self._run, self._summary.standard_error)
+
+    @property
+    def _corrected_losses(self) -> Array:
+        changes = self._correction.changes
+        return self._run.losses if changes is None else np.asarray(self._run.losses) + changes
+
+    @property
+    def _shift(self) -> float:
+        """What was estimated from a sample of the splits, and is in no row's loss."""
+        return self._offset + self._correction.offset
+
+    @property
+    def _noise(self) -> float:
+        return hypot(self._offset_error, self._correction.error)
+
+    @property
+    def _is_binary(self) -> bool:
+        return self._loss.binary and self._splits.units is None
+
+    @cached_property
+    def _summary(self) -> LossSummary:
+        return self._summarise(np.asarray, self._run.losses)
+
+    @property
+    def _corrected_summary(self) -> LossSummary:
+        if self._correction.changes is None:
+            return self._summary
+        return self._summarise(np.asarray, self._corrected_losses)
+
+    def _summarise(self, function: Callable[..., Array], *arrays: Array) -> LossSummary:
+        """The summary of a row-by-row function of `arrays`, over independent rows or groups."""
+        groups, weight = self._splits.units, self._labels.weight
+        if groups is None:
+            threads = 1 if self._study is None else self._study.data.blocks.threads
+            work = partial(_summary_of, function)
+            return merge(by_chunk(work, *arrays, weight, threads=threads))
+        values = function(*map(np.asarray, arrays))
+        weight = np.ones(len(groups)) if weight is None else np.asarray(weight)
+        return summarise_units(values, weight, groups, self._splits.series)
+
+    @cached_property
+    def _pairs(self) -> PairSample:
+        if self._plain is not None:
+            return self._plain._pairs
+        return two_out(self._rescored_study(), self._run.candidate).sample(self._run)
+
+    @property
+    def _covariance(self) -> float:
+        pairs = self._pairs.pairs
+        return max(0.0, pairs.share * float(pairs.forward @ pairs.backward))
+
+    def _data_study(self) -> Study:
+        return retained(self._study)
+
+    def _unchanged_study(self) -> Study:
+        study = self._data_study()
+        study.data.check_unchanged()
+        return study
+
+    def _rescored_study(self) -> Study:
+        return RescoredStudy(self._data_study(), self._loss, self._fits)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _Rescored(HeldOutRisk):
+    """Where X is large or only some rows count, it borrows what it can from its `_source`."""
+
+    _source: HeldOutRisk
+    _given: Correction | None
+
+    @property
+    def _is_part(self) -> bool:
+        return self._labels.weight is not self._source._labels.weight
+
+    @property
+    def _is_large(self) -> bool:
+        return self._study is None or not self._study.data.owned
+
+    @cached_property
+    def _correction(self) -> Correction:
+        if self._given is not None:
+            return self._given
+        if self._is_part:
+            whole = self._source._under(self._loss, self._source._labels.weight)
+            return Correction(whole._correction.expanded, error=whole._correction.error)
+        if self._is_large and not self._loss.binary:
+            return Correction()
+        self._unchanged_study()
+        return super()._correction
+
+    @cached_property
+    def _pairs(self) -> PairSample:
+        if not self._is_large and not self._is_part:
+            return super()._pairs
+        source = self._source
+        if not self._is_large:
+            source = source._under(self._loss, source._labels.weight, Correction())
+        # The losses are taken to be as strongly correlated as the source's.
+        usual = source._corrected_summary.standard_error**2
+        share = min(source._covariance / usual, 1.0) if usual else 0.0
+        return PairSample.summed(share * self._corrected_summary.standard_error**2)
+
+
+def _summary_of(function: Callable[..., Array], *arrays: Array) -> LossSummary:
+    """The last of `arrays` is the weights."""
+    return summarise(function(*arrays[:-1]), arrays[-1])

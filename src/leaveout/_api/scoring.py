@@ -1,0 +1,332 @@
+"""Any score of a result, as a function of a mean of held-out losses, and so with an error bar."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from leaveout._api.risk import HeldOutRisk
+from leaveout._data.per_row import by_chunk, weighted_mean
+from leaveout._driver.ranking import Ranker
+from leaveout._driver.shares import Correction
+from leaveout._inference import scores
+from leaveout._inference.interval import Interval, tail_probability
+from leaveout._inference.scores import CALL_SCORES, Linearised, UndefinedScoreError
+from leaveout._losses import Caller, Loss, loss_names, resolve_loss, weighted_errors
+from leaveout._types import Array, Floats, Mask
+
+Score = str | Callable[..., Any]
+
+NUMBER_SCORES = ("rmse", "mae", "mape", "r2", "pearson", "spearman", "calibration_slope")
+CLASS_SCORES = ("accuracy", *CALL_SCORES, "auc", "average_precision")
+PROBABILITY_SCORES = ("log_loss", "brier", "calibration_slope")
+_RANKING = {
+    "auc": Ranker.auc,
+    "average_precision": Ranker.average_precision,
+    "calibration_slope": Ranker.calibration_slope,
+    "pearson": Ranker.pearson,
+    "spearman": Ranker.spearman,
+}
+_ALIASES = {"sensitivity": "recall", "log_loss": "log", "mae": "absolute"}
+_SIGNED = ("mcc", "pearson", "spearman")
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A score's `value`, which is `of_risk` at a `risk` for which less is better.
+
+    `own_interval` takes a confidence level. If `also_risk`, the interval spans the risk's too.
+    """
+
+    value: float
+    risk: HeldOutRisk
+    of_risk: Callable[[float], float] = float
+    own_interval: Callable[[float], tuple[float, float]] | None = None
+    also_risk: bool = True
+    plain: "Estimate | None" = None
+
+    def interval(self, confidence_level: float) -> Interval:
+        ends = [self.value]
+        if self.own_interval is not None:
+            ends += self.own_interval(confidence_level)
+        if self.also_risk:
+            ends += map(self.of_risk, self.risk._interval(confidence_level))
+        if self.plain is not None:
+            ends += self.plain.interval(confidence_level)
+        return Interval(min(ends), max(ends))
+
+
+class Scorer:
+    """The scores of one result, at all entries or at those of a `level`. Each is found once."""
+
+    def __init__(self, result: HeldOutRisk, calls: Correction | None = None) -> None:
+        """`calls` is the correction of the 0-1 loss, if that is known."""
+        self._result, self._labels, self._calls = result, result._labels, calls
+        self._found: dict[tuple[Any, ...], Estimate] = {}
+        self._wrong_calls: dict[Caller, HeldOutRisk] = {}
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        if self._labels.classes is None:
+            return NUMBER_SCORES
+        return CLASS_SCORES + PROBABILITY_SCORES * self._result._run.probabilistic
+
+    def estimate(
+        self,
+        score: Score,
+        threshold: float | None = None,
+        target: Any = None,
+        positive: Any = None,
+        level: Mask | None = None,
+    ) -> Estimate:
+        name = score if callable(score) else _ALIASES.get(score, score)
+        column = self._labels.column_of(target, positive)
+        self._check(score, name, threshold)
+        key = name, threshold, column, None if level is None else level.tobytes()
+        if key not in self._found:
+            weight = self._labels.weight
+            if level is not None:
+                weight = level * (1.0 if weight is None else np.asarray(weight))
+            try:
+                if level is not None and not np.any(weight):
+                    raise UndefinedScoreError("no row with a weight above zero was scored")
+                found = self._estimate(name, threshold, column, weight)
+            except UndefinedScoreError as error:
+                raise UndefinedScoreError(f"{score} is undefined: {error}.") from error.__cause__
+            if self._plain is not None and not found.also_risk:
+                found = self._beside_plain(found, score, threshold, target, positive, level)
+            self._found[key] = found
+        return self._found[key]
+
+    def wrong_calls(self, caller: Caller) -> HeldOutRisk:
+        """The 0-1 risk of a way to call the classes."""
+        if caller not in self._wrong_calls:
+            usual, result = caller == Caller(caller.n_classes), self._result
+            loss = result._loss if usual and result._loss.binary else caller.loss
+            given = self._calls if usual else None
+            self._wrong_calls[caller] = result._under(loss, self._labels.weight, given)
+        return self._wrong_calls[caller]
+
+    def _check(self, score: Score, name: Score, threshold: float | None) -> None:
+        classes, usable = self._labels.classes is not None, [*self.names, *loss_names(self._labels)]
+        needs = threshold is not None or score in (*PROBABILITY_SCORES, "log")
+        if classes and needs and not self._result._run.probabilistic:
+            what = score if threshold is None else "threshold="
+            raise ValueError(f"{what} needs probabilities, and this model has no predict_proba.")
+        if not callable(name) and name not in usable:
+            raise ValueError(
+                f"{score!r} is not a score for this model. Choose from {list(self.names)}."
+            )
+        if threshold is not None and name not in ("accuracy", *CALL_SCORES):
+            raise ValueError(f"threshold= is for scores of predicted classes, and {score} is none.")
+
+    def _estimate(
+        self, name: Score, threshold: float | None, column: int | None, weight: Array | None
+    ) -> Estimate:
+        result, n_classes = self._result, self._labels.n_classes
+        if name in _RANKING:
+            return self._ranked(str(name), column, weight)
+        if name in ("rmse", "r2"):
+            return self._squared(str(name), column, weight)
+        if n_classes is not None and name in ("accuracy", *CALL_SCORES):
+            caller = Caller.of(n_classes, column, threshold)
+            if name != "accuracy":
+                return self._called(str(name), caller, weight)
+            wrong = self.wrong_calls(caller)
+            wrong = wrong._under(wrong._loss, weight)
+            return Estimate(1 - wrong.corrected_risk, wrong, lambda risk: 1 - risk)
+        if name == "mape":
+            y = np.asarray(self._labels.y)[:, slice(None) if column is None else [column]]
+            zeros = (y == 0).any(axis=1) & (True if weight is None else np.asarray(weight) > 0)
+            if zeros.any():
+                raise UndefinedScoreError(f"it divides by y, which is 0 in {zeros.sum():,} rows")
+        loss = resolve_loss(name, self._labels, column if n_classes is None else None)
+        own = name == result.loss and (column is None or n_classes is not None)
+        risk = result._under(result._loss if own else loss, weight)
+        return Estimate(risk.corrected_risk, risk)
+
+    def _squared(self, name: str, column: int | None, weight: Array | None) -> Estimate:
+        """RMSE or R², or their mean over the targets."""
+        result, y = self._result, self._labels.y
+        mass, centres, errors, spreads = target_sums(y, result._run.outputs, weight)
+        chosen = (
+            np.arange(y.shape[1]) == column if column is not None else np.ones(len(errors), bool)
+        )
+        if name == "r2" and not spreads[chosen].all():
+            which = f"target {self._labels.targets[(chosen & (spreads == 0)).argmax()]!r}"
+            raise UndefinedScoreError(f"{which if len(errors) > 1 else 'y'} has only one value")
+        sizes = np.where(chosen, np.sqrt(errors / mass) if name == "rmse" else spreads / mass, 0)
+        shares = np.divide(1 / chosen.sum(), sizes, out=np.zeros(len(sizes)), where=sizes > 0)
+        own = len(errors) == 1 and result.loss == "squared"
+        risk = result._under(result._loss if own else weighted_errors(shares), weight)
+        unit, offset = (shares[0], risk._offset) if own else (1.0, 0.0)
+        errors = (errors + offset * mass)[chosen]
+        if name == "rmse":
+            value = float(np.mean(np.sqrt(errors / mass)))
+            return Estimate(value, risk, lambda mean: np.sqrt(max(mean, 0) * (own or value)))
+        value = float(np.mean(1 - errors / spreads[chosen]))
+
+        def influence(y: Floats, outputs: Floats) -> Floats:
+            left = np.zeros(len(shares))
+            left[chosen] = errors / spreads[chosen]
+            return ((y - centres) ** 2 * left - (y - outputs) ** 2) @ shares
+
+        def own_interval(level: float) -> tuple[float, float]:
+            # The spread of y is uncertain too, which matters more the better the model is.
+            linear = self._linear(Linearised(value, influence, np.inf), weight)
+            reach = np.exp(_reach(linear, level) / max(1 - value, 1e-300))
+            return 1 - (1 - value) * reach, 1 - (1 - value) / reach
+
+        return Estimate(value, risk, lambda mean: 1 - mean * unit, own_interval)
+
+    def _called(self, name: str, caller: Caller, weight: Array | None) -> Estimate:
+        """A score of the confusion table, in which corrected rows count partly right and wrong."""
+        y, outputs, correction = self._labels.y, self._result._run.outputs, self.wrong_calls(caller)
+        found = correction._correction
+        table = sum(by_chunk(caller.margins, outputs, y, weight, found.expanded))
+        classes = [repr(label) for label in np.asarray(self._labels.classes).tolist()]
+        if caller.positive is not None:
+            classes = [f"other than {classes[caller.positive]}", classes[caller.positive]]
+        n_rows = len(y) if weight is None else sum(by_chunk(np.count_nonzero, weight))
+        table = np.where(table > 1e-12 * table[1].sum(), table, 0)
+        table[0] = table.min(axis=0)
+        score = scores.call_score(name, table, n_rows, classes)
+
+        def influence(y: Floats, outputs: Floats) -> Floats:
+            return score.influence(caller.truth(y), caller.calls(outputs))
+
+        moves, error = None, 0.0
+        if found.changes is not None:
+            truth, wrong = caller.truth(np.asarray(y)), caller.wrong(*map(np.asarray, (y, outputs)))
+            gaps = score.influence(truth, wrong) - score.influence(truth, truth)
+            moves, error = found.changes * gaps, found.error * np.sqrt(np.mean(gaps**2))
+        linear = replace(score, influence=influence)
+        return self._bounded(name, linear, self._linear(linear, weight, moves, error))
+
+    def _ranked(self, name: str, column: int | None, weight: Array | None) -> Estimate:
+        y, classes = np.asarray(self._labels.y), self._labels.classes
+        entries = np.arange(len(y)) if weight is None else np.flatnonzero(np.asarray(weight))
+        present = list(range(y.shape[1])) if classes is None else np.unique(y[entries]).tolist()
+        columns = [column] if column is not None else [1] if _binary(classes) else present
+        if classes is None and not np.ptp(y[entries][:, columns], axis=0).all():
+            raise UndefinedScoreError("y has only one value")
+        if classes is not None and (len(present) < 2 or columns[0] not in present):
+            how, code = ("every", present[0]) if len(present) < 2 else ("no", columns[0])
+            raise UndefinedScoreError(f"{how} row is of class {classes.tolist()[code]!r}")
+        parts = _RANKING[name](self._ranker, entries, columns)
+        self._result._data_study().data.check_unchanged()
+        score = Linearised(
+            float(np.mean([part.value for part in parts])),
+            lambda y, outputs: sum(part.influence(y, outputs) for part in parts) / len(parts),
+            min(part.count for part in parts) * max(1, len(columns) / 2),
+        )
+        moves = sum(part.moves for part in parts) / len(parts)
+        if name != "calibration_slope":
+            return self._bounded(name, score, self._linear(score, weight, moves))
+        # The best slope is 1, so the risk is the distance from that.
+        sign = 1.0 if score.value < 1 else -1.0
+        risk = self._linear(replace(score, value=score.value - 1), weight, moves, sign=sign)
+
+        def own_interval(level: float) -> tuple[float, float]:
+            reach = _SLOPE_CAUTION * _reach(risk, level)
+            return score.value - reach, score.value + reach
+
+        return Estimate(score.value, risk, float, own_interval, False)
+
+    def _linear(
+        self,
+        score: Linearised,
+        weight: Array | None,
+        moves: Floats | None = None,
+        error: float = 0.0,
+        sign: float = 1.0,
+    ) -> HeldOutRisk:
+        """A risk that equals minus the score, and varies as it does."""
+        function = partial(_at_known_rows, score.influence, -sign)
+        loss = Loss("influence", function, self._labels.n_classes, lower=-np.inf)
+        changes = None if moves is None else -sign * moves
+        risk = self._result._under(loss, weight, Correction(changes, error=error))
+        value = -sign * score.value
+        offset = value - weighted_mean(risk._corrected_losses, weight)
+        return replace(risk, risk=value, _offset=offset)
+
+    def _bounded(self, name: str, score: Linearised, risk: HeldOutRisk) -> Estimate:
+        least = -1.0 if name in _SIGNED else 0.0
+
+        def own_interval(level: float) -> tuple[float, float]:
+            span, units = 1 - least, risk._summary.effective_count
+            share, variance = (score.value - least) / span, _variance(risk) / span**2
+            ends = scores.bounded_interval(
+                share, variance, score.count, units, tail_probability(level)
+            )
+            return least + span * ends[0], least + span * ends[1]
+
+        return Estimate(score.value, risk, np.negative, own_interval, False)
+
+    def _beside_plain(self, found: Estimate, *request: Any) -> Estimate:
+        """A nested score's interval spans that of the best candidate alone, as the risk's does."""
+        assert self._plain is not None
+        try:
+            plain = self._plain.estimate(*request)
+        except UndefinedScoreError:
+            return found
+        return replace(found, risk=replace(found.risk, _plain=plain.risk), plain=plain)
+
+    @cached_property
+    def _plain(self) -> "Scorer | None":
+        return self._result._plain and Scorer(self._result._plain)
+
+    @cached_property
+    def _ranker(self) -> Ranker:
+        return Ranker(self._result._unchanged_study(), self._result._run, self._result._choose)
+
+
+_SLOPE_CAUTION = 1.1
+
+
+def target_sums(y: Array, outputs: Array, weight: Array | None) -> tuple[Any, ...]:
+    """The total weight, and each target's mean, sum of squared errors and sum of squares."""
+
+    def sums(outputs: Floats, y: Floats, weight: Floats | None) -> tuple[Any, ...]:
+        shares = np.ones((len(y), 1)) if weight is None else weight[:, None]
+        mass, kept = shares.sum(), y if weight is None else y[weight > 0]
+        if not mass:
+            return 0.0, *np.zeros((3, y.shape[1]))
+        # Clipping makes the mean of equal values exact.
+        centre = ((shares * y).sum(axis=0) / mass).clip(kept.min(axis=0), kept.max(axis=0))
+        return mass, centre, *((shares * (y - p) ** 2).sum(axis=0) for p in (outputs, centre))
+
+    parts = [part for part in by_chunk(sums, outputs, y, weight) if part[0]]
+    masses, centres, errors, spreads = map(np.array, zip(*parts, strict=True))
+    centre = centres[0] + masses @ (centres - centres[0]) / masses.sum()
+    between = masses @ (centres - centre) ** 2
+    return masses.sum(), centre, errors.sum(axis=0), spreads.sum(axis=0) + between
+
+
+def _binary(classes: np.ndarray | None) -> bool:
+    return classes is not None and len(classes) == 2
+
+
+def _variance(risk: HeldOutRisk) -> float:
+    """Pairs can at most double the variance, which they do for a model of pure noise."""
+    summary = risk._corrected_summary
+    usual = summary.standard_error**2 * summary.count / max(summary.count - 1, 1)
+    return usual + min(risk._covariance, usual) + risk._noise**2
+
+
+def _reach(risk: HeldOutRisk, level: float) -> float:
+    """Half the width of Student's interval."""
+    freedom = max(risk._summary.effective_count - 1, 1)
+    return float(-scores.special.stdtrit(freedom, tail_probability(level)) * _variance(risk) ** 0.5)
+
+
+def _at_known_rows(
+    influence: Callable[[Floats, Floats], Floats], factor: float, y: Array, outputs: Floats
+) -> Floats:
+    """An influence as a loss, which takes (..., rows, outputs) and passes NaN on."""
+    known = ~np.isnan(outputs[..., 0])
+    found = np.full(known.shape, np.nan)
+    found[known] = factor * influence(y[np.nonzero(known)[-1]], outputs[known])
+    return found
