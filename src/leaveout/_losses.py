@@ -103,9 +103,9 @@ def _known_losses(n_classes: int | None) -> list[Loss]:
     ]
 
 
-def weighted_errors(shares: Floats) -> Loss:
-    """The sum of the targets' squared errors, each times its share."""
-    return Loss("weighted squares", lambda y, outputs: (outputs - y) ** 2 @ shares)
+def weighted_errors(shares: Floats, base: float) -> Loss:
+    """`base`, plus each target's squared error times its share."""
+    return Loss("weighted squares", lambda y, p: base + (p - y) ** 2 @ shares, lower=base)
 
 
 @dataclass(frozen=True)

@@ -203,6 +203,8 @@ def test_printed_form():
         "LooResult",
         f"  risk          {result.risk:.4g} (squared loss)",
         f"  95% interval  {low:.4g} to {high:.4g}",
+        f"  scores        RMSE {result.score('rmse'):.4g}, R² {result.score('r2'):.3f}",
+        f"  baseline      RMSE {y.std() * 100 / 99:.4g}, R² -0.020, predicting the mean",
         "  method        exact leave-one-out on 100 rows",
     ]
 

@@ -72,11 +72,9 @@ def test_on_more_rows_the_choice_for_a_pair_still_never_sees_it(groups, monkeypa
     X, y = classification(80, 2)
     grid = [{"alpha": 1}, {"alpha": 10}]
     study, seen = Study.of(RidgeClassifier(), X, y, grid=grid, groups=groups), []
-    monkeypatch.setattr(
-        nested, "_best_feasible", lambda rest, _: seen.append(rest) or len(seen) - 1
-    )
+    monkeypatch.setattr(nested, "best_feasible", lambda rest, _: seen.append(rest) or len(seen) - 1)
     first, second = np.triu_indices(len(study.data.splits), 1)
-    choices = nested.choices_without_pairs(study, first, second, nested.least_risk)
+    choices = nested.choices_without_pairs(study, first, second, None)
     for rows, choice in zip(study.data.splits.removed_by(first, second), choices, strict=True):
         assert not np.isin(X[rows, 0], seen[choice].data.X[:, 0]).any()
     assert min(rest.data.n_rows for rest in seen) >= 64

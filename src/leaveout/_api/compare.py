@@ -1,16 +1,18 @@
 """`compare`: which of several models is better, and whether the data can tell."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from itertools import combinations
 from math import comb, hypot
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from leaveout._api.loo import LooResult
 from leaveout._api.result import Panel, Plottable
+from leaveout._api.risk import HeldOutRisk
+from leaveout._api.scoring import Estimate, Score, check_options, score_name
 from leaveout._api.tune import TuneResult
 from leaveout._data.per_row import by_chunk
 from leaveout._inference.interval import difference_test, tail_probability
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Difference:
-    """The risk of one model minus that of another, so negative when the first is better.
+    """The risk or score of one model minus another's. For risks, negative favours the first.
 
     Attributes
     ----------
@@ -45,7 +47,11 @@ class Difference:
 
 
 def compare(
-    results: Mapping[str, LooResult | TuneResult], *, confidence_level: float = 0.95
+    results: Mapping[str, LooResult | TuneResult],
+    *,
+    confidence_level: float = 0.95,
+    score: Score | None = None,
+    **score_options: Any,
 ) -> "Comparison":
     """Compare models by their paired held-out losses, corrected for class shares.
 
@@ -55,6 +61,11 @@ def compare(
         Names, and results of `loo` on the same rows, targets, weights, folds and loss. A result
         of `tune` stands for its `nested()` result.
     confidence_level : float
+    score : str, optional
+        Compare by this score of `LooResult.score`, whatever the results' losses. Calibration slopes
+        are compared by their distance from 1.
+    **score_options
+        ``threshold``, ``target`` or ``positive``, as for `LooResult.score`.
 
     Returns
     -------
@@ -62,21 +73,25 @@ def compare(
     """
     if not isinstance(results, Mapping) or len(results) < 2:
         raise ValueError("compare needs a dict of at least two results, by name.")
+    check_options(score, score_options)
     plain = {name: _held_out(name, result) for name, result in results.items()}
-    ranked = dict(sorted(plain.items(), key=lambda item: item[1].corrected_risk))
-    pairs = list(combinations(ranked, 2))
     for other in list(plain)[1:]:
-        _check_paired(next(iter(plain)), other, plain)
+        _check_paired(next(iter(plain)), other, plain, score is None)
+    found = {name: _estimate(name, result, score, score_options) for name, result in plain.items()}
+    ranked = dict(sorted(plain.items(), key=lambda item: found[item[0]].risk.corrected_risk))
+    pairs = list(combinations(ranked, 2))
     level = 1 - 2 * tail_probability(confidence_level) / len(pairs)
-    tests = [_test(ranked[a], ranked[b], level) for a, b in pairs]
-    pvalues = [min(1.0, pvalue * len(pairs)) for _, pvalue in tests]
-    differences = {
-        (a, b): Difference(_gap(ranked[a], ranked[b]), *interval, p, p < 1 - confidence_level)
-        for (a, b), (interval, _), p in zip(pairs, tests, pvalues, strict=True)
-    }
+    tests = [_test(found[a].risk, found[b].risk, level) for a, b in pairs]
+    differences = {}
+    for (a, b), (interval, pvalue) in zip(pairs, tests, strict=True):
+        rate, p = 1.0 if score is None else found[a].rate(found[b]), min(1.0, pvalue * len(pairs))
+        low, high = sorted(rate * end for end in interval)
+        gap = rate * _gap(found[a].risk, found[b].risk)
+        differences[a, b] = Difference(gap, low, high, p, p < 1 - confidence_level)
     # The first pairs are those of the best model.
     against_best = {b: p for (_, b), (_, p) in zip(pairs[: len(ranked) - 1], tests, strict=False)}
-    return Comparison(confidence_level, ranked, differences, _stepped_up(against_best))
+    parts = ranked, differences, _stepped_up(against_best), score, score_options
+    return Comparison(confidence_level, *parts)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,6 +102,8 @@ class Comparison(Plottable):
     _ranked: dict[str, LooResult]
     _differences: dict[tuple[str, str], Difference]
     _against_best: dict[str, float]
+    _score: Score | None = None
+    _options: dict[str, Any] = field(default_factory=dict)
 
     @property
     def results(self) -> dict[str, LooResult]:
@@ -95,7 +112,7 @@ class Comparison(Plottable):
 
     @property
     def best(self) -> str:
-        """The name of the model with the least risk."""
+        """The name of the model with the least risk, or the best score."""
         return next(iter(self._ranked))
 
     @property
@@ -116,7 +133,7 @@ class Comparison(Plottable):
         return (Note("indistinguishable", message),) if tied else ()
 
     def difference(self, first: str, second: str) -> Difference:
-        """The risk of `first` minus that of `second`."""
+        """The risk, or score, of `first` minus that of `second`."""
         for name in (first, second):
             if name not in self._ranked:
                 raise ValueError(f"No model is named {name!r}. Choose from {list(self._ranked)}.")
@@ -130,19 +147,17 @@ class Comparison(Plottable):
     def to_frame(self) -> "pd.DataFrame":
         """One row for each model, best first: its risk and interval, and its gap to the best.
 
-        The gap and "pvalue" are those of `difference`; "pvalue_best" is from `pvalues`.
+        The gap and "pvalue" are those of `difference`; "pvalue_best" is from `pvalues`. With a
+        `score`, a column of that name takes the place of "risk".
         """
         import pandas as pd
 
         rows = []
-        for name, result in self._ranked.items():
+        for name, figures in self._figures.items():
             gap = self.difference(name, self.best)
-            interval = result.confidence_interval(self.confidence_level)
-            rows.append(
-                (result.corrected_risk, *interval, gap.estimate, gap.low, gap.high, gap.pvalue)
-            )
+            rows.append((*figures, gap.estimate, gap.low, gap.high, gap.pvalue))
         columns = [
-            "risk",
+            score_name(self._score or "risk"),
             "low",
             "high",
             "difference",
@@ -157,24 +172,37 @@ class Comparison(Plottable):
         from leaveout._plots.ranking import draw_comparison
         from leaveout._plots.style import RiskScale
 
-        level, scale = self.confidence_level, RiskScale.plain(self._ranked[self.best].loss)
-        ranked = {
-            name: (result.corrected_risk, *result.confidence_interval(level))
-            for name, result in self._ranked.items()
-        }
-        return [partial(draw_comparison, ranked=ranked, confidence_level=level, scale=scale)]
+        score, level = self._score and score_name(self._score), self.confidence_level
+        scale = RiskScale.plain(self._ranked[self.best].loss, score)
+        return [partial(draw_comparison, ranked=self._figures, confidence_level=level, scale=scale)]
+
+    @cached_property
+    def _figures(self) -> dict[str, tuple[float, ...]]:
+        """Each model's risk or score, and its interval."""
+        found = (_estimate(*each, self._score, self._options) for each in self._ranked.items())
+        figures = ((own.value, *own.interval(self.confidence_level)) for own in found)
+        return dict(zip(self._ranked, figures, strict=True))
 
     def _rows(self) -> list[tuple[str, str]]:
-        rows = []
-        for name, result in self._ranked.items():
-            low, high = result.confidence_interval(self.confidence_level)
-            gap = self.difference(name, self.best)
-            verdict = "best"
+        rows = [] if self._score is None else [("score", score_name(self._score))]
+        for name, (value, low, high) in self._figures.items():
+            gap, verdict = self.difference(name, self.best).estimate, "best"
             if name != self.best:
-                verdict = f"{figure(gap.estimate)} above the best, p = {self.pvalues[name]:.2g}"
-            risk = f"{figure(result.corrected_risk)} ({figure(low)} to {figure(high)})"
-            rows.append((str(name), f"{risk}, {verdict}"))
+                side = "above" if self._score is None else "behind"
+                verdict = f"{figure(abs(gap))} {side} the best, p = {self.pvalues[name]:.2g}"
+            rows.append(
+                (str(name), f"{figure(value)} ({figure(low)} to {figure(high)}), {verdict}")
+            )
         return [*rows, *(("note", note.message) for note in self.notes)]
+
+
+def _estimate(name: str, result: LooResult, score: Score | None, options: Any) -> Estimate:
+    if score is None:
+        return Estimate(result.corrected_risk, result)
+    try:
+        return result._scorer.estimate(score, **options)
+    except ValueError as error:
+        raise ValueError(f"For {name!r}: {error}") from error
 
 
 def _held_out(name: str, result: object) -> LooResult:
@@ -197,11 +225,11 @@ def _stepped_up(pvalues: dict[str, float]) -> dict[str, float]:
     return adjusted
 
 
-def _gap(a: LooResult, b: LooResult) -> float:
+def _gap(a: HeldOutRisk, b: HeldOutRisk) -> float:
     return a.corrected_risk - b.corrected_risk
 
 
-def _test(a: LooResult, b: LooResult, level: float) -> tuple[tuple[float, float], float]:
+def _test(a: HeldOutRisk, b: HeldOutRisk, level: float) -> tuple[tuple[float, float], float]:
     """A tuned model must differ both with and without the cost of tuning, which is itself noisy."""
     (low, high), pvalue = _paired_test(a, b, level)
     if a._plain is None and b._plain is None:
@@ -212,7 +240,7 @@ def _test(a: LooResult, b: LooResult, level: float) -> tuple[tuple[float, float]
     return (min(low, plain_low), max(high, plain_high)), max(pvalue, plain_pvalue) if agree else 1.0
 
 
-def _paired_test(a: LooResult, b: LooResult, level: float) -> tuple[tuple[float, float], float]:
+def _paired_test(a: HeldOutRisk, b: HeldOutRisk, level: float) -> tuple[tuple[float, float], float]:
     shift, losses = a._shift - b._shift, (a._corrected_losses, b._corrected_losses)
     return difference_test(
         a._summarise(lambda first, second: first - second + shift, *losses),
@@ -223,7 +251,7 @@ def _paired_test(a: LooResult, b: LooResult, level: float) -> tuple[tuple[float,
     )
 
 
-def _check_paired(first: str, second: str, results: Mapping[str, LooResult]) -> None:
+def _check_paired(first: str, second: str, results: Mapping[str, LooResult], by_loss: bool) -> None:
     a, b = results[first], results[second]
     x, y = a._labels, b._labels
     if a._splits.n_rows != b._splits.n_rows:
@@ -236,7 +264,7 @@ def _check_paired(first: str, second: str, results: Mapping[str, LooResult]) -> 
         problem = "sample weights"
     elif not a._splits.equals(b._splits):
         problem = "folds or groups"
-    elif a.loss != b.loss or not _same_function(a, b):
+    elif by_loss and (a.loss != b.loss or not _same_function(a, b)):
         problem = f"losses ({a.loss} and {b.loss})"
     else:
         return

@@ -12,7 +12,7 @@ from leaveout._api.headline import headline
 from leaveout._api.result import Panel, Plottable
 from leaveout._api.risk import HeldOutRisk
 from leaveout._api.score_table import score_table
-from leaveout._api.scoring import Score, Scorer
+from leaveout._api.scoring import Score, Scorer, check_options
 from leaveout._data.arrays import is_lazy, to_host
 from leaveout._data.per_row import frozen, rowwise
 from leaveout._driver.diagnosis import diagnose
@@ -119,7 +119,7 @@ class LooResult(HeldOutRisk, Plottable):
 
     @classmethod
     def of(cls, study: Study, run: Evaluation, **nesting: Any) -> "LooResult":
-        result = cls(run.risk, run, study.labels, study.data.splits, study.loss, study, **nesting)
+        result = cls.on(study, run, **nesting)
         if not study.data.owned:
             result._read_data()
         return result
@@ -190,8 +190,7 @@ class LooResult(HeldOutRisk, Plottable):
         """
         if isinstance(confidence_level, str):
             raise TypeError(f"Name the score: confidence_interval(score={confidence_level!r}).")
-        if score is None and options:
-            raise TypeError(f"{next(iter(options))}= needs score= too.")
+        check_options(score, options)
         if score is None:
             return self._interval(confidence_level)
         return self._scorer.estimate(score, **options).interval(confidence_level)

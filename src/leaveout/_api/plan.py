@@ -14,7 +14,7 @@ from leaveout._api.result import Result, retained
 from leaveout._api.tune import Grid
 from leaveout._data.row_sets import complement
 from leaveout._dispatch.routes import Route
-from leaveout._driver.auc import auc_refits
+from leaveout._driver.contests import auc_refits
 from leaveout._driver.nested import nesting_effort
 from leaveout._driver.shares import most_share_refits
 from leaveout._driver.study import Study

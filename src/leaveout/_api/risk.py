@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from math import hypot
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from leaveout._inference.interval import Interval, risk_interval
 from leaveout._inference.summary import LossSummary, merge, summarise
 from leaveout._inference.units import summarise_units
 from leaveout._losses import Loss
-from leaveout._types import Array, Floats
+from leaveout._types import Array, Floats, Mask
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +44,10 @@ class HeldOutRisk:
     _choose: Chooser | None = None
     # The outputs of the further fits that have been made, which serve every loss.
     _fits: dict[bytes, Floats] = field(default_factory=dict)
+
+    @classmethod
+    def on(cls, study: Study, run: Evaluation, **nesting: Any) -> Self:
+        return cls(run.risk, run, study.labels, study.data.splits, study.loss, study, **nesting)
 
     @property
     def loss(self) -> str:
@@ -91,6 +96,9 @@ class HeldOutRisk:
         plain = self._plain and self._plain._under(loss, weight, correction and Correction())
         parts = run.risk, run, replace(self._labels, weight=weight), self._splits, loss, self._study
         return _Rescored(*parts, _plain=plain, _fits=self._fits, _source=self, _given=correction)
+
+    def _weight_within(self, level: Mask) -> Floats:
+        return level * (1.0 if self._labels.weight is None else np.asarray(self._labels.weight))
 
     @cached_property
     def _correction(self) -> Correction:
@@ -144,6 +152,12 @@ class HeldOutRisk:
         return two_out(self._rescored_study(), self._run.candidate).sample(self._run)
 
     @property
+    def _standard_error(self) -> float:
+        """That of the mean, if the units were independent."""
+        summary = self._corrected_summary
+        return summary.standard_error * (summary.count / max(summary.count - 1, 1)) ** 0.5
+
+    @property
     def _covariance(self) -> float:
         pairs = self._pairs.pairs
         return max(0.0, pairs.share * float(pairs.forward @ pairs.backward))
@@ -195,9 +209,9 @@ class _Rescored(HeldOutRisk):
         if not self._is_large:
             source = source._under(self._loss, source._labels.weight, Correction())
         # The losses are taken to be as strongly correlated as the source's.
-        usual = source._corrected_summary.standard_error**2
+        usual = source._standard_error**2
         share = min(source._covariance / usual, 1.0) if usual else 0.0
-        return PairSample.summed(share * self._corrected_summary.standard_error**2)
+        return PairSample.summed(share * self._standard_error**2)
 
 
 def _summary_of(function: Callable[..., Array], *arrays: Array) -> LossSummary:

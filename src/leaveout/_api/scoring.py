@@ -47,6 +47,14 @@ class Estimate:
     also_risk: bool = True
     plain: "Estimate | None" = None
 
+    def rate(self, other: "Estimate | None" = None) -> float:
+        """How far the score moves with the risk, here or on the way to another model's."""
+        risk = self.risk.corrected_risk
+        step = 1e-8 * abs(risk) or 1e-8
+        if other is not None and abs(gap := other.risk.corrected_risk - risk) > step:
+            return float(other.of_risk(risk + gap) - self.of_risk(risk)) / gap
+        return float(self.of_risk(risk + step) - self.of_risk(risk)) / step
+
     def interval(self, confidence_level: float) -> Interval:
         ends = [self.value]
         if self.own_interval is not None:
@@ -55,7 +63,7 @@ class Estimate:
             ends += map(self.of_risk, self.risk._interval(confidence_level))
         if self.plain is not None:
             ends += self.plain.interval(confidence_level)
-        return Interval(min(ends), max(ends))
+        return Interval(float(min(ends)), float(max(ends)))
 
 
 class Scorer:
@@ -86,9 +94,7 @@ class Scorer:
         self._check(score, name, threshold)
         key = name, threshold, column, None if level is None else level.tobytes()
         if key not in self._found:
-            weight = self._labels.weight
-            if level is not None:
-                weight = level * (1.0 if weight is None else np.asarray(weight))
+            weight = self._labels.weight if level is None else self._result._weight_within(level)
             try:
                 if level is not None and not np.any(weight):
                     raise UndefinedScoreError("no row with a weight above zero was scored")
@@ -159,13 +165,19 @@ class Scorer:
             raise UndefinedScoreError(f"{which if len(errors) > 1 else 'y'} has only one value")
         sizes = np.where(chosen, np.sqrt(errors / mass) if name == "rmse" else spreads / mass, 0)
         shares = np.divide(1 / chosen.sum(), sizes, out=np.zeros(len(sizes)), where=sizes > 0)
-        own = len(errors) == 1 and result.loss == "squared"
-        risk = result._under(result._loss if own else weighted_errors(shares), weight)
-        unit, offset = (shares[0], risk._offset) if own else (1.0, 0.0)
-        errors = (errors + offset * mass)[chosen]
+        single, base = chosen.sum() == 1, 0.0
+        if single:
+            own = len(errors) == 1 and result.loss == "squared"
+            loss = result._loss if own else resolve_loss("squared", self._labels, column)
+        else:
+            base = sizes.mean() / 2 * (name == "rmse")
+            loss = weighted_errors(shares / 2 if base else shares, base)
+        risk, unit = result._under(loss, weight), shares.max() if single else 1.0
+        errors = (errors + risk._offset * mass)[chosen]
         if name == "rmse":
             value = float(np.mean(np.sqrt(errors / mass)))
-            return Estimate(value, risk, lambda mean: np.sqrt(max(mean, 0) * (own or value)))
+            square = 1.0 if single else 2 * value
+            return Estimate(value, risk, lambda mean: float(np.sqrt(max(mean - base, 0) * square)))
         value = float(np.mean(1 - errors / spreads[chosen]))
 
         def influence(y: Floats, outputs: Floats) -> Floats:
@@ -286,6 +298,18 @@ class Scorer:
 _SLOPE_CAUTION = 1.1
 
 
+def score_name(score: Any) -> str:
+    return getattr(score, "__name__", str(score))
+
+
+def check_options(score: Score | None, options: dict[str, Any]) -> None:
+    for option in options:
+        if option not in ("threshold", "target", "positive"):
+            raise TypeError(f"Got an unexpected keyword argument {option!r}.")
+        if score is None:
+            raise TypeError(f"{option}= needs score= too.")
+
+
 def target_sums(y: Array, outputs: Array, weight: Array | None) -> tuple[Any, ...]:
     """The total weight, and each target's mean, sum of squared errors and sum of squares."""
 
@@ -311,8 +335,7 @@ def _binary(classes: np.ndarray | None) -> bool:
 
 def _variance(risk: HeldOutRisk) -> float:
     """Pairs can at most double the variance, which they do for a model of pure noise."""
-    summary = risk._corrected_summary
-    usual = summary.standard_error**2 * summary.count / max(summary.count - 1, 1)
+    usual = risk._standard_error**2
     return usual + min(risk._covariance, usual) + risk._noise**2
 
 

@@ -6,13 +6,17 @@ from functools import cached_property, partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from sklearn.model_selection import ParameterGrid
 
 from leaveout._api.loo import LooResult
 from leaveout._api.result import Panel, Plottable
+from leaveout._api.scoring import Score, score_name
+from leaveout._api.selection import Selection, Tuned
 from leaveout._data.per_row import frozen
-from leaveout._driver.grid import GridRisks, grid_risks
-from leaveout._driver.nested import least_risk, nest
+from leaveout._driver.evaluation import evaluate
+from leaveout._driver.grid import GridRisks, standard_error
+from leaveout._driver.nested import nest, nest_by, with_choices
 from leaveout._driver.study import Study
 from leaveout._notes import Note
 from leaveout._text import figure
@@ -37,8 +41,11 @@ def tune(
     method: str = "auto",
     n_jobs: int | None = None,
     rng: Any = 0,
+    score: Score | None = None,
+    rule: str = "best",
+    **score_options: Any,
 ) -> "TuneResult":
-    """Find the setting of `model` with the least held-out risk.
+    """Find the setting of `model` with the least held-out risk, or the best score.
 
     All values of alpha, or of k, share one factorisation or one search. The least risk of a grid
     is optimistic: `TuneResult.nested` gives the risk of the whole procedure.
@@ -50,6 +57,13 @@ def tune(
         Parameter names and the values to try, as for ``GridSearchCV``.
     X, y, loss, groups, cv, sample_weight, method, n_jobs, rng
         As for `loo`.
+    score : str, optional
+        Choose by this score of `LooResult.score`. The best calibration slope is the nearest to 1.
+    rule : {"best", "one_se"}
+        "one_se" takes the simplest candidate within one standard error of the best: the largest
+        alpha or number of neighbours, the least C, depth or number of components, and so on.
+    **score_options
+        ``threshold``, ``target`` or ``positive``, as for `LooResult.score`.
 
     Returns
     -------
@@ -66,6 +80,8 @@ def tune(
     grid = list(ParameterGrid(param_grid))
     if not grid:
         raise ValueError("param_grid has no candidates.")
+    selection = Selection(score, rule, score_options)
+    selection.check(grid)
     study = Study.of(
         model,
         X,
@@ -79,9 +95,11 @@ def tune(
         n_jobs=n_jobs,
         rng=rng,
     )
-    found = grid_risks(study)
+    tuned = selection.tune(study)
+    found = tuned.grid
     best = replace(found.best, notes=found.best.notes + _edge_notes(grid, found.best.candidate))
-    result = TuneResult(LooResult.of(study, best), tuple(grid), replace(found, best=best))
+    tuned = replace(tuned, grid=replace(found, best=best))
+    result = TuneResult(LooResult.of(study, best), tuple(grid), tuned, selection)
     if not study.data.owned:
         _ = result.best_estimator  # Fit it now: the caller may go on to change X.
     return result
@@ -99,7 +117,8 @@ class TuneResult(Plottable):
 
     best_result: LooResult
     _candidates: tuple[dict[str, Any], ...]
-    _grid: GridRisks
+    _tuned: Tuned
+    _selection: Selection
     _nested: dict[int | None, LooResult] = field(default_factory=dict)
 
     @property
@@ -118,13 +137,30 @@ class TuneResult(Plottable):
         return frozen(self._grid.errors)
 
     @property
+    def scores(self) -> Floats | None:
+        """Each candidate's `score`, NaN where it is undefined; None if the risk made the choice."""
+        return frozen(self._tuned.scores)
+
+    @cached_property
+    def standard_errors(self) -> Floats:
+        """That of each score, or else of each risk. For a large X, only the best risk has one."""
+        errors, best = self._grid.standard_errors.copy(), self.best_result
+        if self.scores is None:
+            if (study := best._study) is not None and study.data.owned:
+                for candidate in np.flatnonzero(np.isnan(errors)):
+                    errors[candidate] = standard_error(study, evaluate(study, candidate).losses)
+            if np.isnan(errors[self.best_index]):
+                errors[self.best_index] = best._standard_error
+        return frozen(errors)
+
+    @property
     def exact(self) -> Mask:
         """Which risks are exact."""
         return self.risk_errors == 0
 
     @property
     def best_index(self) -> int:
-        """The first candidate with the least risk."""
+        """The chosen candidate; by default the first with the least risk."""
         return self._grid.best.candidate
 
     @property
@@ -134,7 +170,7 @@ class TuneResult(Plottable):
 
     @property
     def best_risk(self) -> float:
-        """The least risk. It is optimistic; see `nested`."""
+        """The chosen candidate's risk. It is optimistic; see `nested`."""
         return self.best_result.risk
 
     @property
@@ -160,50 +196,76 @@ class TuneResult(Plottable):
         """The held-out result of tuning and fitting, with the choice redone without each fold.
 
         Past a size (for ridge, rows² × candidates above 10⁹) the choice is redone for a seeded
-        sample of rows, whose mean extra loss is added to the risk. A note says so.
+        sample of rows, whose mean extra loss is added to the risk. A choice by a `score` or by
+        "one_se" is then redone without each of some blocks of rows. A note says so.
 
         Parameters
         ----------
         max_folds : int, optional
-            Redo the choice for this many rows or folds, exactly, whatever it costs.
+            Redo the choice this many times, exactly, whatever it costs.
         """
         if max_folds is not None and max_folds < 1:
             raise ValueError(f"max_folds must be at least 1, got {max_folds!r}.")
         study = self.best_result._unchanged_study()
         if max_folds not in self._nested:
-            nested = nest(study, self._grid, max_folds)
+            best, choose = self._grid.best, self._selection if len(study.grid) > 1 else None
+            if choose is None or choose.is_plain:
+                nested = nest(study, self._grid, max_folds)
+            elif study.data.splits.is_forward:
+                nested = with_choices(study, best, choose.forward_choices(study))
+            else:
+                nested = nest_by(study, best, choose, max_folds)
             self._nested[max_folds] = LooResult.of(
                 study,
                 nested.result,
                 _offset=nested.offset,
                 _offset_error=nested.error,
                 _plain=self.best_result,
-                _choose=least_risk if len(study.grid) > 1 else None,
+                _choose=choose,
             )
         return self._nested[max_folds]
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each candidate: its settings, its risk, and whether that is exact."""
+        """One row for each candidate: its settings, its risk, whether exact, and any score."""
         import pandas as pd
 
-        return pd.DataFrame(self.params).assign(risk=self.risks, exact=self.exact)
+        frame = pd.DataFrame(self.params).assign(risk=self.risks, exact=self.exact)
+        if self._selection.score is not None:
+            frame[score_name(self._selection.score)] = self.scores
+        return frame
+
+    @property
+    def _grid(self) -> GridRisks:
+        return self._tuned.grid
 
     def _panels(self, *, several: bool = True) -> list[Panel]:
         from leaveout._plots.style import RiskScale
         from leaveout._plots.tuning import draw_tuning
 
-        grid: dict[str, Any] = {"params": self.params, "risks": self.risks, "exact": self.exact}
-        scale = RiskScale.plain(self.best_result.loss)
-        return [partial(draw_tuning, **grid, best=self.best_index, scale=scale)]
+        score, tuned = self._selection.score, self._tuned
+        draw = partial(
+            draw_tuning,
+            params=self.params,
+            risks=self.risks if tuned.scores is None else tuned.scores,
+            exact=self.exact,
+            best=self.best_index,
+            scale=RiskScale.plain(self.best_result.loss, score and score_name(score)),
+            errors=self.standard_errors,
+            costs=tuned.costs,
+        )
+        return [draw]
 
     def _rows(self) -> list[tuple[str, str]]:
         settings = ", ".join(
             f"{name}={figure(float(value)) if isinstance(value, float) else value}"
             for name, value in self.best_params.items()
         )
-        best = ("best", f"{settings or 'the model as given'}, of {len(self.risks)} candidates")
+        how = f"{settings or 'the model as given'}, of {len(self.risks)} candidates"
+        if self.scores is not None:
+            how += f", with {score_name(self._selection.score)} {self.scores[self.best_index]:.4g}"
+        how += ": the simplest within one standard error" * (self._selection.rule == "one_se")
         caution = ("caution", "The best of a grid is optimistic; nested() allows for that.")
-        return [best, *self.best_result._rows(), caution]
+        return [("best", how), *self.best_result._rows(), caution]
 
 
 def _edge_notes(grid: list[dict[str, Any]], best: int) -> tuple[Note, ...]:

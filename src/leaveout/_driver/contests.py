@@ -4,6 +4,7 @@ Pooling the predictions of different fits biases a rank, since each leans away f
 """
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -40,21 +41,8 @@ def contests(
 ) -> list[Contest]:
     """For each two sets of entries, pairs of one from each. `choose` retunes without each pair."""
     splits, outputs = study.data.splits, np.asarray(result.outputs)
-    # Forward predictions are pooled, since they are ranked just so when the model is in use.
-    within = not splits.is_forward and _within_splits(study, sides)
+    within, quick, affordable, drawn = _draw(study, result.candidate, sides, choose is not None)
     at_hand = splits.is_forward or (within and (choose is None or result.choices is not None))
-    seconds, total = TwoOut(study).seconds(result.candidate), sum(len(a) * len(b) for a, b in sides)
-    sets = max(_LEAST_SETS, int(_SET_SECONDS / seconds))
-    most = _MOST_PAIRS if at_hand or len(splits) ** 2 / 2 <= sets else min(sets, _MOST_PAIRS)
-    rng, quick = study.data.random("auc"), None
-    if choose is None and total * seconds > _TRIFLING_SECONDS:
-        strategy = two_out(study, result.candidate)
-        quick = strategy if isinstance(strategy, QuickTwoOut) else None
-    if quick is not None and total > most:
-        drawn = [_rectangle(a, b, _QUICK_PAIRS // len(sides), rng) for a, b in sides]
-    else:
-        cells = splits.split_of(np.arange(splits.n_entries)) * within
-        drawn = [_cross(a, b, cells, max(1, most // len(sides)), rng) for a, b in sides]
     first, second = np.concatenate(drawn, axis=1)
     both = outputs[np.stack([first, second])]
     unsure = np.full(len(first), not at_hand)
@@ -63,7 +51,7 @@ def contests(
         both = np.concatenate([_tables(quick, result.candidate, *pair) for pair in drawn], axis=1)
         gaps = both[0] - both[1]
         unsure = np.isnan(gaps).any(axis=1)
-        if total <= most and not quick.is_exact(result.candidate):
+        if affordable and not quick.is_exact(result.candidate):
             unsure |= (abs(gaps) < abs(gaps - pooled[:, : gaps.shape[1]]) / 2).any(axis=1)
     if (unsure := unsure & (first != second)).any():
         exact = _outputs(study, choose or result.candidate, first[unsure], second[unsure])
@@ -76,6 +64,45 @@ def contests(
         Contest(pair[0], pair[1], own, len(own) == len(a) * len(b), within)
         for pair, own, (a, b) in zip(drawn, parts, sides, strict=True)
     ]
+
+
+def auc_refits(study: Study, candidate: int) -> int:
+    """For how many pairs of splits the AUC of one candidate needs a fit."""
+    y, splits = np.asarray(study.labels.y), study.data.splits
+    entries = np.flatnonzero(study.labels.weights_at(np.arange(len(y))))
+    if splits.is_forward or not (sides := list(class_pairs(y, entries).values())):
+        return 0
+    within, *_, drawn = _draw(study, candidate, sides, False)
+    pairs = np.sort(splits.split_of(np.concatenate(drawn, axis=1)), axis=0)
+    return 0 if within else np.unique(pairs[:, pairs[0] < pairs[1]], axis=1).shape[1]
+
+
+def class_pairs(y: Ints, entries: Ints) -> dict[tuple[int, int], tuple[Ints, Ints]]:
+    """The entries of each two classes, the later class first."""
+    members = {code: entries[y[entries] == code] for code in np.unique(y[entries])[::-1]}
+    return {(a, b): (members[a], members[b]) for a, b in combinations(members, 2)}
+
+
+def _draw(
+    study: Study, candidate: int, sides: list[tuple[Ints, Ints]], tuned: bool
+) -> tuple[bool, QuickTwoOut | None, bool, list[Ints]]:
+    """Whether pairs lie within splits, a shortcut, whether all are affordable, and the pairs."""
+    splits, rng, quick = study.data.splits, study.data.random("auc"), None
+    within = not splits.is_forward and _within_splits(study, sides)
+    seconds, total = TwoOut(study).seconds(candidate), sum(len(a) * len(b) for a, b in sides)
+    sets = max(_LEAST_SETS, int(_SET_SECONDS / seconds))
+    most = _MOST_PAIRS if within or len(splits) ** 2 / 2 <= sets else min(sets, _MOST_PAIRS)
+    # Forward predictions are pooled, since they are ranked just so when the model is in use.
+    most = _LEAST_SETS if splits.is_forward else most
+    if not tuned and total * seconds > _TRIFLING_SECONDS:
+        strategy = two_out(study, candidate)
+        quick = strategy if isinstance(strategy, QuickTwoOut) else None
+    if quick is not None and total > most:
+        drawn = [_rectangle(a, b, _QUICK_PAIRS // len(sides), rng) for a, b in sides]
+    else:
+        cells = splits.split_of(np.arange(splits.n_entries)) * within
+        drawn = [_cross(a, b, cells, max(1, most // len(sides)), rng) for a, b in sides]
+    return within, quick, total <= most, drawn
 
 
 def _within_splits(study: Study, sides: list[tuple[Ints, Ints]]) -> bool:

@@ -8,10 +8,12 @@ import numpy as np
 
 from leaveout._data.arrays import beside, namespace, sums_by, to_host, weighted_sums
 from leaveout._data.blocks import Block
-from leaveout._data.per_row import at
+from leaveout._data.per_row import at, by_chunk
 from leaveout._driver.evaluation import Evaluation, evaluate, evaluations
 from leaveout._driver.study import Study
 from leaveout._engines.base import EXACT_RISK, HeldOut, Pass
+from leaveout._inference.summary import merge, summarise
+from leaveout._inference.units import summarise_units
 from leaveout._losses import Loss
 from leaveout._types import Array, Floats, Ints
 
@@ -25,7 +27,7 @@ class GridRisks:
     """`errors` bound the error of `risks`, and are 0 where those are exact.
 
     For nesting, `losses` has the `split_sums` at `splits` of the candidates that were evaluated one
-    by one.
+    by one. `standard_errors` are NaN where they are cheap to find later, or X is large.
     """
 
     risks: Floats
@@ -33,6 +35,7 @@ class GridRisks:
     best: Evaluation
     splits: Ints
     losses: dict[int, Floats]
+    standard_errors: Floats
 
 
 def first_least(values: Floats) -> Ints:
@@ -44,6 +47,7 @@ def first_least(values: Floats) -> Ints:
 def grid_risks(study: Study) -> GridRisks:
     count = len(study.grid)
     risks, errors = np.full(count, np.inf), np.zeros(count)
+    spreads = np.full(count, np.nan)
     kept: Evaluation | None = None
     splits, losses = _remembered_splits(study), {}
 
@@ -54,6 +58,8 @@ def grid_risks(study: Study) -> GridRisks:
         candidate = result.candidate
         risks[candidate], errors[candidate] = result.risk, result.error
         losses[candidate] = split_sums(study, result.losses, splits)
+        if study.data.owned and study.route(candidate).reason is not None:
+            spreads[candidate] = standard_error(study, result.losses)
         return result if kept is None or first_least(risks) == candidate else kept
 
     for route in study.routes:
@@ -83,7 +89,18 @@ def grid_risks(study: Study) -> GridRisks:
         elif hopeful:
             kept = settle(min(hopeful, key=risks.__getitem__))
         else:
-            return GridRisks(risks, errors, kept, splits, losses)
+            return GridRisks(risks, errors, kept, splits, losses, spreads)
+
+
+def standard_error(study: Study, losses: Array) -> float:
+    """That of the mean of `losses`, if the units were independent."""
+    units, weight = study.data.splits.units, study.labels.weight
+    if units is None:
+        summary = merge(by_chunk(summarise, losses, weight))
+    else:
+        weight = study.labels.weights_at(np.arange(len(units)))
+        summary = summarise_units(np.asarray(losses), weight, units, study.data.splits.series)
+    return summary.standard_error * (summary.count / max(summary.count - 1, 1)) ** 0.5
 
 
 def split_sums(study: Study, values: Array, splits: Ints) -> Floats:

@@ -13,7 +13,7 @@ from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.per_row import at, by_chunk, frozen
 from leaveout._data.row_sets import complement
 from leaveout._driver.evaluation import Evaluation, evaluate, scored_losses
-from leaveout._driver.grid import GridRisks, first_least, grid_risks, split_sums
+from leaveout._driver.grid import GridRisks, first_least, split_sums
 from leaveout._driver.history import forward_choices
 from leaveout._driver.study import Study
 from leaveout._driver.two_out import TwoOut, two_out
@@ -22,11 +22,13 @@ from leaveout._inference.sampling import estimated_total, proportional_sample
 from leaveout._inference.summary import merge, summarise
 from leaveout._losses import Loss
 from leaveout._notes import Note
-from leaveout._types import Floats, Ints
+from leaveout._types import Floats, Ints, Mask
 
 # By the engines' cost formulas. For refits this is about 20,000 fits.
 _SET_SECONDS, _REFIT_SECONDS = 3.0, 60.0
 _LEAST_SAMPLED = 16
+# Each candidate costs a millisecond or so for each choice, however small the table.
+_MOST_CHOICE_PASSES = 2_000
 _LEAST_BLOCKS, _MOST_BLOCKS = 5, 12
 
 # How tuning picks a candidate of a study's grid.
@@ -48,7 +50,7 @@ def nest(study: Study, grid: GridRisks, most_splits: int | None) -> Nested:
     if len(study.grid) == 1:
         return Nested(best)
     if splits.is_forward:
-        return _with_choices(study, best, *forward_choices(study))
+        return _with_outputs(study, best, *forward_choices(study))
     if len(splits) < 3:
         raise ValueError(f"Nested tuning needs at least 3 folds, and there are {len(splits)}.")
     count, strategy, exact = (
@@ -62,20 +64,39 @@ def nest(study: Study, grid: GridRisks, most_splits: int | None) -> Nested:
         best = replace(best, notes=(*best.notes, Note("quick_nesting", message)))
     if count < len(splits):
         return _sampled(strategy, replace(grid, best=best), count)
-    outputs, every = best.outputs.copy(), np.arange(len(splits))
-    choices = first_least(strategy.inner_sums(np.arange(len(study.grid)), every))
-    for entries, values in _rechosen(study, every, choices, best.candidate):
-        outputs[entries] = values
-    return _with_choices(study, best, choices, outputs)
+    sums = strategy.inner_sums(np.arange(len(study.grid)), np.arange(len(splits)))
+    return with_choices(study, best, first_least(sums))
 
 
-def _with_choices(study: Study, best: Evaluation, choices: Ints, outputs: Floats) -> Nested:
+def _with_outputs(study: Study, best: Evaluation, choices: Ints, outputs: Floats) -> Nested:
     losses, risk = scored_losses(study, outputs)
     return Nested(replace(best, outputs=frozen(outputs), losses=losses, risk=risk, choices=choices))
 
 
-def least_risk(study: Study) -> int:
-    return grid_risks(study).best.candidate
+def nest_by(study: Study, best: Evaluation, choose: Chooser, most_blocks: int | None) -> Nested:
+    """Like `nest`, for any way to choose: that is redone without each split, or block of them."""
+    splits, share = study.data.splits, _share_of_budget(study)
+    if len(splits) < 3:
+        raise ValueError(f"Nested tuning needs at least 3 folds, and there are {len(splits)}.")
+    affordable = max(1 / (share + len(study.grid) / _MOST_CHOICE_PASSES), _MOST_BLOCKS)
+    count = min(len(splits), max(int(most_blocks or affordable), _LEAST_BLOCKS))
+    blocks = _dealt(study, count)
+    choices = np.array([_choice_without(study, blocks == own, choose) for own in range(count)])
+    if count < len(splits):
+        message = (
+            f"The choice was redone without each of {count} blocks of the "
+            f"{'rows' if splits.by_row else 'folds'}. The losses of the chosen models are exact."
+        )
+        best = replace(best, notes=(*best.notes, Note("blocked_nesting", message)))
+    return with_choices(study, best, choices[blocks])
+
+
+def with_choices(study: Study, best: Evaluation, choices: Ints) -> Nested:
+    """Each split's losses under its own candidate."""
+    outputs = np.array(best.outputs)
+    for entries, values in _rechosen(study, np.arange(len(choices)), choices, best.candidate):
+        outputs[entries] = values
+    return _with_outputs(study, best, choices, outputs)
 
 
 def choices_without_pairs(study: Study, first: Ints, second: Ints, choose: Chooser) -> Ints:
@@ -83,24 +104,32 @@ def choices_without_pairs(study: Study, first: Ints, second: Ints, choose: Choos
 
     The splits are dealt into a few blocks, and the grid is tuned without each pair of blocks.
     """
-    splits, y = study.data.splits, np.asarray(study.labels.y)
-    y = y.reshape(len(y), -1)[:, 0]
     affordable = np.sqrt(4 / _share_of_budget(study))
-    count = min(len(splits), int(np.clip(affordable, _LEAST_BLOCKS, _MOST_BLOCKS)))
-    entries = splits.entries_of(np.arange(len(splits)))
-    chance = study.data.random("blocks").random(len(splits))
-    blocks = np.argsort(np.lexsort((chance, y[entries.rows[entries.bounds[:-1]]]))) % count
+    count = min(len(study.data.splits), int(np.clip(affordable, _LEAST_BLOCKS, _MOST_BLOCKS)))
+    blocks = _dealt(study, count)
     low, high = np.sort([blocks[first], blocks[second]], axis=0)
     keys, owner = np.unique(low * count + high, return_inverse=True)
-    choices = []
-    for key in keys:
-        removed = splits.removed_by(np.flatnonzero(np.isin(blocks, divmod(key, count)))).rows
-        rest = study.on(study.data.subset(complement(removed, splits.n_rows)))
-        choices.append(_best_feasible(rest, choose))
+    choices = [_choice_without(study, np.isin(blocks, divmod(key, count)), choose) for key in keys]
     return np.array(choices)[owner]
 
 
-def _best_feasible(study: Study, choose: Chooser) -> int:
+def _dealt(study: Study, count: int) -> Ints:
+    """Each split's block, with the values of y spread evenly."""
+    splits, y = study.data.splits, np.asarray(study.labels.y)
+    entries = splits.entries_of(np.arange(len(splits)))
+    chance = study.data.random("blocks").random(len(splits))
+    leading = y.reshape(len(y), -1)[entries.rows[entries.bounds[:-1]], 0]
+    return np.argsort(np.lexsort((chance, leading))) % count
+
+
+def _choice_without(study: Study, gone: Mask, choose: Chooser) -> int:
+    removed = study.data.splits.removed_by(np.flatnonzero(gone)).rows
+    return best_feasible(
+        study.on(study.data.subset(complement(removed, study.data.n_rows))), choose
+    )
+
+
+def best_feasible(study: Study, choose: Chooser) -> int:
     try:
         return choose(study)
     except ValueError as error:

@@ -7,14 +7,14 @@ what that fit predicts at some common rows.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from leaveout._data.arrays import sums_by, take_rows
 from leaveout._data.blocks import slices
 from leaveout._data.memory import at_once
-from leaveout._driver.contests import Contest, contests
+from leaveout._driver.contests import Contest, class_pairs, contests
 from leaveout._driver.evaluation import Evaluation
 from leaveout._driver.nested import Chooser
 from leaveout._driver.study import Study
@@ -45,13 +45,11 @@ class Ranker:
 
     def auc(self, entries: Ints, columns: list[int]) -> list[Ranked]:
         """For several classes, each against each other, as in Hand and Till's measure."""
+        sides: dict[Any, tuple[Ints, Ints]] = class_pairs(self._y, entries)
         if len(columns) == 1 and self._study.labels.n_classes != 2:
-            sides, owners = [self._sides(entries, columns[0])], [(columns[0],)]
-        else:
-            owners = list(combinations(np.unique(self._y[entries])[::-1], 2))
-            sides = [tuple(entries[self._y[entries] == c] for c in pair) for pair in owners]
+            sides = {(columns[0],): self._sides(entries, columns[0])}
         found = []
-        for own, pair, contest in zip(owners, sides, self._held(sides), strict=True):
+        for (own, pair), contest in zip(sides.items(), self._held([*sides.values()]), strict=True):
             for sign, column in zip((1, -1), own, strict=False):
                 found.append(self._duel(entries, *pair, contest, column, sign))
         return found

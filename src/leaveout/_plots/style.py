@@ -30,8 +30,8 @@ class RiskScale:
     suffix: str = ""
 
     @classmethod
-    def plain(cls, loss: str) -> "RiskScale":
-        return cls(f"Held-out risk ({loss_words(loss)})")
+    def plain(cls, loss: str, score: str | None = None) -> "RiskScale":
+        return cls(f"Held-out {shortened(score, 30) if score else f'risk ({loss_words(loss)})'}")
 
 
 def loss_words(loss: str) -> str:

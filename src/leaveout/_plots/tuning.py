@@ -19,21 +19,32 @@ _WIDE = 20
 
 
 def draw_tuning(
-    ax: Axes, params: list[dict[str, Any]], risks: Floats, exact: Mask, best: int, scale: RiskScale
+    ax: Axes,
+    params: list[dict[str, Any]],
+    risks: Floats,
+    exact: Mask,
+    best: int,
+    scale: RiskScale,
+    errors: Floats | None = None,
+    costs: Floats | None = None,
 ) -> None:
     """Draw risk against the numeric setting with most values, or rank the candidates if none is.
 
-    There is a curve for each value of the other settings, or for the best few.
+    There is a curve for each value of the other settings, or for the best few. `errors` are drawn
+    either way from the risks. `costs` rank the candidates where those are scores.
     """
     candidates = _varied(params)
-    risks = np.array([scale.of(risk) if np.isfinite(risk) else np.nan for risk in risks])
-    ranked = np.argsort(risks, kind="stable")
+    ranked = np.argsort(risks if costs is None else costs, kind="stable")
+    ranked = np.r_[best, ranked[ranked != best]]
+    ends = risks + np.c_[[0, -1, 1]] * np.nan_to_num(0 if errors is None else errors)
+    risks, lows, highs = np.vectorize(lambda v: scale.of(v) if np.isfinite(v) else np.nan)(ends)
     along = _numeric_setting(candidates)
     if along is None:
         shown = ranked[:MOST_RANKED]
         settings = list(dict.fromkeys(name for each in candidates for name in each))
         names = [", ".join(_value(candidates[at].get(n, "–")) for n in settings) for at in shown]
         draw_ranking(ax, [name or "as given" for name in names], risks[shown], scale, len(risks))
+        ax.hlines(np.arange(len(shown)), lows[shown], highs[shown], SERIES[0], alpha=0.45)
         ax.set_ylabel(shortened(", ".join(settings), 44))
         return
     x = np.array([each.pop(along) for each in candidates], dtype=float)
@@ -47,6 +58,7 @@ def draw_tuning(
         ax.plot(
             x[on], risks[on], marker=marker, markersize=3.5, color=colour, label=shortened(name, 36)
         )
+        ax.vlines(x[on], lows[on], highs[on], colour, linewidth=1, alpha=0.35)
     visible = np.concatenate([curves[name] for name in drawn])
     rough = visible[~exact[visible]]
     if 0 < len(rough) < len(visible):
@@ -58,6 +70,7 @@ def draw_tuning(
         ax.set_yscale("log")
     remark = f"Best: {shortened(_describe({along: x[best]}), 40)}"
     remark += f". Top {len(drawn)} of {len(curves):,} curves" * (len(curves) > len(drawn))
+    remark += ". Bars: ± 1 standard error" * (errors is not None)
     dress(ax, shortened(along, 40), scale.label, remark=remark)
     number_ticks(ax.yaxis, scale.suffix)
     if ax.get_legend_handles_labels()[0]:
