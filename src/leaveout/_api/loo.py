@@ -271,11 +271,12 @@ class LooResult(HeldOutRisk, Plottable):
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return Scorer(self, self._call_correction)
+        small = self._study is not None and self._study.data.owned
+        return Scorer(self, None if small else self._call_correction)
 
     @cached_property
     def _call_correction(self) -> Correction | None:
-        """That of the 0-1 loss, which the class scores need."""
+        """That of the 0-1 loss, which the class scores need, and which needs X."""
         n_classes = self._labels.n_classes
         return (
             None if n_classes is None else Scorer(self).wrong_calls(Caller(n_classes))._correction

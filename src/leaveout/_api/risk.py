@@ -196,8 +196,8 @@ class _Rescored(HeldOutRisk):
         if self._is_part:
             whole = self._source._under(self._loss, self._source._labels.weight)
             return Correction(whole._correction.expanded, error=whole._correction.error)
-        if self._is_large and not self._loss.binary:
-            return Correction()
+        if not self._loss.binary:
+            return Correction()  # A smooth loss moves by about 1/n, which is worth no new fits.
         self._unchanged_study()
         return super()._correction
 

@@ -35,7 +35,7 @@ class Tuned:
 
 
 @dataclass(frozen=True, eq=False)
-class Selection:
+class ChoiceRule:
     """A `Chooser`. `options` are those of `LooResult.score`."""
 
     score: Score | None

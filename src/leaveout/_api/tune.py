@@ -12,7 +12,7 @@ from sklearn.model_selection import ParameterGrid
 from leaveout._api.loo import LooResult
 from leaveout._api.result import Panel, Plottable
 from leaveout._api.scoring import Score, score_name
-from leaveout._api.selection import Selection, Tuned
+from leaveout._api.selection import ChoiceRule, Tuned
 from leaveout._data.per_row import frozen
 from leaveout._driver.evaluation import evaluate
 from leaveout._driver.grid import GridRisks, standard_error
@@ -80,7 +80,7 @@ def tune(
     grid = list(ParameterGrid(param_grid))
     if not grid:
         raise ValueError("param_grid has no candidates.")
-    selection = Selection(score, rule, score_options)
+    selection = ChoiceRule(score, rule, score_options)
     selection.check(grid)
     study = Study.of(
         model,
@@ -118,7 +118,7 @@ class TuneResult(Plottable):
     best_result: LooResult
     _candidates: tuple[dict[str, Any], ...]
     _tuned: Tuned
-    _selection: Selection
+    _selection: ChoiceRule
     _nested: dict[int | None, LooResult] = field(default_factory=dict)
 
     @property
