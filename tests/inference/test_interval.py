@@ -168,6 +168,11 @@ def test_shifting_a_summary_is_shifting_its_values():
     assert_allclose(risk_interval(shifted, NO_PAIRS, **options), risk(values + 0.5))
 
 
+def test_a_known_range_limits_the_stretch():
+    values = np.random.default_rng(0).beta(0.1, 2, 1_000)
+    assert np.ptp(risk(values, upper=1.0)) < 1.15 * usual_width(values) < np.ptp(risk(values))
+
+
 def test_constant_missing_and_infinite_losses():
     assert risk(np.full(7, 0.1)) == (0.1, 0.1)
     assert risk([3.0]) == risk([]) == risk([1.0, np.inf]) == (0, np.inf)

@@ -75,7 +75,10 @@ def risk_interval(
     mean, skew, unit = summary.mean, summary.skewness, _unit(summary)
     error, shared = _usual_error(summary), unit * np.sqrt(_covariance(pairs, unit))
     t = _student(summary, tail)
-    high = mean + t * np.hypot(error * _stretch(summary, skew, mean - summary.least), shared)
+    stretched = error * _stretch(summary, skew, mean - summary.least)
+    # Within a known range, the stretch adds no more than one worst case would.
+    stretched = min(stretched, error + (upper - mean) / summary.effective_count)
+    high = mean + t * np.hypot(stretched, shared)
     if np.isinf(lower):
         low = mean - t * np.hypot(error * _stretch(summary, -skew, summary.most - mean), shared)
         return Interval(float(low), float(min(high, upper)))
