@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-_QUIET_SECONDS = 1.5
+_QUIET_SECONDS, _START_SECONDS = 1.5, 20
 LONG_SECONDS = 60
 LOGGER = logging.getLogger("leaveout")
 
@@ -35,20 +35,22 @@ def progress(
     """
     start = time.monotonic()
     watched = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    done, announced = 0, False
+    done, announced, mark = 0, False, (0.0, 0)
     update: Callable[[int], None] | None = None
 
     with ExitStack() as stack:
 
         def advance(amount: int) -> None:
-            nonlocal done, update, announced
-            first, done, spent = not done, done + amount, time.monotonic() - start
-            # The first steps include imports and the start of workers, so they count only if long.
-            if 0 < done < total and not announced and spent > 3 * _QUIET_SECONDS:
-                seconds = spent + spent / done * (total - done) / (workers if first else 1)
-                if announced := seconds > LONG_SECONDS:
+            nonlocal done, update, announced, mark
+            done, spent = done + amount, time.monotonic() - start
+            if spent - mark[0] > _QUIET_SECONDS and mark[1] < done < total and not announced:
+                pace = (spent - mark[0]) / (done - mark[1]) / (1 if mark[1] else workers)
+                seconds = spent + pace * (total - done)
+                # The first stretch may have gone on imports, compiling and starting workers.
+                if announced := seconds > LONG_SECONDS and (mark[1] > 1 or spent > _START_SECONDS):
                     words = f"{description} will take about {duration(seconds)}"
                     LOGGER.warning("leaveout: %s. %s", words, quicker(seconds))
+                mark = spent, done
             if update is not None:
                 update(done)
             elif watched and done < total and spent > _QUIET_SECONDS:

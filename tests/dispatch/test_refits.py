@@ -206,4 +206,4 @@ def test_long_work_is_announced_at_once(step, said, monkeypatch, caplog, fits):
         "Refitting the model will take about 4 minutes. With cv=10 it would take about 60 seconds."
     )
     assert caplog.messages == [f"leaveout: {words}"] * said
-    assert heard == [1] * said
+    assert heard == [3] * said

@@ -120,8 +120,12 @@ class _Router:
         if reading.inverts and encoding.varying.novelty() == 1:
             raise Unsupported("the steps give each fold other columns, and so another kernel")
         state, design = self._once((key, "state"), lambda: _usual_state(encoding))
+        from leaveout._dispatch.trailing.pca import linear_head
+
         inner = check(design)
-        spec = StatesSpec(encoding.varying, state, partial(_engine_if_any, check))
+        spec = StatesSpec(
+            encoding.varying, state, partial(_engine_if_any, check), *linear_head(inner.spec)
+        )
         reading = replace(
             inner, engine=StatesEngine, spec=spec, whole_grid=False, on_features=inner
         )

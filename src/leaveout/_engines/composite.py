@@ -1,6 +1,7 @@
 """Any engine, once for each state of the steps ahead of it, or once for each target."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from leaveout._data.arrays import to_host
-from leaveout._data.blocks import Block
-from leaveout._data.memory import may_keep
+from leaveout._data.blocks import Block, slices
+from leaveout._data.memory import at_once, may_keep
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Accuracy, Engine, HeldOut, Pass, stored_pass
 from leaveout._progress import progress
@@ -21,15 +22,27 @@ from leaveout._types import Array, Floats, Ints
 Builder = Callable[[Design, Sequence[Any], int], Engine | None]
 # About what a small engine costs to build, and from how many folds its pass beats `without`.
 _ENGINE_SECONDS, _LEAST_FOR_A_PASS = 1e-3, 0.25
+# An engine is quicker than a head past this many coefficients, or products for one state.
+_MOST_FOR_A_HEAD, _HEAD_PRODUCTS = 150, 2_000_000
+
+_Members = dict[Hashable, list[int]]
+# Positions, and the outputs that belong there.
+_Parts = list[tuple[Ints, Floats]]
 
 
 @dataclass(frozen=True, eq=False)
 class StatesSpec:
-    """`usual` is the state of the fit on all rows, or one near it."""
+    """`usual` is the state of the fit on all rows, or one near it.
+
+    A linear model may have a `head`, which fits small states side by side: it takes their (sets,
+    columns, rows) features, the table of their sets, and a value.
+    """
 
     varying: Varying
     usual: Hashable
     build: Builder
+    head: Callable[[Design, Ints, Floats, Any], Floats] | None
+    centres: bool
 
 
 class StatesEngine(Engine):
@@ -49,9 +62,13 @@ class StatesEngine(Engine):
 
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         sets = RowSets.singles(np.arange(self.design.n_rows)) if folds is None else folds
-        parts: dict[int, list[tuple[Ints, Floats]]] = {candidate: [] for candidate in candidates}
+        members = self._members(sets)
+        parts = {
+            candidate: [(sets.rows[slots], np.stack([own] * 3, axis=1)) for slots, own in found]
+            for candidate, found in self._by_head(sets, members, candidates).items()
+        }
         accuracies: dict[int, list[Accuracy]] = {candidate: [] for candidate in candidates}
-        for _, engine, which in self._by_state(sets):
+        for _, engine, which in self._served(members):
             own = sets.select(which)
             if len(which) > _LEAST_FOR_A_PASS * len(sets):
                 for candidate, accuracy, ends in _gathered(engine, folds, candidates):
@@ -66,29 +83,83 @@ class StatesEngine(Engine):
             yield _joint_pass(accuracies[candidate], candidate, ends)
 
     def set_cost(self, size: int) -> float:
-        return self._usual.set_cost(size) + self.spec.varying.novelty() * _ENGINE_SECONDS
+        fresh = _ENGINE_SECONDS / (1 if self.spec.head is None else 4)
+        return self._usual.set_cost(size) + self.spec.varying.novelty() * fresh
 
     def _held_out(self, sets: RowSets, candidate: int) -> Floats:
-        parts = [
+        members = self._members(sets)
+        parts = self._by_head(sets, members, [candidate])[candidate]
+        parts += [
             (slots, engine.without(sets.select(which), candidate).held_out())
-            for _, engine, which in self._by_state(sets)
+            for _, engine, which in self._served(members)
             if len(slots := sets.slots(which))
         ]
         return self._assembled(parts, (len(sets.rows),))
 
     def _predict(self, sets: RowSets, candidate: int, X: Array) -> Floats:
         parts = []
-        for state, engine, which in self._by_state(sets):
+        for state, engine, which in self._served(self._members(sets)):
             points = self.spec.varying.features(state, X)
             parts.append((which, engine.without(sets.select(which), candidate).predict(points)))
         return self._assembled(parts, (len(sets), X.shape[0]))
 
-    def _by_state(self, sets: RowSets) -> Iterator[tuple[Hashable, Engine, Ints]]:
-        """Each state that an engine serves, with that engine and its sets."""
-        members: dict[Hashable, list[int]] = {}
+    def _members(self, sets: RowSets) -> _Members:
+        members: _Members = {}
         for index, state in enumerate(self.spec.varying.states(sets, self.design.n_columns)):
             members.setdefault(state, []).append(index)
         members.pop(None, None)
+        return members
+
+    def _by_head(
+        self, sets: RowSets, members: _Members, candidates: Sequence[int]
+    ) -> dict[int, _Parts]:
+        """Serve the states of a few sets each. Those that get an answer leave `members`."""
+        parts: dict[int, _Parts] = {candidate: [] for candidate in candidates}
+        n_rows, width = self.design.n_rows, self._usual.design.n_columns
+        width *= max((self.design.n_classes or 0) - 1, 1)
+        if self.spec.head is None or width > min(n_rows, _MOST_FOR_A_HEAD):
+            return parts
+        most = max(1, _HEAD_PRODUCTS // (n_rows * (width + 10) ** 2 * len(candidates)))
+        few = [(state, which) for state, which in members.items() if len(which) <= most]
+        served = np.zeros(len(sets), bool)
+        for part in slices(len(few), at_once(8 * most * n_rows * width)):
+            stacks: dict[tuple[int, int], dict[int, Floats]] = {}
+            for state, which in few[part]:
+                with suppress(ValueError):  # The refit will say what is wrong.
+                    for index, table in self._features(state, sets, which):
+                        stacks.setdefault((sets.sizes[index], len(table)), {})[index] = table
+            for stack in stacks.values():
+                own, rows = np.array(list(stack)), np.stack(list(stack.values()))
+                slots = sets.slots(own).reshape(len(own), -1)
+                fit = partial(self.spec.head, self._usual.design, sets.rows[slots], rows)
+                with np.errstate(all="ignore"):
+                    found = np.stack([fit(self.values[candidate]) for candidate in candidates])
+                served[own] = good = np.isfinite(found).all(axis=(0, 2, 3))
+                for candidate, outputs in zip(candidates, found[:, good], strict=True):
+                    parts[candidate].append(
+                        (slots[good].ravel(), outputs.reshape(-1, found.shape[3]))
+                    )
+        for state, which in few:
+            members[state] = [index for index in which if not served[index]]
+        return parts
+
+    def _features(
+        self, state: Any, sets: RowSets, which: list[int]
+    ) -> Iterator[tuple[int, Floats]]:
+        """Each set's (columns, rows) features. Where the intercept is free, they are centred."""
+        design = self.spec.varying.design(state, self.design)
+        for index in filter(sets.sizes.__getitem__, which):
+            X = to_host(design.blocks.in_memory("This step").X).astype(float)
+            X = design.affine(sets[index][None])[0].apply(X) if design.needs_survey else X
+            if self.spec.centres:
+                X = X[:, np.ptp(X, axis=0) != 0]
+                X -= np.delete(X, sets[index], axis=0).mean(axis=0)
+            if X.size and np.isfinite(X).all():
+                yield index, X.T
+
+    def _served(self, members: _Members) -> Iterator[tuple[Hashable, Engine, Ints]]:
+        """Each state that an engine serves, with that engine and its sets."""
+        members = {state: which for state, which in members.items() if which}
         with progress("Fitting each state of the steps", len(members)) as advance:
             for state, which in members.items():
                 if (engine := self._engines.get(state) or self._built(state)) is not None:
@@ -108,7 +179,7 @@ class StatesEngine(Engine):
             self._engines[state] = engine
         return engine
 
-    def _assembled(self, parts: list[tuple[Ints, Floats]], shape: tuple[int, ...]) -> Floats:
+    def _assembled(self, parts: _Parts, shape: tuple[int, ...]) -> Floats:
         width = self.design.n_classes or self.design.head.y.shape[1]
         outputs = np.full((*shape, parts[0][1].shape[-1] if parts else width), np.nan)
         for where, own in parts:

@@ -24,7 +24,14 @@ def _in_float64(step: Any, params: Params, flow: Flow) -> Flow:
         flow = flow.settled(step)
     except Unsupported:
         fitted = giving_arrays(clone(step)).fit(np.zeros((1, len(flow.columns))))
-        return flow.expanded(step, fitted.transform)
+        if not hasattr(fitted, "powers_"):
+            return flow.expanded(step, fitted.transform)
+        # Each term's factors, among the columns and a last one of ones.
+        powers = np.c_[
+            fitted.powers_, fitted.powers_.sum(axis=1).max() - fitted.powers_.sum(axis=1)
+        ]
+        factors = np.array([np.repeat(np.arange(len(term)), term) for term in powers]).T
+        return flow.expanded(step, lambda X: np.c_[X, np.ones(len(X))].T[factors].prod(axis=0).T)
     return flow.numbers().then(("float64",)).mapped(step)
 
 

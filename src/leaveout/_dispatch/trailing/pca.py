@@ -1,8 +1,11 @@
 """PCA, directly ahead of a linear model, a discriminant or neighbours."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
+from typing import Any
 
+import numpy as np
 from sklearn.decomposition import PCA
 
 from leaveout._dispatch.delegation import dense_unweighted, whole_number
@@ -14,6 +17,7 @@ from leaveout._engines.pca import heads
 from leaveout._engines.pca.engine import PcaEngine, PcaSpec, Size
 from leaveout._engines.ridge import RidgeSpec
 from leaveout._steps.design import Design
+from leaveout._types import Floats, Ints
 
 _HEADS: dict[type, heads.Head] = {
     RidgeSpec: heads.ridge,
@@ -25,6 +29,23 @@ _HEADS: dict[type, heads.Head] = {
 _MOST_IF_TRUNCATED, _MOST_AXES = 300, 2_000
 # Past this many coefficients of three or more classes, so is a refit's L-BFGS than Newton's method.
 _MOST_COEFFICIENTS = 150
+
+
+def linear_head(spec: Any) -> tuple[Callable[..., Floats] | None, bool]:
+    """The model's head for any features, if it has one, and whether its intercept is free."""
+    if type(spec) is RidgeSpec:
+        # The head takes its columns for orthogonal. Others can be nearer to the cut by this much.
+        spec = replace(spec, cut=1e4 * spec.cut)
+    elif type(spec) is not LogisticSpec:
+        return None, False
+
+    def head(design: Design, table: Ints, rows: Floats, value: float) -> Floats:
+        kept = np.ones((len(table), design.n_rows), bool)
+        np.put_along_axis(kept, table, False, axis=1)
+        points = np.take_along_axis(rows, table[:, None], axis=2).mT
+        return _HEADS[type(spec)](heads.Scores(design, table, kept, rows, points), spec, value)
+
+    return head, spec.intercept and getattr(spec, "intercept_scaling", None) is None
 
 
 def _size(params: Params) -> Size:
