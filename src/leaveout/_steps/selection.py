@@ -17,25 +17,31 @@ from leaveout._types import EPS, Array, Floats, Ints, Mask
 # Given ranks from 1, the number of columns, and the F test's two degrees of freedom: the share of
 # its variance that the column of each rank must explain. The last to pass keeps all before it.
 Limits = Callable[[Ints, int, int, int], Floats]
-# How many times its precision scikit-learn's sums may be off by.
 _ROUNDING = 16
 _CONSTANT = -1.0
 
 
 class Selector(ABC):
-    """It reads `inputs`, which are dense, in a precision of `eps`."""
+    """It reads `inputs`, which are dense, in a precision of `eps`, and (rows, k) `targets`."""
 
-    def __init__(self, inputs: Design, eps: float) -> None:
+    def __init__(self, inputs: Design, eps: float, targets: Floats) -> None:
         self.inputs, self.width, self.n_rows = inputs, inputs.n_columns, inputs.n_rows
         self._X = X = inputs.blocks.in_memory("A selector").X
         self._low, self._high = np.fmin.reduce(X), np.fmax.reduce(X)
         self._mean = X.mean(axis=0, dtype=float)
         self._gappy = np.isnan(self._mean)
-        self._mean[self._gappy] = np.nanmean(X[:, self._gappy], axis=0, dtype=float)
+        self._weights = np.c_[np.ones(self.n_rows), targets]
+        self._products = (self._weights - self._weights.mean(axis=0)).T @ X
         raw = np.einsum("ij,ij->j", X, X, dtype=float)
-        raw[self._gappy] = np.nansum(X[:, self._gappy].astype(float) ** 2, axis=0)
-        # These squares serve only in bounds, which allow for the `slack` of such a formula.
-        self._squares, self._slack = raw - self.n_rows * self._mean**2, _ROUNDING * eps * raw
+        self._squares = raw - self.n_rows * self._mean**2
+        known = X[:, self._gappy].astype(float)
+        self._mean[self._gappy] = np.nanmean(known, axis=0)
+        raw[self._gappy] = np.nansum(known**2, axis=0)
+        known = np.nan_to_num(known - self._mean[self._gappy])
+        self._products[:, self._gappy] = self._weights.T @ known
+        self._squares[self._gappy] = (known**2).sum(axis=0)
+        # What rounding may do to such sums, here and in scikit-learn.
+        self._slack = (_ROUNDING + np.sqrt(self.n_rows)) * eps * raw
         self._largest = np.maximum(self._high - self._mean, self._mean - self._low) ** 2
 
     @abstractmethod
@@ -47,27 +53,26 @@ class Selector(ABC):
         lost = size * self._largest * self.n_rows / (self.n_rows - size)
         return np.where(self._gappy, 0, np.maximum(self._squares - self._slack - lost, 0))
 
-    def _sums(self, table: Ints, columns: Ints, targets: Floats) -> tuple[Floats, Floats, Floats]:
-        """Without each set: the columns' sums of squares, and of products with (rows, k) `targets`.
+    def _sums(self, table: Ints, columns: Ints) -> tuple[Floats, Floats, Floats]:
+        """Without each set: the columns' sums of squares, and of products with each target.
 
         Both are about the means. The third is a column's value if it is left constant, else NaN.
         """
-        left, own = self.n_rows - table.shape[1], self._X[:, columns] - self._mean[columns]
-        own[np.isnan(own)] = 0
-        weights = np.column_stack([np.ones(self.n_rows), targets])
-
-        def summed(values: Floats, weights: Floats) -> Floats:
-            return weights.T @ values - weights[table].transpose(0, 2, 1) @ values[table]
-
-        sums, squares = summed(own, weights), summed(own**2, weights[:, :1])[:, 0]
+        left, weights = self.n_rows - table.shape[1], self._weights
+        gone = self._X[table[..., None], columns] - self._mean[columns]
+        gone[np.isnan(gone)] = 0
+        sums = self._products[:, columns] - weights[table].mT @ gone
+        squares = self._squares[columns] - np.einsum("sij,sij->sj", gone, gone)
         if (gappy := self._gappy[columns]).any():
             at = columns[gappy]
             fill = self.inputs.only(at).affine(table).fill - self._mean[at]
-            filled = summed(np.isnan(self._X[:, at]).astype(float), weights)
+            gaps = np.isnan(self._X[:, at]).astype(float)
+            filled = weights.T @ gaps - weights[table].mT @ gaps[table]
             sums[:, :, gappy] += filled * fill[:, None]
             squares[:, gappy] += filled[:, 0] * fill**2
         squares -= sums[:, 0] ** 2 / left
-        products = sums[:, 1:] - summed(weights[:, :1], targets) * sums[:, :1] / left
+        means = (weights.sum(axis=0) - weights[table].sum(axis=1))[:, 1:, None] / left
+        products = sums[:, 1:] - means * sums[:, :1]
         constant = np.full(squares.shape, np.nan)
         sets, slots = np.nonzero(squares <= self._slack[columns])
         values = self._X[:, columns[slots]].astype(float)
@@ -79,7 +84,7 @@ class Selector(ABC):
 
 class VarianceSelector(Selector):
     def __init__(self, inputs: Design, threshold: float) -> None:
-        super().__init__(inputs, EPS)
+        super().__init__(inputs, EPS, np.empty((inputs.n_rows, 0)))
         self._threshold = threshold
         self._scaled = np.array([bool(threshold) and c.stretched for c in inputs.columns])
 
@@ -87,7 +92,7 @@ class VarianceSelector(Selector):
         least = self._threshold * (self.n_rows - table.shape[1])
         passes = (self._least_squares(table.shape[1]) > least) & ~self._scaled
         open_ = np.flatnonzero(~passes & (self._low < self._high))
-        squares, _, constant = self._sums(table, open_, np.empty((self.n_rows, 0)))
+        squares, _, constant = self._sums(table, open_)
         limits = np.full(squares.shape, least)
         if (scaled := self._scaled[open_]).any():
             limits[:, scaled] *= self.inputs.only(open_[scaled]).affine(table).scale ** 2
@@ -105,14 +110,12 @@ class FSelector(Selector):
     def __init__(
         self, inputs: Design, eps: float, y: Array, labelled: bool, limits: Limits
     ) -> None:
-        super().__init__(inputs, eps)
         self._labelled, self._limits = labelled, limits
         self._targets = np.eye(y.max() + 1)[y] if labelled else (y - y.mean())[:, None]
+        super().__init__(inputs, eps, self._targets)
         sizes = (self._targets**2).sum(axis=0)
         self._leverage = self._targets**2 @ (1 / sizes) + (not labelled) / self.n_rows
-        self._explained = (1 / sizes) @ (
-            (self._targets - self._targets.mean(axis=0)).T @ self._X
-        ) ** 2
+        self._length = np.sqrt((1 / sizes) @ self._products[1:] ** 2)
 
     def keeps(self, table: Ints, alive: Mask) -> tuple[Mask, Mask]:
         kept, sure, counts = np.zeros_like(alive), np.zeros(len(table), bool), _counts(alive)
@@ -124,7 +127,7 @@ class FSelector(Selector):
                 columns, limits = self._contenders(table[sets], alive[sets], count, between, within)
                 low, high = self._shares(table[sets], columns)
             low, high = (
-                np.where(alive[np.ix_(sets, columns)], end, -np.inf) for end in (low, high)
+                np.where(alive.take(columns, axis=1)[sets], end, -np.inf) for end in (low, high)
             )
             lows, highs = -np.sort(-low), -np.sort(-high)
             number = _passing(lows, limits)
@@ -140,7 +143,7 @@ class FSelector(Selector):
         most √(qh), but for the change of both norms.
         """
         size, leverage = table.shape[1], self._leverage[table].sum(axis=1).max()
-        length, move = np.sqrt(self._explained), np.sqrt(size * self._largest * leverage)
+        length, move = self._length, np.sqrt(size * self._largest * leverage)
         least, room = self._least_squares(size), max(1 - leverage, 0)
         high = np.fmin(((length + move) ** 2 + self._slack) / (least * room), np.inf)
         low = ((length - move / np.sqrt(room)).clip(0) ** 2 - self._slack) / (
@@ -158,7 +161,7 @@ class FSelector(Selector):
 
     def _shares(self, table: Ints, columns: Ints) -> tuple[Floats, Floats]:
         """Limits on the share that scikit-learn would find; NaN if y loses a class or spread."""
-        squares, products, constant = self._sums(table, columns, self._targets)
+        squares, products, constant = self._sums(table, columns)
         whole, gone = (self._targets**2).sum(axis=0), self._targets[table]
         sizes = whole - (gone**2).sum(axis=1)
         if not self._labelled:
@@ -173,7 +176,7 @@ class FSelector(Selector):
 
     def _is_round(self, values: Floats) -> Mask:
         """Whether a constant is safely ranked last. For classes, others get a score of noise."""
-        return values * 16 % 1 == 0 if self._labelled else ~np.isnan(values)
+        return values * 16 == np.rint(values * 16) if self._labelled else ~np.isnan(values)
 
 
 def _counts(table: Mask) -> Ints:

@@ -39,7 +39,7 @@ def _by_test(mode: str, params: Params, key: str, flow: Flow) -> Flow:
     if labelled and y.max() >= len(y) / 2:
         raise Unsupported("f_classif takes each value of y for a class; use f_regression")
     # f_regression works in float64, but an earlier step may have rounded.
-    eps = flow.eps if labelled or any(column.learns for column in flow.columns) else EPS
+    eps = flow.eps if labelled or flow.eps == EPS or any(c.learns for c in flow.columns) else EPS
     return _after(flow, FSelector(inputs, eps, y, labelled, partial(_limits, mode, value)))
 
 
