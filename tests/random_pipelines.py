@@ -38,6 +38,7 @@ from sklearn.model_selection import KFold, ParameterGrid, ShuffleSplit, TimeSeri
 from sklearn.naive_bayes import BernoulliNB, GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC, SVR
 
 import leaveout as lo
 from leaveout._data.stream import Stream
@@ -94,6 +95,7 @@ NEIGHBOURS = {
 }
 SVD = {"converged": {"solver": "svd"}}
 NEWTON = {"converged": {"solver": "newton-cholesky", "tol": 1e-13}, "tolerance": 1e-5}
+LIBSVM = {"converged": {"tol": 1e-7, "max_iter": 10**6}, "tolerance": 1e-4}
 DESCENT = {"converged": {"tol": 1e-14, "max_iter": 30_000}, "tolerance": 1e-5}
 
 MODELS = {
@@ -117,6 +119,8 @@ MODELS = {
     "lda": Entry(LinearDiscriminantAnalysis(), {}, WHOLE, {"weights", "wide"}),
     "shrunk lda": Entry(SHRUNK, {"shrinkage": [0.2, "auto"]}, WHOLE, {"weights"}),
     "qda": Entry(QuadraticDiscriminantAnalysis(reg_param=0.1), {}, WHOLE, {"weights", "wide"}),
+    "svc": Entry(SVC(), {"C": [1, 5], "gamma": ["scale", 0.2]}, LOADED, SIMPLE, **LIBSVM),
+    "svr": Entry(SVR(), {"C": [0.3, 5], "gamma": ["scale", "auto"]}, LOADED, SIMPLE, **LIBSVM),
     "transformed": Entry(CUBED, {"regressor__alpha": [0.1, 30]}, LOADED),
     "mean": Entry(DummyRegressor()),
     "prior": Entry(DummyClassifier()),

@@ -219,7 +219,7 @@ def factorise(dual: Dual, kernel: KernelRows, count: int) -> None:
 
 @compiled
 def _root(pivot: float, entry: float) -> float:
-    return np.sqrt(max(pivot, _LEAST_PIVOT * entry, 1e-100))  # type: ignore[no-any-return]
+    return np.sqrt(max(pivot, _LEAST_PIVOT * entry, 1e-100))
 
 
 @compiled

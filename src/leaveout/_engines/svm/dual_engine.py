@@ -1,6 +1,7 @@
 """Machines with any kernel, solved in the dual."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class DualSvmEngine(SvmEngine):
             points, values = table, kernels.X if own_steps else kernels.products
         else:
             points = np.tile(np.arange(len(X)), (len(table), 1))
-            values = np.require(X if own_steps else kernels.products_with(X), float, "CW")
+            values = np.require(X if own_steps else kernels.products_with(X), float, ["C", "W"])
         gammas = None if shared else kernels.gammas(table, steps)
         decisions = np.full((len(self.machines), *points.shape), np.nan)
         for solver, own, out in zip(self._solvers, weights, decisions, strict=True):
@@ -88,8 +89,14 @@ class _Solver:
     def blank(self) -> Dual:
         size = len(self._target)
         low, high, ridge, coef, residual, side, rise, fall = np.zeros((8, size))
-        state = coef, residual, side, np.empty(size, np.intp), np.empty((size, size))
-        scratch = rise, fall, np.empty((3, size)), np.arange(size)
+        state: tuple[Any, ...] = (
+            coef,
+            residual,
+            side,
+            np.empty(size, np.intp),
+            np.empty((size, size)),
+        )
+        scratch: tuple[Any, ...] = rise, fall, np.empty((3, size)), np.arange(size)
         return Dual(*self._settings, low, high, ridge, *state, *scratch)
 
     def fitted(self, C: float) -> Optimum:

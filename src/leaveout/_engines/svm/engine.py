@@ -71,7 +71,7 @@ class SvmEngine(Engine):
         decisions = self.decisions(C, table, weights, X)
         if self.design.classes is None:
             return decisions[0, ..., None]
-        used = ~np.isnan(weights).any(axis=2)[..., None]
+        used = ~np.isnan(weights.sum(axis=2, keepdims=True))
         decisions = np.where(used & ~(abs(decisions) < _TIE), decisions, 0.0)
         # The last class of these stands for the rest.
         votes, sums = np.zeros((2, present.shape[1] + 1, *decisions.shape[1:]))
@@ -117,7 +117,7 @@ class SvmEngine(Engine):
         count = self.design.n_classes or 0
         cells = np.arange(len(table))[:, None] * count + self.y[table]
         gone = np.bincount(cells.ravel(), amounts[table].ravel(), len(table) * count)
-        return np.bincount(self.y, amounts, count) - gone.reshape(-1, count)
+        return np.bincount(self.y, amounts, count).astype(float) - gone.reshape(-1, count)
 
     @abstractmethod
     def prepare(self, C: float) -> None:

@@ -25,7 +25,7 @@ class FoldKernels:
 
     def __init__(self, design: Design, spec: SvmSpec) -> None:
         self.design, self.spec = design, spec
-        self.X = np.require(to_host(design.whole.X), float, "CW")
+        self.X = np.require(to_host(design.whole.X), float, ["C", "W"])
         self._pivot = typical(self.X)
         # A common shift changes neither distances nor a line with a free intercept.
         self._shifts = spec.kernel == "rbf" or (spec.kernel == "linear" and not spec.against_rest)

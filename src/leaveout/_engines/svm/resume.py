@@ -121,7 +121,7 @@ def _start(
 @compiled
 def _free_rows(dual: Dual, kernel: KernelRows, full: Optimum, reuse: bool) -> int:
     """List and factorise the free rows that the fold keeps, and count them."""
-    count = np.intp(0)
+    count: int = np.intp(0)  # type: ignore[assignment]  # A literal would compile twice.
     for row in full.free:
         dual.free[count] = row
         count += reuse or dual.side[row] != 0
