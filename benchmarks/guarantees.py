@@ -56,8 +56,14 @@ def hold_out(model, X, y, y_range, seed):
     return largest * bet(losses[test], losses[train], np.log(20))
 
 
+def two_sided(model, X, y, y_range, seed):
+    g = lo.certify(model, X, y, y_range=y_range, alternative="two-sided", rng=seed)
+    return [g.low, g.high]
+
+
 def tightness(options):
-    print("| Data | Rows | Hold out 20% | averaged | transfer |\n|---|---|---|---|---|")
+    print("| Data | Rows | Hold out 20% | averaged | transfer | Two-sided: low | high |")
+    print("|---|---|---|---|---|---|---|")
     for package, name, target, y_range, dropped in FILES:
         if options.only not in name:
             continue
@@ -69,6 +75,7 @@ def tightness(options):
                 lo.certify(model, X, y, y_range=y_range, method=method, rng=seed).high
                 for method in ("averaged", "transfer")
             ]
+            + two_sided(model, X, y, y_range, seed)
             for seed in range(options.shuffles)
         ]
         ratios = " | ".join(f"{ratio:.4f}" for ratio in np.median(highs, axis=0) / risk)

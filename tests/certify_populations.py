@@ -37,6 +37,9 @@ def population(name, n):
     mass, rare = np.ones(ATOMS), slice(0, 20)
     if name == "coin":
         y = (rng.random(ATOMS) < 0.5 + 0.3 * X[:, 0]).astype(float)
+    elif name == "rare flips":
+        X[:, 0] += 3 * np.sign(X[:, 0])
+        y = 1.0 * ((X[:, 0] > 0) != (np.arange(ATOMS) % 50 == 49))
     elif name == "clipped":
         y = np.clip(0.2 + X[:, 0] + 0.1 * rng.normal(size=ATOMS), 0, 1)
     elif name == "huge losses":
@@ -84,10 +87,11 @@ def _drawn_error_rate(law, predictor):
     return 1 - law.mass @ chances[np.arange(ATOMS), law.y.astype(int)]
 
 
-UNIT = {"y_range": (0, 1)}
+UNIT, BOTH = {"y_range": (0, 1)}, {"alternative": "two-sided"}
 # For each trial: the populations, the model, the options of certify, and the true risk.
 TRIALS = {
     "transfer": (NAMES, LinearRegression(), UNIT | {"method": "transfer"}, _squared),
+    "transfer, two-sided": (NAMES, LinearRegression(), UNIT | BOTH, _squared),
     "transfer, imputed": (
         ["gaps"],
         make_pipeline(SimpleImputer(), LinearRegression()),
@@ -96,7 +100,13 @@ TRIALS = {
     ),
     "averaged, tree": (NAMES, DecisionTreeRegressor(max_features=3), UNIT, _squared),
     "averaged, 0-1 loss": (["coin"], DecisionTreeClassifier(), {}, _drawn_error_rate),
-    "stability, kNN": (["coin"], KNeighborsClassifier(3), {"n_classes": 2}, _error_rate),
+    "averaged, 0-1 loss, two-sided": (["coin"], DecisionTreeClassifier(), BOTH, _drawn_error_rate),
+    "stability, kNN": (
+        ["coin", "rare flips"],
+        KNeighborsClassifier(3),
+        {"n_classes": 2},
+        _error_rate,
+    ),
     "stability, ridge": (
         ["coin", "huge losses"],
         Ridge(alpha=1e5, fit_intercept=False),

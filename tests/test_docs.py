@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import doctest
+import inspect
 import io
 import pkgutil
 import re
@@ -108,7 +109,11 @@ def test_only_a_text_block_straight_after_code_is_its_output():
 
 @pytest.mark.parametrize("name", [name for name, source in SOURCES.items() if ">>> " in source])
 def test_docstring_examples(name):
-    failed, attempted = doctest.testmod(import_module(name.removesuffix(".__init__")))
+    module = import_module(name.removesuffix(".__init__"))
+    # A class that is stored under its public name does not seem to belong to its own module.
+    owned = (name for name in vars(module) if f"class {name}(" in inspect.getsource(module))
+    module.__test__ = {name: getattr(module, name) for name in owned}
+    failed, attempted = doctest.testmod(module)
     assert attempted
     assert not failed
 
@@ -116,19 +121,15 @@ def test_docstring_examples(name):
 def note_codes(source):
     """The codes given to `Note` or `Engine.note`: as text, or as the keys of a table."""
     tree = ast.parse(source)
-    tables = {
-        ast.unparse(node.targets[0]): node.value
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Dict)
-    }
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "_MESSAGES":
+            yield from (key.value for key in node.value.keys)
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and re.fullmatch(r"Note|.*\.note", ast.unparse(node.func)):
             code, message = node.args
             if isinstance(code, ast.Constant):
                 yield code.value
-            elif isinstance(message, ast.Subscript):
-                yield from (key.value for key in tables[ast.unparse(message.value)].keys)
-            else:
+            elif ast.unparse(message) != "self.messages[code]":
                 passed_on = r"Note\(code, message\)|.*\.note\(note.code, note.message\)"
                 assert re.fullmatch(passed_on, ast.unparse(node)), "this note's code cannot be read"
 

@@ -263,3 +263,43 @@ def test_other_bad_arguments():
 def test_examples_in_docstrings(module):
     failed, attempted = doctest.testmod(module)
     assert attempted and not failed
+
+
+@pytest.mark.parametrize("form", ["sharp", "paper"])
+def test_lemmas_1_and_2_hold_for_unbounded_targets(form):
+    rng, closest = np.random.default_rng(0), np.zeros(2)
+    for _ in range(400):
+        n, lam = rng.integers(2, 9), 10 ** rng.uniform(-2, 3)
+        X, (*y, y_new) = rng.normal(size=(n + 1, rng.integers(1, 3))), rng.standard_cauchy(n + 1)
+        y, row = np.array(y), int(rng.integers(n))
+        full, fewer = (
+            np.linalg.solve(A.T @ A + len(b) * lam * np.eye(A.shape[1]), A.T @ b)
+            for A, b in [(X[:n], y), (np.delete(X[:n], row, 0), np.delete(y, row))]
+        )
+        given = {"lam": lam, "x_bound": np.linalg.norm(X, axis=1).max(), "y": y, "row": row}
+        change = bounds.ridge_coefficient_change(int(n), form=form, **given)
+        total = bounds.ridge_residual_sum(y_new=y_new, form=form, **given)
+        ratios = (
+            np.linalg.norm(full - fewer) / change,
+            abs(2 * y_new - X[n] @ (full + fewer)) / total,
+        )
+        closest = np.maximum(closest, ratios)
+    assert (closest <= 1 + 1e-12).all()
+    assert (closest > 0.9).all()
+
+
+@pytest.mark.parametrize("q", [2, 3, 8])
+def test_proposition_2_in_its_own_form(q):
+    """On five biased coins, for random functions and for their sum, by the exact law."""
+    rng, points = np.random.default_rng(0), np.indices((2,) * 10).reshape(10, -1).T
+    first, second, bits = points[:, :5], points[:, 5:], 2 ** np.arange(5)
+    mass = np.where(points, 0.2, 0.8).prod(axis=1)
+    for table in [*rng.standard_cauchy((20, 32)), np.array([bin(i).count("1") for i in range(32)])]:
+        F = table[first @ bits]
+        redrawn = table[(first @ bits)[:, None] + (second - first) * bits]
+        norm = (mass @ ((F[:, None] - redrawn) ** 2).sum(axis=1) ** (q / 2)) ** (2 / q)
+        moment = (mass @ abs(F - mass @ F) ** q) ** (1 / q)
+        assert moment <= bounds.efron_stein(sum_of_squares=norm, q=q) * (1 + 1e-12)
+    paper = bounds.efron_stein(sum_of_squares=norm, q=q, form="paper")
+    assert paper == pytest.approx((2 * 1.271 * q * norm) ** 0.5)
+    assert q > 2 or moment == pytest.approx(bounds.efron_stein(sum_of_squares=norm, q=2))

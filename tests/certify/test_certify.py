@@ -328,8 +328,10 @@ def test_knn_stability(weights, n_classes):
     model, tied = KNeighborsClassifier(3, weights=weights), np.round(X[:, [0]] * 2)
     g = certify(model, tied, labels, n_classes=n_classes, confidence_level=0.5, rng=3)
     risk = lo.loo(model, tied, labels, rng=3).risk
+    # A plain vote spends a third of delta on the leave-m-out bound, which is higher here.
+    delta = 0.5 if weights == "distance" else 1 / 3
     width = lo.bounds.knn_half_width(
-        400, k=3, delta=0.5, n_classes=n_classes, weighted=weights == "distance"
+        400, k=3, delta=delta, n_classes=n_classes, weighted=weights == "distance"
     )
     assert g.method == "stability"
     assert (g.low, g.high) == pytest.approx((risk - width, risk + width))

@@ -116,14 +116,16 @@ def averaged(question: Question) -> Answer:
             f"still holds. The last error was: {[*trials.failures.values()][-1]}"
         )
         notes = (Note("constant_members", message),)
-    share = bet(np.concatenate(losses), np.concatenate(rehearsal), question.budget)
+    scored, rehearsed = np.concatenate(losses), np.concatenate(rehearsal)
+    share = bet(scored, rehearsed, question.side_budget)
+    low = 1 - bet(1 - scored, 1 - rehearsed, question.side_budget) if question.two_sided else 0.0
     predictor, subject = _predictor(question, [member.model for member in members], weights)
     assumption = (
         "The model's settings, and any preprocessing outside it, were fixed without looking at "
         "these rows. What it tunes or learns inside its own fit is covered."
     )
     high = share * question.largest_loss
-    return Answer("averaged", 0.0, high, predictor._expecting(data), subject, (assumption,), notes)
+    return Answer("averaged", low, high, predictor._expecting(data), subject, (assumption,), notes)
 
 
 def _predictor(question: Question, members: list[Any], weights: Floats) -> tuple[Any, str]:
@@ -141,6 +143,12 @@ def _predictor(question: Question, members: list[Any], weights: Floats) -> tuple
 
 def _check(question: Question) -> None:
     question.require_enough()
+    if question.two_sided and not question.loss.binary:
+        raise ValueError(
+            f'Under the {question.loss.name} loss the "averaged" guarantee has no lower limit, '
+            "since an average of models may do far better than its members. Leave alternative "
+            'out. "transfer", for linear models, has both sides, and so has loss="zero_one".'
+        )
     refuse_fitted_parts(question.model)
     advice = "use ridge under the squared loss, with standard scaling and one-hot encoding"
     question.data.blocks.in_memory('The "averaged" guarantee refits the model, which', advice)

@@ -22,6 +22,11 @@ def upper_bound(total_charge: Array, count: int, bankroll: Array, budget: Array)
     return -bankroll * np.expm1(-(total_charge + budget) / count)
 
 
+def lower_bound(total_gain: Array, count: int, bankroll: Array, budget: Array) -> Array:
+    """The same for the opposite bet, in which a loss gains ln(1 + loss / bankroll)."""
+    return bankroll * np.expm1((total_gain - budget) / count)
+
+
 def choose_bankroll(pilot_losses: Floats, count: int, budget: float, above: float = 1.0) -> float:
     """The best bankroll over `above`, if `count` later losses were to look like the pilot's."""
     bankrolls = _BANKROLLS * above

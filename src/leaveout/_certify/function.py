@@ -36,6 +36,7 @@ def certify(
     *,
     y_range: tuple[float, float] | None = None,
     confidence_level: float = 0.95,
+    alternative: str | None = None,
     method: str = "auto",
     loss: str | None = None,
     groups: Any = None,
@@ -59,6 +60,9 @@ def certify(
         For a regressor, limits that the target cannot leave. They must not be read off the sample.
     confidence_level : float
         To choose among m guarantees afterwards, give each 1 − (1 − confidence_level) / m.
+    alternative : {"two-sided", "less"}, optional
+        Whether to bound the risk from below too. By default only "stability" does. "averaged" can
+        only under the 0-1 loss.
     method : {"auto", "transfer", "averaged", "stability"}
         "transfer" is for a linear model under the squared loss, fitted on all rows, however it was
         tuned. "averaged" is for any model, and is about a mixture of 16 fits on growing parts of
@@ -117,6 +121,8 @@ def certify(
             "rows, and split them at random. Rows that lie in time or space are not independent. "
             "Use loo for an error bar, or pass independent series or regions as groups."
         )
+    if alternative not in (None, "two-sided", "less"):
+        raise ValueError(f'alternative={alternative!r} is unknown. Choose "two-sided" or "less".')
     if method not in METHODS:
         raise ValueError(f"method={method!r} is unknown. Choose from {', '.join(METHODS)}.")
     if not isinstance(confidence_level, Real) or not 0 < 1 - confidence_level < 1:
@@ -142,10 +148,10 @@ def certify(
         check_count("chosen_from", chosen_from, n_columns)
         budget += subset_cost(n_columns, chosen_from)
     limits = None if classifier else checked_range(y_range, data.labels)
-    question = Question(
-        study.model, data, scorer, limits, budget, "row" if groups is None else "group"
-    )
+    unit = "row" if groups is None else "group"
+    question = Question(study.model, data, scorer, limits, budget, unit, alternative)
     answer = _answer(question, method, x_bound, n_classes)
+    answer = replace(answer, low=0.0) if alternative == "less" else answer
     return _certificate(question, answer, float(confidence_level))
 
 

@@ -34,9 +34,19 @@ class Question:
     y_range: tuple[float, float] | None
     budget: float
     unit: str  # "group" if groups were given, even if each is one row; otherwise "row"
+    alternative: str | None = None
 
     def paying_for_columns(self, is_plain: Callable[[Any], bool]) -> "Question":
         return replace(self, budget=self.budget + columns_cost(self.model, self.data, is_plain))
+
+    @property
+    def two_sided(self) -> bool:
+        return self.alternative == "two-sided"
+
+    @property
+    def side_budget(self) -> float:
+        """The budget of each side, for a method that bets on them apart."""
+        return self.budget + math.log(2) * self.two_sided
 
     @property
     def delta(self) -> float:

@@ -16,7 +16,7 @@ class Certificate(Result):
     ----------
     low, high : float
         The risk lies between these with probability at least `confidence_level`. `low` is 0
-        unless the method is "stability".
+        unless the guarantee is two-sided.
     confidence_level : float
     predictor : estimator
         The fitted predictor that the guarantee is about. It cannot be refitted.

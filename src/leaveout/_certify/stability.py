@@ -10,16 +10,19 @@ from sklearn.neighbors import KNeighborsClassifier
 from leaveout import bounds
 from leaveout._api.loo import loo
 from leaveout._certify.affine import fit_affine
+from leaveout._certify.leave_many_out import LeaveManyOut
 from leaveout._certify.question import Answer, Question, row_name
 from leaveout._certify.transfer import linear_predictor
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block
 from leaveout._dispatch.reader import Unsupported, read_model
-from leaveout._dispatch.routes import find_routes
+from leaveout._dispatch.routes import Route, find_routes
 from leaveout.predictors import NeighborsPredictor
 
 # Rows that were scaled to a length can exceed it by rounding.
 _ROUNDING = 1e-12
+# Of delta. The half-width gets the rest, since it grows much faster as its share shrinks.
+_SHARE_LEAVING_MANY_OUT = 1 / 3
 
 
 def knn_stability(question: Question, n_classes: int | None) -> Answer:
@@ -40,8 +43,9 @@ def knn_stability(question: Question, n_classes: int | None) -> Answer:
     predictor = NeighborsPredictor(route.encoding.stages, classes)._expecting(data)
     predictor._keep(route.encoding.design, reading.spec, k, data.seed)
     risk = _loo_risk(question)
+    share = 0.0 if weighted else _SHARE_LEAVING_MANY_OUT
     width = bounds.knn_half_width(
-        data.n_rows, k=k, delta=question.delta, n_classes=n_classes, weighted=weighted
+        data.n_rows, k=k, delta=(1 - share) * question.delta, n_classes=n_classes, weighted=weighted
     )
     assumptions = [
         f"k = {k}, the metric and any scaling of X were fixed without looking at these rows."
@@ -50,7 +54,19 @@ def knn_stability(question: Question, n_classes: int | None) -> Answer:
         assumptions.append("The population has only two classes.")
     subject = "the classifier fitted on all rows, with ties in distance settled by random tags,"
     low, high = max(risk - width, 0.0), min(risk + width, 1.0)
-    return Answer("stability", low, high, predictor, subject, tuple(assumptions))
+    if share:
+        high = min(high, _leaving_many_out(question, route, k, question.budget - np.log(share)))
+    return Answer("stability", min(low, high), high, predictor, subject, tuple(assumptions))
+
+
+def _leaving_many_out(question: Question, route: Route, k: int, budget: float) -> float:
+    data, design, y = question.data, route.encoding.design, np.asarray(question.data.labels.y)
+    bound = LeaveManyOut(data.n_rows, k, budget)
+    engine = route.reading.engine(design, route.reading.spec, [bound.depth], data.seed)
+    ranked = engine.neighbour_pairs(0)
+    blocks = design.whole.split(bound.depth * (design.n_classes or 1))
+    total = sum(bound.errors(y[ranked(block)[0]] != block.y[:, None]).sum() for block in blocks)
+    return bound.high(total / data.n_rows)
 
 
 def ridge_stability(question: Question, x_bound: float | None) -> Answer:

@@ -38,13 +38,15 @@ def transfer(question: Question, fit: AffineFit) -> Answer:
         # Marks that no row has are alike to the prior, so one column can stand for them all.
         coef = np.r_[coef, marks[gaps], np.linalg.norm(np.delete(marks, gaps))]
     count, span = data.n_rows - rows.size, y_range[1] - y_range[0]
-    pilot = Pilot(rows, count, question.budget)
-    ledger = pilot.ledger(coef / span, (fit.intercept - y_range[0]) / span)
+    pilot = Pilot(rows, count, question.side_budget)
+    ledger = pilot.ledger(coef / span, (fit.intercept - y_range[0]) / span, question.two_sided)
     totals = design.blocks.reduce(partial(features.charges, ledger), add, width)
+    high = ledger.settle(totals, count)
+    low = min(ledger.settle_below(totals, count), high)
     return Answer(
         "transfer",
-        0.0,
-        ledger.settle(totals, count) * question.largest_loss,
+        low * question.largest_loss,
+        high * question.largest_loss,
         predictor,
         "the model fitted on all rows, with its predictions clipped to the target's range,",
         (

@@ -13,11 +13,12 @@ The target and all predictions are in units in which the target's range is [0, 1
 
 import math
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
-from leaveout._certify.bet import choose_bankroll, upper_bound
-from leaveout._certify.transfer_charge import LARGEST_STAND_IN, blurred_charges
+from leaveout._certify.bet import choose_bankroll, lower_bound, upper_bound
+from leaveout._certify.transfer_charge import LARGEST_STAND_IN, blurred_charges, blurred_gains
 from leaveout._certify.transfer_pilot import PilotRows
 from leaveout._types import Array, Floats
 
@@ -26,6 +27,7 @@ _SPARE = 0.02
 _RUNG_RATIO = 4.0
 _PENALTIES = np.geomspace(1e-9, 1e3, 49)
 _BLURS = np.geomspace(1 / 16, 2, 11)
+_LOW_BLURS, _LOW_BANKROLLS = np.geomspace(0.02, 3, 17), np.geomspace(0.3, 3000, 21)
 _CAUTIONS = np.geomspace(1, 3, 13)
 
 
@@ -36,6 +38,10 @@ class Wager:
     precision: Floats  # of the prior, for the intercept and then along each of the pilot's axes
     bankroll: float
     budget: float  # −ln of its share of delta
+
+    def blur(self, squares: Floats) -> Floats:
+        """The prior's standard deviation at rows, from the squares of their coordinates."""
+        return np.sqrt(1 / self.precision[0] + squares @ (1 / self.precision[1:]))
 
     def cost(self, shift: Floats) -> float:
         """The budget, plus the divergence from the prior of the prior moved by `shift`."""
@@ -51,26 +57,35 @@ class Ledger:
     reference: Floats  # the reference model, on a 1 followed by the coordinates
     shift: Floats  # the user's model less the reference
     wagers: tuple[Wager, ...]
+    opposites: tuple[Wager, ...]  # the bets that the risk is not small
 
     def charge(self, X: Floats, y: Floats) -> Floats:
-        """Each wager's total charge for a block of rows outside the pilot. Blocks add up."""
+        """Each wager's total charge, and each opposite's gain, outside the pilot. Blocks add up."""
         z = (X - self.origin) @ self.axes
         reference = self.reference[0] + z @ self.reference[1:]
         prediction = reference + self.shift[0] + z @ self.shift[1:]
         np.square(z, out=z)
-        totals = []
-        for wager in self.wagers:
-            blur = np.sqrt(1 / wager.precision[0] + z @ (1 / wager.precision[1:]))
-            totals.append(blurred_charges(y, reference, prediction, blur, wager.bankroll).sum())
-        return np.array(totals)
+        charges = (
+            blurred_charges(y, reference, prediction, w.blur(z), w.bankroll) for w in self.wagers
+        )
+        gains = (blurred_gains(y, prediction, w.blur(z), w.bankroll) for w in self.opposites)
+        return np.array([each.sum() for each in chain(charges, gains)])
 
     def settle(self, totals: Floats, count: int) -> float:
         """The bound on the risk, from the charges summed over all `count` rows."""
         highs = [
             upper_bound(total, count, wager.bankroll, wager.cost(self.shift))
-            for total, wager in zip(totals, self.wagers, strict=True)
+            for total, wager in zip(totals, self.wagers, strict=False)
         ]
         return float(np.clip(np.min(highs), 0, 1))
+
+    def settle_below(self, totals: Floats, count: int) -> float:
+        """The lower limit on the risk, from the same totals."""
+        lows = [
+            lower_bound(total, count, wager.bankroll, wager.cost(self.shift))
+            for total, wager in zip(totals[len(self.wagers) :], self.opposites, strict=True)
+        ]
+        return float(np.max([0, *lows]))
 
 
 class Pilot:
@@ -83,7 +98,7 @@ class Pilot:
     count : int
         Rows outside the pilot.
     budget : float
-        −ln delta, where delta is the probability of failure.
+        −ln delta, where delta is the probability of failure on one side.
     """
 
     def __init__(self, rows: PilotRows, count: int, budget: float) -> None:
@@ -115,7 +130,7 @@ class Pilot:
         inner = [np.minimum(squares @ (1 / metric), size * (1 - 1e-9)) for metric in self._metrics]
         self._lengths = [np.sqrt(each / (1 - each / size)) for each in inner]
 
-    def ledger(self, coef: Floats, intercept: float) -> Ledger:
+    def ledger(self, coef: Floats, intercept: float, two_sided: bool = False) -> Ledger:
         """Pick the wagers worth settling for the model x·coef + intercept.
 
         All wagers hold together, so the choice may look at the model.
@@ -127,18 +142,39 @@ class Pilot:
         if rungs[1] < rungs[0]:
             wanted.add((1, rungs[1]))
         wagers = tuple(self._wager(*key) for key in sorted(wanted))
-        return Ledger(self._origin, self._axes, self._reference, shift, wagers)
+        opposites = tuple(self._opposite(*key) for key in sorted(wanted) if two_sided)
+        return Ledger(self._origin, self._axes, self._reference, shift, wagers, opposites)
 
     def _rung(self, distance: float) -> int:
         return int(math.log(np.clip(distance / self._distance, 1, 1e30), _RUNG_RATIO))
 
-    def _wager(self, metric: int, rung: int) -> Wager:
-        """The best bet, by rehearsal, on a model as far from the reference as this rung expects."""
+    def _terms(self, metric: int, rung: int) -> tuple[float, float]:
+        """A rung's budget, and the squared distance from the reference that it expects."""
         main = metric == rung == 0
         share = 1 - _SPARE if main else _SPARE / (2 * (rung + 1) * (rung + 2))
-        budget, count = self._budget - math.log(share), self._count
         # A rung serves distances from its own up to the next one's.
-        distance = self._distance * _RUNG_RATIO ** (rung + 0.25)
+        return self._budget - math.log(share), self._distance * _RUNG_RATIO ** (rung + 0.25)
+
+    def _opposite(self, metric: int, rung: int) -> Wager:
+        """Like `_wager`. The bankroll and the blur are rehearsed in turn."""
+        (budget, distance), count = self._terms(metric, rung), self._count
+        typical = math.sqrt(self._losses.mean() + distance)
+        blurs = typical / float(np.median(self._lengths[metric])) * _LOW_BLURS
+        bankrolls, blur = typical**2 * _LOW_BANKROLLS, blurs[len(blurs) // 2]
+
+        def rehearse(blur: Array, bankroll: Array) -> Floats:
+            each = blurred_gains(self._y, self._held_out, blur * self._lengths[metric], bankroll)
+            total = count * each.mean(axis=-1, keepdims=True)
+            return lower_bound(total, count, bankroll, budget + distance / (2 * blur**2))
+
+        for _ in range(2):
+            bankroll = bankrolls[np.argmax(rehearse(blur, bankrolls[:, None]))]
+            blur = blurs[np.argmax(rehearse(blurs[:, None], bankroll))]
+        return Wager(self._metrics[metric] / blur**2, float(bankroll), budget)
+
+    def _wager(self, metric: int, rung: int) -> Wager:
+        """The best bet, by rehearsal, on a model as far from the reference as this rung expects."""
+        (budget, distance), count = self._terms(metric, rung), self._count
         lengths = self._lengths[metric]
         typical = float(np.median(lengths))
 

@@ -50,6 +50,24 @@ def _truncated_moments(low: Floats, high: Floats, mass: Floats) -> list[Floats]:
     return moments
 
 
+def blurred_gains(y: Floats, prediction: Floats, blur: Floats, bankroll: Array) -> Floats:
+    """Bound from below each row's mean gain over the blur, in the bet that the risk is large."""
+    counts = blur**2 <= bankroll / 2
+    blur = np.where(counts, blur, np.sqrt(bankroll / 2))
+    # Beyond this reach the normal law has no mass in float64.
+    low, high = (np.clip((end - prediction) / blur, -40, 40) for end in (0, 1))
+    m0, m1, m2, *_ = _truncated_moments(low, high, ndtr(high) - ndtr(low))
+    error = np.where(low < high, prediction - y, 0)
+    loss = ndtr(low) * y**2 + ndtr(-high) * (1 - y) ** 2
+    loss = np.maximum(loss + error**2 * m0 + 2 * error * blur * m1 + blur**2 * m2, 0)
+    least = bankroll - blur**2
+    mean = least + loss
+    fall = np.maximum(loss / mean, 1e-3)
+    curvature = -(fall + np.log1p(-fall)) / fall**2
+    gain = np.log(mean) - curvature * 4 * blur**2 * loss / mean**2
+    return np.where(counts, np.maximum(gain, np.log(least)) - np.log(bankroll), 0)
+
+
 def blurred_charges(
     y: Floats, reference: Floats, prediction: Floats, blur: Floats, bankroll: Array
 ) -> Floats:

@@ -238,8 +238,9 @@ class Analysis:
             return ""
         dates, run = self.forward
         return (
-            f'But the errors are alike from one "{dates}" to the next. As a forecast, from earlier '
-            f"rows only, it has about {self._with_unit(run.risk)} ({self.interval_text(run)}). "
+            f'But the errors are alike from one "{dates}" to the next. As a forecast of the last '
+            f"{len(run.result.rows):,} rows, each from earlier ones, it has about "
+            f"{self._with_unit(run.risk)} ({self.interval_text(run)}). "
             f'--time "{dates}" compares all the models in that way.'
         )
 

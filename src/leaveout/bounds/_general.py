@@ -10,10 +10,18 @@ from leaveout.bounds import _checks as check
 KAPPA = 1.271
 
 
-def efron_stein(changes: Sequence[float], *, q: float, form: str = "sharp") -> float:
+def efron_stein(
+    changes: Sequence[float] | None = None,
+    *,
+    q: float,
+    sum_of_squares: float | None = None,
+    form: str = "sharp",
+) -> float:
     """Bound ‖F − EF‖_q for a function F of independent variables (Proposition 2).
 
     The bound is √(c Σ changes²), with c = q − 1 (sharp) or c = 2κq, κ = 1.271 (paper).
+    The proposition's own form is √(2κq sum_of_squares), which is smaller when few variables can
+    matter at once. At q = 2 its sharp form is Efron and Stein's, with ½ for 2κq.
 
     Parameters
     ----------
@@ -21,6 +29,9 @@ def efron_stein(changes: Sequence[float], *, q: float, form: str = "sharp") -> f
         For each variable, the L^q norm of the change in F when it is removed or redrawn.
     q : float
         At least 2.
+    sum_of_squares : float
+        In place of `changes`: the L^(q/2) norm of the sum, over the variables, of the squared
+        change in F when that one is redrawn.
     form : {"sharp", "paper"}
 
     Examples
@@ -29,6 +40,11 @@ def efron_stein(changes: Sequence[float], *, q: float, form: str = "sharp") -> f
     1.0
     """
     q = check.finite("q", q, 2)
+    if (changes is None) == (sum_of_squares is None):
+        raise ValueError("Give exactly one of changes and sum_of_squares.")
+    if changes is None:
+        factor = 0.5 if check.is_sharp(form) and q == 2 else 2 * KAPPA * q
+        return math.sqrt(factor * check.finite("sum_of_squares", sum_of_squares, 0))
     length = math.hypot(*(check.finite("changes", change, 0) for change in changes))
     return math.sqrt(q - 1 if check.is_sharp(form) else 2 * KAPPA * q) * length
 

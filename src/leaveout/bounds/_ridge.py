@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from leaveout._types import Array
 from leaveout.bounds import _checks as check
 from leaveout.bounds._general import KAPPA
@@ -112,37 +114,86 @@ def ridge_stability(
 
 
 def ridge_coefficient_change(
-    n: int, *, lam: float, x_bound: float, y_bound: float, form: str = "sharp"
+    n: int,
+    *,
+    lam: float,
+    x_bound: float,
+    y_bound: float | None = None,
+    y: Array | None = None,
+    row: int = 0,
+    form: str = "sharp",
 ) -> float:
     """Bound the distance that ridge's coefficients move when one row is removed (Lemma 1).
 
-    The bound is [ρ (1 + a) + a] y_bound / (n x_bound). The paper's form has ρ for a.
+    The bound is [ρ (|y_row| + f) + f] / (n x_bound), where f bounds the predictions of the fit
+    without that row. In the paper's form f is ρ times the mean of the other |y|. The sharp one
+    takes a times their root mean square, if that is less.
 
     Parameters
     ----------
-    n, lam, x_bound, y_bound, form
+    n, lam, x_bound, form
         As in `ridge_stability`. This holds for every sample, so its own maxima will do.
+    y_bound : float
+    y : array of shape (n,)
+        Give one: a bound on |y|, or the sample's own targets, which need no bound.
+    row : int
+        The position in `y` of the row that is removed.
     """
-    ridge = RidgeConstants.of(lam, x_bound)
-    reach = ridge.a if check.is_sharp(form) else ridge.rho
-    scale = check.finite("y_bound", y_bound, 0) / (check.count("n", n, 2) * x_bound)
-    return (ridge.rho * (1 + reach) + reach) * scale
+    ridge, n = RidgeConstants.of(lam, x_bound), check.count("n", n, 2)
+    own, others = _sizes(y_bound, y, row)
+    if y is not None and len(others) != n - 1:
+        raise ValueError(f"y must have n = {n} values, got {len(others) + 1}.")
+    reach = _reach(ridge, others, form)
+    return (ridge.rho * (own + reach) + reach) / (n * x_bound)
 
 
-def ridge_residual_sum(*, lam: float, x_bound: float, y_bound: float, form: str = "sharp") -> float:
+def ridge_residual_sum(
+    *,
+    lam: float,
+    x_bound: float,
+    y_bound: float | None = None,
+    y: Array | None = None,
+    row: int = 0,
+    y_new: float | None = None,
+    form: str = "sharp",
+) -> float:
     """Bound the sum of ridge's residuals at a new row, with and without one row (Lemma 2).
 
-    The bound is 2 (1 + a) y_bound. The paper's form has ρ for a. The printed lemma has x_bound
-    where ρ needs its square, and is false for x_bound > 1.
+    The bound is 2 |y_new| plus the f of `ridge_coefficient_change` for each of the two fits. The
+    printed lemma has x_bound where ρ needs its square, and is false for x_bound > 1.
 
     Parameters
     ----------
-    lam, x_bound, y_bound, form
-        As in `ridge_stability`.
+    lam, x_bound, y_bound, y, row, form
+        As in `ridge_coefficient_change`.
+    y_new : float
+        With `y`, the new row's target.
     """
-    ridge = RidgeConstants.of(lam, x_bound)
-    reach = ridge.a if check.is_sharp(form) else ridge.rho
-    return 2 * (1 + reach) * check.finite("y_bound", y_bound, 0)
+    ridge, (own, others) = RidgeConstants.of(lam, x_bound), _sizes(y_bound, y, row)
+    new = own if y is None else abs(check.finite("y_new", y_new))
+    return 2 * new + _reach(ridge, others, form) + _reach(ridge, np.r_[own, others], form)
+
+
+def _sizes(y_bound: float | None, y: Array | None, row: int) -> tuple[float, Array]:
+    """The size of the removed row's target, and those of the others."""
+    if (y_bound is None) == (y is None):
+        raise ValueError("Give exactly one of y_bound (a bound on |y|) and y (the targets).")
+    sizes = (
+        np.full(2, check.finite("y_bound", y_bound, 0)) if y is None else abs(np.asarray(y, float))
+    )
+    if sizes.ndim != 1 or len(sizes) < 2 or not np.isfinite(sizes).all():
+        raise ValueError("y must be a list of at least 2 finite numbers.")
+    if check.count("row", row, 0) >= len(sizes) and y is not None:
+        raise ValueError(f"row must be below {len(sizes)}, got {row}.")
+    row *= y is not None
+    return float(sizes[row]), np.delete(sizes, row)
+
+
+def _reach(ridge: RidgeConstants, sizes: Array, form: str) -> float:
+    """The largest prediction of a fit on targets of these sizes."""
+    by_mean = ridge.rho * float(sizes.mean())
+    by_squares = ridge.a * math.hypot(*sizes) / math.sqrt(len(sizes))
+    return min(by_mean, by_squares) if check.is_sharp(form) else by_mean
 
 
 def ridge_loss_spread(
