@@ -1,6 +1,7 @@
 """One small object of each kind that leaveout stores, with rows to predict.
 
 Run with a release installed, it writes that release's fixture: python stored_cases.py v2.joblib.xz
+A name that starts with "results" gets the predictors of results, which format 1 did not have.
 A fixture is never written again: it stands for what users have on disk.
 """
 
@@ -9,6 +10,7 @@ import warnings
 from copy import deepcopy
 from functools import partial
 
+import dask.array as da
 import joblib
 import numpy as np
 import pandas as pd
@@ -33,10 +35,10 @@ import leaveout as lo
 
 def answers(model, X):
     """All that the model says of X."""
-    return {name: getattr(model, name)(X) for name in METHODS if hasattr(model, name)}
+    return {name: np.asarray(getattr(model, name)(X)) for name in METHODS if hasattr(model, name)}
 
 
-METHODS = ("predict", "predict_proba")
+METHODS = ("predict", "predict_proba", "predict_interval")
 
 
 def cases():
@@ -111,5 +113,20 @@ def record():
     return {"fitted": fitted, "unfitted": unfitted, "certificate": certificate}
 
 
+def result_predictors():
+    X, new = np.round(np.random.default_rng(0).normal(size=(2, 40, 3)), 2)
+    y = np.round(np.exp(X[:, 0] + new[:, 0] / 2), 2)
+    gappy, steps = np.where(X > 1.5, np.nan, X), make_pipeline(SimpleImputer(), Ridge())
+    results = {
+        "pipeline": lo.loo(steps, gappy, y),
+        "out of core, two targets": lo.loo(steps, da.from_array(gappy, 20), np.c_[y, -y]),
+        "tuned": lo.tune(KNeighborsRegressor(), {"n_neighbors": [2, 5]}, X, y),
+        "classes": lo.loo(LogisticRegression(), X, np.where(y > 1, "high", "low")),
+    }
+    models = {name: result.predictor() for name, result in results.items()}
+    return {"fitted": {name: (model, new, answers(model, new)) for name, model in models.items()}}
+
+
 if __name__ == "__main__":
-    joblib.dump(record(), sys.argv[1], compress=("xz", 9))
+    make = result_predictors if sys.argv[1].startswith("results") else record
+    joblib.dump(make(), sys.argv[1], compress=("xz", 9))

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import InconsistentVersionWarning
-from stored_cases import answers, record
+from stored_cases import answers, record, result_predictors
 
 import leaveout as lo
 from leaveout import _stored
@@ -66,6 +66,15 @@ def test_each_format_opens_whole_and_is_stored_again_as_todays(version, today):
         assert (type(model), vars(model).keys()) == (type(new), vars(new).keys()), name
     for old, new in zip(stored["unfitted"], today["unfitted"], strict=True):
         np.testing.assert_allclose(old.fit(X, y).predict(X), clone(new).fit(X, y).predict(X))
+
+
+def test_the_predictors_of_results_open_whole_and_name_nothing_private():
+    stored, new = opened(HERE / "results-v2.joblib.xz"), result_predictors()
+    assert_same_answers(stored)
+    assert_same_answers(pickle.loads(pickle.dumps(new)))
+    kinds = ("FittedRegressor", "FittedClassifier", "LinearPredictor")
+    expected = {f"leaveout.predictors.{kind}" for kind in kinds}
+    assert names_in(pickle.dumps(new)) == names_in(pickle.dumps(stored)) == expected
 
 
 def test_old_estimators_keep_their_attributes_and_refit():

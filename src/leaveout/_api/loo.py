@@ -18,6 +18,7 @@ from leaveout._data.per_row import frozen, rowwise
 from leaveout._driver.diagnosis import diagnose
 from leaveout._driver.distances import held_out_distances
 from leaveout._driver.evaluation import Evaluation, evaluate, fitted_outputs
+from leaveout._driver.predictor import Predictor, make_predictor
 from leaveout._driver.shares import Correction
 from leaveout._driver.study import Study
 from leaveout._inference.interval import Interval
@@ -243,6 +244,14 @@ class LooResult(HeldOutRisk, Plottable):
             As for `score`. A threshold applies to the scores that have one.
         """
         return score_table(self, self._scorer, by, confidence_level, **options)
+
+    def predictor(self) -> Predictor:
+        """The model fitted on all rows, to predict new ones and to store. It costs one fit.
+
+        A regressor gains `predict_interval`, from these held-out errors.
+        """
+        fit = self._unchanged_study().fitted((self._plain or self)._run.candidate)
+        return make_predictor(fit.estimator, self._run.outputs, self._labels, self._splits)
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each row of the data, with its index.

@@ -17,6 +17,7 @@ from leaveout._data.per_row import frozen
 from leaveout._driver.evaluation import evaluate
 from leaveout._driver.grid import GridRisks, standard_error
 from leaveout._driver.nested import nest, nest_by, with_choices
+from leaveout._driver.predictor import Predictor, make_predictor
 from leaveout._driver.study import Study
 from leaveout._notes import Note
 from leaveout._text import figure
@@ -191,6 +192,14 @@ class TuneResult(Plottable):
         by-products such as `n_iter_`. Neighbours on rows that are not in memory give None.
         """
         return self.best_result._data_study().fitted(self.best_index).estimator
+
+    def predictor(self) -> Predictor:
+        """`best_estimator`, to predict new rows and to store; see `LooResult.predictor`.
+
+        For intervals that allow for the choice among many candidates, use ``nested().predictor()``.
+        """
+        best = self.best_result
+        return make_predictor(self.best_estimator, best._run.outputs, best._labels, best._splits)
 
     def nested(self, *, max_folds: int | None = None) -> LooResult:
         """The held-out result of tuning and fitting, with the choice redone without each fold.
