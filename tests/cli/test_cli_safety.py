@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from leaveout._cli import exports, main, run
+from leaveout._cli import main, run
 
 OLS = ["--target", "y", "--model", "ols"]
 
@@ -174,7 +174,6 @@ def test_users_text_stays_text(tmp_path, capsys, monkeypatch):
         rows = list(csv.DictReader(file))
     assert [row["prediction"] for row in rows[:3]] == ["'=1+1", "'@SUM(A1)", "'-2+3"]
     assert not any(cell.startswith(("=", "@")) for row in rows for cell in row.values())
-    assert exports._as_text("-1.5") == "-1.5"
 
 
 def test_a_report_is_written(file):

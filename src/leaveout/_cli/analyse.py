@@ -16,6 +16,7 @@ from leaveout._cli.effort import announce_long_work
 from leaveout._cli.guarantee import certify
 from leaveout._cli.job import Job
 from leaveout._cli.models import Model
+from leaveout._cli.predict import predict
 from leaveout._cli.recipe import Call, Named, make
 from leaveout._errors import RowsError
 from leaveout._report.content import LAST, Analysis, ModelRun
@@ -28,6 +29,10 @@ def analyse(arguments: Arguments) -> Analysis:
         with _explained(job.table):
             announce_long_work(job)
             analysis = _run_models(job)
+            if job.new is not None:
+                model = job.chosen(analysis.best.name, analysis.best.params)
+                predicted = predict(analysis, model, job.new, job.script)
+                analysis = replace(analysis, predicted=predicted)
     messages = dict.fromkeys(str(warning.message).split("\n")[0] for warning in caught)
     remarks = (*job.table.remarks, *job.remarks, *messages)
     return replace(analysis, remarks=remarks, code=str(job.script))

@@ -37,6 +37,7 @@ _PARAM_HELP = (
     "out is tuned."
 )
 _LOSS_HELP = "squared (default), absolute, poisson; zero_one (default), log, brier."
+_OUT_HELP = "The predictions, as CSV or xlsx. Without --predict, of the rows that have no target."
 Repeated = tuple[str, ...]
 
 
@@ -76,6 +77,11 @@ class Arguments:
         str | None, _models("ADDRESS", "A Dask cluster, to make refits and read large Parquet.")
     ] = None
 
+    predict: Annotated[
+        str | None, _output("NEW", "Predict this file's rows with the best model.", hyphen=True)
+    ] = None
+    predict_sheet: Annotated[str | None, _output("NAME", "The sheet of NEW to predict.")] = None
+    out: Annotated[str | None, _output("OUT.csv", _OUT_HELP)] = None
     rows: Annotated[
         str | None, _output("OUT.csv", "Write each row's prediction, loss and influence to a CSV.")
     ] = None

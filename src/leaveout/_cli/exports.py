@@ -1,21 +1,14 @@
 """The answer, for other programs: `--json` and `--rows`."""
 
-import codecs
 import json
-import re
 from dataclasses import asdict
 from typing import Any, BinaryIO
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-import pyarrow.csv
 
+from leaveout._cli.spreadsheet import write_csv
 from leaveout._report.content import CONFIDENCE_LEVEL, Analysis, ModelRun
-from leaveout._text import printable
 
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
-_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _GUARANTEE_KEYS = ("method", "low", "high", "y_range", "seed", "assumptions")
 
 
@@ -49,6 +42,7 @@ def as_json(analysis: Analysis) -> str:
             **{name: getattr(certificate, name) for name in _GUARANTEE_KEYS},
             "notes": [asdict(note) for note in certificate.notes],
         },
+        "predictions": analysis.predicted and analysis.predicted.sentences,
         "confidence_level": CONFIDENCE_LEVEL,
         "summary": analysis.headline,
         "target": analysis.table.target,
@@ -78,24 +72,4 @@ def write_rows(analysis: Analysis, file: BinaryIO) -> None:
     for run in analysis.runs:
         if run is not best:
             columns[f"{run.name}_prediction"] = run.result.predictions
-    table = pa.table({_as_text(str(name)): _as_cells(cells) for name, cells in columns.items()})
-    labels = [
-        *table.column_names,
-        *(pd.unique(analysis.table.y) if analysis.table.y.dtype == object else ()),
-    ]
-    if not all(label.isascii() for label in labels):
-        file.write(codecs.BOM_UTF8)  # Without it, spreadsheets misread accents.
-    pyarrow.csv.write_csv(table, file)
-
-
-def _as_cells(values: np.ndarray) -> pa.Array:
-    if values.dtype.kind not in "OUT":
-        return pa.array(values, from_pandas=True)
-    which, labels = pd.factorize(values)
-    return pa.array([_as_text(str(label)) for label in labels]).take(which)
-
-
-def _as_text(label: str) -> str:
-    """Keep a spreadsheet from running a label as a formula."""
-    label = printable(label)
-    return f"'{label}" if _FORMULA.match(label) and not _NUMBER.fullmatch(label) else label
+    write_csv(list(columns.items()), file)

@@ -1,18 +1,16 @@
 """What is to be run: the table, the models with their grids, and how rows are held out."""
 
 import math
-import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from leaveout._cli import catalogue, dependence, models
+from leaveout._cli import catalogue, dependence, models, predict
 from leaveout._cli.arguments import Arguments
 from leaveout._cli.catalogue import BASELINE, CATALOGUE, CLASSIFICATION, REGRESSION, Settings
 from leaveout._cli.cluster import why_workers_cannot_read
 from leaveout._cli.models import Model
-from leaveout._cli.recipe import Call, Named, Script
+from leaveout._cli.recipe import Call, Named, Script, without_home
 from leaveout._data.memory import require_memory
 from leaveout._errors import RowsError
 from leaveout._tables import Table, read_table
@@ -45,6 +43,7 @@ class Job:
         _check_target(self.table, arguments, self.loss)
 
         self.data = [self.script.assign(name, source.attribute(name)) for name in ("X", "y")]
+        self.new = predict.read_new_rows(arguments, source, self.script)
         self.options: dict[str, Any] = {"loss": self.loss}
         if self.table.groups is not None:
             self.options["groups"] = source.attribute("groups")
@@ -87,11 +86,8 @@ class Job:
         # A range says that the target is a number, however few values the sample shows.
         if task := models.implied_task(asked, loss) or (arguments.y_range and REGRESSION):
             options.setdefault("task", task)
-        file, home = arguments.file, f"{Path.home()}{os.sep}"
-        if file == "-":
+        if (file := without_home(arguments.file)) == "-":
             script.add('# "-" is standard input. Put the name of the file in its place.')
-        elif file.startswith(home):  # The report need not show the name of the user's account.
-            file = f"~{os.sep}{file.removeprefix(home)}"
         call = Call("leaveout.read_table", file, arguments.target, **options)
         source = script.assign("table", call)
         if source.value.is_streamed and source.value.task == CLASSIFICATION:
@@ -172,7 +168,8 @@ class Job:
             require_memory(_COPIES * len(table.y) * table.n_encoded, what, advice)
         if table.numbers:
             numbers = Call("sklearn.preprocessing.StandardScaler")
-            if table.has_gaps:
+            new_gaps = self.new and self.new.value.X[table.numbers].isna().to_numpy().any()
+            if table.has_gaps or new_gaps:
                 imputer = Call("sklearn.impute.SimpleImputer")
                 numbers = Call("sklearn.pipeline.make_pipeline", imputer, numbers)
             steps.append(("numbers", numbers, self.source.attribute("numbers")))

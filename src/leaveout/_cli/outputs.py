@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 
-def check_outputs(outputs: Mapping[str, str], source: str) -> None:
-    """Refuse paths, keyed by their option, that cannot be written or would harm the input."""
+def check_outputs(outputs: Mapping[str, str], *sources: str | None) -> None:
+    """Refuse paths, keyed by their option, that cannot be written or would harm an input."""
     paths = {option: Path(os.path.realpath(name)) for option, name in outputs.items()}
     if len(set(paths.values())) < len(paths):
         raise ValueError(f"{' and '.join(paths)} name the same file.")
     for option, path in paths.items():
-        if _is_input(path, source):
+        if any(_is_input(path, source) for source in sources if source):
             raise ValueError(f"{option} {outputs[option]} would write over the input.")
         if path.is_dir():
             raise ValueError(f"{option} {outputs[option]} is a folder; give a file's name.")
@@ -52,9 +52,10 @@ def write_whole(writers: Mapping[str, Callable[[BinaryIO], object]]) -> None:
 
 
 def _is_input(path: Path, source: str) -> bool:
-    if source != "-" and Path(os.path.realpath(source)) in path.parents:
+    given = Path(source).expanduser()
+    if source != "-" and Path(os.path.realpath(given)) in path.parents:
         return True  # inside a Parquet folder
     with suppress(OSError, ValueError, AttributeError):  # A closed standard input is None.
-        read = os.fstat(sys.stdin.fileno()) if source == "-" else Path(source).stat()
+        read = os.fstat(sys.stdin.fileno()) if source == "-" else given.stat()
         return os.path.samestat(read, path.stat())
     return False

@@ -5,9 +5,11 @@ The report's code is written from the very recipes that ran, so the two cannot d
 
 import importlib
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 _WIDTH = 88
@@ -24,8 +26,9 @@ class Named:
     def attribute(self, name: str) -> "Named":
         return Named(f"{self.name}.{name}", getattr(self.value, name))
 
-    def method(self, name: str) -> "Named":
-        return Named(f"{self.name}.{name}()", getattr(self.value, name)())
+    def method(self, name: str, /, *args: Any, **kwargs: Any) -> "Named":
+        value = getattr(self.value, name)(*make(args), **make(kwargs))
+        return Named(f"{self.name}.{_one_line(Call(name, *args, **kwargs))}", value)
 
 
 class Call:
@@ -34,6 +37,12 @@ class Call:
     def __init__(self, path: str, /, *args: Any, **kwargs: Any) -> None:
         self.module, _, self.name = path.rpartition(".")
         self.args, self.kwargs = args, kwargs
+
+
+def without_home(file: str) -> str:
+    """Return a path with ~ for the home folder: a report need not show the user's account."""
+    home = f"{Path.home()}{os.sep}"
+    return f"~{os.sep}{file.removeprefix(home)}" if file.startswith(home) else file
 
 
 def make(recipe: Any) -> Any:

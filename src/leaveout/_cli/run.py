@@ -7,12 +7,19 @@ from leaveout._cli.analyse import analyse
 from leaveout._cli.arguments import Arguments
 from leaveout._cli.exports import as_json, write_rows
 from leaveout._cli.outputs import check_outputs, write_whole
+from leaveout._cli.predict import check_arguments, write_predictions
 from leaveout._report.content import Analysis
 
 
 def run(arguments: Arguments) -> None:
-    outputs = ("--rows", arguments.rows, write_rows), ("--report", arguments.report, _write_report)
-    check_outputs({flag: name for flag, name, _ in outputs if name is not None}, arguments.file)
+    check_arguments(arguments)
+    outputs = [
+        ("--out", arguments.out, partial(write_predictions, arguments.out)),
+        ("--rows", arguments.rows, write_rows),
+        ("--report", arguments.report, _write_report),
+    ]
+    names = {flag: name for flag, name, _ in outputs if name is not None}
+    check_outputs(names, arguments.file, arguments.predict)
     analysis = analyse(arguments)
     writers = {name: partial(write, analysis) for _, name, write in outputs if name}
     write_whole(writers)

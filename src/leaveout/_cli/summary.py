@@ -51,6 +51,11 @@ def as_summary(analysis: Analysis, written: list[str]) -> str:
         say(text, indent=_label(role))
     for remark in analysis.remarks:
         say(remark, indent=_label("also"))
+    if analysis.predicted:
+        say()
+        say("Predictions", "bold")
+        for sentence in analysis.predicted.sentences:
+            say(sentence, indent="  ")
     if written:
         say()
         say(f"Wrote {' and '.join(written)}.")

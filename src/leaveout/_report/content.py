@@ -113,6 +113,8 @@ class Analysis:
         Of the best model, where a report was asked for and it needs no refits.
     certificate : Certificate or None
         Of the best model, where it was asked for.
+    predicted : Predicted or None
+        The best model's answers for new rows, where they were asked for.
     code : str
         Python that reproduces the results.
     """
@@ -130,6 +132,7 @@ class Analysis:
     comparison: Any = None
     stability: Any = None
     certificate: Any = None
+    predicted: Any = None
     remarks: tuple[str, ...] = ()
     code: str = ""
 

@@ -95,8 +95,18 @@ class Schema:
             missing=[*known.missing, *own.missing],
             not_missing=[*known.not_missing, *own.not_missing],
         )
-        source = open_source(path, options)
-        expected = self._find(source)
+        return self._read(open_source(path, options), options)
+
+    @read_errors_explained()
+    def without_target(self, path: str | os.PathLike[str]) -> NewRows:
+        """Read the table's own file again, for the rows that have no target."""
+        rows = self._read(open_source(path, self.options), self.options)
+        keep = pd.isna(rows.y)
+        per_row = ("X", "y", "cells", "new_levels", "new_gaps", "lines")
+        return replace(rows, **{name: getattr(rows, name)[keep] for name in per_row})
+
+    def _read(self, source: TableFile, options: Options) -> NewRows:
+        names, expected = list(self.features), self._find(source)
         block, dropped = _rows(source, expected, self.target, options)
         tallies = {
             at: Tally(r.name, options.gaps, r.role == CATEGORY) for at, r in expected.items()
