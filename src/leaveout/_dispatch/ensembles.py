@@ -121,7 +121,8 @@ def tame(model: Any, threads: int | None) -> None:
     for part in [model, *model.get_params().values()]:
         if not hasattr(part, "get_params") or isinstance(part, type):
             continue
-        booster, changes = booster_of(part), {}
+        booster = booster_of(part)
+        changes: Params = {}
         given = {k: v for k, v in part.get_params(deep=False).items() if v is not None}
         for names, value in booster.quiet.items() if booster else ():
             changes |= {} if given.keys() & set(names) else {names[0]: value}

@@ -51,7 +51,9 @@ class StatesEngine(Engine):
     def __init__(self, design: Design, spec: StatesSpec, values: Sequence[Any], seed: int) -> None:
         super().__init__(design, spec, values, seed)
         usual = spec.build(spec.varying.design(spec.usual, design), values, seed)
-        self._usual, self._engines = usual, {spec.usual: usual}
+        assert usual is not None  # The router has checked this state.
+        self._usual = usual
+        self._engines: dict[Hashable, Engine | None] = {spec.usual: usual}
         self.method, self.probabilistic, self.notes = usual.method, usual.probabilistic, usual.notes
 
     def without(self, row_sets: RowSets, candidate: int) -> "_Models":

@@ -152,7 +152,7 @@ class Refits:
 
 
 def _key(fold: _Fold) -> bytes:
-    return blake2b(np.concatenate([[len(fold[0])], *fold]), digest_size=16).digest()
+    return blake2b(np.concatenate([[len(fold[0])], *fold]).tobytes(), digest_size=16).digest()
 
 
 def worker_count(n_jobs: int | None) -> int:

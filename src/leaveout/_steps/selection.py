@@ -155,7 +155,9 @@ class FSelector(Selector):
         low[~alive.all(axis=0)], high[~alive.any(axis=0)] = -np.inf, -np.inf
         possible = high > self._limits(np.array([1, sizes[0]]), *sizes).min()
         limits = self._limits(np.arange(1, possible.sum() + 1), *sizes)
-        if most := _passing(np.sort(high[possible])[None, ::-1], limits)[0]:
+        ranks = np.count_nonzero(limits < np.inf)
+        leading = np.sort(np.partition(high, -ranks)[len(high) - ranks :])
+        if most := _passing(leading[None, ::-1], limits[:ranks])[0]:
             possible &= high >= np.partition(low, -most)[-most]
         return np.flatnonzero(possible), limits[: possible.sum()]
 

@@ -21,13 +21,17 @@ class Varying(ABC):
 
     def __init__(self, steps: Sequence[tuple[int, Any]]) -> None:
         self.steps = steps
+        self._on_all_rows: list[Hashable] = []
 
     def states(self, sets: RowSets, width: int) -> list[Hashable]:
         """The state without each set, or None where rounding would decide it."""
         found: list[Hashable] = [None] * len(sets)
         for which, slots in sets.by_size():
             for part in slices(len(which), at_once(width * max(slots.shape[1], 1))):
-                own = self._states(sets.rows[slots[part]], width)
+                table = sets.rows[slots[part]]
+                if not table.size:
+                    self._on_all_rows = self._on_all_rows or self._states(table[:1], width)
+                own = self._states(table, width) if table.size else self._on_all_rows * len(table)
                 for index, state in zip(which[part], own, strict=True):
                     found[index] = state
         return found

@@ -70,7 +70,7 @@ def _read_inputs(flow: Flow) -> tuple[Flow, Design]:
     if not all(isinstance(step, Selector) for _, step in flow.varying):
         raise Unsupported("a selector follows a step whose columns change with each fold")
     # A lost level changes the number of columns to choose from.
-    flow.findings.levels_mixed |= any(column.level for column in flow.columns)
+    flow.findings.levels_mixed |= bool(flow.findings.level_watches)
     return (flow := flow.numbers()), flow.design("a selector")
 
 
