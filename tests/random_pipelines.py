@@ -95,6 +95,7 @@ NEIGHBOURS = {
 }
 SVD = {"converged": {"solver": "svd"}}
 NEWTON = {"converged": {"solver": "newton-cholesky", "tol": 1e-13}, "tolerance": 1e-5}
+FEW_SPLITS = SIMPLE | {"two splits"}  # On many rows they are left to libsvm.
 LIBSVM = {"converged": {"tol": 1e-7, "max_iter": 10**6}, "tolerance": 1e-4}
 DESCENT = {"converged": {"tol": 1e-14, "max_iter": 30_000}, "tolerance": 1e-5}
 
@@ -119,8 +120,8 @@ MODELS = {
     "lda": Entry(LinearDiscriminantAnalysis(), {}, WHOLE, {"weights", "wide"}),
     "shrunk lda": Entry(SHRUNK, {"shrinkage": [0.2, "auto"]}, WHOLE, {"weights"}),
     "qda": Entry(QuadraticDiscriminantAnalysis(reg_param=0.1), {}, WHOLE, {"weights", "wide"}),
-    "svc": Entry(SVC(), {"C": [1, 5], "gamma": ["scale", 0.2]}, LOADED, SIMPLE, **LIBSVM),
-    "svr": Entry(SVR(), {"C": [0.3, 5], "gamma": ["scale", "auto"]}, LOADED, SIMPLE, **LIBSVM),
+    "svc": Entry(SVC(), {"C": [1, 5], "gamma": ["scale", 0.2]}, LOADED, FEW_SPLITS, **LIBSVM),
+    "svr": Entry(SVR(), {"C": [0.3, 5], "gamma": ["scale", "auto"]}, LOADED, FEW_SPLITS, **LIBSVM),
     "transformed": Entry(CUBED, {"regressor__alpha": [0.1, 30]}, LOADED),
     "mean": Entry(DummyRegressor()),
     "prior": Entry(DummyClassifier()),
@@ -215,7 +216,9 @@ SPLITS = {
     "repeats": Entry(
         lambda n, rng: {"cv": ShuffleSplit(4, test_size=3, train_size=n - 4, random_state=n)}
     ),
-    "forward": Entry(lambda n, rng: {"cv": TimeSeriesSplit(2, test_size=2, gap=1)}),
+    "forward": Entry(
+        lambda n, rng: {"cv": TimeSeriesSplit(2, test_size=2, gap=1)}, traits={"two splits"}
+    ),
 }
 
 
