@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,12 +10,15 @@ import numpy as np
 from leaveout._api.compare import Difference, _paired_test
 from leaveout._api.loo import LooResult
 from leaveout._api.result import Panel, Plottable
+from leaveout._api.risk import HeldOutRisk
 from leaveout._data.numeric import column_names
 from leaveout._dispatch.reader import Unsupported
 from leaveout._dispatch.refitter import is_pairwise
-from leaveout._driver.columns import correlated_sets, without_columns
+from leaveout._driver.columns import correlated_sets, quickly_without, without_columns
 from leaveout._driver.evaluation import evaluate
 from leaveout._driver.study import Study
+from leaveout._driver.two_out import TwoOut
+from leaveout._driver.two_out.sample import PairSample
 from leaveout._inference.interval import tail_probability
 from leaveout._notes import Note
 from leaveout._progress import progress
@@ -80,8 +83,8 @@ def importance(
         raise ValueError(
             "importance needs columns, but this model takes X as a precomputed matrix."
         )
-    sets, full = _column_sets(columns, study.data.X), LooResult.of(study, evaluate(study, 0))
-    rises = dict(zip(sets, _rises(full, sets, confidence_level), strict=True))
+    sets, full = _column_sets(columns, study.data.X), LooResult.on(study, evaluate(study, 0))
+    rises = _rises(full, sets, confidence_level)
     notes = (*full.notes, *_hidden_notes(full, sets, rises))
     return Importance(full.corrected_risk, full.loss, full.method, confidence_level, notes, rises)
 
@@ -173,23 +176,46 @@ def _column_sets(columns: Any, X: Any) -> dict[Hashable, Ints]:
 
 def _rises(
     full: LooResult, sets: Mapping[Hashable, Ints], confidence_level: float
-) -> Iterator[Difference]:
-    level = 1 - (1 - confidence_level) / len(sets)
+) -> dict[Hashable, Difference]:
+    level, rises = 1 - (1 - confidence_level) / len(sets), {}
     with progress("Leaving out columns", len(sets), _fewer_columns) as advance:
-        for name, own in sets.items():
-            try:
-                study = without_columns(full._data_study(), own)
-                less = LooResult.of(study, evaluate(study, 0))
-            except (ValueError, LookupError, Unsupported) as error:
-                raise ValueError(
-                    f"The model cannot be fitted without {name!r}: {error}. If a step of your own "
-                    "needs that column, apply the step to X beforehand."
-                ) from error
+        for name, less in _results_without(full, sets):
             estimate = less.corrected_risk - full.corrected_risk
             interval, pvalue = _paired_test(less, full, level)
             pvalue = min(1.0, pvalue * len(sets)) if estimate > 0 else 1.0
-            yield Difference(estimate, *interval, pvalue, pvalue < 1 - confidence_level)
+            rises[name] = Difference(estimate, *interval, pvalue, pvalue < 1 - confidence_level)
             advance(1)
+    return {name: rises[name] for name in sets}
+
+
+def _results_without(
+    full: LooResult, sets: Mapping[Hashable, Ints]
+) -> Iterator[tuple[Hashable, HeldOutRisk]]:
+    study, names, pending = full._data_study(), list(sets), dict(sets)
+    for slot, run, strategy in quickly_without(study, full._run, list(sets.values())):
+        del pending[names[slot]]
+        yield names[slot], _NarrowedRisk.on(study, run, _strategy=strategy)
+    for name, own in pending.items():
+        try:
+            part = without_columns(study, own)
+            less = HeldOutRisk.on(part, evaluate(part, 0))
+        except (ValueError, LookupError, Unsupported) as error:
+            raise ValueError(
+                f"The model cannot be fitted without {name!r}: {error}. If a step of your own "
+                "needs that column, apply the step to X beforehand."
+            ) from error
+        yield name, less
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _NarrowedRisk(HeldOutRisk):
+    """Enough for a paired test. Its study is that of all columns, so it brings its own pairs."""
+
+    _strategy: TwoOut
+
+    @cached_property
+    def _pairs(self) -> PairSample:
+        return self._strategy.sample(self._run)
 
 
 def _fewer_columns(seconds: float) -> str:
@@ -204,7 +230,7 @@ def _hidden_notes(
     clusters = [tuple(names[j] for j in own) for own in sorted(found, key=len, reverse=True)]
     for members in clusters[:_MOST_CLUSTERS]:
         joined = np.unique(np.concatenate([sets[name] for name in members]))
-        (rise,) = _rises(full, {members: joined}, 0.8)
+        rise = _rises(full, {members: joined}, 0.8)[members]
         apart = sum(max(rises[name].estimate, 0) for name in members)
         if rise.distinguishable and rise.estimate > 1.5 * apart:
             *others, last = map(str, members[:_MOST_NAMED])

@@ -78,7 +78,7 @@ def learning_curve(
     rows = {"groups": groups, "cv": cv, "sample_weight": sample_weight, "rng": rng}
     study = Study.of(model, X, y, loss=loss, method=method, n_jobs=n_jobs, **rows)
     study.data.blocks.in_memory("learning_curve", "pass a sample of its rows")
-    data, full = study.data, LooResult.of(study, evaluate(study, 0))
+    data, full = study.data, LooResult.on(study, evaluate(study, 0))
     last = (data.n_rows, full.corrected_risk, *full.confidence_interval(confidence_level))
     deals = 1 if full.method in ("refit", "out-of-bag") else _SCORED_ROWS // data.n_rows
     shares, lines, notes = _shares(data, sizes), [], full.notes
@@ -220,5 +220,5 @@ def _line(study: Study, rows: Ints, confidence_level: float) -> tuple[float, ...
     part = study.on(data.with_columns(rows) if is_pairwise(study.model) else data)
     if len(part.data.splits) < 1 + part.data.splits.is_partition:
         raise ValueError("they leave nothing to train on.")
-    result = LooResult.of(part, evaluate(part, 0))
+    result = LooResult.on(part, evaluate(part, 0))
     return len(rows), result.corrected_risk, *result.confidence_interval(confidence_level)

@@ -13,8 +13,9 @@ from leaveout._api.loo import LooResult
 from leaveout._api.result import Panel, Plottable
 from leaveout._api.tune import Grid
 from leaveout._data.per_row import frozen
+from leaveout._driver.evaluation import evaluate
 from leaveout._driver.grid import grid_risks
-from leaveout._driver.shuffles import Shuffler
+from leaveout._driver.shuffles import QuickRisks, Shuffler
 from leaveout._driver.study import Study
 from leaveout._notes import Note
 from leaveout._progress import progress
@@ -83,11 +84,16 @@ def permutation_test(
     observed, shuffler = _best(study), Shuffler(study.data)
     corrected = _shares_matter(study, shuffler)
     risk, null = observed.corrected_risk if corrected else observed.risk, []
+    quick, plain = QuickRisks(study, n_resamples), not corrected and not shuffler.moves_weights
     with progress("Permuting", n_resamples, _fewer_resamples) as advance:
-        for donors in shuffler.draw(n_resamples, "permutations"):
-            if (found := _shuffled(study, shuffler, donors)) is not None:
-                null.append(found.corrected_risk if corrected else found.risk)
-            advance(1)
+        for batch in shuffler.draw(n_resamples, quick.batch, "permutations"):
+            risks = quick(batch) if plain else np.full(len(batch), np.nan)
+            advance(int(np.isfinite(risks).sum()))
+            for slot in np.flatnonzero(np.isnan(risks)):
+                if (found := _shuffled(study, shuffler, batch[slot])) is not None:
+                    risks[slot] = found.corrected_risk if corrected else found.risk
+                advance(1)
+            null += risks[~np.isnan(risks)].tolist()
     notes = observed.notes
     if len(null) < n_resamples:
         message = (
@@ -159,7 +165,7 @@ class PermutationTest(Plottable):
 
 
 def _best(study: Study) -> LooResult:
-    return LooResult.of(study, grid_risks(study).best)
+    return LooResult.on(study, grid_risks(study).best if study.grid[1:] else evaluate(study, 0))
 
 
 def _shuffled(study: Study, shuffler: Shuffler, donors: Ints) -> LooResult | None:
@@ -178,7 +184,9 @@ def _shares_matter(study: Study, shuffler: Shuffler) -> bool:
     """
     if study.labels.classes is None:
         return False
-    pilot = (_shuffled(study, shuffler, own) for own in shuffler.draw(_PILOT_SHUFFLES, "pilot"))
+    pilot = (
+        _shuffled(study, shuffler, own) for (own,) in shuffler.draw(_PILOT_SHUFFLES, 1, "pilot")
+    )
     moves = [(r.corrected_risk - r.risk, r._summary.standard_error) for r in pilot if r]
     return abs(sum(move for move, _ in moves)) > sum(error for _, error in moves)
 

@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from leaveout._data.arrays import take_columns
-from leaveout._dispatch.pipeline import _positions as column_positions
+from leaveout._dispatch.pipeline import column_positions
 from leaveout._types import Ints
 
 # Settings that cannot exceed the number of columns, and those with one entry for each column.

@@ -166,7 +166,8 @@ def _column_transformer(step: Any, params: dict[str, Any], flow: Flow) -> Flow:
     # A lost level would shift the positions of the columns after it.
     flow.findings.levels_mixed |= any(column.level for column in flow.columns)
     chosen = [
-        (inner, _positions(columns, flow.table)) for _, inner, columns in params["transformers"]
+        (inner, column_positions(columns, flow.table))
+        for _, inner, columns in params["transformers"]
     ]
     used = np.concatenate([np.empty(0, np.intp), *(positions for _, positions in chosen)])
     chosen.append((params["remainder"], np.setdiff1d(np.arange(len(flow.columns)), used)))
@@ -204,7 +205,7 @@ def _column_transformer(step: Any, params: dict[str, Any], flow: Flow) -> Flow:
     )
 
 
-def _positions(columns: Any, table: Any) -> Ints:
+def column_positions(columns: Any, table: Any) -> Ints:
     """The columns that a ColumnTransformer's selector picks."""
     every = np.arange(table.shape[1])
     names = getattr(table, "columns", None)

@@ -27,6 +27,16 @@ def through(stages: Sequence[Stage], table: Any) -> Any:
     return table
 
 
+def keeps_columns_apart(stages: Sequence[Stage]) -> bool:
+    """Whether the stages only pick, convert and one-hot encode, so that no columns are mixed."""
+    plain = ("host", "select", "numbers", "dense", "one_hot")
+    return all(
+        not callable(stage)
+        and (all(map(keeps_columns_apart, stage[1])) if stage[0] == "join" else stage[0] in plain)
+        for stage in stages
+    )
+
+
 def side_by_side(tables: Sequence[Array], keep_sparse: bool) -> Array:
     """Numeric tables as one, sparse if `keep_sparse`."""
     if keep_sparse:

@@ -1,16 +1,25 @@
 """Studies without some columns of X, and the columns that could stand in for each other."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
-from leaveout._data.arrays import off_device, take_rows, to_host
-from leaveout._data.row_sets import complement
+from leaveout._data.arrays import off_device, take_columns, take_rows, to_host
+from leaveout._data.blocks import Block
+from leaveout._data.numeric import column_names
+from leaveout._data.row_sets import RowSets, complement
 from leaveout._dispatch.narrowing import NamedTable, NoColumnsLeft, narrowed
+from leaveout._dispatch.stages import keeps_columns_apart
+from leaveout._driver.evaluation import Evaluation, scored_losses
 from leaveout._driver.study import Study
-from leaveout._types import Ints
+from leaveout._driver.two_out import QuickTwoOut, TwoOut
+from leaveout._engines.base import Narrowed
+from leaveout._types import Array, Ints
 
 _LEAST_CORRELATION = 0.7
 _MOST_LEVELS, _MOST_CORRELATED = 20, 1_000
@@ -30,33 +39,66 @@ def without_columns(study: Study, columns: Ints) -> Study:
     return Study(model, study.grid, data, study.loss, study.method, study.n_jobs)
 
 
+def quickly_without(
+    study: Study, run: Evaluation, sets: Sequence[Ints]
+) -> Iterator[tuple[int, Evaluation, TwoOut]]:
+    """What the engine's one factorisation gives for those of `sets` that are one of its columns."""
+    encoding = study.route(0).encoding
+    if (
+        not study.data.splits.by_row
+        or not keeps_columns_apart(encoding.stages)
+        or len(study.fragile_rows(0))
+    ):
+        return
+    names, made = column_names(study.data.X), [column.name for column in encoding.design.columns]
+    # The levels of a category are named after it.
+    uses = Counter(name.split(" = ")[0] for name in made)
+    places = {name: place for place, name in enumerate(made) if uses[name] == 1}
+    served = [slot for slot, own in enumerate(sets) if len(own) == 1 and names[own[0]] in places]
+    columns = np.array([places[names[sets[slot][0]]] for slot in served], np.intp)
+    for slot, found in zip(served, study.engine(0)[0].without_columns(columns, 0), strict=False):
+        losses, risk = scored_losses(study, found.outputs)
+        if np.isfinite(risk):
+            less = replace(run, outputs=found.outputs, losses=losses, risk=risk)
+            yield slot, less, _NarrowedTwoOut(study, found)
+
+
+class _NarrowedTwoOut(QuickTwoOut):
+    def __init__(self, study: Study, found: Narrowed) -> None:
+        super().__init__(study)
+        self._found = found
+
+    def table(self, candidate: int, removed: Ints, block: Block) -> Array:
+        return self._found.pairs(block.at(removed))(block)
+
+
 def correlated_sets(study: Study, sets: Sequence[Ints]) -> list[Ints]:
     """Clusters of positions in `sets`, linked by a high plain or partial correlation."""
     import pandas as pd
 
     if not 2 <= len(sets) <= sum(map(len, sets)) <= _MOST_CORRELATED:
         return []
-    rows = take_rows(study.data.X, study.data.probe_rows)
+    rows = take_rows(study.data.X, study.data.probe_rows[:_MOST_CORRELATED])
+    rows = take_columns(rows, np.concatenate(sets))
     table = (rows if hasattr(rows, "iloc") else pd.DataFrame(to_host(rows))).infer_objects()
-    parts, owners = [], []
-    for owner, own in enumerate(sets):
-        for position in own:
-            values = (column := table.iloc[:, position]).to_numpy()[:, None]
-            if column.dtype.kind in "biuf":
-                values = column.to_numpy(float, na_value=np.nan)[:, None]
-            else:
-                codes = pd.factorize(column.astype(str))[0]
-                values = codes[:, None] == np.argsort(-np.bincount(codes))[:_MOST_LEVELS]
-            parts.append(values)
-            owners += [owner] * values.shape[1]
-    numbers = np.ma.masked_invalid(np.hstack(parts, dtype=float))
-    centred = (numbers - numbers.mean(axis=0)).filled(0)
-    centred /= np.linalg.norm(centred, axis=0).clip(1e-300)
-    links = abs(centred.T @ centred)
-    if 2 * len(links) < len(centred):
-        inverse = np.linalg.inv(centred.T @ centred + 1e-3 * np.eye(len(links)))
-        links = np.maximum(links, abs(inverse) / np.sqrt(np.outer(*[inverse.diagonal()] * 2)))
+    parts = [_as_numbers(column) for _, column in table.items()]
+    owners = np.repeat(RowSets.of(sets).owners, [len(part) for part in parts])
+    numbers = np.ma.masked_invalid(np.vstack(parts, dtype=float))
+    centred = (numbers - numbers.mean(axis=1, keepdims=True)).filled(0)
+    centred /= np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-300)
+    links = centred @ centred.T
+    if 2 * len(links) < len(table):
+        inverse = np.linalg.inv(links + 1e-3 * np.eye(len(links)))
+        links = np.maximum(links**2, inverse**2 / np.outer(*[inverse.diagonal()] * 2)) ** 0.5
     linked = np.zeros((len(sets), len(sets)), bool)
-    linked[tuple(np.take(owners, np.nonzero(links > _LEAST_CORRELATION)))] = True
+    linked[tuple(owners[np.array(np.nonzero(abs(links) > _LEAST_CORRELATION))])] = True
     codes = connected_components(linked, directed=False)[1]
     return [np.flatnonzero(codes == code) for code in np.flatnonzero(np.bincount(codes) > 1)]
+
+
+def _as_numbers(column: Any) -> Array:
+    """A row of numbers, or one of indicators for each common level."""
+    if column.dtype.kind in "biuf":
+        return column.to_numpy(float, na_value=np.nan)[None]
+    codes = column.astype(str).factorize(use_na_sentinel=False)[0]
+    return codes == np.argsort(-np.bincount(codes))[:_MOST_LEVELS, None]

@@ -3,13 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
+from leaveout._data.arrays import to_host
+from leaveout._data.blocks import slices
 from leaveout._data.dataset import Dataset
+from leaveout._data.memory import at_once, may_keep
 from leaveout._data.row_sets import RowSets
 from leaveout._data.splits import Splits
-from leaveout._types import Floats, Ints
+from leaveout._driver.evaluation import evaluate
+from leaveout._driver.study import Study
+from leaveout._losses import resolve_loss
+from leaveout._types import Array, Floats, Ints
+
+_CACHED_FLOATS = 2**13
 
 
 class Shuffler:
@@ -23,7 +32,7 @@ class Shuffler:
         self._data, self._labels = data, data.labels.take(np.arange(data.n_rows))
         splits, y, weight = data.splits, self._labels.y, self._labels.weight
         self._unit = self._firsts = np.arange(data.n_rows)
-        self._strata, self._swaps = np.zeros(data.n_rows, np.intp), False
+        self._strata, self._swaps, self.moves_weights = np.zeros_like(self._unit), False, False
         if (groups := splits.groups) is not None:
             firsts = np.unique(groups, return_index=True)[1]
             self._swaps = np.array_equal(y[firsts][groups], y)
@@ -36,7 +45,7 @@ class Shuffler:
             self._strata = 2 * self._strata + (np.bincount(self._unit, weight) > 0)
             kinds = np.unique(y, axis=0, return_index=True, return_inverse=True)
             by_target = np.array_equal(weight[kinds[1]][kinds[2].ravel()], weight)
-            self._moves_weights = by_target or not self._swaps
+            self.moves_weights = (by_target or not self._swaps) and np.ptp(weight[weight > 0]) > 0
 
     @property
     def description(self) -> str:
@@ -46,17 +55,19 @@ class Shuffler:
         within = splits.groups is not None and not self._swaps and splits.places is None
         return f"{what} {how if splits.is_dependent else 'shuffled'}{' within groups' * within}"
 
-    def draw(self, count: int, purpose: str) -> Iterator[Ints]:
-        """`count` donors, or all shifts if there are fewer."""
+    def draw(self, count: int, batch: int, purpose: str) -> Iterator[Ints]:
+        """(permutations, rows) batches of `count` donors, or of all shifts if there are fewer."""
         rng, strata, places = self._data.random(purpose), self._strata, self._line
-        own = np.lexsort((places, strata))
-        if self._data.splits.is_dependent:
-            cuts = rng.permutation(np.unique(places)[1:])[:count]
-            keys = ((places, places < cut, strata) for cut in cuts)
-        else:
-            keys = ((rng.random(len(own)), strata) for _ in range(count))
-        slots = np.argsort(own)[self._unit]
-        return (self._firsts[np.lexsort(key)][slots] for key in keys)
+        own, dependent = np.lexsort((places, strata)), self._data.splits.is_dependent
+        cuts = rng.permutation(np.unique(places)[1:])[:count] if dependent else np.arange(count)
+        for part in slices(len(cuts), batch):
+            if dependent:
+                order = np.argsort(
+                    2 * strata[own] + (places[own] < cuts[part, None]), kind="stable"
+                )
+            else:
+                order = np.argsort(2 * strata[own] + rng.random((len(cuts[part]), len(own))))
+            yield self._firsts[own][order[:, np.argsort(own)[self._unit]]]
 
     @cached_property
     def _line(self) -> np.ndarray:
@@ -71,11 +82,59 @@ class Shuffler:
     def dealt(self, donors: Ints) -> Dataset:
         """The data with the donors' targets. A weight goes with its target."""
         data, labels = self._data, self._labels.take(donors)
-        if labels.weight is not None and not self._moves_weights:
+        if not self.moves_weights:
             labels = replace(labels, weight=self._labels.weight)
         # The folds of classes may be stratified, and must stay as well balanced.
         stays = labels.classes is None or data.splits.is_dependent
         return data.with_labels(labels, data.splits if stays else _following(data.splits, donors))
+
+
+class QuickRisks:
+    """The least risk of each of `count` permutations, where the engines can do many at once."""
+
+    def __init__(self, study: Study, count: int) -> None:
+        self._study, self._maps, n_rows = study, dict[int, Floats](), study.data.n_rows
+        self._keeps_maps = n_rows < count and may_keep(
+            n_rows * study.data.splits.n_entries * len(study.grid)
+        )
+        self.batch = _CACHED_FLOATS // n_rows + 1 if self._keeps_maps else at_once(8 * n_rows)
+
+    def __call__(self, donors: Ints) -> Floats:
+        """NaN for the permutations that need a study of their own."""
+        study, rows, risks = self._study, self._study.data.splits.rows, []
+        targets = to_host(study.data.labels.y)[donors]
+        scored = (targets if rows is None else targets[:, rows]).reshape(-1, *targets.shape[2:])
+        weight = None if study.labels.weight is None else to_host(study.labels.weight)
+        for candidate in chain.from_iterable(route.candidates for route in study.routes):
+            if (outputs := self._outputs(candidate, targets)) is None:
+                return np.full(len(donors), np.nan)
+            losses = study.loss(scored, outputs.reshape(len(scored), -1))
+            risks.append(np.average(losses.reshape(len(donors), -1), axis=1, weights=weight))
+        return np.min(risks, axis=0)
+
+    def _outputs(self, candidate: int, targets: Array) -> Floats | None:
+        study, data = self._study, self._study.data
+        if candidate not in self._maps:
+            engine, local = study.engine(candidate)
+            if data.labels.classes is not None:
+                plain = data.splits.by_row and not len(study.fragile_rows(candidate))
+                return engine.relabelled(targets, local, study.loss.binary) if plain else None
+            if not engine.linear_in_y or engine.method != "exact" or targets.shape[2] > 1:
+                return None
+            if not self._keeps_maps:
+                return self._as_targets(candidate, targets[..., 0].T.copy())
+            # The outputs for the unit vectors are the linear map itself.
+            self._maps[candidate] = self._as_targets(candidate, np.eye(data.n_rows))
+        return targets[..., 0] @ self._maps[candidate]
+
+    def _as_targets(self, candidate: int, y: Floats) -> Floats:
+        """The (targets, entries) outputs of one study of many targets."""
+        study, labels = self._study, replace(self._study.data.labels, y=y, flat=False)
+        stacked = study.on(
+            study.data.with_labels(labels, study.data.splits), [study.grid[candidate]]
+        )
+        stacked.loss = resolve_loss(None, labels)
+        return evaluate(stacked, 0).outputs.T
 
 
 def _following(splits: Splits, donors: Ints) -> Splits:

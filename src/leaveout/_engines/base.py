@@ -99,6 +99,14 @@ class Dependence:
     class_effects: Floats
 
 
+@dataclass(frozen=True)
+class Narrowed:
+    """Leave-one-out without a column: its `outputs`, and `Engine.pairs` for a block to remove."""
+
+    outputs: Floats
+    pairs: Callable[[Block], Callable[[Block], Array]]
+
+
 class Engine(ABC):
     """A family of models, factorised once for all candidate `values` of its main setting.
 
@@ -117,12 +125,15 @@ class Engine(ABC):
         What `passes` delivers. `without` is always exact, converged, or drawn as a refit is.
     probabilistic : bool
         Whether a classifier's outputs are probabilities.
+    linear_in_y : bool
+        Whether each target's outputs are one and the same linear map of that target.
     notes : list of Note
         Doubts about the answers given so far.
     """
 
     method: Method = "exact"
     probabilistic: bool = True
+    linear_in_y: bool = False
 
     def __init__(self, design: Design, spec: Any, values: Sequence[Any], seed: int) -> None:
         self.design = design
@@ -198,6 +209,17 @@ class Engine(ABC):
 
         The function gives those (rows, k) rows for each held-out row of a block, and the
         (rows, k, outputs) outputs with each of them removed as well. Exact as for `pairs`.
+        """
+        return None
+
+    def without_columns(self, columns: Ints, candidate: int) -> Iterator[Narrowed]:
+        """Exact leave-one-out without each of the design's `columns`, or nothing if not quick."""
+        return iter(())
+
+    def relabelled(self, codes: Ints, candidate: int, classes_only: bool) -> Floats | None:
+        """Leave-one-out outputs for each of some (permutations, rows) class codes, if quick.
+
+        With `classes_only`, they need only give the right class.
         """
         return None
 

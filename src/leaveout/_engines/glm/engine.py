@@ -1,6 +1,7 @@
 """The engine for logistic and Poisson regression."""
 
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -8,12 +9,16 @@ from leaveout._engines.glm.estimates import GlmFit
 from leaveout._engines.glm.hessian import HessianBasis
 from leaveout._engines.glm.newton import fit
 from leaveout._engines.glm.problem import Problem
+from leaveout._engines.glm.relabelled import held_out_scores
 from leaveout._engines.glm.row_span import RowSpanFeatures
 from leaveout._engines.glm.specs import LogisticSpec, PoissonSpec, Response
 from leaveout._engines.linear.features import Features
 from leaveout._engines.linear.path import PathEngine
-from leaveout._types import Floats
+from leaveout._threads import serial_blas
+from leaveout._types import Floats, Ints
 
+# Beyond this the pass for each labelling is as quick.
+_MOST_RELABELLED_ROWS = 600
 _MESSAGES = {
     "separable": (
         "In all rows or in some fold, the features separate a class (or the zero counts) from "
@@ -73,6 +78,21 @@ class GlmEngine(PathEngine):
         outputs = self._response.family.outputs(scores, margin)
         outputs[np.isnan(scores[..., 0, :])] = np.nan
         return outputs
+
+    def relabelled(self, codes: Ints, candidate: int, classes_only: bool) -> Floats | None:
+        response, features, n_rows = self._response, self.features, self.design.n_rows
+        plain = self.design.n_classes == 2 and not response.balanced and not features.masks.size
+        small = 3 * features.width < n_rows <= _MOST_RELABELLED_ROWS and not self.works_in_row_span
+        if not (plain and small and (response.weight == 1).all()):
+            return None
+        fit = cast(GlmFit, self.fit(candidate))
+        folds, problem = fit.first.folds(np.arange(n_rows)), fit.full.problem
+        if problem.damping or folds.other_model.any():
+            return None
+        penalties = problem.penalty * folds.penalty_factor
+        with serial_blas():
+            scores = [held_out_scores(features.values, y, penalties, classes_only) for y in codes]
+        return self.link(np.array(scores)[:, None])
 
     def pass_cost(self, n_sets: int, size: int) -> float:
         n_rows, n_classes = self.design.n_rows, self.design.n_classes or 2

@@ -42,6 +42,8 @@ def _fold_seconds(spec: KernelSpec, design: Design, size: int) -> float:
 class KernelEngine(KernelSystem):
     """Candidate values are alphas."""
 
+    linear_in_y = True
+
     def without(self, row_sets: RowSets, candidate: int) -> KernelModels:
         return KernelModels(self, row_sets, [self.values[candidate]])
 

@@ -61,6 +61,7 @@ class Updater(Protocol):
 class RidgeEngine(Engine):
     """Candidate values are alphas."""
 
+    linear_in_y = True
     # Each candidate asks for the same refits, so the root of the other rows is kept.
     _core: tuple[bytes, Floats] | None = None
 

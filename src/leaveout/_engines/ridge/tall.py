@@ -14,13 +14,14 @@ from leaveout._data.finite import LARGEST
 from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets
 from leaveout._data.splits import pass_width
-from leaveout._engines.base import HeldOut, Pass
+from leaveout._engines.base import HeldOut, Narrowed, Pass
 from leaveout._engines.linalg.cholesky import scaled_inverse_factor
 from leaveout._engines.linear.frame import Frame, LinearModels
 from leaveout._engines.ridge.base import RidgeEngine, RidgeSpec
 from leaveout._engines.ridge.basis import Whitening
 from leaveout._engines.ridge.condensed import Condensed, CondensedModels, worth_condensing
 from leaveout._engines.ridge.gram import block_gram, moments_and_gram, root
+from leaveout._engines.ridge.narrow import without_each_column
 from leaveout._engines.ridge.passes import AlphaGrid, PairPass
 from leaveout._engines.ridge.refitted import DriftedSteps, RefittedSteps
 from leaveout._engines.ridge.solve import factor
@@ -239,6 +240,13 @@ class TallRidge(RidgeEngine):
         if basis.least_margin > 0.5:
             return None
         return PairPass(self.frame, basis, self.design.take(removed))
+
+    def without_columns(self, columns: Ints, candidate: int) -> Iterator[Narrowed]:
+        design, frame, update = self.design, self.frame, self.updater(candidate)
+        plain = frame.intercept or not any(column.shifted for column in design.columns)
+        dense = isinstance(design.whole.X, np.ndarray) and len(frame.y_pivot) == 1
+        if plain and dense and update.basis.triangular and design.n_columns > 1:
+            yield from without_each_column(update, design.whole, columns)
 
     def set_cost(self, size: int) -> float:
         width = self.design.n_columns + 2
