@@ -20,6 +20,7 @@ nav:
       - Which method will I get?: methods.md
       - Coming from scikit-learn: scikit-learn.md
       - The command: command.md
+      - Predicting new rows: predicting.md
       - Error bars: error-bars.md
       - Class shares: class-shares.md
       - Time and space: time-and-space.md

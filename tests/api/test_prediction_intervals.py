@@ -117,6 +117,18 @@ def test_folds_and_groups_equal_their_definition(model, split):
     assert result.guaranteed_level == pytest.approx(0.6 - (split != "groups") * 1.6 * 3 / (n + 4))
 
 
+@pytest.mark.parametrize("cv", [None, 5])
+def test_coverage_of_new_groups(cv):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(60):
+        groups = np.r_[np.arange(29).repeat(rng.integers(1, 8, 29)), np.arange(29, 129)]
+        X = rng.normal(size=(129, 4))[groups] + 0.2 * rng.normal(size=(len(groups), 4))
+        X, y, n = X[:, 1:], X[:, 0] + X[:, 1], len(groups) - 100
+        result = lo.prediction_intervals(Ridge(), X[:n], y[:n], X[n:], groups=groups[:n], cv=cv)
+        covered.append(np.mean((result.low <= y[n:]) & (y[n:] <= result.high)))
+    assert 0.88 < np.mean(covered) < 0.94
+
+
 def test_too_few_groups_and_splits_that_are_no_folds():
     X, y = regression(40, 2)
     result = lo.prediction_intervals(Ridge(), X, y, X[:2], groups=np.arange(40) % 5)

@@ -120,6 +120,17 @@ def test_rows_far_from_the_known_ones_are_flagged(capsys):
     assert "3 rows unlike the known ones (line 3, 4, 5)" in capsys.readouterr().out
 
 
+def test_a_row_of_totals_is_skipped_but_not_a_label_that_sounds_like_one(known, capsys):
+    known.replace("s", "Average").assign(day=pd.date_range("2024", periods=N)).iloc[:, ::-1].to_csv(
+        "known.csv", index=False
+    )
+    rows = "g,day,a,b,y\np,2024-01-05,1,1,\nq,2024-01-06,1,2,\n"
+    for last, count in [("Average,2024-01-07,0.5,0.5,\n", 3), ("Total,,2,3,\n", 2)]:
+        Path("new.csv").write_text(rows + last)
+        assert len(predicted()) == count
+    assert capsys.readouterr().out.count("skipped: 1 (totals)") == 1
+
+
 def test_too_few_rows_leave_the_ends_empty(known, capsys):
     known[:8].to_csv("known.csv", index=False)
     out = predicted()

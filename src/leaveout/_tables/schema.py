@@ -173,12 +173,20 @@ def _rows(
         require_memory((size := size + block.nbytes) // 4, "Holding the file", "Split it up.")
     if size:
         block = RawRows.join(blocks)
-        # Totals show in the target's values or, where it has none, in those of the first feature.
-        for at in (*(at for at in expected if expected[at].name == target.name), *expected):
+        # Totals show in the target's values or, where it has none, in the first column of numbers.
+        order = sorted(
+            expected, key=lambda at: (expected[at] != target, expected[at].role != NUMBER)
+        )
+        for at in order:
             others = other_rows(block, source, at, options.gaps)
             if rows_of_data(others)[0].any():
                 break
         del others[NO_TARGET]
+        if (totals := others.get("totals")) is not None and expected[at] != target:
+            # "Average" may be a grade, and a row with a known label is better predicted than lost.
+            for at, form in expected.items():
+                labels = options.label_keys(as_text(block.cells[at].filter(totals))).to_pylist()
+                totals[totals] = [not (label and label in form.levels) for label in labels]
         keep, dropped = rows_of_data(others)
         if keep.any():
             return block.filter(keep), dict(dropped)
