@@ -16,6 +16,7 @@ from leaveout._cli.recipe import Call, Named, Script, without_home
 from leaveout._cli.spreadsheet import write_csv, write_workbook
 from leaveout._report.content import Analysis
 from leaveout._tables.names import counted, key, listing, quote
+from leaveout._tables.roles import NUMBER
 from leaveout._tables.schema import NewRows
 
 _NOT_WRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".parquet", ".tsv", ".json", ".gz", ".bz2", ".xz")
@@ -135,16 +136,17 @@ def write_predictions(name: str | None, analysis: Analysis, file: BinaryIO) -> N
     own, added = analysis.predicted.rows.cells.items(), analysis.predicted.added.items()
     if not _is_workbook(name):
         return write_csv([*own, *added], file)
-    X = analysis.predicted.rows.X
-    numbers = {key(column): X[column].to_numpy() for column in analysis.table.numbers}
+    X, forms = analysis.predicted.rows.X, analysis.table.schema.features.values()
+    numbers = {key(form.name): X[form.name].to_numpy() for form in forms if form.role == NUMBER}
     typed = [(column, _typed(cells, numbers.get(key(column)))) for column, cells in own]
     return write_workbook([*typed, *added], file)
 
 
 def _typed(cells: pd.Series, as_read: np.ndarray | None) -> Any:
-    """Return a column as numbers, if that loses nothing: no unit, no code's zeros, no date."""
-    if as_read is not None and cells.str.fullmatch(r"[-+\d]?[\d.,]*([eE][-+]?\d+)?").all():
-        return cells if cells.str.fullmatch(r"\d\d?\.\d\d?\.\d+").any() else as_read
+    """Return a column as numbers, if that loses no unit, no word for a gap and no code's zeros."""
+    bare = cells.str.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
+    if as_read is not None and ((cells == "") | (bare & ~np.isnan(as_read))).all():
+        return as_read
     return pd.to_numeric(cells) if cells.str.fullmatch(_PLAIN_NUMBER).all() else cells
 
 
