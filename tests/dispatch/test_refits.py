@@ -67,7 +67,9 @@ def test_no_fit_is_made_twice_and_the_plan_counts_them(options, fits):
         assert len(fits) - before <= further[name]
     assert len(set(fits)) == len(fits)
     assert len(fits) > plan.refits + 2 * comb(plan.refits // 2, 2)
+    before = len(fits)
     tuned.nested().score("auc")
+    assert further["nested auc"] / 2 <= len(fits) - before <= further["nested auc"]
     before = len(fits)
     tuned.nested().score("auc")
     assert len(fits) == before

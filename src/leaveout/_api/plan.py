@@ -15,7 +15,7 @@ from leaveout._api.tune import Grid
 from leaveout._data.row_sets import complement
 from leaveout._dispatch.routes import Route
 from leaveout._driver.contests import auc_refits
-from leaveout._driver.nested import nesting_effort
+from leaveout._driver.nested import block_count, nesting_effort
 from leaveout._driver.shares import most_share_refits
 from leaveout._driver.study import Study
 from leaveout._driver.two_out import QuickTwoOut, TwoOut
@@ -99,10 +99,11 @@ class Plan(Result):
 
         The error bar, which printing and `compare` need, includes the fit on all rows and a
         classifier's correction for class shares. A nested result has its own such correction,
-        which "nested" includes. "auc" is for the result of `loo`, or the best of a grid.
+        which "nested" includes. "auc" is for the result of `loo`, or the best of a grid. That of a
+        nested result redoes the tuning, and is "nested auc".
         """
         study = retained(self._study)
-        counts = dict.fromkeys(("error bar", "nested", "auc"), 0)
+        counts = dict.fromkeys(("error bar", "nested", "auc", "nested auc"), 0)
         for route in (route for route in study.routes if route.reason):
             candidate, splits = route.candidates[0], study.data.splits
             shares = most_share_refits(study, candidate)
@@ -116,6 +117,10 @@ class Plan(Result):
             if study.labels.classes is not None:
                 with suppress(ValueError):  # These splits have no AUC.
                     counts["auc"] = auc_refits(study, candidate)
+            if counts["auc"] and len(study.grid) > 1:
+                # Each split is in the tuning without any one or two blocks other than its own.
+                tunings = comb(block_count(study), 2) * len(splits)
+                counts["nested auc"] = counts["auc"] + tunings * _fits_a_fold(route)
         return counts
 
     @cached_property

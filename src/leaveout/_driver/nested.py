@@ -22,6 +22,7 @@ from leaveout._inference.sampling import estimated_total, proportional_sample
 from leaveout._inference.summary import merge, summarise
 from leaveout._losses import Loss
 from leaveout._notes import Note
+from leaveout._progress import progress
 from leaveout._types import Floats, Ints, Mask
 
 # By the engines' cost formulas. For refits this is about 20,000 fits.
@@ -104,13 +105,21 @@ def choices_without_pairs(study: Study, first: Ints, second: Ints, choose: Choos
 
     The splits are dealt into a few blocks, and the grid is tuned without each pair of blocks.
     """
-    affordable = np.sqrt(4 / _share_of_budget(study))
-    count = min(len(study.data.splits), int(np.clip(affordable, _LEAST_BLOCKS, _MOST_BLOCKS)))
+    count = block_count(study)
     blocks = _dealt(study, count)
     low, high = np.sort([blocks[first], blocks[second]], axis=0)
     keys, owner = np.unique(low * count + high, return_inverse=True)
-    choices = [_choice_without(study, np.isin(blocks, divmod(key, count)), choose) for key in keys]
+    choices = []
+    with progress("Tuning without each pair", len(keys)) as advance:
+        for key in keys:
+            choices.append(_choice_without(study, np.isin(blocks, divmod(key, count)), choose))
+            advance(1)
     return np.array(choices)[owner]
+
+
+def block_count(study: Study) -> int:
+    affordable = np.sqrt(4 / _share_of_budget(study))
+    return min(len(study.data.splits), int(np.clip(affordable, _LEAST_BLOCKS, _MOST_BLOCKS)))
 
 
 def _dealt(study: Study, count: int) -> Ints:

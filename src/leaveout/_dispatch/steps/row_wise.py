@@ -55,7 +55,9 @@ def _function(step: Any, params: Params, flow: Flow) -> Flow:
     flow = flow.comparable(step)
     if flow.is_sparse or (flow.findings.converted and not isinstance(function, np.ufunc)):
         raise Unsupported("FunctionTransformer is given a sparse matrix or a Polars frame")
-    apply = partial(_applied, giving_arrays(clone(step)))
+    flow = flow.then(("dense",)) if issparse(flow.table) else flow
+    step = giving_arrays(clone(step))
+    apply = partial(_applied, step)
     try:
         flow = flow.settled(step)
     except Unsupported:
@@ -67,12 +69,13 @@ def _function(step: Any, params: Params, flow: Flow) -> Flow:
     table, gaps = _tried(function, apply, flow.table), any(c.new_gaps for c in flow.columns)
     flow.findings.levels_mixed |= any(column.level for column in flow.columns)
     columns = tuple(Column(name, new_gaps=gaps) for name in column_names(table))
-    return flow.then(apply, table, columns=columns, dtypes=frozenset())
+    # Only a ufunc serves rows on disk, whose predictor is stored with its stages.
+    stage = ("transform", step) if isinstance(function, np.ufunc) else apply
+    return flow.then(stage, table, columns=columns, dtypes=frozenset())
 
 
 def _applied(step: Any, table: Any) -> Any:
     """The function gets a copy, since it may write to it."""
-    table = to_host(table) if issparse(table) else table
     return step.transform(table.copy())
 
 
