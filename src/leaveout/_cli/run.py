@@ -1,5 +1,6 @@
 """One run of the command, from the parsed arguments to what is printed and written."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import BinaryIO
 
@@ -13,7 +14,7 @@ from leaveout._report.content import Analysis
 
 def run(arguments: Arguments) -> None:
     check_arguments(arguments)
-    outputs = [
+    outputs: list[tuple[str, str | None, Callable[[Analysis, BinaryIO], None]]] = [
         ("--out", arguments.out, partial(write_predictions, arguments.out)),
         ("--rows", arguments.rows, write_rows),
         ("--report", arguments.report, _write_report),

@@ -7,7 +7,7 @@ quantile of those ratios then serves every row. The arrays that `learn_widths` g
 import numpy as np
 from scipy import sparse
 
-from leaveout._types import Floats, Ints
+from leaveout._types import Floats, Ints, Mask
 
 _KNOTS = 33
 # A knot's mean takes in about this many times units ** (2/3) units.
@@ -30,13 +30,13 @@ def learn_widths(
     ranks = (weight.cumsum() - weight / 2) / n_units
     knots = np.unique(np.interp(np.linspace(0, 1, _KNOTS), ranks, predictions))
 
-    window, typical = _WINDOW * n_units ** (2 / 3), max(weight @ sizes / n_units, _TINY)
+    window, typical = _WINDOW * n_units ** (2 / 3), max(float(weight @ sizes) / n_units, _TINY)
     apart = abs(ranks[:, None] - np.interp(knots, predictions, ranks)) * n_units / window
     near = np.maximum(1 - apart, 0)
     # Rows with one prediction get held-out ones in the order of their errors. Keep them together.
     near[abs(predictions[:, None] - knots) <= 4 * typical / window] = 1
 
-    def local_mean(values: Floats, counted: Floats, prior: Floats | float) -> Floats:
+    def local_mean(values: Floats, counted: Floats | Mask, prior: Floats | float) -> Floats:
         """At each knot: without each unit in turn, and last with all."""
         sums = (members @ (near * part[:, None]) for part in (values * counted, counted))
         total, count = (np.vstack([own.sum(axis=0) - own, own.sum(axis=0)]) for own in sums)
