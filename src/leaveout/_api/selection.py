@@ -12,8 +12,10 @@ from leaveout._data.memory import may_keep
 from leaveout._driver.evaluation import evaluate
 from leaveout._driver.grid import GridRisks, first_least, grid_risks, standard_error
 from leaveout._driver.nested import best_feasible
+from leaveout._driver.rescored import RescoredStudy
 from leaveout._driver.study import Study
 from leaveout._inference.scores import UndefinedScoreError
+from leaveout._losses import Loss
 from leaveout._types import Floats, Ints, Mask
 
 # The settings that make a model simpler as they rise, and those that do as they fall.
@@ -41,6 +43,7 @@ class ChoiceRule:
     score: Score | None
     rule: str
     options: dict[str, Any]
+    loss: Loss | None = None  # to choose by, if not the study's own
 
     @property
     def is_plain(self) -> bool:
@@ -57,7 +60,8 @@ class ChoiceRule:
             )
 
     def __call__(self, study: Study) -> int:
-        return self.tune(study).grid.best.candidate
+        own = study if self.loss is None else RescoredStudy(study, self.loss, {})
+        return self.tune(own).grid.best.candidate
 
     def tune(self, study: Study) -> Tuned:
         if self.score is None:

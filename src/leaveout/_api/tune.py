@@ -18,7 +18,9 @@ from leaveout._driver.evaluation import evaluate
 from leaveout._driver.grid import GridRisks, standard_error
 from leaveout._driver.nested import nest, nest_by, with_choices
 from leaveout._driver.predictor import Predictor, make_predictor
+from leaveout._driver.rescored import RescoredStudy
 from leaveout._driver.study import Study
+from leaveout._losses import resolve_loss
 from leaveout._notes import Note
 from leaveout._text import figure
 from leaveout._types import Floats, Mask
@@ -120,7 +122,7 @@ class TuneResult(Plottable):
     _candidates: tuple[dict[str, Any], ...]
     _tuned: Tuned
     _selection: ChoiceRule
-    _nested: dict[int | None, LooResult] = field(default_factory=dict)
+    _nested: dict[tuple[int | None, str | None], LooResult] = field(default_factory=dict)
 
     @property
     def params(self) -> list[dict[str, Any]]:
@@ -201,7 +203,7 @@ class TuneResult(Plottable):
         best = self.best_result
         return make_predictor(self.best_estimator, best._run.outputs, best._labels, best._splits)
 
-    def nested(self, *, max_folds: int | None = None) -> LooResult:
+    def nested(self, *, max_folds: int | None = None, loss: str | None = None) -> LooResult:
         """The held-out result of tuning and fitting, with the choice redone without each fold.
 
         Past a size (for ridge, rows² × candidates above 10⁹) the choice is redone for a seeded
@@ -212,27 +214,37 @@ class TuneResult(Plottable):
         ----------
         max_folds : int, optional
             Redo the choice this many times, exactly, whatever it costs.
+        loss : str, optional
+            Give the result in this loss. The choice still goes by that of `tune`, so a model that
+            is tuned by the smooth "brier" can be judged by "zero_one".
         """
         if max_folds is not None and max_folds < 1:
             raise ValueError(f"max_folds must be at least 1, got {max_folds!r}.")
         study = self.best_result._unchanged_study()
-        if max_folds not in self._nested:
+        if (max_folds, loss) not in self._nested:
             best, choose = self._grid.best, self._selection if len(study.grid) > 1 else None
+            judge, plain = study, self.best_result
+            if loss not in (None, plain.loss):
+                judge = RescoredStudy(study, resolve_loss(loss, study.data.labels), {})
+                best = evaluate(judge, best.candidate)
+                choose = None if choose is None else replace(choose, loss=study.loss)
+                best = replace(best, notes=tuple(dict.fromkeys(self._grid.best.notes + best.notes)))
+                plain = LooResult.of(judge, best)
             if choose is None or choose.is_plain:
-                nested = nest(study, self._grid, max_folds)
+                nested = nest(study, self._grid, max_folds, judge, best)
             elif study.data.splits.is_forward:
-                nested = with_choices(study, best, choose.forward_choices(study))
+                nested = with_choices(judge, best, choose.forward_choices(study))
             else:
-                nested = nest_by(study, best, choose, max_folds)
-            self._nested[max_folds] = LooResult.of(
-                study,
+                nested = nest_by(judge, best, choose, max_folds)
+            self._nested[max_folds, loss] = LooResult.of(
+                judge,
                 nested.result,
                 _offset=nested.offset,
                 _offset_error=nested.error,
-                _plain=self.best_result,
+                _plain=plain,
                 _choose=choose,
             )
-        return self._nested[max_folds]
+        return self._nested[max_folds, loss]
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each candidate: its settings, its risk, whether exact, and any score."""

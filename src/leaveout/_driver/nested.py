@@ -45,13 +45,18 @@ class Nested:
     error: float = 0.0
 
 
-def nest(study: Study, grid: GridRisks, most_splits: int | None) -> Nested:
-    """Each split's losses under the candidate that the other splits choose."""
-    best, splits = grid.best, study.data.splits
+def nest(
+    study: Study, grid: GridRisks, most_splits: int | None, judge: Study, best: Evaluation
+) -> Nested:
+    """Each split's losses under the candidate that the other splits choose.
+
+    The choice goes by the loss of `study`. The result has that of `judge`, as `best` does.
+    """
+    splits = study.data.splits
     if len(study.grid) == 1:
         return Nested(best)
     if splits.is_forward:
-        return _with_outputs(study, best, *forward_choices(study))
+        return _with_outputs(judge, best, *forward_choices(study))
     if len(splits) < 3:
         raise ValueError(f"Nested tuning needs at least 3 folds, and there are {len(splits)}.")
     count, strategy, exact = (
@@ -64,9 +69,9 @@ def nest(study: Study, grid: GridRisks, most_splits: int | None) -> Nested:
         )
         best = replace(best, notes=(*best.notes, Note("quick_nesting", message)))
     if count < len(splits):
-        return _sampled(strategy, replace(grid, best=best), count)
+        return _sampled(strategy, grid, count, judge, best)
     sums = strategy.inner_sums(np.arange(len(study.grid)), np.arange(len(splits)))
-    return with_choices(study, best, first_least(sums))
+    return with_choices(judge, best, first_least(sums))
 
 
 def _with_outputs(study: Study, best: Evaluation, choices: Ints, outputs: Floats) -> Nested:
@@ -189,9 +194,9 @@ def _rechosen(study: Study, outer: Ints, choices: Ints, best: int) -> list[tuple
     return changed
 
 
-def _sampled(strategy: TwoOut, grid: GridRisks, count: int) -> Nested:
+def _sampled(strategy: TwoOut, grid: GridRisks, count: int, judge: Study, best: Evaluation) -> Nested:
     """Redo the choice for `count` splits, drawn by how much it could change their loss."""
-    study, splits, best = strategy.study, strategy.splits, grid.best
+    study, splits = strategy.study, strategy.splits
     pool, losses, labels = grid.splits, _remembered_losses(study, grid), study.labels
     shifts = abs(losses - losses[best.candidate])
     weight = split_sums(study, np.broadcast_to(1.0, splits.n_entries), pool).sum()
@@ -202,7 +207,7 @@ def _sampled(strategy: TwoOut, grid: GridRisks, count: int) -> Nested:
     if len(outer):
         choices = candidates[first_least(strategy.inner_sums(candidates, outer))]
         for entries, values in _rechosen(study, outer, choices, best.candidate):
-            change = study.loss(at(labels.y, entries), values) - at(best.losses, entries)
+            change = judge.loss(at(labels.y, entries), values) - at(best.losses, entries)
             slots = np.searchsorted(outer, splits.split_of(entries))
             np.add.at(extra, slots, change * labels.weights_at(entries))
     extra /= splits.n_entries * study.mean_weight

@@ -21,6 +21,9 @@ class RescoredStudy(Study):
     def engine(self, candidate: int) -> tuple[Engine, int]:
         return self._study.engine(candidate)
 
+    def release(self) -> None:
+        self._study.release()
+
     def fitted(self, candidate: int) -> FullFit:
         return self._study.fitted(candidate)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from leaveout._tables.codes import Ends, looks_like_code, refuse_codes
 from leaveout._tables.identifiers import are_serial, is_id_name, may_be_serial
-from leaveout._tables.roles import CATEGORY, DROPPED, NUMBER, ColumnForm, Judge
+from leaveout._tables.roles import CATEGORY, DROPPED, ID_LIKE, NUMBER, ColumnForm, Judge
 from leaveout._tables.scan import Scan
 from leaveout._tables.selection import Selection
 from leaveout._tables.tally import Kind
@@ -23,7 +23,7 @@ def read_features(
             # On its own, X is the variable of a textbook.
             name = form.name.lower() if len(forms) == 1 else form.name
             if _is_serial(at, name, form, scan):
-                forms[at] = ColumnForm(form.name, DROPPED, "ID-like: it numbers the rows")
+                forms[at] = ColumnForm(form.name, DROPPED, f"{ID_LIKE}: it numbers the rows")
     _check_for_codes(scan, every | forms)
     return forms
 

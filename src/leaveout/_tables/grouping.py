@@ -27,7 +27,9 @@ class Grouping:
 def read_groups(scan: Scan, selection: Selection, options: Options) -> Grouping | None:
     """Return the groups, if there are any."""
     if (at := selection.groups) is None:
-        return _by_identifier(scan, selection, options)
+        # To name an identifier in an option is to say what becomes of it.
+        named = {selection.target, *selection.insisted, *selection.dropped, *selection.placing}
+        return by_identifier(scan, set(range(len(selection.names))) - named, selection, options)
     groups, labels = _labelled(at, scan, options)
     if (missing := groups < 0).any():
         raise ValueError(
@@ -39,15 +41,15 @@ def read_groups(scan: Scan, selection: Selection, options: Options) -> Grouping 
     return Grouping(at, groups, f"{len(labels):,} groups{also}")
 
 
-def _by_identifier(scan: Scan, selection: Selection, options: Options) -> Grouping | None:
-    """To name an identifier in an option is to say what becomes of it."""
-    claims, named = (
-        [],
-        {selection.target, *selection.insisted, *selection.dropped, *selection.placing},
-    )
-    for at, name in enumerate(selection.names):
+def by_identifier(
+    scan: Scan, columns: set[int], selection: Selection, options: Options
+) -> Grouping | None:
+    """Return the groups of the repeated identifier among `columns`, if there is one."""
+    claims = []
+    for at in sorted(columns):
+        name = selection.names[at]
         tally = scan.tallies.get(at)
-        if at in named or (tally and Kind.DATE in tally.kinds):
+        if tally and Kind.DATE in tally.kinds:
             continue
         spellings = list(tally.spellings or ()) if tally and Kind.WORD in tally.kinds else []
         if may_identify(name, spellings):

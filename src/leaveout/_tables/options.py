@@ -36,6 +36,7 @@ class Options:
     delimiter: str | None = None
     decimal: str | None = None
     date_order: str | None = None
+    identifiers: bool = False
 
     def __post_init__(self) -> None:
         for name in ("features", "drop", "coordinates", "category", "missing", "not_missing"):

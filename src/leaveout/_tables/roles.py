@@ -18,6 +18,7 @@ from leaveout._tables.options import DATE_ORDERS, Options
 from leaveout._tables.tally import Kind, Seen, Tally
 
 NUMBER, CATEGORY, DATE, DROPPED = "number", "category", "date", "dropped"
+ID_LIKE = "ID-like"
 
 _FEW = 20
 _FREE_TEXT_CHARACTERS = 40
@@ -115,7 +116,7 @@ class Judge:
             long = tally.n_characters > _FREE_TEXT_CHARACTERS * n_filled
             values = f"{n_levels:,} different values in {counted(tally.n_rows, 'row')}"
             return ColumnForm(
-                tally.name, DROPPED, f"{'free text' if long else 'ID-like'}: {values}"
+                tally.name, DROPPED, f"{'free text' if long else ID_LIKE}: {values}"
             )
         limits.check(
             max(n_levels, (limits.MAX_LEVELS + 1) * (tally.spellings is None)),

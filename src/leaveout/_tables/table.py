@@ -13,12 +13,13 @@ import pyarrow as pa
 from leaveout._data.memory import require_memory
 from leaveout._data.stream import Part, Stream
 from leaveout._tables.features import read_features
-from leaveout._tables.grouping import read_groups
+from leaveout._tables.grouping import by_identifier, read_groups
+from leaveout._tables.identifiers import may_identify
 from leaveout._tables.names import listing, quote
 from leaveout._tables.options import Options
 from leaveout._tables.outcome import read_target, settle_task
 from leaveout._tables.placing import read_placing
-from leaveout._tables.roles import CATEGORY, DROPPED, Judge
+from leaveout._tables.roles import CATEGORY, DROPPED, ID_LIKE, Judge
 from leaveout._tables.scan import Scan
 from leaveout._tables.schema import Schema, frame
 from leaveout._tables.selection import Selection
@@ -56,6 +57,10 @@ class Table:
         The target: float64 for regression, labels for classification.
     groups : ndarray or None
         Each row's group, as a number. Pass it to `loo`.
+    ungrouped : str or None
+        An identifier that would have given the groups, had `drop` not named it.
+    identifiers : dict
+        If they were asked for, the file's own cells in the columns that say which row is which.
     times, coordinates : ndarray or None
         For `Forward` and `Buffered`, if `time` or `coordinates` named columns.
     lines : ndarray
@@ -85,6 +90,8 @@ class Table:
     X: Any = field(repr=False)
     y: np.ndarray = field(repr=False)
     groups: Ints | None = field(repr=False)
+    ungrouped: str | None
+    identifiers: dict[str, pa.Array] = field(repr=False)
     times: np.ndarray | None = field(repr=False)
     coordinates: np.ndarray | None = field(repr=False)
     lines: Ints = field(repr=False)
@@ -146,6 +153,7 @@ def read_table(
     delimiter: str | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
+    identifiers: bool = False,
     stream: bool = False,
 ) -> Table:
     """Read a file exactly as the `leaveout` command does.
@@ -182,6 +190,8 @@ def read_table(
         The decimal mark, for a file in which nothing settles what 1.234 means.
     date_order : {"dmy", "mdy", "ymd"}, optional
         Likewise for 01/02/2024.
+    identifiers : bool
+        Whether to keep the cells of IDs, groups and times, in `Table.identifiers`.
     stream : bool
         Whether a large file stays on disk, to be read again on each pass. Only ridge, least
         squares and the baseline can be run on such a table.
@@ -245,6 +255,15 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
             advice += f" {name} identifies the groups; --category {name} makes it a feature."
         raise ValueError(f"No column is left to predict {quote(target.name)} from.{advice}")
 
+    dropped = selection.dropped - selection.placing
+    ungrouped = None if grouping else by_identifier(scan, dropped, selection, options)
+    naming = [
+        at
+        for at, (role, detail) in sorted(uses.items())
+        if at == selection.time
+        or role == "groups"
+        or (role == DROPPED and (detail.startswith(ID_LIKE) or may_identify(names[at])))
+    ]
     decode = partial(frame, used, options, source.place)
     stream = Stream([Part(*section, decode) for section in scan.sections(list(used))], source)
     numeric = {form.name: form for form in used.values() if form.role != CATEGORY}
@@ -254,6 +273,8 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
         X=next(stream.batches()) if scan.is_small else stream,
         y=y,
         groups=grouping.groups if grouping else None,
+        ungrouped=None if ungrouped is None else names[ungrouped.column],
+        identifiers={names[at]: scan.column(at) for at in naming if options.identifiers},
         times=times,
         coordinates=np.column_stack(places) if places else None,
         lines=scan.outcomes.lines,
