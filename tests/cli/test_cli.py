@@ -135,13 +135,12 @@ def test_a_tuned_figure_includes_the_cost_of_tuning(frame, tmp_path):
     assert result["params"] == {"alpha": search.best_params_["ridge__alpha"]}
 
 
-@pytest.mark.parametrize(
-    ("target", "models"), [("y", "baseline ridge knn"), ("kind", "baseline logistic knn")]
-)
+@pytest.mark.parametrize(("target", "models"), [("y", "ridge knn"), ("kind", "logistic knn")])
 def test_default_models(file, target, models):
     results = answer(file, "", target)["results"]
-    assert [result["model"] for result in results] == models.split()
-    assert all(result["tuned"] and result["method"] != "refit" for result in results[1:])
+    assert [result["model"] for result in results] == ["baseline", *models.split(), "forest"]
+    assert all(result["tuned"] for result in results[1:-1])
+    assert all(result["method"] != "refit" for result in results)
 
 
 def test_the_summary_reads_as_an_answer(file, frame):
@@ -274,7 +273,7 @@ def test_a_guarantee_for_a_file_left_on_disk(frame, tmp_path, monkeypatch):
 
 
 def test_long_work_is_announced_first(file, monkeypatch, capsys):
-    options = "--model forest --param trees=2 --folds 20"
+    options = "--model boosting --param trees=2 --folds 20"
     answer(file, options)
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(effort, "LONG_SECONDS", 0)
@@ -297,7 +296,7 @@ def test_long_work_without_refits_is_announced_too(
         pd.DataFrame(columns).add_prefix("x").assign(
             y=np.arange(n_rows) % n_classes, id=np.arange(n_rows) // group_size
         ).to_parquet(tmp_path / "t.parquet")
-        assert main([str(tmp_path / "t.parquet"), "--target", "y", "--task", "class"]) == 130
+        assert main([str(tmp_path / "t.parquet"), "--target", "y", "--model", "logistic"]) == 130
         assert ("mostly for logistic" in capsys.readouterr().err) == long
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from leaveout._cli.dependence import serial_dates
 from leaveout._cli.effort import announce_long_work
 from leaveout._cli.guarantee import certify
 from leaveout._cli.job import Job
-from leaveout._cli.models import Model
+from leaveout._cli.models import Model, needs_probabilities
 from leaveout._cli.predict import predict
 from leaveout._cli.recipe import Call, Named, make
 from leaveout._errors import RowsError
@@ -41,7 +42,11 @@ def analyse(arguments: Arguments) -> Analysis:
 def _run_models(job: Job) -> Analysis:
     arguments, script = job.arguments, job.script
     runs = {name: _run_model(model, job) for name, model in job.models.items()}
-    if arguments.time is not None and job.loss in ("squared", "absolute", "zero_one"):
+    if (
+        arguments.time is not None
+        and job.loss != "poisson"
+        and not needs_probabilities(job.loss, job.score)
+    ):
         last = script.assign(LAST, Call("leaveout.last_known", job.data[1], **job.options))
         runs[LAST] = ModelRun(LAST, {}, last.value)
     script.add("")
@@ -54,12 +59,15 @@ def _run_models(job: Job) -> Analysis:
     )
     comparison = None
     if len(runs) > 1:
-        comparison = script.assign("comparison", Call("leaveout.compare", results)).value
+        by = {"score": job.score, **job.score_options(job.score)} if job.score else {}
+        comparison = script.assign("comparison", Call("leaveout.compare", results, **by)).value
     piped = arguments.file == "-"
     analysis = Analysis(
         file_name="standard input" if piped else Path(arguments.file).absolute().name,
         table=job.table,
         loss=job.loss,
+        score=job.score if comparison else None,
+        log_target=arguments.log_target,
         groups_found=job.table.groups is not None and arguments.groups is None,
         folds=arguments.folds,
         trained_on=job.trained_on,
@@ -77,10 +85,10 @@ def _run_models(job: Job) -> Analysis:
     found = (serial_dates(job.table, run) for run in analysis.runs if run.name != BASELINE)
     if best.name != BASELINE and (dates := next(filter(None, found), None)) is not None:
         analysis = replace(analysis, forward=_run_forward(best, dates, job))
-    quick = best.result.method != "refit" and not job.table.is_streamed
+    quick = best.result.method in ("exact", "approximate") and not job.table.is_streamed
     if arguments.report is not None and quick:
         pipeline = job.chosen(best.name, best.params)
-        call = Call("leaveout.stability", pipeline, *job.data, loss=job.loss)
+        call = Call("leaveout.stability", pipeline, *job.data, loss=analysis.stability_loss)
         analysis = replace(analysis, stability=script.assign("stability", call).value)
     return analysis
 
@@ -90,38 +98,40 @@ def _run_forward(best: ModelRun, dates: str, job: Job) -> tuple[str, ModelRun] |
     days = Named(f"X[{dates!r}]", job.table.X[dates])
     job.script.add("")
     options = job.options | {"cv": Call("leaveout.Forward", days)}
-    model = job.models[best.name]
     n_training = len(next(make(options["cv"]).split())[0])
-    call = Call("leaveout.loo", job.chosen(best.name, best.params), *job.data, **options)
-    if grid := job.grid(job.model(best.name, n_training)):
-        call = Call("leaveout.tune", job.pipeline(model), grid, *job.data, **options)
+    model = job.model(best.name, n_training)
     try:
-        found = job.script.assign("forward", call)
+        return dates, _assess("forward", model, job, job.data[0], options)
     except ValueError as error:
         job.remarks.append(f'{best.name} could not be tried forward by "{dates}": {error}')
         return None
-    found = job.script.assign("forward", found.method("nested")) if grid else found
-    return dates, ModelRun(best.name, {}, found.value)
 
 
 def _run_model(model: Model, job: Job) -> ModelRun:
-    pipeline, tuning, params = job.pipeline(model), None, dict(model.given)
-    script, (X, y) = job.script, job.data
+    script, X = job.script, job.data[0]
     script.add("")
     if model.name == BASELINE and job.table.is_streamed:
         script.add("# The baseline ignores X, so a stand-in spares a pass over the file.")
         X = script.assign("stand_in", Call("numpy.reshape", job.source.attribute("lines"), (-1, 1)))
     with _explained(job.table, model):
-        if grid := job.grid(model):
-            call = Call("leaveout.tune", pipeline, grid, X, y, **job.options)
-            search = script.assign(f"{model.name}_tuning", call)
-            result = script.assign(model.name, search.method("nested")).value
-            tuning = search.value
-            params |= zip(model.grid, map(tuning.best_params.get, grid), strict=True)
-        else:
-            call = Call("leaveout.loo", pipeline, X, y, **job.options)
-            result = script.assign(model.name, call).value
+        run = _assess(model.name, model, job, X, job.options)
     release_buffers()
+    return run
+
+
+def _assess(variable: str, model: Model, job: Job, X: Named, options: dict[str, Any]) -> ModelRun:
+    pipeline, tuning, params = job.pipeline(model), None, dict(model.given)
+    script, y = job.script, job.data[1]
+    if grid := job.grid(model):
+        loss = model.tuning_loss(job.loss)
+        call = Call("leaveout.tune", pipeline, grid, X, y, **options | {"loss": loss})
+        search = script.assign(f"{variable}_tuning", call)
+        judged = {} if loss == job.loss else {"loss": job.loss}
+        result = script.assign(variable, search.method("nested", **judged)).value
+        tuning = search.value
+        params |= zip(model.grid, map(tuning.best_params.get, grid), strict=True)
+    else:
+        result = script.assign(variable, Call("leaveout.loo", pipeline, X, y, **options)).value
     notes = {note.code: note for note in (*getattr(tuning, "notes", ()), *result.notes)}
     return ModelRun(model.name, params, result, tuning, tuple(model.grid), tuple(notes.values()))
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from leaveout._cli.catalogue import CATALOGUE, CLASSIFICATION, REGRESSION, defaults
+from leaveout._cli.catalogue import CATALOGUE, CLASSIFICATION, REGRESSION, SCORES, defaults
 
 
 def _option(group: Group, value: str | None, text: str, *, hyphen: bool = False) -> Parameter:
@@ -29,8 +29,8 @@ _GROUPS_HELP = "Hold out together rows that share this column's value. Default: 
 _GAP_HELP = "With --time, train only on rows more than this before. In days for dates."
 _BUFFER_HELP = "Hold out with each row all that are this near. In km for latitude and longitude."
 _MODEL_HELP = (
-    f"{', '.join(CATALOGUE)}. Repeatable. Default: {', '.join(defaults(REGRESSION))}; for classes "
-    f"{', '.join(defaults(CLASSIFICATION))}."
+    f"{', '.join(CATALOGUE)}. Repeatable. Default: {', '.join(defaults(REGRESSION))}, and pls on "
+    f"wide tables; for classes {', '.join(defaults(CLASSIFICATION))}."
 )
 _PARAM_HELP = (
     "A setting: alpha=1, knn.k=5, or alpha=1,10,100 to tune among those. Repeatable. What is left "
@@ -38,6 +38,9 @@ _PARAM_HELP = (
 )
 _LOSS_HELP = "squared (default), absolute, poisson; zero_one (default), log, brier."
 _OUT_HELP = "The predictions, as CSV or xlsx. Without --predict, of the rows that have no target."
+_SCORE_HELP = f"Rank the models by this: {'; '.join(map(', '.join, SCORES.values()))}."
+_LOG_HELP = "Fit the logarithm of the target. Errors stay in the target's units."
+_POSITIVE_HELP = "The class that sensitivity is about. Default: yes, 1 or the like, or the rarer."
 Repeated = tuple[str, ...]
 
 
@@ -62,6 +65,9 @@ class Arguments:
     model: Annotated[Repeated, _models("NAME", _MODEL_HELP)] = ()
     param: Annotated[Repeated, _models("NAME=VALUE", _PARAM_HELP)] = ()
     loss: Annotated[str | None, _models("NAME", _LOSS_HELP)] = None
+    score: Annotated[str | None, _models("NAME", _SCORE_HELP)] = None
+    positive: Annotated[str | None, _models("CLASS", _POSITIVE_HELP, hyphen=True)] = None
+    log_target: Annotated[bool, _models(None, _LOG_HELP)] = False
     folds: Annotated[
         int | None, _models("K", "Use this many folds, not one for each row or group.")
     ] = None

@@ -6,6 +6,13 @@ from typing import Any
 
 REGRESSION, CLASSIFICATION = "regression", "classification"
 BASELINE = "baseline"
+SCORES = {
+    REGRESSION: ("r2", "rmse", "mae", "mape"),
+    CLASSIFICATION: (
+        *("accuracy", "balanced_accuracy", "auc", "average_precision"),
+        *("sensitivity", "specificity", "f1", "mcc", "log_loss", "brier"),
+    ),
+}
 
 Settings = dict[str, list[Any]]
 
@@ -14,10 +21,12 @@ Settings = dict[str, list[Any]]
 class Situation:
     """What a model's default settings may depend on."""
 
+    task: str
     loss: str
     n_training: int  # the fewest rows that any fit gets
     n_features: int  # once categories are encoded
-    spread: Callable[[], float]  # of a numeric target
+    n_columns: int  # before that
+    spread: Callable[[], float]  # of a numeric target, as the model sees it
     given: Settings  # by the user
 
 
@@ -37,6 +46,8 @@ class ModelRecord:
         What else `--param` may call a setting.
     default_for : tuple of str
         The tasks for which it runs when no model is named.
+    wide_only : bool
+        Whether it does so only on wide tables, such as spectra.
     streams : bool
         Whether it can read a large file from disk.
     affine : bool
@@ -51,6 +62,7 @@ class ModelRecord:
     presets: dict[str, Any] = field(default_factory=dict)
     short_names: dict[str, str] = field(default_factory=dict)
     default_for: tuple[str, ...] = ()
+    wide_only: bool = False
     streams: bool = False
     affine: bool = False
     self_tuning: dict[tuple[str, ...], str] = field(default_factory=dict)
@@ -71,11 +83,27 @@ def _kernel_settings(at: Situation) -> Settings:
     return settings
 
 
+def _pls_settings(at: Situation) -> Settings:
+    most = max(1, min(at.n_columns, at.n_training - 1))
+    return {"n_components": [count for count in _COMPONENTS if count <= most]}
+
+
+def _svm_settings(at: Situation) -> Settings:
+    # For a number, both C and epsilon are in the target's units.
+    unit = at.spread() if at.task == REGRESSION else 1.0
+    settings = {
+        "C": [_rounded(unit * cost) for cost in (0.1, 1, 10, 100)],
+        "gamma": [_rounded(1 / at.n_features)],
+    }
+    return settings | ({"epsilon": [_rounded(unit / 10)]} if at.task == REGRESSION else {})
+
+
 def _rounded(value: float) -> float:
     return float(f"{value:.1g}")
 
 
 _NEIGHBORS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100)
+_COMPONENTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20)
 
 CATALOGUE = {
     BASELINE: ModelRecord(
@@ -135,10 +163,31 @@ CATALOGUE = {
         "ensemble.RandomForestClassifier",
         presets={"random_state": 0},
         short_names={"trees": "n_estimators"},
+        default_for=(REGRESSION, CLASSIFICATION),
+    ),
+    "pls": ModelRecord(
+        "cross_decomposition.PLSRegression",
+        None,
+        _pls_settings,
+        presets={"scale": False},
+        short_names={"components": "n_components"},
+        default_for=(REGRESSION,),
+        wide_only=True,
+    ),
+    "svm": ModelRecord("svm.SVR", "svm.SVC", _svm_settings),
+    "boosting": ModelRecord(
+        "ensemble.HistGradientBoostingRegressor",
+        "ensemble.HistGradientBoostingClassifier",
+        presets={"random_state": 0},
+        short_names={"trees": "max_iter"},
     ),
 }
 
 
-def defaults(task: str) -> list[str]:
+def defaults(task: str, *, wide: bool = False) -> list[str]:
     """Return the models that run when none is named."""
-    return [name for name, record in CATALOGUE.items() if task in record.default_for]
+    return [
+        name
+        for name, record in CATALOGUE.items()
+        if task in record.default_for and (wide or not record.wide_only)
+    ]

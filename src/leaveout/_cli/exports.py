@@ -23,6 +23,7 @@ def as_json(analysis: Analysis) -> str:
             "mean_loss": run.result.risk,
             "low": run.interval[0],
             "high": run.interval[1],
+            "score": analysis.standings.get(run.name) if run in analysis.ranked else None,
             "method": run.result.method,
             "notes": [asdict(note) for note in run.notes],
         }
@@ -32,6 +33,7 @@ def as_json(analysis: Analysis) -> str:
         "n_rows": analysis.n_rows,
         "results": [entry(run) for run in analysis.runs],
         "best": best.name,
+        "ranked_by": analysis.score or "risk",
         "baseline": entry(analysis.baseline),
         "last_known": analysis.last and entry(analysis.last),
         "forward": analysis.forward and {"time": analysis.forward[0], **entry(analysis.forward[1])},
@@ -67,9 +69,17 @@ def write_rows(analysis: Analysis, file: BinaryIO) -> None:
     """Write one line for each row scored: all about the best model, and the others' predictions."""
     best = analysis.best
     frame, rows = best.result.to_frame(), best.result.rows
-    columns = {"line": analysis.table.lines[rows], "observed": analysis.table.y[rows]}
+    table, result = analysis.table, best.result
+    columns = {"observed": table.y[rows]}
     columns |= {name: frame[name].to_numpy() for name in frame if name not in ("y", "observed")}
+    if result.probabilities is not None:
+        names = (f"probability_{label}" for label in result.classes)
+        columns |= zip(names, result.probabilities.T, strict=True)
     for run in analysis.runs:
         if run is not best:
             columns[f"{run.name}_prediction"] = run.result.predictions
-    write_csv(list(columns.items()), file)
+    own = [
+        (name + " (in the file)" * (name in {"line", *columns}), cells.take(rows))
+        for name, cells in table.identifiers.items()
+    ]
+    write_csv([("line", table.lines[rows]), *own, *columns.items()], file)

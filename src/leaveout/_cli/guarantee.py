@@ -3,7 +3,7 @@
 import secrets
 from typing import Any
 
-from leaveout._cli.catalogue import CATALOGUE
+from leaveout._cli.catalogue import CATALOGUE, defaults
 from leaveout._cli.job import Job
 from leaveout._cli.models import Model
 from leaveout._cli.recipe import Call
@@ -31,9 +31,11 @@ def certify(run: ModelRun, job: Job) -> Any:
     # Drawn here, so that the report's code repeats the guarantee.
     options["rng"] = secrets.randbits(32) if arguments.seed is None else arguments.seed
     # The method rests on the options alone. One bound serves all linear models at once.
-    transfers = job.loss == "squared" and table.groups is None
-    linear = [name for name in job.asked if CATALOGUE[name].affine and transfers]
-    n_bounds = len(job.asked) - len(linear) + bool(linear)
+    transfers = job.loss == "squared" and table.groups is None and not arguments.log_target
+    # The table has a say in which defaults run, so all of them count.
+    possible = job.asked if arguments.model else {*defaults(table.task, wide=True), *job.asked}
+    linear = [name for name in possible if CATALOGUE[name].affine and transfers]
+    n_bounds = len(possible) - len(linear) + bool(linear)
     if model.name in linear:
         method, pipeline = "transfer", job.chosen(run.name, run.params)
     else:
@@ -55,13 +57,14 @@ def _self_tuning(model: Model, job: Job) -> Call:
     """Return a last step that tunes itself on the rows it is fitted on, and on no others."""
     if not model.grid:
         return model.estimator
+    loss = model.tuning_loss(job.loss)
     name = CATALOGUE[model.name].self_tuning.get((model.task, *model.grid))
     if name is not None and not model.given:
-        return Call(f"leaveout.{name}", *model.grid.values(), loss=job.loss)
+        return Call(f"leaveout.{name}", *model.grid.values(), loss=loss)
     return Call(
         "sklearn.model_selection.GridSearchCV",
         model.estimator,
         model.grid,
         cv=_INNER_FOLDS,
-        scoring=_SCORING[job.loss],
+        scoring=_SCORING[loss],
     )

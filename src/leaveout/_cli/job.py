@@ -4,19 +4,22 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from leaveout._cli import catalogue, dependence, models, predict
 from leaveout._cli.arguments import Arguments
 from leaveout._cli.catalogue import BASELINE, CATALOGUE, CLASSIFICATION, REGRESSION, Settings
 from leaveout._cli.cluster import why_workers_cannot_read
 from leaveout._cli.models import Model
-from leaveout._cli.recipe import Call, Named, Script, without_home
+from leaveout._cli.recipe import Call, Function, Named, Script, without_home
 from leaveout._data.memory import require_memory
 from leaveout._errors import RowsError
 from leaveout._tables import Table, read_table
-from leaveout._tables.names import counted, listing
+from leaveout._tables.names import choose, counted, listing
 
 _STEP = "model"
+_WIDE_NUMBERS, _WIDE_ROWS_EACH = 20, 5
+_AFFIRMING = {"1", "true", "t", "yes", "y", "positive", "pos", "+"}
 _COPIES = 3  # of the encoded table, at once
 
 
@@ -32,6 +35,7 @@ class Job:
         self.remarks: list[str] = []
         asked = models.model_names(arguments.model)
         loss = arguments.loss and models.loss_name(arguments.loss)
+        self.score = arguments.score and models.score_name(arguments.score)
         _check_numbers(arguments)
         dependence.check_arguments(arguments)
         self.source = source = self._read(asked, loss, client)
@@ -39,8 +43,11 @@ class Job:
         self.table.y.flags.writeable = False  # The results can then share it.
         self.asked = asked or self._default_models()
         self.loss = loss or models.LOSSES[self.table.task][0]
-        models.check_suits_task(self.asked, self.loss, self.table.task, self.table.target)
-        _check_target(self.table, arguments, self.loss)
+        models.check_suits_task(
+            self.asked, self.loss, self.score, self.table.task, self.table.target
+        )
+        _check_target(self.table, arguments, self.loss, self.score)
+        self.positive = _positive_class(self.table, arguments.positive)
 
         self.data = [self.script.assign(name, source.attribute(name)) for name in ("X", "y")]
         self.new = predict.read_new_rows(arguments, source, self.script)
@@ -58,17 +65,24 @@ class Job:
         """Return a model with the steps ahead of it."""
         if model.name == BASELINE:
             return model.estimator
-        steps = [("prepare", self._prepare), (_STEP, last_step or model.estimator)]
-        return Call("sklearn.pipeline.Pipeline", steps)
+        last_step = last_step or model.estimator
+        if self.arguments.log_target:
+            both_ways = {"func": Function("numpy.log"), "inverse_func": Function("numpy.exp")}
+            last_step = Call("sklearn.compose.TransformedTargetRegressor", last_step, **both_ways)
+        return Call("sklearn.pipeline.Pipeline", [("prepare", self._prepare), (_STEP, last_step)])
 
     def grid(self, model: Model) -> Settings:
         """Return the settings to tune, by their names in the pipeline."""
-        prefix = f"{_STEP}__" * (model.name != BASELINE)
+        prefix = f"{_STEP}__{'regressor__' * self.arguments.log_target}" * (model.name != BASELINE)
         return {prefix + key: values for key, values in model.grid.items()}
 
     def chosen(self, name: str, params: dict[str, Any]) -> Call:
         """Return a model's pipeline with the settings that its run chose."""
         return self.pipeline(Model(name, self.table.task, params))
+
+    def score_options(self, score: str) -> dict[str, Any]:
+        one_class = score in ("auc", "average_precision", "sensitivity", "specificity", "f1")
+        return {"positive": self.positive} if one_class and self.positive is not None else {}
 
     def splitter(self, n_folds: int) -> Call:
         name = "KFold" if self.table.groups is None else "GroupKFold"
@@ -80,11 +94,14 @@ class Job:
         for name, unset in (read_table.__kwdefaults__ or {}).items():
             if (value := getattr(arguments, name, unset)) not in (unset, None):
                 options[name] = list(value) if isinstance(value, tuple) else value
-        placed = arguments.time or arguments.coordinates
-        if all(CATALOGUE[name].streams for name in asked) and not placed:
+        if arguments.rows is not None:
+            options["identifiers"] = True
+        whole = arguments.time or arguments.coordinates or arguments.log_target
+        if all(CATALOGUE[name].streams for name in asked) and not whole:
             options["stream"] = True
         # A range says that the target is a number, however few values the sample shows.
-        if task := models.implied_task(asked, loss) or (arguments.y_range and REGRESSION):
+        numeric = arguments.y_range or arguments.log_target
+        if task := models.implied_task(asked, loss, self.score) or (numeric and REGRESSION):
             options.setdefault("task", task)
         if (file := without_home(arguments.file)) == "-":
             script.add('# "-" is standard input. Put the name of the file in its place.')
@@ -99,12 +116,13 @@ class Job:
         return source
 
     def _default_models(self) -> list[str]:
-        usual = catalogue.defaults(self.table.task)
+        wide = len(self.table.numbers) >= max(_WIDE_NUMBERS, len(self.table.y) / _WIDE_ROWS_EACH)
+        usual = catalogue.defaults(self.table.task, wide=wide)
         left = [name for name in usual if self.table.is_streamed and not CATALOGUE[name].streams]
         if left:
             self.remarks.append(
-                f"The file is large, so {listing(left)} was left out. --model {left[0]} would "
-                "load it whole."
+                f"Left out, since the file is large: {listing(left)}. --model {left[0]} would load "
+                "it whole."
             )
         return [name for name in usual if name not in left]
 
@@ -145,10 +163,15 @@ class Job:
 
         # A guarantee needs a grid that has seen neither the target nor the levels.
         def spread() -> float:
-            return (y_range[1] - y_range[0]) / 4 if y_range else float(table.y.std()) or 1.0
+            if not self.arguments.log_target:
+                return (y_range[1] - y_range[0]) / 4 if y_range else float(table.y.std()) or 1.0
+            return 1.0 if y_range else float(np.log(table.y).std()) or 1.0
 
-        width = len(table.numbers + table.categories) if y_range else table.n_encoded
-        situation = catalogue.Situation(self.loss, n_training, width, spread, given)
+        n_columns = len(table.numbers + table.categories)
+        width = n_columns if y_range or self.arguments.certify else table.n_encoded
+        situation = catalogue.Situation(
+            table.task, self.loss, n_training, width, n_columns, spread, given
+        )
         settings = CATALOGUE[name].settings(situation) | given
         grid = {key: values for key, values in settings.items() if len(values) > 1}
         if grid and not n_training:
@@ -194,7 +217,25 @@ def _check_numbers(arguments: Arguments) -> None:
             raise ValueError(f"--y-range takes LO below HI, both finite; got {low:g} and {high:g}.")
 
 
-def _check_target(table: Table, arguments: Arguments, loss: str) -> None:
+def _positive_class(table: Table, typed: str | None) -> Any:
+    """Return the class that sensitivity and the like are about. Of more than two, None is each."""
+    if table.task == REGRESSION:
+        if typed is not None:
+            raise ValueError(
+                f'--positive names a class, and "{table.target}" is taken as a number.'
+            )
+        return None
+    counts = pd.Series(table.y).value_counts().sort_index()
+    labels = {str(label): label for label in counts.index.tolist()}
+    if typed is not None:
+        return labels[choose(typed, list(labels), "class")]
+    if len(labels) > 2:
+        return None
+    affirming = [text for text in labels if text.lower() in _AFFIRMING]
+    return labels[affirming[0] if len(affirming) == 1 else str(counts[::-1].idxmin())]
+
+
+def _check_target(table: Table, arguments: Arguments, loss: str, score: str | None) -> None:
     def refuse(bad: np.ndarray, why: str) -> None:
         if bad.any():
             at = bad.argmax()
@@ -212,5 +253,11 @@ def _check_target(table: Table, arguments: Arguments, loss: str) -> None:
         refuse((table.y < low) | (table.y > high), f"outside --y-range {low:g} {high:g}")
     elif arguments.certify and table.task == REGRESSION:
         raise ValueError("A guarantee for a number needs its range: pass --y-range LO HI.")
+    if arguments.log_target:
+        if table.task != REGRESSION:
+            raise ValueError(f'--log-target is for a number, and "{table.target}" holds classes.')
+        refuse(table.y <= 0, "and --log-target needs values above zero")
+    if score == "mape":
+        refuse(table.y == 0, "and mape divides by it")
     if loss == "poisson":
         refuse(table.y < 0, "and the poisson loss is for counts")

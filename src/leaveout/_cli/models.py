@@ -7,7 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from leaveout._cli.catalogue import BASELINE, CATALOGUE, CLASSIFICATION, REGRESSION, Settings
+from leaveout._cli.catalogue import (
+    BASELINE,
+    CATALOGUE,
+    CLASSIFICATION,
+    REGRESSION,
+    SCORES,
+    Settings,
+)
 from leaveout._cli.recipe import Call, make
 from leaveout._tables.names import choose, listing, quote
 
@@ -17,6 +24,7 @@ LOSSES = {
 }
 _LOSS_SYNONYMS = {"mse": "squared", "rmse": "squared", "mae": "absolute", "error": "zero_one"}
 _LOSS_SYNONYMS |= {"zero-one": "zero_one", "log_loss": "log", "logloss": "log"}
+_SCORE_SYNONYMS = {"r²": "r2", "roc_auc": "auc", "recall": "sensitivity", "log": "log_loss"}
 _FORM = re.compile(r"\s*(?:(?P<model>[^.:=]+?)(?:[.:]|__))?(?P<name>[^.:=]+?)\s*=(?P<values>.+)")
 _WORDS = {"true": True, "false": False, "none": None}
 
@@ -35,6 +43,14 @@ class Model:
         record = CATALOGUE[self.name]
         return Call(f"sklearn.{record.estimator(self.task)}", **(record.presets | self.given))
 
+    @property
+    def is_probabilistic(self) -> bool:
+        return hasattr(make(self.estimator), "predict_proba")
+
+    def tuning_loss(self, loss: str) -> str:
+        """Luck would settle ties in the error rate, and the Brier score has none."""
+        return "brier" if loss == "zero_one" and self.is_probabilistic else loss
+
 
 def model_names(typed: Sequence[str]) -> list[str]:
     names = (name for each in typed for name in each.split(","))
@@ -46,21 +62,34 @@ def loss_name(typed: str) -> str:
     return choose(_LOSS_SYNONYMS.get(typed.lower(), typed), known, "loss")
 
 
-def implied_task(names: Sequence[str], loss: str | None) -> str | None:
-    """Return the one task that the models and the loss allow, if there is just one."""
+def score_name(typed: str) -> str:
+    known = SCORES[REGRESSION] + SCORES[CLASSIFICATION]
+    return choose(_SCORE_SYNONYMS.get(typed.lower(), typed), known, "score")
+
+
+def implied_task(names: Sequence[str], loss: str | None, score: str | None) -> str | None:
+    """Return the one task that the models, the loss and the score allow, if there is just one."""
     tasks = [
         task
         for task, losses in LOSSES.items()
-        if set(names) <= set(_suited_to(task)) and loss in (None, *losses)
+        if set(names) <= set(_suited_to(task))
+        and loss in (None, *losses)
+        and score in (None, *SCORES[task])
     ]
     return tasks[0] if len(tasks) == 1 else None
+
+
+def needs_probabilities(loss: str, score: str | None) -> bool:
+    return bool({loss, score} & {"log", "log_loss", "brier"})
 
 
 def _suited_to(task: str) -> list[str]:
     return [name for name, record in CATALOGUE.items() if record.estimator(task)]
 
 
-def check_suits_task(names: Sequence[str], loss: str, task: str, target: str) -> None:
+def check_suits_task(
+    names: Sequence[str], loss: str, score: str | None, task: str, target: str
+) -> None:
     def refuse(what: str, choices: Sequence[str]) -> None:
         kind = "classes" if task == CLASSIFICATION else "a number"
         raise ValueError(
@@ -70,13 +99,15 @@ def check_suits_task(names: Sequence[str], loss: str, task: str, target: str) ->
 
     if loss not in LOSSES[task]:
         refuse(f"The {loss} loss", LOSSES[task])
+    if score not in (None, *SCORES[task]):
+        refuse(f"The score {score}", SCORES[task])
     for name in names:
         if name not in _suited_to(task):
             refuse(name, _suited_to(task))
-        estimator = Model(name, task).estimator
-        if loss in ("log", "brier") and not hasattr(make(estimator), "predict_proba"):
+        if needs_probabilities(loss, score) and not Model(name, task).is_probabilistic:
+            what = f"{loss} loss" if needs_probabilities(loss, None) else f"score {score}"
             raise ValueError(
-                f"The {loss} loss needs probabilities, and {name} gives none. Use logistic."
+                f"The {what} needs probabilities, and {name} gives none. Use logistic."
             )
 
 

@@ -39,6 +39,10 @@ class Call:
         self.args, self.kwargs = args, kwargs
 
 
+class Function(Call):
+    """The function at a dotted path, as a value."""
+
+
 def without_home(file: str) -> str:
     """Return a path with ~ for the home folder: a report need not show the user's account."""
     home = f"{Path.home()}{os.sep}"
@@ -49,6 +53,8 @@ def make(recipe: Any) -> Any:
     """Return the object that a recipe describes."""
     if isinstance(recipe, Call):
         function = getattr(importlib.import_module(recipe.module), recipe.name)
+        if isinstance(recipe, Function):
+            return function
         return function(*make(recipe.args), **make(recipe.kwargs))
     if isinstance(recipe, Named):
         return recipe.value
@@ -74,7 +80,7 @@ def write(recipe: Any, lead: str = "", depth: int = 0) -> str:
 
 
 def _parts(recipe: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
-    if isinstance(recipe, Call):
+    if isinstance(recipe, Call) and not isinstance(recipe, Function):
         items = [("", value) for value in recipe.args]
         items += [(f"{key}=", value) for key, value in recipe.kwargs.items()]
         return f"{'lo.' * (recipe.module == 'leaveout')}{recipe.name}(", items, ")"
@@ -92,7 +98,7 @@ def _one_line(recipe: Any) -> str:
         lone = "," if isinstance(recipe, tuple) and len(items) == 1 else ""
         body = ", ".join(label + _one_line(item) for label, item in items)
         return opening + body + lone + closing
-    if isinstance(recipe, Named):
+    if isinstance(recipe, Named | Function):
         return recipe.name
     if isinstance(recipe, float) and not math.isfinite(recipe):
         return f'float("{recipe}")'

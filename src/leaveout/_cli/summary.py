@@ -69,15 +69,17 @@ def _label(word: str) -> str:
 def _models(analysis: Analysis) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     table.add_column("model", no_wrap=True)
-    table.add_column({"squared": "RMSE"}.get(analysis.loss, analysis.measure), justify="right")
+    table.add_column(
+        analysis.ranking_measure.replace("root mean squared error", "RMSE"), justify="right"
+    )
     table.add_column(f"{CONFIDENCE_LEVEL:.0%} interval", justify="right")
     table.add_column("method")
     table.add_column("settings", overflow="fold")
     for run in analysis.ranked:
         cells = (
             run.name,
-            analysis.figure(run.risk),
-            analysis.interval_text(run),
+            analysis.standing(run),
+            analysis.standing_interval(run),
             run.result.method,
             run.settings,
         )

@@ -194,7 +194,9 @@ def _rechosen(study: Study, outer: Ints, choices: Ints, best: int) -> list[tuple
     return changed
 
 
-def _sampled(strategy: TwoOut, grid: GridRisks, count: int, judge: Study, best: Evaluation) -> Nested:
+def _sampled(
+    strategy: TwoOut, grid: GridRisks, count: int, judge: Study, best: Evaluation
+) -> Nested:
     """Redo the choice for `count` splits, drawn by how much it could change their loss."""
     study, splits = strategy.study, strategy.splits
     pool, losses, labels = grid.splits, _remembered_losses(study, grid), study.labels

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from leaveout._notes import Note
+from leaveout._report.scores import SCORE_NAMES, Estimate, plain_number, score_figure
 from leaveout._tables import ColumnUse, Table
 
 _RANGED = (
@@ -93,6 +94,9 @@ class Analysis:
     remarks : tuple of str
         What was skipped or assumed on the way.
     loss : str
+    score : str or None
+        What ranks the models, if the loss does not.
+    log_target : bool
     groups_found : bool
         Whether the groups are those of an identifier that the user did not name.
     folds : int or None
@@ -122,6 +126,8 @@ class Analysis:
     file_name: str
     table: Table
     loss: str
+    score: str | None
+    log_target: bool
     groups_found: bool
     folds: int | None
     runs: tuple[ModelRun, ...]
@@ -151,9 +157,46 @@ class Analysis:
 
     @property
     def ranked(self) -> list[ModelRun]:
-        """Every model, the baseline included, from the least risk to the greatest."""
+        """Every model, the baseline included, from the best to the worst."""
         runs = dict.fromkeys(filter(None, [self.baseline, self.last, *self.runs]))
+        if self.score:
+            return sorted(runs, key=lambda run: list(self.standings).index(run.name))
         return sorted(runs, key=lambda run: run.risk)
+
+    @cached_property
+    def standings(self) -> dict[str, Estimate]:
+        """Each model's `score`, the best first."""
+        if not self.score:
+            return {}
+        rows = self.comparison.to_frame().iloc[:, :3].itertuples()
+        return {
+            name: Estimate(estimate=value, low=low, high=high) for name, value, low, high in rows
+        }
+
+    def leads(self, run: ModelRun) -> bool:
+        """Whether a baseline that was not asked for ranks above `best`."""
+        return self.ranked.index(run) < self.ranked.index(self.best)
+
+    def standing(self, run: ModelRun) -> str:
+        """The figure that ranks a model."""
+        if self.score:
+            return score_figure(self.score, self.standings[run.name]["estimate"])
+        return self.with_unit(run.risk)
+
+    def standing_interval(self, run: ModelRun) -> str:
+        if not self.score:
+            return self.interval_text(run)
+        ends = (self.standings[run.name][end] for end in ("low", "high"))
+        return " to ".join(score_figure(self.score, end) for end in ends)
+
+    @property
+    def ranking_measure(self) -> str:
+        return SCORE_NAMES[self.score] if self.score else self.measure
+
+    @property
+    def stability_loss(self) -> str:
+        """Changes of the absolute error are in the target's units."""
+        return "absolute" if self.table.task == "regression" else self.loss
 
     @property
     def best(self) -> ModelRun:
@@ -201,6 +244,9 @@ class Analysis:
             how = f"Each of the {some}{rows} was predicted from {self.trained_on}."
             if self._grouping and not self.groups:
                 how += f' Each "{self._grouping}" is a series, and was not held out.'
+        how += self.log_target * (
+            " The models were fitted to the logarithm of the target, and judged in its own units."
+        )
         return how + bool(corrected) * (
             " Holding a row out makes its class rarer, which distorts the error: that of "
             f"{' and '.join(corrected)} is corrected for this."
@@ -213,6 +259,7 @@ class Analysis:
             self._best_sentence(),
             self._forward_sentence(),
             self._identifier_sentence(),
+            self._ungrouped_sentence(),
             self._baseline_sentence(),
             self._last_sentence(),
             self._runner_up_sentence(),
@@ -231,9 +278,9 @@ class Analysis:
             else "later rows"
         )
         return (
-            f"{best.name} {verb}: its {self.measure} on {new} "
-            f"is about {self._with_unit(best.risk)} "
-            f"({CONFIDENCE_LEVEL:.0%} interval {self.interval_text(best)})."
+            f"{best.name} {verb}: its {self.ranking_measure} on {new} "
+            f"is about {self.standing(best)} "
+            f"({CONFIDENCE_LEVEL:.0%} interval {self.standing_interval(best)})."
         )
 
     def _forward_sentence(self) -> str:
@@ -243,17 +290,17 @@ class Analysis:
         return (
             f'But the errors are alike from one "{dates}" to the next. As a forecast of the last '
             f"{len(run.result.rows):,} rows, each from earlier ones, it has about "
-            f"{self._with_unit(run.risk)} ({self.interval_text(run)}). "
+            f"{self.with_unit(run.risk)} ({self.interval_text(run)}). "
             f'--time "{dates}" compares all the models in that way.'
         )
 
     def _last_sentence(self) -> str:
         if self.last is None:
             return ""
-        lead = f"Repeating the last known value has {self._with_unit(self.last.risk)}"
+        lead = f"Repeating the last known value has {self.standing(self.last)}"
         if not self.differs(self.last):
             return f"{lead}: the data cannot tell it apart from {self.best.name}."
-        verdict = "worse" if self.last.risk > self.best.risk else "better"
+        verdict = "better" if self.leads(self.last) else "worse"
         return f"{lead}: {verdict} than {self.best.name}."
 
     def _identifier_sentence(self) -> str:
@@ -265,15 +312,26 @@ class Analysis:
             f"is for a new {name}. For new rows of a known one, pass --category {name}."
         )
 
+    def _ungrouped_sentence(self) -> str:
+        if self.table.ungrouped is None or self.table.times is not None:
+            return ""
+        name = f'"{self.table.ungrouped}"'
+        return (
+            f"{name} looks like an identifier, but --drop left it out, so its rows were not kept "
+            f"together. For a new {name} the error may be much larger: pass --groups {name}."
+        )
+
     def _baseline_sentence(self) -> str:
         best, risk = self.best, self.baseline.risk
         rule = f"always predicting {_LOSS_WORDS[self.loss][1]}"
         if best is self.baseline:
             others = "No model does better than" if len(self.runs) > 1 else "The baseline is"
             return f"{others} {rule}."
-        lead = f"The baseline, {rule}, has {self._with_unit(risk)}"
-        if best.risk >= risk:
+        lead = f"The baseline, {rule}, has {self.standing(self.baseline)}"
+        if self.leads(self.baseline):
             return f"{lead}, so {best.name} does no better."
+        if self.score:
+            return self._behind(lead, self.baseline)
         gain = 1 - self.on_scale(best.risk) / self.on_scale(risk)
         share = "over 99%" if gain > 0.99 else "under 1%" if gain < 0.01 else f"{gain:.0%}"
         if self.differs(self.baseline):
@@ -284,7 +342,9 @@ class Analysis:
         other = self.runner_up
         if other is None or self.best is self.baseline:
             return ""
-        lead = f"The runner-up, {other.name}, has {self._with_unit(other.risk)}"
+        return self._behind(f"The runner-up, {other.name}, has {self.standing(other)}", other)
+
+    def _behind(self, lead: str, other: ModelRun) -> str:
         if self.differs(other):
             return f"{lead}: worse by more than chance explains."
         return f"{lead}: the data cannot tell it apart from {self.best.name}."
@@ -304,7 +364,7 @@ class Analysis:
         ranged = "" if limits is None else _RANGED.format(*limits)
         return (
             f"Guarantee: with probability at least {CONFIDENCE_LEVEL:.0%}, the {self.measure} of "
-            f"{subject} is at most {self._with_unit(self.certificate.high, up=True)}, if the "
+            f"{subject} is at most {self.with_unit(self.certificate.high, up=True)}, if the "
             f"{'groups' if self.groups else 'rows'} are independent draws from one population"
             f"{ranged}. --seed {self.certificate.seed} repeats it."
         )
@@ -332,7 +392,7 @@ class Analysis:
         ]
         return notes + [("guarantee", note) for note in getattr(self.certificate, "notes", ())]
 
-    def _with_unit(self, risk: float, *, up: bool = False) -> str:
+    def with_unit(self, risk: float, *, up: bool = False) -> str:
         text = self.figure(risk)
         if up:  # A bound stays true only if it is rounded up.
             from leaveout._certify.result import rounded
@@ -355,12 +415,3 @@ class Analysis:
 def has_little_to_tell(column: ColumnUse) -> bool:
     """Whether a list of columns that must be cut short can best spare this one."""
     return column.role not in ROLES[:2] and (not column.detail or "--features" in column.detail)
-
-
-def plain_number(value: float) -> str:
-    """Return a number to four figures, without an exponent unless it is huge or tiny."""
-    if not math.isfinite(value):
-        return "unbounded"
-    if value == 0 or not 1e-4 <= abs(value) < 1e12:
-        return f"{value:.4g}"
-    return f"{value:,.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"

@@ -11,7 +11,8 @@ import numpy as np
 from leaveout._plots.labels import shortened
 from leaveout._report import content
 from leaveout._report.charts import charts
-from leaveout._report.content import Analysis, ModelRun, plain_number
+from leaveout._report.content import Analysis, ModelRun
+from leaveout._report.scores import plain_number
 from leaveout._tables import ColumnUse
 
 _MOST_ROWS = 10
@@ -54,7 +55,7 @@ def _verdict(analysis: Analysis, run: ModelRun) -> tuple[str, str]:
     p = "p < 0.001" if pvalue < 0.001 else f"p = {pvalue:.2g}"
     if not analysis.differs(run):
         return "too close to call", p
-    return "worse" if run.risk > best.risk else "better", p
+    return "better" if analysis.leads(run) else "worse", p
 
 
 def _influential_rows(analysis: Analysis) -> list[tuple[int, Any, float]]:

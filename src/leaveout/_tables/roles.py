@@ -115,9 +115,7 @@ class Judge:
         if not insist and (mostly_new or (is_id_name(tally.name) and n_levels > limits.MAX_LEVELS)):
             long = tally.n_characters > _FREE_TEXT_CHARACTERS * n_filled
             values = f"{n_levels:,} different values in {counted(tally.n_rows, 'row')}"
-            return ColumnForm(
-                tally.name, DROPPED, f"{'free text' if long else ID_LIKE}: {values}"
-            )
+            return ColumnForm(tally.name, DROPPED, f"{'free text' if long else ID_LIKE}: {values}")
         limits.check(
             max(n_levels, (limits.MAX_LEVELS + 1) * (tally.spellings is None)),
             limits.MAX_LEVELS,

@@ -1,0 +1,43 @@
+"""The scores that the answer shows beside the error, and their names in plain words."""
+
+import math
+from typing import TypedDict
+
+SCORE_NAMES = {
+    "r2": "R²",
+    "rmse": "root mean squared error",
+    "mae": "mean absolute error",
+    "mape": "mean absolute percentage error",
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "auc": "AUC",
+    "average_precision": "average precision",
+    "sensitivity": "sensitivity",
+    "specificity": "specificity",
+    "f1": "F1 score",
+    "mcc": "Matthews correlation",
+    "log_loss": "log loss",
+    "brier": "Brier score",
+}
+_SHARES = ("mape", "accuracy", "balanced_accuracy", "sensitivity", "specificity")
+
+
+class Estimate(TypedDict):
+    estimate: float
+    low: float
+    high: float
+
+
+def score_figure(score: str, value: float) -> str:
+    if score in ("rmse", "mae") or not math.isfinite(value):
+        return plain_number(value)
+    return f"{value:.1%}" if score in _SHARES else f"{round(value, 3) + 0:,.3f}"
+
+
+def plain_number(value: float) -> str:
+    """Return a number to four figures, without an exponent unless it is huge or tiny."""
+    if not math.isfinite(value):
+        return "unbounded"
+    if value == 0 or not 1e-4 <= abs(value) < 1e12:
+        return f"{value:.4g}"
+    return f"{value:,.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
