@@ -67,6 +67,8 @@ def test_predictions_equal_a_plain_fit(known, text):
         "--target y --model knn --folds 4",
         "--target y --model forest --param trees=5",
         "--target y --model baseline",
+        "--target y --model ridge --log-target",
+        "--target y --model knn --log-target",
         "--target y --model ridge --time b",
         "--target g --drop y --model logistic --param C=1",
         "--target g --drop y --model ridge",
