@@ -123,6 +123,7 @@ MODELS = {
     "svc": Entry(SVC(), {"C": [1, 5], "gamma": ["scale", 0.2]}, LOADED, FEW_SPLITS, **LIBSVM),
     "svr": Entry(SVR(), {"C": [0.3, 5], "gamma": ["scale", "auto"]}, LOADED, FEW_SPLITS, **LIBSVM),
     "transformed": Entry(CUBED, {"regressor__alpha": [0.1, 30]}, LOADED),
+    "tuned ridge": Entry(lm.RidgeCV(), {"fit_intercept": BOTH}, WHOLE, SIMPLE),
     "mean": Entry(DummyRegressor()),
     "prior": Entry(DummyClassifier()),
 }

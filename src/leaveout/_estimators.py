@@ -1,6 +1,7 @@
 """Estimators that tune themselves by leave-one-out in `fit`."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from leaveout._data.arrays import off_device, to_host
 from leaveout._data.targets import group_codes
+from leaveout._dispatch.reader import OWN_READERS, Params, Reader, Reading
+from leaveout._dispatch.searches import InnerSearch, loss_rule
 from leaveout._driver.grid import GridRisks, grid_risks
 from leaveout._driver.study import Study
 from leaveout._stored import Stored, Voting
@@ -19,6 +22,7 @@ from leaveout._types import Array, Floats
 
 _ALPHAS = tuple(float(10 ** (power / 4)) for power in range(-16, 17))
 _NEIGHBOURS = (1, 3, 5, 7, 9, 13, 17, 23, 31, 41, 55, 75)
+_NEIGHBOUR_RULE = {"n_neighbors", "weights", "metric", "loss"}
 
 
 class _SelfTuning(Stored):
@@ -205,3 +209,27 @@ class KNeighborsRegressorLOO(MultiOutputMixin, RegressorMixin, _NeighborsLOO):
         """The predictions for the rows of X."""
         outputs = self._votes(self._checked(X))
         return outputs[:, 0] if self._flat else outputs
+
+
+def _read_ridge(params: Params) -> Reading:
+    grid = [{"alpha": alpha} for alpha in np.ravel(params["alphas"]).tolist()]
+    model = Ridge(fit_intercept=params["fit_intercept"])
+    return InnerSearch(model, grid, partial(loss_rule, params["loss"])).reading()
+
+
+def _read_neighbors(kind: type, params: Params) -> Reading:
+    grid = [{"n_neighbors": k} for k in np.ravel(params["n_neighbors"]).tolist()]
+    model = kind(weights=params["weights"], metric=params["metric"])
+    return InnerSearch(model, grid, partial(loss_rule, params["loss"], weighted=False)).reading()
+
+
+OWN_READERS[RidgeLOO] = Reader(
+    RidgeLOO, _read_ridge, {"alphas", "fit_intercept", "loss"}, {"n_jobs"}, {"cv": (None,)}
+)
+OWN_READERS.update(
+    (own, Reader(own, partial(_read_neighbors, kind), _NEIGHBOUR_RULE, {"n_jobs", "random_state"}))
+    for own, kind in [
+        (KNeighborsClassifierLOO, KNeighborsClassifier),
+        (KNeighborsRegressorLOO, KNeighborsRegressor),
+    ]
+)

@@ -85,7 +85,7 @@ def test_what_is_not_understood_is_refitted(model, reason):
 def test_subclasses_and_optimised_kernels_are_not_matched():
     X, y = regression(15, 4, targets=2)
     assert lo.plan(MultiTaskLasso(), X, y).engine == "refit"
-    assert lo.plan(LogisticRegressionCV(), *classification(15, 4)).engine == "refit"
+    assert lo.plan(LogisticRegressionCV(refit=False), *classification(15, 4)).engine == "refit"
     assert "optimizer=None" in lo.plan(GaussianProcessRegressor(), X, y).reason
 
 

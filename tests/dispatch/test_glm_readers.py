@@ -42,9 +42,9 @@ def test_candidates_that_differ_in_strength_or_stopping_share_a_spec():
 @pytest.mark.parametrize(
     "model",
     [
-        LogisticRegression(l1_ratio=1, solver="saga"),
-        LogisticRegression(l1_ratio=0.5, solver="saga"),
-        LogisticRegression(penalty="l1", solver="liblinear"),
+        LogisticRegression(l1_ratio=1, solver="lbfgs"),
+        LogisticRegression(l1_ratio=0.5, solver="liblinear"),
+        LogisticRegression(penalty="l1", solver="liblinear", dual=True),
         LogisticRegression(C=np.inf, solver="liblinear"),
         LogisticRegression(C=0),
         LogisticRegression(C="large"),

@@ -129,6 +129,10 @@ class Reader:
         return params
 
 
+# The readers of this package's own estimators, which add theirs when they are defined.
+OWN_READERS: dict[type, Reader] = {}
+
+
 def find_reader(package: ModuleType, estimator: Any) -> Reader | None:
     """The reader of exactly this type among a package's `ADAPTERS`.
 
@@ -143,8 +147,8 @@ def find_reader(package: ModuleType, estimator: Any) -> Reader | None:
 
 
 def read_model(model: Any, params: Params | None = None) -> Any:
-    """The `Reading` or `Wrapping` of a model without steps, by its own parameters or `params`."""
-    reader = find_reader(models, model)
+    """The `Reading`, `Wrapping` or `InnerSearch` of a model without steps, perhaps by `params`."""
+    reader = OWN_READERS.get(type(model)) or find_reader(models, model)
     if reader is None:
         raise Unsupported(f"{type(model).__name__} has no closed form without a row")
     return reader.read(reader.params(model, params))
@@ -156,3 +160,15 @@ def number(params: Mapping[str, Any], key: str, low: float = 0, high: float = np
     if not isinstance(value, Real) or not low <= float(value) <= high or np.isinf(float(value)):
         raise Unsupported(f"{key}={value!r} is not a single finite number from {low} to {high}")
     return float(value)
+
+
+def flag(params: Mapping[str, Any], key: str) -> bool:
+    if not isinstance(params[key], bool | np.bool_):
+        raise Unsupported(f"{key}={params[key]!r} is not True or False")
+    return bool(params[key])
+
+
+def positive(params: Mapping[str, Any], key: str) -> float:
+    if not number(params, key):
+        raise Unsupported(f"{key} is 0")
+    return number(params, key)

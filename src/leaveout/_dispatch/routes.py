@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -33,6 +33,9 @@ from leaveout._engines.refit import RefitEngine, RefitSpec
 from leaveout._engines.transformed import TransformedEngine, TransformedSpec
 from leaveout._steps.design import Design
 from leaveout._steps.targets import TargetTransform
+
+if TYPE_CHECKING:
+    from leaveout._dispatch.searches import InnerSearch
 
 METHODS = ("auto", "exact", "approximate", "refit")
 _TRIED_STATES = 16
@@ -107,6 +110,8 @@ class _Router:
         reading = read_model(final, settings)
         if isinstance(reading, Wrapping):
             return self._wrapped(base_key, base, SplitParams.at(f"{reading.parameter}__", own))
+        if not isinstance(reading, Reading):
+            return object(), self._searched(reading, steps)
         base_key, base, reading = with_last_step(base, split, reading)
         steps = unpack(base)[0]
         key = (base_key, reading.name, reading.counts_columns, reading.takes_sparse)
@@ -170,6 +175,19 @@ class _Router:
         data = replace(data, X=whole.X, native=native, blocks=ArrayBlocks(whole, blocks.threads))
         named = [(str(position), step) for position, step in enumerate(steps)]
         return _Router(Pipeline([*named, ("model", wrapping.model)]), data), wrapping.transform
+
+    def _searched(self, search: "InnerSearch", steps: Sequence[Any]) -> Route:
+        """Route each candidate of a search over a pipeline, and choose among their engines."""
+        if steps or self._data.splits.is_forward:
+            raise Unsupported("a search over a pipeline has steps ahead of it, or forward splits")
+        router = _Router(search.model, self._data)
+        routes = [router.fast(params)[1] for params in search.grid]
+        options = [route.reading for route in routes]
+        reading, encoding = search.around(options), routes[0].encoding
+        if encoding.watches or encoding.varying or any(r.encoding is not encoding for r in routes):
+            raise Unsupported("the search's candidates or folds differ in their steps' structure")
+        spec = search.spec(options, encoding.design, steps_inside=True)
+        return replace(routes[0], reading=replace(reading, spec=spec))
 
     def _once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         if key not in self._found:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -110,6 +110,21 @@ class DelegatingEngine(StackedEngine):
 
         predict = self.spec.fit(value, features(design.whole.X), design.whole, self.n_outputs)
         return lambda X: predict(features(X))
+
+
+class SelfCheckingEngine(DelegatingEngine):
+    """Solves each fit until it meets its conditions of optimality, and delegates only failures."""
+
+    method = "approximate"
+
+    def on_all_rows(self, value: Any) -> Predict:
+        delegated, nothing = cache(partial(super().on_all_rows, value)), np.empty((1, 0), np.intp)
+
+        def predict(X: Array) -> Floats:
+            outputs = self.vouched(nothing, to_host(X)[None], [value])[0, 0]
+            return delegated()(X) if np.isnan(outputs).any() else outputs
+
+        return predict
 
 
 @dataclass(eq=False)

@@ -16,7 +16,9 @@ ADAPTERS = {
     "multi_output": ("MultiOutputRegressor",),
     "naive_bayes": ("GaussianNB",),
     "neighbors": ("KNeighborsClassifier", "KNeighborsRegressor"),
+    "penalised": ("LassoCV", "ElasticNetCV", "LogisticRegressionCV"),
     "pls": ("PLSRegression",),
     "svm": ("SVC", "SVR", "LinearSVC"),
     "transformed_target": ("TransformedTargetRegressor",),
+    "tuned": ("GridSearchCV", "RidgeCV", "RidgeClassifierCV"),
 }

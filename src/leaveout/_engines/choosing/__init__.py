@@ -1,0 +1,1 @@
+"""Models that choose a setting by cross-validation, with that choice redone in each fold."""
