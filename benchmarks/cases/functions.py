@@ -77,7 +77,7 @@ def compare(model, X, y):
 
 
 def auc(model, X, y):
-    return lo.loo(model, X, y).score("auc")
+    return lo.loo(model, X, y).confidence_interval(score="auc")
 
 
 def frame(model, X, y):

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from leaveout._api.risk import HeldOutRisk
 from leaveout._data.per_row import by_chunk, weighted_mean
@@ -31,6 +32,8 @@ _RANKING = {
 }
 _ALIASES = {"sensitivity": "recall", "log_loss": "log", "mae": "absolute"}
 _SIGNED = ("mcc", "pearson", "spearman")
+# In half widths of Student's interval, from benchmarks/scores.py.
+_SLOPE_REACH, _MOST_PROBABILITY_REACH = 1.1, 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,11 +150,21 @@ class Scorer:
             y = np.asarray(self._labels.y)[:, slice(None) if column is None else [column]]
             zeros = (y == 0).any(axis=1) & (True if weight is None else np.asarray(weight) > 0)
             if zeros.any():
-                raise UndefinedScoreError(f"it divides by y, which is 0 in {zeros.sum():,} rows")
+                raise UndefinedScoreError(f"it divides by y, which is 0 in {zeros.sum():,} row(s)")
         loss = resolve_loss(name, self._labels, column if n_classes is None else None)
         own = name == result.loss and (column is None or n_classes is not None)
         risk = result._under(result._loss if own else loss, weight)
-        return Estimate(risk.corrected_risk, risk)
+        if own or name not in ("log", "brier"):
+            return Estimate(risk.corrected_risk, risk)
+
+        def own_interval(level: float) -> tuple[float, float]:
+            # The risk's bar allows for a far longer tail than these losses have.
+            low, high = risk._interval(level)
+            unseen = -np.log(tail_probability(level)) / len(self._labels.y)
+            reach = max(_MOST_PROBABILITY_REACH * _reach(risk, level), unseen)
+            return low, min(high, risk.risk + reach)
+
+        return Estimate(risk.risk, risk, float, own_interval, False)
 
     def _squared(self, name: str, column: int | None, weight: Array | None) -> Estimate:
         """RMSE or R², or their mean over the targets."""
@@ -195,8 +208,8 @@ class Scorer:
 
     def _called(self, name: str, caller: Caller, weight: Array | None) -> Estimate:
         """A score of the confusion table, in which corrected rows count partly right and wrong."""
-        y, outputs, correction = self._labels.y, self._result._run.outputs, self.wrong_calls(caller)
-        found = correction._correction
+        y, outputs = self._labels.y, self._result._run.outputs
+        found = self.wrong_calls(caller)._correction
         table = sum(by_chunk(caller.margins, outputs, y, weight, found.expanded))
         classes = [repr(label) for label in np.asarray(self._labels.classes).tolist()]
         if caller.positive is not None:
@@ -215,7 +228,14 @@ class Scorer:
             gaps = score.influence(truth, wrong) - score.influence(truth, truth)
             moves, error = found.changes * gaps, found.error * np.sqrt(np.mean(gaps**2))
         linear = replace(score, influence=influence)
-        return self._bounded(name, linear, self._linear(linear, weight, moves, error))
+        plain = self._bounded(name, linear, self._linear(linear, weight, moves, error))
+
+        def with_unseen_hits(level: float) -> tuple[float, float]:
+            unseen = -np.log(tail_probability(level)) * table[1].sum() / n_rows
+            low, high = plain.interval(level)
+            return low, max(high, scores.mcc_with_more_hits(table, unseen))
+
+        return replace(plain, own_interval=with_unseen_hits) if name == "mcc" else plain
 
     def _ranked(self, name: str, column: int | None, weight: Array | None) -> Estimate:
         y, classes = np.asarray(self._labels.y), self._labels.classes
@@ -227,8 +247,8 @@ class Scorer:
         if classes is not None and (len(present) < 2 or columns[0] not in present):
             how, code = ("every", present[0]) if len(present) < 2 else ("no", columns[0])
             raise UndefinedScoreError(f"{how} row is of class {classes.tolist()[code]!r}")
+        self._result._unchanged_study()
         parts = _RANKING[name](self._ranker, entries, columns)
-        self._result._data_study().data.check_unchanged()
         score = Linearised(
             float(np.mean([part.value for part in parts])),
             lambda y, outputs: sum(part.influence(y, outputs) for part in parts) / len(parts),
@@ -242,7 +262,7 @@ class Scorer:
         risk = self._linear(replace(score, value=score.value - 1), weight, moves, sign=sign)
 
         def own_interval(level: float) -> tuple[float, float]:
-            reach = _SLOPE_CAUTION * _reach(risk, level)
+            reach = _SLOPE_REACH * _reach(risk, level)
             return score.value - reach, score.value + reach
 
         return Estimate(score.value, risk, float, own_interval, False)
@@ -292,10 +312,7 @@ class Scorer:
 
     @cached_property
     def _ranker(self) -> Ranker:
-        return Ranker(self._result._unchanged_study(), self._result._run, self._result._choose)
-
-
-_SLOPE_CAUTION = 1.1
+        return Ranker(self._result._data_study(), self._result._run, self._result._choose)
 
 
 def score_name(score: Any) -> str:
@@ -342,7 +359,7 @@ def _variance(risk: HeldOutRisk) -> float:
 def _reach(risk: HeldOutRisk, level: float) -> float:
     """Half the width of Student's interval."""
     freedom = max(risk._summary.effective_count - 1, 1)
-    return float(-scores.special.stdtrit(freedom, tail_probability(level)) * _variance(risk) ** 0.5)
+    return float(-stdtrit(freedom, tail_probability(level)) * _variance(risk) ** 0.5)
 
 
 def _at_known_rows(

@@ -60,6 +60,8 @@ class Ranker:
             p, moves = self._outputs[:, column], np.zeros(len(self._y))
             if contest.within:
                 p = self._aligned(column, keep_ties=True)[0]
+            elif not contest.signs.any():
+                p = moves
             else:
                 pooled = p[contest.first] <= p[contest.second]
                 moves = self._means(contest, (contest.signs[:, column] <= 0) * 1.0 - pooled)[0]

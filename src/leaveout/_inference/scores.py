@@ -11,8 +11,9 @@ from leaveout._types import Floats
 
 CALL_SCORES = ("balanced_accuracy", "recall", "specificity", "precision", "f1", "mcc")
 _NEWTON_STEPS = 50
-# Chosen by simulation: the weight of an unseen row, and how far each end leans outwards.
-_UNSEEN, _LEAN = 0.5, 0.75
+# Chosen on the design tables of benchmarks/scores.py: the weight of an unseen row, and how far a
+# sample understates a variance, always and for having few units.
+_UNSEEN, _UNDERSTATED, _FEW_UNITS = 0.75, 1.1, 3
 
 
 class UndefinedScoreError(ValueError):
@@ -34,18 +35,18 @@ class Linearised:
 def bounded_interval(
     value: float, variance: float, count: float, units: float, tail: float
 ) -> tuple[float, float]:
-    """For a score in [0, 1], the interval of a share of as many coin flips as have its variance.
+    """For a score in [0, 1], Clopper and Pearson's interval for coin flips of the same variance.
 
     The variance allows for one unseen row, and for being estimated from so many `units`.
     """
     value = min(max(value, 0.0), 1.0)
-    variance += _UNSEEN / count**2
+    variance = variance * (_UNDERSTATED + _FEW_UNITS / units) + _UNSEEN / count**2
     variance *= (special.stdtrit(max(units - 1, 1), 0.975) / special.ndtri(0.975)) ** 2
     inner = (value * count + _UNSEEN) / (count + 2 * _UNSEEN)
     flips = inner * (1 - inner) / variance
     hits, misses = value * flips, (1 - value) * flips
-    low = special.betaincinv(hits + 1 - _LEAN, misses + _LEAN, tail)
-    high = special.betainccinv(hits + _LEAN, misses + 1 - _LEAN, tail)
+    low = special.betaincinv(hits, misses + 1, tail) if hits else 0.0
+    high = special.betainccinv(hits + 1, misses, tail) if misses else 1.0
     return float(min(low, value)), float(max(high, value))
 
 
@@ -67,12 +68,21 @@ def call_score(name: str, table: Floats, n_rows: float, classes: list[str]) -> L
     # A step along the imaginary axis gives the derivatives with no rounding error.
     steps = 1e-20j * actual.sum() * np.eye(table.size).reshape(-1, *table.shape)
     slopes = (_of_margins(name, table + steps, wanted).imag / 1e-20).reshape(table.shape)
-    count = 2 * actual[actual > 0].min() if name == "mcc" else size[wanted].min() * wanted.sum()
+    count = 4 * actual[actual > 0].min() if name == "mcc" else size[wanted].min() * wanted.sum()
     return Linearised(
         float(_of_margins(name, table, wanted)),
         lambda y, calls: slopes[0, y] * (y == calls) + slopes[1, y] + slopes[2, calls],
         count * n_rows / actual.sum() / (2 if name == "f1" else 1),
     )
+
+
+def mcc_with_more_hits(table: Floats, weight: float) -> float:
+    """The MCC if that much more of the rarest class were found. A few hits move it very far."""
+    hits, actual, called = table
+    rarest = np.arange(len(hits)) == np.where(actual > 0, actual, np.inf).argmin()
+    more, false = rarest * np.minimum(weight, actual - hits), ~rarest * (called - hits)
+    called = called + more - more.sum() * false / (false.sum() or 1)
+    return float(_of_margins("mcc", np.array([hits + more, actual, called]), rarest))
 
 
 def _of_margins(name: str, table: np.ndarray, wanted: np.ndarray) -> np.ndarray:
