@@ -63,8 +63,8 @@ SETTINGS = {
     "logistic, 5 folds": (LogisticRegression(), folds, 0.25),
     "logistic, C=0.001": (LogisticRegression(C=0.001), independent, 0.25),
     "neighbours": (KNeighborsClassifier(15), independent, 0.25),
-    "forest": (RandomForestRegressor(20), independent, 0.25),
-    "forest, classes": (RandomForestClassifier(20), independent, 0.25),
+    "forest": (RandomForestRegressor(10), independent, 0.25),
+    "forest, classes": (RandomForestClassifier(10), independent, 0.25),
 }
 
 

@@ -1,6 +1,6 @@
 """`learning_curve`: whether more rows would help."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _SHARES = np.array([1 / 8, 1 / 5, 1 / 3, 1 / 2, 3 / 4])
 _LEAST_TRAINING_ROWS, _LEAST_GROUPS = 8, 3
 # Small tables are dealt again, until about this many rows have been scored at each size.
-_SCORED_ROWS, _MOST_DEALS, _MOST_SUBSETS = 1_000, 5, 24
+_SCORED_ROWS, _MOST_DEALS, _MOST_SUBSETS, _MOST_INTERVALS = 1_000, 5, 12, 4
 # The excess risk of a model falls as rows to the power of minus one of these.
 _EXPONENTS = (0.5, 0.75, 1.0)
 
@@ -86,8 +86,7 @@ def learning_curve(
         for share in shares:
             subsets = _subsets(data, share, int(np.clip(deals, 1, _MOST_DEALS)))
             try:
-                found = [_line(study, own, confidence_level) for own in subsets]
-                lines.append(np.mean(found, axis=0))
+                lines.append(_line(study, subsets, confidence_level))
             except ValueError as error:
                 message = (
                     f"The model cannot be assessed on {share * data.n_rows:,.0f} rows: {error}"
@@ -111,7 +110,7 @@ class LearningCurve(Plottable):
     ----------
     rows : array of int
     risks, low, high : array
-        The mean `LooResult.corrected_risk` of the subsets, and the mean ends of their intervals.
+        The mean `LooResult.corrected_risk` of the subsets, and the ends of a typical interval.
     loss : str
     confidence_level : float
     notes : tuple of Note
@@ -215,10 +214,17 @@ def _subsets(data: Dataset, share: float, deals: int) -> Iterator[Ints]:
             yield np.flatnonzero((ranks * share + offset) % 1 < share)
 
 
-def _line(study: Study, rows: Ints, confidence_level: float) -> tuple[float, ...]:
-    data = study.data.subset(rows)
-    part = study.on(data.with_columns(rows) if is_pairwise(study.model) else data)
-    if len(part.data.splits) < 1 + part.data.splits.is_partition:
-        raise ValueError("they leave nothing to train on.")
-    result = LooResult.on(part, evaluate(part, 0))
-    return len(rows), result.corrected_risk, *result.confidence_interval(confidence_level)
+def _line(study: Study, subsets: Iterable[Ints], confidence_level: float) -> tuple[float, ...]:
+    """The mean size and risk of the subsets, and the mean reach of the first few intervals."""
+    found, reaches = [], list[Floats]()
+    for rows in subsets:
+        data = study.data.subset(rows)
+        if len(data.splits) < 1 + data.splits.is_partition:
+            raise ValueError("they leave nothing to train on.")
+        part = study.on(data.with_columns(rows) if is_pairwise(study.model) else data)
+        result = LooResult.on(part, evaluate(part, 0))
+        found.append((len(rows), result.corrected_risk))
+        if len(reaches) < _MOST_INTERVALS:
+            reaches.append(np.subtract(result.confidence_interval(confidence_level), found[-1][1]))
+    size, risk = np.mean(found, axis=0)
+    return size, risk, *np.clip(risk + np.mean(reaches, axis=0), study.loss.lower, study.loss.upper)

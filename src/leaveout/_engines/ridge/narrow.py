@@ -41,7 +41,7 @@ def without_each_column(update: Update, whole: Block, columns: Ints) -> Iterator
         )
         far = np.flatnonzero(reach > _MOST_DRIFT * margins)
         # About as many own systems as cost the same as a pass for each column.
-        affordable = len(columns) * (20 + len(y) / len(solution) / 4)
+        affordable = len(columns) * (50 + len(y) / len(solution) / 4)
         if not changes.min() > -_MOST_PENALTY_LOST or len(far) > affordable:
             return
         changes *= basis.alpha
