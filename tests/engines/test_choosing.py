@@ -36,7 +36,14 @@ CASES = {
     ),
     "RidgeLOO": (pipe(SCALED, lo.RidgeLOO(loss="absolute")), 3, True, True),
     "votes": (lo.KNeighborsClassifierLOO([1, 2, 3, 5]), 3, False, True),
-    "too many neighbours": (pipe(SCALED, lo.KNeighborsRegressorLOO([2, 3, 11])), 3, False, False),
+    "too many neighbours": (pipe(SCALED, lo.KNeighborsRegressorLOO([2, 3, 11])), 3, False, True),
+    "scaled votes": (
+        pipe(MinMaxScaler(), lo.KNeighborsClassifierLOO([5, 1, 2], metric="manhattan")),
+        3,
+        False,
+        True,
+    ),
+    "default neighbours": (lo.KNeighborsRegressorLOO(), 3, False, True),
     "RidgeCV by folds": (pipe(SCALED, RidgeCV(ALPHAS[::5], cv=3)), 3, False, False),
     "steps inside": (
         GridSearchCV(

@@ -1,7 +1,6 @@
 """Any engines, with the choice among their candidates redone without each set of rows."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,17 +9,21 @@ import numpy as np
 
 from leaveout._data.arrays import sums_by, to_host
 from leaveout._data.blocks import ArrayBlocks, batch_size, slices
+from leaveout._data.memory import at_once
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._engines.base import Engine, Models
 from leaveout._engines.batches import in_batches
 from leaveout._engines.choosing.ridge import ridge_risks, signed_squares
 from leaveout._engines.choosing.rule import Rule
 from leaveout._engines.linear.stack import FoldStack
+from leaveout._engines.neighbors import NeighborsSpec
 from leaveout._engines.ridge import RidgeSpec
 from leaveout._steps.design import Design
 from leaveout._threads import serial_blas
 from leaveout._types import Array, Floats, Ints
 
+# For fewer sets, an engine for each is quicker than sorting every row's distances.
+_LEAST_TO_RERANK = 12
 _UNDEFINED = (
     "The search's score is undefined on some of its own folds, as R² is on a single row, so it "
     'takes its first candidate, as scikit-learn does. Set scoring="neg_mean_squared_error", or '
@@ -105,7 +108,10 @@ class ChoosingEngine(Engine):
                 for which, slots in (some := sets.select(left)).by_size():
                     work, size = by_ridge(left[which], some.rows[slots]), batch_size(width, least=8)
                     in_batches("Choosing in each fold", work, len(which), size, threads)
-                left = np.flatnonzero(np.isnan(risks).any(axis=1))
+            elif self._is_plain_vote:
+                for which, slots in (some := sets.select(left)).by_size():
+                    risks[left[which]] = self._risks_by_votes(some.rows[slots])
+            left = np.flatnonzero(np.isnan(risks).any(axis=1))
             in_batches("Searching in each fold", afresh, len(left), 1, 1)
         return rule.winners(risks)
 
@@ -117,6 +123,29 @@ class ChoosingEngine(Engine):
             return False
         plain = all(isinstance(spec, RidgeSpec) and not spec.cut for spec in specs)
         return plain or rule.loss is signed_squares
+
+    @cached_property
+    def _is_plain_vote(self) -> bool:
+        """Whether it is that of unweighted neighbours, on features that folds only rescale."""
+        rule, (spec, *others) = self.spec.rule, [spec for _, spec in self._families]
+        plain = spec in (NeighborsSpec("euclidean"), NeighborsSpec("manhattan")) and not others
+        fixed = not (self.spec.steps_inside or len(self.design.steps.gaps))
+        return plain and fixed and rule.splitter is None and not rule.weighted
+
+    def _risks_by_votes(self, table: Ints) -> Floats | float:
+        ks, spec = np.array([one.value for one in self.spec.options]), self.spec.options[0].spec
+        feasible = np.flatnonzero(ks < self.design.n_rows - table.shape[1])
+        if len(table) < _LEAST_TO_RERANK or not len(feasible):
+            return np.nan
+        from leaveout._engines.choosing.neighbors import neighbour_risks
+
+        power = 2 if spec.metric == "euclidean" else 1
+        risks = np.full((len(table), len(ks)), np.inf)
+        for part in slices(len(table), at_once(self.design.n_rows)):
+            risks[part, feasible] = neighbour_risks(
+                self.design, table[part], power, ks[feasible], self.spec.rule, self.seed
+            )
+        return risks
 
     @cached_property
     def _has_pairs(self) -> bool:
@@ -134,7 +163,7 @@ class ChoosingEngine(Engine):
         weight = self.design.weights() if rule.weighted else np.ones(n_rows)
         risks = np.full((len(removed), len(self.spec.options)), np.nan)
         for option, engine, local in reversed(list(self._served())):
-            with suppress(ValueError):  # Two rows fewer are too few for this option.
+            try:
                 if around := engine.neighbour_pairs(local):
                     others, outputs = around(whole)
                     alone = rule.loss(whole.y, self._held_out(engine, {local: option})[0]) * weight
@@ -151,6 +180,8 @@ class ChoosingEngine(Engine):
                     losses = rule.loss(whole.y, outputs)
                     losses[own] = 0
                     risks[part, option] = losses @ weight
+            except ValueError:  # Two rows fewer are too few for this option, so it loses.
+                risks[:, option] = np.inf
         return risks
 
     def _rest(self, removed: Ints) -> Design:
