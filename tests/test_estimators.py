@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from oracle import assert_close, classification, regression
+from oracle import assert_close, classification, refit_predictions, regression, uneven_weights
+from scipy import sparse
 from sklearn import config_context
 from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
@@ -27,6 +28,43 @@ def test_ridge_agrees_with_ridge_cv_on_easy_data():
     assert ours.alpha_ == theirs.alpha_
     assert_close(ours.predict(X), theirs.predict(X))
     assert_close(ours.risk_, -theirs.best_score_)
+
+
+@pytest.mark.parametrize("shape", [(24, 3), (24, 30)])
+@pytest.mark.parametrize("kind", ["plain", "weights", "sparse", "groups", "absolute", "lone row"])
+def test_ridge_with_many_targets_has_the_risks_of_refits(shape, kind, monkeypatch):
+    X, y = regression(*shape, targets=12)
+    y = y + 100 + np.random.default_rng(1).normal(size=y.shape) * np.logspace(-1, 2, 12)
+    alphas, intercept = [30, 1e-7 if kind == "lone row" else 0.01, 1, 1000], kind != "sparse"
+    X[:, 0] = np.arange(len(X)) == 3 if kind == "lone row" else X[:, 0]
+    weight = uneven_weights(len(X)) if kind == "weights" else None
+    groups = np.arange(len(X)) // 3 if kind == "groups" else None
+    models = [Ridge(alpha, fit_intercept=intercept, solver="svd") for alpha in alphas]
+    errors = np.array([refit_predictions(model, X, y, weight, groups) - y for model in models])
+    risks = np.average(abs(errors) if kind == "absolute" else errors**2, axis=1, weights=weight)
+    if shape[1] == 3 and kind in ("plain", "weights", "sparse"):
+        monkeypatch.setattr("leaveout._driver.grid.evaluate", None)
+    for each, expected in [(True, risks), (False, risks.mean(axis=1))]:
+        options = {"loss": "absolute" if kind == "absolute" else None, "alpha_per_target": each}
+        ours = lo.RidgeLOO(alphas, fit_intercept=intercept, **options)
+        ours.fit(sparse.csr_array(X) if kind == "sparse" else X, y, weight, groups)
+        np.testing.assert_allclose(ours.risks_, expected, 1e-8)
+        np.testing.assert_allclose(ours.risk_, expected.min(axis=0), 1e-8)
+        np.testing.assert_array_equal(ours.alpha_, np.take(alphas, ours.risks_.argmin(axis=0)))
+        plain = Ridge(ours.alpha_, fit_intercept=intercept, solver="svd").fit(X, y, weight)
+        assert_close(ours.predict(X + 1), plain.predict(X + 1), 1e-8)
+
+
+def test_an_alpha_for_each_target_is_that_of_ridge_cv():
+    X, y = regression(60, 8, targets=700)
+    y = y + np.random.default_rng(1).normal(size=y.shape) * np.logspace(-1, 2, 700)
+    for targets in (y, y[:, 0]):
+        ours, theirs = (
+            kind(np.logspace(-1, 3, 9), alpha_per_target=True).fit(X, targets)
+            for kind in (lo.RidgeLOO, RidgeCV)
+        )
+        np.testing.assert_array_equal(ours.alpha_, theirs.alpha_, strict=True)
+        assert_close(ours.coef_, theirs.coef_)
 
 
 def test_neighbours_predict_with_the_best_k():

@@ -15,8 +15,10 @@ from leaveout._data.arrays import off_device, to_host
 from leaveout._data.targets import group_codes
 from leaveout._dispatch.reader import OWN_READERS, Params, Reader, Reading
 from leaveout._dispatch.searches import InnerSearch, loss_rule
-from leaveout._driver.grid import GridRisks, grid_risks
+from leaveout._driver.grid import first_least, grid_risks, target_risks
 from leaveout._driver.study import Study
+from leaveout._engines.ridge import RidgeEngine
+from leaveout._engines.ridge.tall import TallRidge
 from leaveout._stored import Stored, Voting
 from leaveout._types import Array, Floats
 
@@ -29,19 +31,15 @@ class _SelfTuning(Stored):
     loss: Any
     n_jobs: int | None
 
-    def _tune(
+    def _study(
         self, model: Any, name: str, values: Sequence[Any], X: Any, y: Any, **options: Any
-    ) -> tuple[Study, int]:
-        """Set the risks, and return the study with its best candidate."""
+    ) -> Study:
         if not len(values):
             raise ValueError(f"There is no {name} to try on {X.shape[0]} sample(s).")
         grid = [{name: value} for value in values]
-        study = Study.of(
+        return Study.of(
             model, X, y, grid=grid, loss=self.loss, method="exact", n_jobs=self.n_jobs, **options
         )
-        found: GridRisks = grid_risks(study)
-        self.risks_, self.risk_ = found.risks, found.best.risk
-        return study, found.best.candidate
 
     def _checked_rows(self, X: Any, y: Any, **options: bool) -> tuple[Array, Array]:
         return validate_data(self, off_device(X), off_device(y), accept_sparse="csr", **options)
@@ -66,6 +64,9 @@ class RidgeLOO(MultiOutputMixin, RegressorMixin, _SelfTuning):
     fit_intercept : bool
     loss, cv, n_jobs
         As for `loo`.
+    alpha_per_target : bool
+        Choose for each column of a two-dimensional y apart. `alpha_`, `risk_` and `risks_` then
+        end in an axis of targets.
 
     Attributes
     ----------
@@ -87,12 +88,17 @@ class RidgeLOO(MultiOutputMixin, RegressorMixin, _SelfTuning):
         loss: Any = None,
         cv: Any = None,
         n_jobs: int | None = None,
+        alpha_per_target: bool = False,
     ) -> None:
         self.alphas = alphas
         self.fit_intercept = fit_intercept
         self.loss = loss
         self.cv = cv
         self.n_jobs = n_jobs
+        self.alpha_per_target = alpha_per_target
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"alpha_per_target": False} | state)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose alpha, holding out together the rows of each of `groups`, and fit on all rows."""
@@ -100,11 +106,18 @@ class RidgeLOO(MultiOutputMixin, RegressorMixin, _SelfTuning):
         if isinstance(sample_weight, int | float):
             sample_weight = np.full(len(y), sample_weight)
         model, alphas = Ridge(fit_intercept=self.fit_intercept), np.ravel(self.alphas).tolist()
-        study, best = self._tune(
+        study = self._study(
             model, "alpha", alphas, X, y, sample_weight=sample_weight, groups=groups, cv=self.cv
         )
-        self.alpha_, fit = alphas[best], study.fitted(best).coefficients
-        assert fit is not None
+        engine = study.engine(0)[0]
+        assert isinstance(engine, RidgeEngine)
+        self.risks_ = _ridge_risks(study, engine, self.alpha_per_target and y.ndim > 1)
+        best = first_least(self.risks_)
+        if best.ndim:
+            self.alpha_, self.risk_ = np.array(alphas)[best], self.risks_[best, range(len(best))]
+        else:
+            self.alpha_, self.risk_ = alphas[best], float(self.risks_[best])
+        fit = engine.coefficients_by_target(np.broadcast_to(best, study.labels.y.shape[1]))
         slopes = fit.slopes[0]
         level = (fit.at_pivot[0] - slopes @ fit.pivot) * self.fit_intercept
         self.coef_ = slopes[0] if y.ndim == 1 else slopes
@@ -114,6 +127,15 @@ class RidgeLOO(MultiOutputMixin, RegressorMixin, _SelfTuning):
     def predict(self, X: Any) -> Floats:
         """The predictions for the rows of X."""
         return self._checked(X) @ self.coef_.T + self.intercept_
+
+
+def _ridge_risks(study: Study, engine: RidgeEngine, by_target: bool) -> Floats:
+    plain = study.loss.name == "squared" and study.data.splits.by_row
+    if plain and isinstance(engine, TallRidge) and not study.labels.flat:
+        risks = engine.squared_errors(by_target)
+        if not np.isnan(risks).any():
+            return risks
+    return target_risks(study) if by_target else grid_risks(study).risks
 
 
 class _NeighborsLOO(_SelfTuning, Voting):
@@ -139,9 +161,11 @@ class _NeighborsLOO(_SelfTuning, Voting):
         ks = np.ravel(self.n_neighbors).tolist()
         self.candidates_ = [k for k in ks if k <= X.shape[0] - largest]
         model = kind(weights=self.weights, metric=self.metric)
-        study, best = self._tune(
+        study = self._study(
             model, "n_neighbors", self.candidates_, X, y, groups=groups, rng=self.random_state
         )
+        found = grid_risks(study)
+        self.risks_, self.risk_, best = found.risks, found.best.risk, found.best.candidate
         route, self.n_neighbors_ = study.route(best), self.candidates_[best]
         self._keep(route.encoding.design, route.reading.spec, self.n_neighbors_, study.data.seed)
         return self
@@ -224,7 +248,11 @@ def _read_neighbors(kind: type, params: Params) -> Reading:
 
 
 OWN_READERS[RidgeLOO] = Reader(
-    RidgeLOO, _read_ridge, {"alphas", "fit_intercept", "loss"}, {"n_jobs"}, {"cv": (None,)}
+    RidgeLOO,
+    _read_ridge,
+    {"alphas", "fit_intercept", "loss"},
+    {"n_jobs"},
+    {"cv": (None,), "alpha_per_target": (False,)},
 )
 OWN_READERS.update(
     (own, Reader(own, partial(_read_neighbors, kind), _NEIGHBOUR_RULE, {"n_jobs", "random_state"}))

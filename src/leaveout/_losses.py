@@ -186,6 +186,8 @@ def _over_targets(losses: Array) -> Array:
 
 def _squared(y: Array, outputs: Array) -> Array:
     errors = outputs - y
+    if errors.shape[-1] > 1 and not on_device(errors):
+        return np.einsum("...t,...t", errors, errors) / errors.shape[-1]
     errors *= errors
     return _over_targets(errors)
 

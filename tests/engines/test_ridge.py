@@ -245,3 +245,29 @@ def test_many_levels_with_weights():
     model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), Ridge(tol=1e-13))
     expected = [fit_without(model, X, y, [i], weight).predict(X[[i]])[0] for i in range(3)]
     assert_close(lo.loo(model, X, y, sample_weight=weight).predictions[:3], expected)
+
+
+@pytest.mark.parametrize("density", [0.02, 0.3])
+def test_thin_and_thick_sparse_rows_match_refits(density):
+    rng, (X, y) = np.random.default_rng(0), regression(400, 120, targets=2)
+    X *= rng.random(X.shape) < density
+    weight, half = uneven_weights(len(X)), sparse.csr_array(X / 2)
+    # Each entry is stored twice, in halves.
+    parts = np.repeat(half.data, 2), np.repeat(half.indices, 2), 2 * half.indptr
+    for given in (sparse.csr_array(X), sparse.csr_array(parts, X.shape)):
+        result = lo.loo(Ridge(), given, y, sample_weight=weight)
+        expected = [fit_without(Ridge(), X, y, [i], weight).predict(X[[i]])[0] for i in range(9)]
+        assert_close(result.predictions[:9], expected)
+        assert "refitted_rows" not in [note.code for note in result.notes]
+
+
+@pytest.mark.parametrize("collinear", [False, True])
+def test_many_targets_are_never_multiplied_by_one_another(collinear):
+    X, y = regression(30, 4, targets=4000)
+    X[:, 0] = X[:, 1] if collinear else X[:, 0]
+    tracemalloc.start()
+    found = lo.tune(Ridge(), {"alpha": [1e-9, 1.0]}, X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * y.shape[1] ** 2 / 2
+    assert_close(found.risks[1], np.mean((refit_predictions(Ridge(), X, y) - y) ** 2))

@@ -111,6 +111,8 @@ class Block:
         size = batch_size(width, least=least)
         if on_device(self.X):
             size = max(1, _DEVICE_FLOATS // width)
+        if (count := -(-len(self) // size)) < 8:  # A power of two shares out evenly among threads.
+            size = -(-len(self) // 2 ** (count - 1).bit_length()) or size
         return map(self.part, slices(len(self), size))
 
     def mapped(self, encode: Callable[[Any], Array] | None) -> "Block":

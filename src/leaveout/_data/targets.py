@@ -96,7 +96,9 @@ def _reject_missing(what: str, values: Array) -> None:
 
 def _finite_numbers(what: str, values: Array) -> Array:
     values = rowwise(partial(_floats, what), values)
-    if not all(by_chunk(lambda part: np.abs(part).max(initial=0) < LARGEST, values)):
+    if not all(
+        by_chunk(lambda part: max(part.max(initial=0), -part.min(initial=0)) < LARGEST, values)
+    ):
         rows = rows_where(lambda part: ~(np.abs(part) < LARGEST).all(axis=1), values)[:1]
         names = None if values.shape[1] == 1 else [str(j) for j in range(values.shape[1])]
         bad = values[rows]

@@ -92,6 +92,14 @@ def grid_risks(study: Study) -> GridRisks:
             return GridRisks(risks, errors, kept, splits, losses, spreads)
 
 
+def target_risks(study: Study) -> Floats:
+    """The (candidates, targets) risks of a regressor on rows in memory."""
+    y, weight = study.labels.y, study.labels.weight
+    cells = (evaluate(study, c).outputs.reshape(-1, 1) for c in range(len(study.grid)))
+    losses = (study.loss(y.reshape(-1, 1), outputs).reshape(y.shape) for outputs in cells)
+    return np.array([np.average(table, axis=0, weights=weight) for table in losses])
+
+
 def standard_error(study: Study, losses: Array) -> float:
     """That of the mean of `losses`, if the units were independent."""
     units, weight = study.data.splits.units, study.labels.weight

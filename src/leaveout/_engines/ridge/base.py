@@ -84,6 +84,18 @@ class RidgeEngine(Engine):
         """The model on all rows, in the raw units of the design's columns."""
         return self.without(RowSets.nothing(), candidate).by_coefficients
 
+    def coefficients_by_target(self, candidates: Ints) -> LinearModels:
+        """Like `coefficients`, with a candidate for each target."""
+        first, *others = np.unique(candidates).tolist()
+        models = self.coefficients(first)
+        for candidate in others:
+            own, found = candidates == candidate, self.coefficients(candidate)
+            models.at_pivot[:, own], models.slopes[:, own] = (
+                found.at_pivot[:, own],
+                found.slopes[:, own],
+            )
+        return models
+
     def first_outputs(self, row_sets: RowSets, candidate: int) -> Floats:
         return self.without(row_sets, candidate).closed_form()
 

@@ -1,11 +1,14 @@
 """Coordinates that whiten the penalised Gram matrix for a range of alphas at once."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from scipy.sparse import issparse
 
 from leaveout._data.arrays import beside, namespace
 from leaveout._data.blocks import slices
+from leaveout._engines.ridge.thin import thin_forms
 from leaveout._types import Array, Floats
 
 _STRIP_COLUMNS = 32
@@ -89,9 +92,17 @@ class Triangle:
         strips.append(np.column_stack([2 * slopes @ constant, more, last]))
         self._strips = [np.array(strip.T, order="C") for strip in strips]
         self._first, self._square = 1 + more.shape[1], float(constant @ constant)
+        self._slopes = slopes
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        return self._slopes @ self._slopes.T
 
     def __call__(self, shifted: Array) -> tuple[Array, Array]:
-        """|U|² and the (k, rows) products with `more`, for dense rows of X less the pivot."""
+        """|U|² and the (k, rows) products with `more`, for rows of X less the pivot."""
+        if issparse(shifted):
+            products = self._strips[-1][: self._first] @ shifted.T
+            return thin_forms(shifted, self._inverse) + products[0] + self._square, products[1:]
         products = beside(self._strips[-1], shifted) @ shifted.T
         norms = squared_lengths(products[self._first :, :].T) + products[0, :]
         for strip in self._strips[:-1]:

@@ -34,7 +34,7 @@ Summaries = dict[int, tuple[Floats, Floats]]
 
 def worth_condensing(design: Design, folds: RowSets) -> bool:
     """The steps must already be fitted."""
-    width, blocks = design.n_columns + 2, design.blocks
+    width, blocks = design.n_columns + 1 + design.head.y.shape[1], design.blocks
     if len(folds) > max(_FEW_FOLDS, at_once(width**2)) or design.steps.order is not None:
         return False
     if not isinstance(blocks, ArrayBlocks):

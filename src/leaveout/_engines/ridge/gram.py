@@ -1,37 +1,45 @@
-"""Passes that sum products of the augmented rows."""
+"""Passes that sum products of the augmented rows.
+
+A Gram matrix here is (width, n_inputs): no solution needs the products of two targets.
+"""
 
 from dataclasses import replace
 from functools import partial
 from operator import add
 
 import numpy as np
+from scipy.sparse import issparse
 
-from leaveout._data.arrays import beside, by_column, less_pivot, namespace, sum_over_rows
+from leaveout._data.arrays import beside, less_pivot, namespace, sum_over_rows
 from leaveout._data.blocks import Block, Blocks
 from leaveout._engines.linear.frame import Frame
+from leaveout._engines.ridge.thin import dense_unless_thin, thin_gram
 from leaveout._steps.moments import ColumnMoments
-from leaveout._types import EPS, Floats, Ints
+from leaveout._types import EPS, Array, Floats, Ints
 
 
 @np.errstate(invalid="ignore", over="ignore")
 def block_gram(frame: Frame, block: Block) -> Floats:
     """The weighted Gram matrix. A NaN or infinite value in X shows on its diagonal."""
-    if len(frame.gaps) or (isinstance(block.X, np.ndarray) and by_column(block.X)):
+    if len(frame.gaps):
         rows = frame.weighted_rows(block)
-        return sum_over_rows(rows, rows)
-    # Columns are quick to copy in between the ones and the targets, but rows are not.
-    X, xp = less_pivot(block.X, frame.pivot), namespace(block.y)
-    sides = xp.concat([xp.ones_like(block.y[:, :1]), block.y - beside(frame.y_pivot, X)], axis=1)
+        return _with_targets(rows[:, : frame.n_inputs], rows[:, frame.n_inputs :])
+    # The parts are multiplied where they lie, since joining them would copy X.
+    X, xp = less_pivot(dense_unless_thin(block.X), frame.pivot), namespace(block.y)
+    ones, targets = xp.ones_like(block.y[:, :1]), block.y - beside(frame.y_pivot, X)
     if block.weight is not None:
-        roots = xp.sqrt(block.weight)[:, None]
-        X, sides = X * roots, sides * roots
-    total = np.empty((frame.width, frame.width))
-    inner, outer = slice(1, frame.n_inputs), np.r_[0, frame.n_inputs : frame.width]
-    total[inner, inner] = sum_over_rows(X, X)
-    total[outer, inner] = products = sum_over_rows(sides, X)
-    total[inner, outer] = products.T
-    total[outer[:, None], outer] = sum_over_rows(sides, sides)
+        ones = xp.sqrt(block.weight)[:, None]
+        X, targets = X * ones, targets * ones
+    total = np.empty((frame.width, frame.n_inputs))
+    total[1 : frame.n_inputs, 1:] = thin_gram(X) if issparse(X) else sum_over_rows(X, X)
+    total[frame.n_inputs :, 1:] = sum_over_rows(targets, X)
+    total[:, 0] = np.concatenate([sum_over_rows(ones, part)[0] for part in (ones, X, targets)])
+    total[0] = total[: frame.n_inputs, 0]
     return total
+
+
+def _with_targets(inputs: Array, targets: Array) -> Floats:
+    return np.vstack([sum_over_rows(inputs, inputs), sum_over_rows(targets, inputs)])
 
 
 def moments_and_gram(frame: Frame, block: Block) -> tuple[ColumnMoments, Floats]:
@@ -45,18 +53,19 @@ def moments_and_gram(frame: Frame, block: Block) -> tuple[ColumnMoments, Floats]
 
 
 def root(blocks: Blocks, frame: Frame, excluded: Ints, gram: Floats | None = None) -> Floats:
-    """A matrix R with RᵀR = the `gram` of the rows not `excluded`, as accurate as a QR's R.
+    """Rows with the same `gram` as those that are not `excluded`, as accurate as a QR's R.
 
     The Gram matrix alone has lost the directions below √eps. One more pass, over rows whitened by
     what it does know, recovers them, and needs only matrix products.
     """
+    size = frame.n_inputs
     if gram is None:
         gram = blocks.reduce(partial(_gram_without, frame, excluded, None), add, frame.width)
-    forward, back = square_root(gram, floor=len(gram) * EPS)
+    forward, back = square_root(gram[:size], floor=size * EPS)
     second = blocks.reduce(partial(_gram_without, frame, excluded, forward), add, frame.width)
-    found = square_root(second, floor=0)[1] @ back
-    found[:, gram.diagonal() == 0] = 0
-    return found
+    inverse, found = square_root(second[:size], floor=0)
+    inputs = np.where(gram.diagonal() == 0, 0, found @ back)
+    return np.hstack([inputs, (second[size:] @ inverse).T * found.any(axis=1)[:, None]])
 
 
 def square_root(matrix: Floats, floor: float) -> tuple[Floats, Floats]:
@@ -74,5 +83,5 @@ def _gram_without(frame: Frame, excluded: Ints, whiten: Floats | None, block: Bl
         block = replace(block, weight=kept if block.weight is None else kept * block.weight)
     if whiten is None:
         return block_gram(frame, block)
-    whitened = frame.weighted_rows(block) @ beside(whiten, block.y)
-    return sum_over_rows(whitened, whitened)
+    rows, size = frame.weighted_rows(block), frame.n_inputs
+    return _with_targets(rows[:, :size] @ beside(whiten, block.y), rows[:, size:])

@@ -1,16 +1,28 @@
 """The second pass of tall ridge: held-out outputs for a block of rows, on the block's device."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import issparse
 
-from leaveout._data.arrays import beside, less_pivot, namespace, to_host
-from leaveout._data.blocks import Block
+from leaveout._data.arrays import (
+    as_float64,
+    beside,
+    less_pivot,
+    namespace,
+    to_host,
+)
+from leaveout._data.blocks import Block, slices
 from leaveout._engines.base import HeldOut
 from leaveout._engines.linear.frame import Frame
 from leaveout._engines.ridge.basis import Triangle, Whitening, squared_lengths
+from leaveout._engines.ridge.thin import dense_unless_thin
 from leaveout._types import Array, Floats
+
+# From this many targets on, work is quicker in the memory order of y.
+_MANY_TARGETS = 8
+_TARGETS_AT_ONCE = 640
 
 
 def weighted(values: Array, block: Block) -> Array:
@@ -27,31 +39,48 @@ class AlphaGrid:
     def __init__(self, frame: Frame, basis: Whitening, alphas: Floats) -> None:
         self.frame, self.basis, self.alphas, self.gains = frame, basis, alphas, basis.gains(alphas)
         self.kept: dict[int, Array] = {}
-        self.solutions = self.gains[:, None] * basis.solution.T  # (alphas, targets, rank)
-        # The (width, alphas * targets) map from augmented rows to fitted minus observed.
-        observed = np.tile(-np.eye(len(frame.y_pivot)), len(alphas))
-        self._to_errors = np.vstack([basis.lifted @ np.concatenate(self.solutions).T, observed])
+        self._many = len(frame.y_pivot) >= _MANY_TARGETS
+
+    @cached_property
+    def solutions(self) -> Floats:
+        """(alphas, targets, rank)"""
+        return self.gains[:, None] * self.basis.solution.T
+
+    @cached_property
+    def _to_fitted(self) -> Floats:
+        """The (n_inputs, alphas * targets) map from augmented rows."""
+        return np.hstack(
+            [(self.basis.lifted * gains) @ self.basis.solution for gains in self.gains]
+        )
 
     @cached_property
     def _triangle(self) -> Triangle:
-        return Triangle(self.basis.lifted, self._to_errors[1 : self.frame.n_inputs])
+        return Triangle(self.basis.lifted, self._to_fitted[1:, : 0 if self._many else None])
 
     def _errors(self, rows: Array) -> Array:
-        errors = beside(self._to_errors.T, rows) @ rows.T
-        return namespace(errors).reshape(errors, (len(self.alphas), -1, rows.shape[0]))
+        size, shape = (
+            self.frame.n_inputs,
+            (len(self.alphas), len(self.frame.y_pivot), rows.shape[0]),
+        )
+        inputs, to_fitted, xp = rows[:, :size], beside(self._to_fitted, rows), namespace(rows)
+        errors = (inputs @ to_fitted).T if self._many else to_fitted.T @ inputs.T
+        errors = xp.reshape(errors, shape)
+        errors -= as_float64(rows[:, size:]).T
+        return errors
 
     def fit(self, block: Block, weights: Floats, rows: Array = None) -> tuple[Array, Array]:
         """The (alphas, targets, rows) fitted minus observed, and the basis' `norms`.
 
         `rows` are the augmented ones, if they are at hand.
         """
-        if not self.basis.triangular or issparse(block.X):
+        if not self.basis.triangular:
             rows = self.frame.rows(block) if rows is None else rows
             return self._errors(rows), self.basis.norms(rows, weights)
-        norms, errors = self._triangle(less_pivot(block.X, self.frame.pivot))
-        # With many targets, the work that follows is quicker in the memory order of y.
-        errors = errors.T - block.y
-        errors += beside(self._to_errors[0] + self.frame.y_pivot, errors)
+        shifted = less_pivot(dense_unless_thin(block.X), self.frame.pivot)
+        norms, fitted = self._triangle(shifted)
+        errors = shifted @ beside(self._to_fitted[1:], norms) if self._many else fitted.T
+        errors -= block.y
+        errors += beside(self._to_fitted[0] + self.frame.y_pivot, errors)
         return errors.T[None, ...], norms[None, :]
 
     def __call__(self, block: Block) -> HeldOut:
@@ -70,6 +99,45 @@ class AlphaGrid:
             margins = xp.where(margins < self.basis.least_margin, np.nan, margins)
         errors /= margins[:, None, :]
         return HeldOut(as_outputs(errors, block), **extras)
+
+    def squared_errors(self, block: Block) -> Floats:
+        """(alphas, targets) weighted sums over a host block, NaN where a row is unsafe.
+
+        No table of outputs is made, and each piece is summed while it is in the cache.
+        """
+        frame, basis = self.frame, self.basis
+        inputs = replace(frame, y_pivot=frame.y_pivot[:0]).rows(replace(block, y=block.y[:, :0]))
+        whitened = basis.whitened(inputs)
+        margins = 1 - weighted(self.gains @ (whitened**2).T, block)
+        weights = weighted(np.where(margins < basis.least_margin, np.nan, margins) ** -2, block)
+        sums = np.empty((len(self.alphas), len(frame.y_pivot)))
+        for part in slices(len(frame.y_pivot), _TARGETS_AT_ONCE):
+            targets = block.y[:, part] - frame.y_pivot[part]
+            errors, solution = np.empty_like(targets), basis.solution[:, part].copy()
+            for position, gains in enumerate(self.gains):
+                np.matmul(whitened, gains[:, None] * solution, out=errors)
+                errors -= targets
+                sums[position, part] = weights[position] @ np.square(errors, out=errors)
+        return sums
+
+    def pooled_errors(self) -> Callable[[Block], Floats]:
+        """Like `squared_errors`, but right only in their sum over the targets.
+
+        Turning the targets keeps that sum, and all but `rank` of them then have a fit of 0.
+        """
+        turn, triangle = np.linalg.qr(self.basis.solution.T)
+        basis = replace(self.basis, solution=np.pad(triangle.T, ((0, 0), (0, 1))))
+        frame = replace(self.frame, y_pivot=np.zeros(len(triangle) + 1))
+        grid = AlphaGrid(frame, basis, self.alphas)
+
+        def sums(block: Block) -> Floats:
+            rest = block.y - self.frame.y_pivot
+            rest -= (turned := rest @ turn) @ turn.T
+            return grid.squared_errors(
+                replace(block, y=np.c_[turned, squared_lengths(rest) ** 0.5])
+            )
+
+        return sums
 
 
 def full_fit(errors: Array, leverages: Array, block: Block) -> dict[str, Array]:

@@ -7,8 +7,9 @@ from operator import add
 
 import numpy as np
 from scipy.linalg import null_space
+from scipy.sparse import issparse
 
-from leaveout._data.arrays import gap_columns, namespace
+from leaveout._data.arrays import gap_columns, namespace, to_host
 from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.finite import LARGEST
 from leaveout._data.memory import require_memory
@@ -34,6 +35,8 @@ from leaveout._types import EPS, Array, Floats, Ints
 _SMALL_WORK = 1e7
 _UNSCREENED_WORK = 1e8
 _FAVOURITES = 3
+# The numbers that a sparse row counts as, in a pass that reads only its entries.
+_SPARSE_WIDTH = 64
 
 
 class TallRidge(RidgeEngine):
@@ -57,15 +60,19 @@ class TallRidge(RidgeEngine):
         if design.needs_survey and not design.surveyed:
             # The steps' pass sums it too, which serves if the head shows all the gaps.
             frame = self._frame(gap_columns(design.head.X))
-            gram = design.survey(partial(moments_and_gram, frame), frame.width)
+            gram = design.survey(partial(moments_and_gram, frame), self._width(frame))
         if frame is None or not np.array_equal(design.steps.gaps, frame.gaps):
             frame = self._frame(design.steps.gaps)
-            gram = design.reduce(partial(block_gram, frame), add, frame.width)
+            gram = design.reduce(partial(block_gram, frame), add, self._width(frame))
         if not gram.diagonal().max() < LARGEST**2:
             design.check_finite()
             if not np.isfinite(gram).all():
                 raise ValueError("The sums of squares of X overflow. Rescale X or the weights.")
         return frame, gram
+
+    def _width(self, frame: Frame) -> int:
+        sparse = issparse(self.design.head.X)
+        return min(frame.width, _SPARSE_WIDTH + len(frame.y_pivot)) if sparse else frame.width
 
     def root_without(self, rows: Ints) -> Floats:
         if len(rows) == self.design.n_rows:
@@ -169,15 +176,41 @@ class TallRidge(RidgeEngine):
                 width = pass_width(len(folds), self.frame.width) + len(candidates)
                 yield Pass("exact", candidates, one_out, width)
             return
-        by_basis: dict[Whitening, list[int]] = {}
-        for candidate in sorted(candidates, key=self.values.__getitem__):
-            by_basis.setdefault(self._bands[self.values[candidate]], []).append(candidate)
-        for basis, members in by_basis.items():
+        for basis, members in self._by_basis(candidates).items():
             outputs = len(members) * len(self.frame.y_pivot)
             on = self._pass(basis, members)
             screens = isinstance(on, DriftedSteps) and len(members) > 1
-            width = max(self.frame.width, outputs)
+            entries_only = isinstance(on, AlphaGrid) and on.basis.triangular and not on.kept
+            width = max(self._width(self.frame) if entries_only else self.frame.width, outputs)
             yield Pass("bounded" if screens else "exact", members, on, width)
+
+    def _by_basis(self, candidates: Sequence[int]) -> dict[Whitening, list[int]]:
+        by_basis: dict[Whitening, list[int]] = {}
+        for candidate in sorted(candidates, key=self.values.__getitem__):
+            by_basis.setdefault(self._bands[self.values[candidate]], []).append(candidate)
+        return by_basis
+
+    def squared_errors(self, by_target: bool) -> Floats:
+        """Each candidate's mean square of the rows' held-out errors, NaN if a row is unsafe.
+
+        The rows must be on the host, with no steps to refit.
+        """
+        frame, targets, found = self.frame, len(self.frame.y_pivot), {}
+        for basis, members in self._by_basis(range(len(self.values))).items():
+            grid = AlphaGrid(frame, basis, np.array(self.values)[members])
+            pooled = not by_target and len(members) > 3 and targets > 2 * frame.n_inputs
+            work = grid.pooled_errors() if pooled else grid.squared_errors
+            sums = self.design.reduce(work, add, frame.width)
+            found |= dict(zip(members, sums if by_target else sums.sum(1) / targets, strict=True))
+        return np.array([found[candidate] for candidate in sorted(found)]) / self._summed[1][0, 0]
+
+    def coefficients_by_target(self, candidates: Ints) -> LinearModels:
+        frame, alphas = self.frame, np.array(self.values)[candidates]
+        parameters = np.empty((len(alphas), frame.intercept + len(frame.pivot)))
+        for basis, members in self._by_basis(np.unique(candidates).tolist()).items():
+            own = np.isin(candidates, members)
+            parameters[own] = (basis.gains(alphas[own]) * basis.solution.T[own]) @ basis.whiten.T
+        return frame.models(parameters[None], self.design.steps.full.repeated(1))
 
     def _pass(self, band: Whitening, members: list[int]) -> Callable[[Block], HeldOut]:
         frame, steps = self.frame, self.design.steps
@@ -212,7 +245,8 @@ class TallRidge(RidgeEngine):
         assert basis.penalty is not None
         seen = grid.gains * (1 - basis.alpha * basis.penalty)
         explained = (grid.gains * (2 - seen)) @ (basis.solution**2).sum(axis=1)
-        errors = self._summed[1].diagonal()[self.frame.n_inputs :].sum() - explained
+        targets = to_host(design.blocks.whole.y) - self.frame.y_pivot
+        errors = np.einsum("i,it,it", design.weights(), targets, targets) - explained
         likely = np.argsort(errors / (design.n_rows - seen.sum(axis=1)) ** 2)[:_FAVOURITES]
         y = design.blocks.whole.y[:, 0]
         for alpha in set(grid.alphas[likely]) - self._leverages.keys():
