@@ -10,6 +10,7 @@ from sklearn.decomposition import PCA
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor, VotingRegressor
 from sklearn.impute import SimpleImputer
+from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict
@@ -79,6 +80,11 @@ WRITERS = {
         Ridge(),
     ),
     "twice": twice,
+    "functions": lambda names: make_pipeline(
+        branches(among(names, "abc"), among(names, ["kind"]), FunctionTransformer(np.cbrt)),
+        Nystroem(n_components=6, gamma=0.1, random_state=0),
+        Ridge(),
+    ),
     "inside": lambda names: TransformedTargetRegressor(
         VotingRegressor([("only", WRITERS["by position"](names))]),
         func=np.arcsinh,
@@ -229,7 +235,8 @@ def test_the_result_prints_plots_and_pickles():
         (Ridge(), [["a", "b"]], "named sets of them"),
         (Ridge(), {"none": []}, "leaves nothing out"),
         (FunctionTransformer(lambda X: X[["a", "b"]]), None, "without 'a'.*beforehand"),
-        (FunctionTransformer(lambda X: X.iloc[:, :2]), None, "without 'a'.*does not lose"),
+        (FunctionTransformer(lambda X: X.iloc[:, :2]), None, "without 'a'.*did not make"),
+        (FunctionTransformer(lambda X: np.c_[X, X.iloc[:, 0] ** 2]), None, "did not make"),
     ],
 )
 def test_what_cannot_be_left_out_is_named(model, columns, words):

@@ -42,8 +42,14 @@ def test_subsets_use_all_rows_alike_and_keep_groups_and_class_shares(share):
     subsets = list(module._subsets(data, share, 1))
     assert np.ptp(np.bincount(np.concatenate(subsets), minlength=N)) == 0
     for rows in subsets:
-        assert set(np.bincount(GROUPS[rows])) == {0, 4} or len(rows) == 4 * (GROUPS[rows].max() + 1)
+        assert set(np.bincount(GROUPS[rows])) <= {0, 4}
         assert abs((GROUPS[rows] < 6).sum() / 4 - 6 * share) < 1
+
+
+@pytest.mark.parametrize("cv", [None, lo.Forward(np.arange(N) % 40, start=20)])
+def test_a_few_groups_are_thinned(cv):
+    curve = lo.learning_curve(Ridge(), X, Y, groups=np.arange(N) // 40, cv=cv)
+    assert list(curve.rows[-4:]) == [40, 60, 90, 120]
 
 
 def test_a_classifier_ends_on_its_corrected_risk():

@@ -96,6 +96,9 @@ def test_groups_swap_whole_or_keep_their_targets():
     assert (GROUPS[within] == GROUPS).all()
     assert (np.sort(within) == np.arange(N)).all()
     assert len(np.unique(within, axis=0)) == 20
+    lone = donors(Y, 20, groups=np.r_[0, np.arange(N - 1)])
+    assert (lone[:, :2] < 2).all()
+    assert len(np.unique(lone, axis=0)) == 20
     groups = np.r_[0, 0, GROUPS[:-2]]
     swapped = groups[donors(Y[groups], 20, groups=groups)]
     firsts = swapped[:, np.unique(groups, return_index=True)[1]]

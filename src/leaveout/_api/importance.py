@@ -199,10 +199,10 @@ def _results_without(
         try:
             part = without_columns(study, own)
             less = HeldOutRisk.on(part, evaluate(part, 0))
-        except (ValueError, LookupError, Unsupported) as error:
+        except (ValueError, LookupError, AttributeError, Unsupported) as error:
             raise ValueError(
-                f"The model cannot be fitted without {name!r}: {error}. If a step of your own "
-                "needs that column, apply the step to X beforehand."
+                f"The model cannot be fitted without {name!r}. Pass the others as columns=, or if "
+                f"a step of your own needs it, apply that to X beforehand. The error was: {error}"
             ) from error
         yield name, less
 

@@ -12,6 +12,7 @@ from leaveout._api.loo import LooResult
 from leaveout._api.result import Panel, Plottable
 from leaveout._data.dataset import Dataset
 from leaveout._data.per_row import frozen
+from leaveout._data.splits import Splits
 from leaveout._dispatch.refitter import is_pairwise
 from leaveout._driver.evaluation import evaluate
 from leaveout._driver.study import Study
@@ -97,9 +98,8 @@ def learning_curve(
             advance(1)
     counts, *curve = np.transpose([*lines, last])
     kept = np.r_[np.diff(counts.round()) > 0, True]
-    counts, (risks, low, high) = counts.round().astype(int)[kept], np.array(curve)[:, kept]
-    arrays = map(frozen, (counts, risks, low, high))
-    return LearningCurve(*arrays, full.loss, confidence_level, notes)
+    counts, (risks, low, high) = counts.round().astype(int)[kept], frozen(np.array(curve)[:, kept])
+    return LearningCurve(frozen(counts), risks, low, high, full.loss, confidence_level, notes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -191,21 +191,27 @@ def _shares(data: Dataset, sizes: Sequence[int] | None) -> Floats:
         trained = (
             n_rows - splits.mean_removed if splits.timeline is None else splits.timeline.seen[0]
         )
-        groups = n_rows if splits.groups is None else splits.groups.max() + 1
-        return _SHARES[max(_LEAST_TRAINING_ROWS / trained, _LEAST_GROUPS / groups) <= _SHARES]
+        units = _units(splits).max() + 1
+        return _SHARES[max(_LEAST_TRAINING_ROWS / trained, _LEAST_GROUPS / units) <= _SHARES]
     counts = np.unique(sizes)
     if counts.dtype.kind not in "iu" or counts[0] < 2 or counts[-1] > n_rows:
         raise ValueError(f"sizes must be numbers of rows from 2 to {n_rows:,}; got {sizes!r}.")
     return counts[counts < n_rows] / n_rows
 
 
+def _units(splits: Splits) -> Ints:
+    """What is dealt: whole groups, unless they are few, or are the series of a panel."""
+    if splits.groups is None or splits.is_forward or splits.groups.max() + 1 < 2 * _LEAST_GROUPS:
+        return np.arange(splits.n_rows)
+    return splits.groups
+
+
 def _subsets(data: Dataset, share: float, deals: int) -> Iterator[Ints]:
     """Subsets of ascending rows. Those of one deal hold each row about equally often."""
     splits, rng = data.splits, data.random(f"subsets of {share}")
-    units = np.arange(data.n_rows) if splits.groups is None else splits.groups
-    firsts = np.unique(units, return_index=True)[1]
-    keys = [splits.codes[firsts]] if splits.is_partition and splits.codes is not None else []
-    keys = [] if splits.by_group else keys
+    firsts = np.unique(units := _units(splits), return_index=True)[1]
+    folds = splits.codes if splits.is_partition else splits.groups
+    keys = [] if folds is None or folds.max() + 1 == len(firsts) else [folds[firsts]]
     keys += [] if data.labels.classes is None else [np.asarray(data.labels.y)[firsts]]
     count = min(int(np.ceil(1 / min(share, 1 - share) - 1e-9)), _MOST_SUBSETS)
     for _ in range(min(deals, _MOST_SUBSETS // count)):

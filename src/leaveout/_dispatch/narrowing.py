@@ -9,7 +9,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from leaveout._data.arrays import take_columns
+from leaveout._data.arrays import take_columns, to_host
 from leaveout._dispatch.pipeline import column_positions
 from leaveout._types import Ints
 
@@ -62,7 +62,7 @@ def narrowed(model: Any, full: NamedTable, less: NamedTable, y: Any) -> Any:
     """A copy of `model`, which takes `full`, that does the same with the columns of `less`."""
     if not len(less.names):
         raise NoColumnsLeft
-    if _is_idle(model) or not counts_on_columns(model):
+    if np.array_equal(full.names, less.names) or not counts_on_columns(model):
         return model
     if isinstance(model, Pipeline):
         return _pipeline(model, full, less, y)
@@ -70,10 +70,11 @@ def narrowed(model: Any, full: NamedTable, less: NamedTable, y: Any) -> Any:
         return _column_transformer(model, full, less, y)
     if isinstance(model, FunctionTransformer):
         _check_function(model, full, less)
-    changes, kept = {}, np.isin(full.names, less.names)
-    for key, value in model.get_params(deep=False).items():
-        if key in _COUNTS and isinstance(value, int | np.integer) and value <= len(kept):
-            changes[key] = min(value, len(less.names))
+    changes, kept = dict[str, Any](), np.isin(full.names, less.names)
+    for key, value in (settings := model.get_params(deep=False)).items():
+        # A kernel has as many components as rows.
+        if key in _COUNTS and isinstance(value, int | np.integer) and "gamma" not in settings:
+            changes[key] = len(less.names) if len(less.names) < value <= len(kept) else value
         elif key in _LISTS and _is_list(value) and len(value) == len(kept):
             changes[key] = [entry for entry, keep in zip(value, kept, strict=True) if keep]
         elif key == _PICKS and _is_list(value):
@@ -149,10 +150,16 @@ def _repicked(picks: Any, full: NamedTable, less: NamedTable) -> tuple[Ints, Int
 
 def _check_function(model: Any, full: NamedTable, less: NamedTable) -> None:
     """A function that picks by position would silently read the wrong columns."""
-    if len(less.names) < len(full.names):
-        before, after = (clone(model).fit_transform(table.values) for table in (full, less))
-        if np.shape(before) == np.shape(after):
-            raise ValueError("the output of a FunctionTransformer does not lose a column with it")
+    before, after = (
+        [
+            str(column.tolist())
+            for column in to_host(clone(model).fit_transform(table.values))[:50].T
+        ]
+        for table in (full, less)
+    )
+    in_place = (len(before), len(after)) == (len(full.names), len(less.names))
+    if not in_place and not set(after) <= set(before):
+        raise ValueError("a FunctionTransformer then makes columns that it did not make before")
 
 
 def _is_idle(step: Any) -> bool:

@@ -39,7 +39,8 @@ class Shuffler:
             if self._swaps:
                 self._unit, self._firsts, self._strata = groups, firsts, np.zeros_like(firsts)
             elif splits.places is None:
-                self._strata = groups
+                # Groups of one row have one target each, so they swap among themselves.
+                self._strata = np.where(np.bincount(groups)[groups] > 1, groups + 1, 0)
         if weight is not None:
             # Rows of no weight keep to themselves.
             self._strata = 2 * self._strata + (np.bincount(self._unit, weight) > 0)
