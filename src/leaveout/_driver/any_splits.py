@@ -45,6 +45,10 @@ def split_outputs(study: Study, candidates: Sequence[int]) -> Iterator[Floats]:
                 raise RowsError(error.before, error.rows, after) from error
 
 
+def _later_start(seconds: float) -> str:
+    return "A later start, or TimeSeriesSplit, would be quicker."
+
+
 def _completed(study: Study, candidate: int, outputs: Floats | None) -> Floats:
     """Refit the splits that are NaN, or that change the structure of a step."""
     splits = study.data.splits
@@ -72,7 +76,7 @@ def _afresh(study: Study, candidates: Sequence[int], timeline: Timeline) -> Floa
     batches = split_steps(design, timeline, _STEPS_AT_ONCE)
     fits = (batch[slot] for batch in batches for slot in range(len(batch.scale)))
     found: list[tuple[int, Ints, Floats]] = []
-    with progress("Fitting forward in time", len(splits)) as advance, serial_blas():
+    with progress("Fitting forward in time", len(splits), _later_start) as advance, serial_blas():
         for split, fit in enumerate(fits):
             entries = splits.entries_of(np.array([split])).rows
             train = design.whole.part(np.sort(timeline.order[: timeline.seen[split]]))

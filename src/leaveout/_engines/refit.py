@@ -129,6 +129,8 @@ class RefitEngine(Engine):
         count = len(self.spec.splits)
         if count < 2 * _QUICK_FOLDS:
             return "A smaller model or grid would be quicker."
+        if self.spec.splits.is_dependent:  # Shuffled folds would leak.
+            return "Fewer splits, as of TimeSeriesSplit or of regions as groups, would be quicker."
         if not self.spec.splits.is_partition or n_sets != count:
             return f"Fewer splits, such as cv={_QUICK_FOLDS}, would be quicker."
         fewer = duration(seconds * _QUICK_FOLDS / count)
