@@ -22,6 +22,7 @@ nav:
       - The command: command.md
       - Predicting new rows: predicting.md
       - Error bars: error-bars.md
+      - Scores: scores.md
       - Class shares: class-shares.md
       - Time and space: time-and-space.md
       - Guarantees: guarantees.md
@@ -30,6 +31,7 @@ nav:
       - Storing models: stored.md
   - Examples:
       - A small study with repeated subjects: examples/repeated-subjects.md
+      - A clinical model: examples/clinical.md
       - Calibrating a spectrometer: examples/spectra.md
       - Probing embeddings: examples/embeddings.md
       - Signing off a model: examples/sign-off.md

@@ -100,7 +100,7 @@ for name, call, model, make_data, n, d, most in [
     ("certify, ridge", certify, Ridge(), regression, 200_000, 100, 3),
     ("certify, kNN", certify, KNeighborsRegressor(), regression, 30_000, 5, None),
     ("three results and compare", compare, Ridge(), regression, 100_000, 20, None),
-    ("AUC, logistic", auc, LogisticRegression(), classification, 5_000, 20, None),
+    ("AUC with its interval, logistic", auc, LogisticRegression(), classification, 5_000, 20, None),
     ("to_frame", frame, Ridge(), regression, 100_000, 20, None),
     ("plan", lo.plan, Ridge(), regression, 100_000, 20, None),
 ]:

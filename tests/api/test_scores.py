@@ -97,6 +97,7 @@ def test_the_shortcut_to_the_auc_gives_that_of_refits():
         (Ridge(1e4), {"pearson": 0, "spearman": 0}),
         (Ridge(), {"pearson": 0, "spearman": 0, "calibration_slope": 0}),
         (RidgeClassifier(1e4), {"auc": 0.5, "average_precision": 0.25}),
+        (KNeighborsClassifier(), {"auc": 0.5, "average_precision": 0.25}),
     ],
 )
 def test_on_noise_the_ranking_scores_average_their_chance_values(model, chances):
@@ -182,6 +183,15 @@ def test_copies_of_a_row_in_one_group_do_not_narrow_the_interval():
     assert list(copied.high - copied.low) == pytest.approx(list(alone.high - alone.low), rel=0.2)
 
 
+def test_scores_follow_a_huge_target_and_survive_a_perfect_fit():
+    X, y = regression(40, 3)
+    plain, huge = (lo.loo(Ridge(), X, own).scores(by=X[:, 0] > 0) for own in (y, y * 1e90))
+    pd.testing.assert_frame_equal(plain.xs("r2", level=1), huge.xs("r2", level=1))
+    assert lo.loo(Ridge(1e-300), X, X[:, 0]).confidence_interval(score="r2") == pytest.approx(
+        [1, 1]
+    )
+
+
 def test_targets_and_levels_are_scored_by_name():
     X, y = regression(80, 3, targets=2)
     X = pd.DataFrame(X, columns=list("abc")).assign(side=np.arange(80) % 2)
@@ -196,6 +206,15 @@ def test_targets_and_levels_are_scored_by_name():
         result.score("r2", target="salt")
     with pytest.raises(ValueError, match="one value for each of 80 rows"):
         result.scores(by=[1, 2])
+
+
+@pytest.mark.parametrize("method", ["auto", "refit"])
+def test_a_polars_frame_gets_the_scores_of_an_array(method):
+    import polars as pl
+
+    X, y = regression(12, 2)
+    found = lo.loo(Ridge(), pl.DataFrame(X), y, method=method, n_jobs=1).score("pearson")
+    assert found == pytest.approx(lo.loo(Ridge(), X, y).score("pearson"))
 
 
 def test_another_loss_and_a_second_request_make_no_fits():

@@ -158,9 +158,10 @@ class HeldOutRisk:
         return summary.standard_error * (summary.count / max(summary.count - 1, 1)) ** 0.5
 
     @property
-    def _covariance(self) -> float:
-        pairs = self._pairs.pairs
-        return max(0.0, pairs.share * float(pairs.forward @ pairs.backward))
+    def _shared(self) -> float:
+        """The covariance over the usual variance. It is at most 1, as for a model of pure noise."""
+        pairs, unit = self._pairs.pairs, self._standard_error or np.inf
+        return float(np.clip(pairs.share * (pairs.forward / unit) @ (pairs.backward / unit), 0, 1))
 
     def _data_study(self) -> Study:
         return retained(self._study)
@@ -209,9 +210,10 @@ class _Rescored(HeldOutRisk):
         if not self._is_large:
             source = source._under(self._loss, source._labels.weight, Correction())
         # The losses are taken to be as strongly correlated as the source's.
-        usual = source._standard_error**2
-        share = min(source._covariance / usual, 1.0) if usual else 0.0
-        return PairSample.summed(share * self._standard_error**2)
+        none = PairSample.empty()
+        return replace(
+            none, pairs=none.pairs.with_noise(source._shared**0.5 * self._standard_error)
+        )
 
 
 def _summary_of(function: Callable[..., Array], *arrays: Array) -> LossSummary:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from math import hypot
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from leaveout._inference import scores
 from leaveout._inference.interval import Interval, tail_probability
 from leaveout._inference.scores import CALL_SCORES, Linearised, UndefinedScoreError
 from leaveout._losses import Caller, Loss, loss_names, resolve_loss, weighted_errors
-from leaveout._types import Array, Floats, Mask
+from leaveout._types import EPS, Array, Floats, Mask
 
 Score = str | Callable[..., Any]
 
@@ -201,7 +202,7 @@ class Scorer:
         def own_interval(level: float) -> tuple[float, float]:
             # The spread of y is uncertain too, which matters more the better the model is.
             linear = self._linear(Linearised(value, influence, np.inf), weight)
-            reach = np.exp(_reach(linear, level) / max(1 - value, 1e-300))
+            reach = np.exp(min(_reach(linear, level) / max(1 - value, EPS), 10))
             return 1 - (1 - value) * reach, 1 - (1 - value) / reach
 
         return Estimate(value, risk, lambda mean: 1 - mean * unit, own_interval)
@@ -289,7 +290,7 @@ class Scorer:
 
         def own_interval(level: float) -> tuple[float, float]:
             span, units = 1 - least, risk._summary.effective_count
-            share, variance = (score.value - least) / span, _variance(risk) / span**2
+            share, variance = (score.value - least) / span, (_error(risk) / span) ** 2
             ends = scores.bounded_interval(
                 share, variance, score.count, units, tail_probability(level)
             )
@@ -350,16 +351,14 @@ def _binary(classes: np.ndarray | None) -> bool:
     return classes is not None and len(classes) == 2
 
 
-def _variance(risk: HeldOutRisk) -> float:
-    """Pairs can at most double the variance, which they do for a model of pure noise."""
-    usual = risk._standard_error**2
-    return usual + min(risk._covariance, usual) + risk._noise**2
+def _error(risk: HeldOutRisk) -> float:
+    return hypot(risk._standard_error * (1 + risk._shared) ** 0.5, risk._noise)
 
 
 def _reach(risk: HeldOutRisk, level: float) -> float:
     """Half the width of Student's interval."""
     freedom = max(risk._summary.effective_count - 1, 1)
-    return float(-stdtrit(freedom, tail_probability(level)) * _variance(risk) ** 0.5)
+    return float(-stdtrit(freedom, tail_probability(level)) * _error(risk))
 
 
 def _at_known_rows(

@@ -225,14 +225,13 @@ class Ranker:
 
     def _scales_of(self, which: Ints) -> Floats:
         study, data, width = self._study, self._study.data, self._linear(self._outputs[:1]).size
-        if data.blocks.resident:
-            X = take_rows(data.native, np.sort(data.probe_rows[:_COMMON_ROWS]))
-        else:
-            X = take_rows(data.probe.X, slice(0, _COMMON_ROWS))
         found, candidates = np.empty((2, len(which), width)), self._result.candidates_of(which)
-        size = at_once(max(_COMMON_ROWS * width, X.shape[1] * width, data.splits.mean_removed))
+        size = at_once(max(_COMMON_ROWS * width, data.X.shape[1] * width, data.splits.mean_removed))
         for candidate in np.unique(candidates):
-            own = np.flatnonzero(candidates == candidate)
+            own, X = np.flatnonzero(candidates == candidate), data.probe.X
+            if study.route(candidate).reason is not None:
+                X = take_rows(data.native, data.probe_rows)
+            X = take_rows(X, slice(0, _COMMON_ROWS))
             for part in (own[run] for run in slices(len(own), size)):
                 models = study.without(data.splits.removed_by(which[part]), candidate)
                 outputs = self._linear(models.predict(X))

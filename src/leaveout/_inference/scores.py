@@ -123,6 +123,8 @@ def average_precision(
     weight = weight / weight.sum()
     own, shares, rate = p[positive], weight[positive], weight[positive].sum()
     hits, others = (share_below(p[side], weight[side]) for side in (positive, ~positive))
+    ties = np.unique(own, return_inverse=True)[1]  # Positives that tie move as one.
+    moves = (sums_by(ties, shares * moves) / sums_by(ties, shares))[ties]
     false = (1 - rate) * np.clip(1 - others(own, 0) + moves, 0, 1)
     places = np.unique(np.c_[false.round(12), -own], axis=0, return_inverse=True)[1].ravel()
     true = sums_by(places, shares).cumsum()[places]
