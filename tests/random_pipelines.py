@@ -87,6 +87,8 @@ PROCESS = GaussianProcessRegressor(RBF(2.0), alpha=0.1, optimizer=None)
 CUBED = TransformedTargetRegressor(lm.Ridge(tol=1e-14), func=np.cbrt, inverse_func=lambda y: y**3)
 COMPONENTS = make_pipeline(PCA(svd_solver="full"), lm.Ridge())
 SHRUNK = LinearDiscriminantAnalysis(solver="eigen")
+TUNED_LASSO = lm.LassoCV(alphas=5, eps=0.02, cv=2)
+L1 = lm.LogisticRegression(l1_ratio=1, solver="liblinear", random_state=0)
 CONSTANT = SimpleImputer(strategy="constant", fill_value=2)
 NEIGHBOURS = {
     "n_neighbors": [1, 4],
@@ -97,6 +99,7 @@ SVD = {"converged": {"solver": "svd"}}
 NEWTON = {"converged": {"solver": "newton-cholesky", "tol": 1e-13}, "tolerance": 1e-5}
 FEW_SPLITS = SIMPLE | {"two splits"}  # On many rows they are left to libsvm.
 LIBSVM = {"converged": {"tol": 1e-7, "max_iter": 10**6}, "tolerance": 1e-4}
+LIBLINEAR = {"converged": {"tol": 1e-9, "max_iter": 300}, "tolerance": 1e-4}
 DESCENT = {"converged": {"tol": 1e-14, "max_iter": 30_000}, "tolerance": 1e-5}
 
 MODELS = {
@@ -124,6 +127,8 @@ MODELS = {
     "svr": Entry(SVR(), {"C": [0.3, 5], "gamma": ["scale", "auto"]}, LOADED, FEW_SPLITS, **LIBSVM),
     "transformed": Entry(CUBED, {"regressor__alpha": [0.1, 30]}, LOADED),
     "tuned ridge": Entry(lm.RidgeCV(), {"fit_intercept": BOTH}, WHOLE, SIMPLE),
+    "tuned lasso": Entry(TUNED_LASSO, {"positive": BOTH}, WHOLE, SIMPLE | {"wide"}, **DESCENT),
+    "l1 logistic": Entry(L1, LOGISTIC, WHOLE, LARGE, **LIBLINEAR),
     "mean": Entry(DummyRegressor()),
     "prior": Entry(DummyClassifier()),
 }
