@@ -77,6 +77,8 @@ LOADED, DENSE, GAPS, LARGE = {"loaded"}, {"dense"}, {"gaps"}, {"large"}
 WHOLE = LOADED | DENSE
 AWKWARD = {"awkward"}  # A few rows may be refitted.
 VARIED = WHOLE | AWKWARD | {"varied"}  # Ties, constant columns and kernels may mean refits.
+WILD = {"wild"}  # RidgeCV loses the digits that its own choice needs.
+LEVELS = {"levels"}  # Under L1, a level that a fold has not seen has no one prediction.
 SIMPLE = {"large", "targets"}
 RIDGE = {"alpha": [1e-3, 1, 300], "fit_intercept": BOTH}
 SPARSITY = {"alpha": [0.02, 0.3], "fit_intercept": BOTH, "positive": [False, False, True]}
@@ -126,9 +128,9 @@ MODELS = {
     "svc": Entry(SVC(), {"C": [1, 5], "gamma": ["scale", 0.2]}, LOADED, FEW_SPLITS, **LIBSVM),
     "svr": Entry(SVR(), {"C": [0.3, 5], "gamma": ["scale", "auto"]}, LOADED, FEW_SPLITS, **LIBSVM),
     "transformed": Entry(CUBED, {"regressor__alpha": [0.1, 30]}, LOADED),
-    "tuned ridge": Entry(lm.RidgeCV(), {"fit_intercept": BOTH}, WHOLE, SIMPLE),
+    "tuned ridge": Entry(lm.RidgeCV(), {"fit_intercept": BOTH}, WHOLE, SIMPLE | WILD),
     "tuned lasso": Entry(TUNED_LASSO, {"positive": BOTH}, WHOLE, SIMPLE | {"wide"}, **DESCENT),
-    "l1 logistic": Entry(L1, LOGISTIC, WHOLE, LARGE, **LIBLINEAR),
+    "l1 logistic": Entry(L1, LOGISTIC, WHOLE, LARGE | LEVELS, **LIBLINEAR),
     "mean": Entry(DummyRegressor()),
     "prior": Entry(DummyClassifier()),
 }
@@ -164,9 +166,9 @@ STAGES = {
 }
 ONE_HOT = pre.OneHotEncoder(handle_unknown="ignore", sparse_output=False)
 ENCODERS = {
-    "one-hot": Entry(ONE_HOT, {}, DENSE),
-    "sparse one-hot": Entry(pre.OneHotEncoder(handle_unknown="ignore"), {}, DENSE),
-    "dropping": Entry(ONE_HOT, {"drop": ["first", "if_binary"]}, WHOLE),
+    "one-hot": Entry(ONE_HOT, {}, DENSE | LEVELS),
+    "sparse one-hot": Entry(pre.OneHotEncoder(handle_unknown="ignore"), {}, DENSE | LEVELS),
+    "dropping": Entry(ONE_HOT, {"drop": ["first", "if_binary"]}, WHOLE | LEVELS),
 }
 
 # Each takes the rows as a float64 array, and as a frame whose categories are text.
@@ -197,7 +199,7 @@ CONTAINERS = {
 
 # Each changes X or y in place. The folds of rows 0 and 1 are always checked.
 HAZARDS = {
-    "wild cell": Entry(lambda X, y, rng: X[:1, 0].fill(pick(rng, [-1e3, 1e4, 1e6, 1e9]))),
+    "wild cell": Entry(lambda X, y, rng: X[:1, 0].fill(pick(rng, [-1e3, 1e4, 1e6, 1e9])), {}, WILD),
     "wild row": Entry(lambda X, y, rng: np.multiply(X[0], pick(rng, [30, 1e4]), out=X[0])),
     "wild target": Entry(lambda X, y, rng: y[:1].fill(1e5), {}, {"numbers"}),
     "rare class": Entry(

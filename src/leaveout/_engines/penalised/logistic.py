@@ -61,10 +61,10 @@ class ElasticLogisticEngine(SelfCheckingEngine):
         for fold in range(rule.splitter.n_splits):
             inner, coef = weight * (codes != fold), np.zeros((count, *shape[2:]))
             for slot in np.lexsort(penalties.T):
-                # The first set's fit is a closer start for the others than the last penalty's.
+                # From one penalty to the next, all sets move much as the first does.
                 own = np.tile(penalties[slot], (count, 1))
                 first = self._solved(features[:1], inner[:1], own[:1], coef[:1])
-                coef = self._solved(features, inner, own, np.repeat(first, count, axis=0))
+                coef = self._solved(features, inner, own, coef + first - coef[:1])
                 np.copyto(scores[:, slot], coef @ features, where=(codes == fold)[:, None])
                 means[:, slot] += coef / rule.splitter.n_splits
         each = rule.fold_scores(
@@ -82,7 +82,7 @@ class ElasticLogisticEngine(SelfCheckingEngine):
         strength, ratio = penalised / penalties[:, :1], penalties[:, 1:]
         targets = self._classes[1:] if len(self._classes) == 2 else self._classes
         stack = LogisticStack(features, targets, weight, strength * ratio, strength * (1 - ratio))
-        whole = (weight @ self._classes.T > 0).all(axis=1)
+        whole = (weight @ self._classes.T).min(axis=1) > 0
         return stack.solved(np.where(whole[:, None, None], start, np.nan))
 
     def _lifted(self, features: Floats) -> Floats:

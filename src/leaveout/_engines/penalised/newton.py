@@ -7,7 +7,7 @@ import numpy as np
 from leaveout._types import Floats, Ints
 
 # A full step that moves no score by more than this leaves an error of about its square.
-_SETTLED = 1e-5
+_SETTLED = 1e-4
 # Up to this move of the scores, the quadratic model is close enough to descend unchecked.
 _SAFE = 0.3
 _MOST_STEPS, _SPARE_COLUMNS = 100, 24
