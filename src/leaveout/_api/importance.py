@@ -14,7 +14,12 @@ from leaveout._api.risk import HeldOutRisk
 from leaveout._data.numeric import column_names
 from leaveout._dispatch.reader import Unsupported
 from leaveout._dispatch.refitter import is_pairwise
-from leaveout._driver.columns import correlated_sets, quickly_without, without_columns
+from leaveout._driver.columns import (
+    NarrowedTwoOut,
+    correlated_sets,
+    quickly_without,
+    without_columns,
+)
 from leaveout._driver.evaluation import evaluate
 from leaveout._driver.study import Study
 from leaveout._driver.two_out import TwoOut
@@ -179,9 +184,9 @@ def _rises(
 ) -> dict[Hashable, Difference]:
     level, rises = 1 - (1 - confidence_level) / len(sets), {}
     with progress("Leaving out columns", len(sets), _fewer_columns) as advance:
-        for name, less in _results_without(full, sets):
+        for name, less, whole in _results_without(full, sets):
             estimate = less.corrected_risk - full.corrected_risk
-            interval, pvalue = _paired_test(less, full, level)
+            interval, pvalue = _paired_test(less, whole, level)
             pvalue = min(1.0, pvalue * len(sets)) if estimate > 0 else 1.0
             rises[name] = Difference(estimate, *interval, pvalue, pvalue < 1 - confidence_level)
             advance(1)
@@ -190,11 +195,13 @@ def _rises(
 
 def _results_without(
     full: LooResult, sets: Mapping[Hashable, Ints]
-) -> Iterator[tuple[Hashable, HeldOutRisk]]:
+) -> Iterator[tuple[Hashable, HeldOutRisk, HeldOutRisk]]:
+    """For each set, the risks without it and with it, which sample the same pairs."""
     study, names, pending = full._data_study(), list(sets), dict(sets)
+    whole = _NarrowedRisk.on(study, full._run, _strategy=NarrowedTwoOut(study))
     for slot, run, strategy in quickly_without(study, full._run, list(sets.values())):
         del pending[names[slot]]
-        yield names[slot], _NarrowedRisk.on(study, run, _strategy=strategy)
+        yield names[slot], _NarrowedRisk.on(study, run, _strategy=strategy), whole
     for name, own in pending.items():
         try:
             part = without_columns(study, own)
@@ -204,7 +211,7 @@ def _results_without(
                 f"The model cannot be fitted without {name!r}. Pass the others as columns=, or if "
                 f"a step of your own needs it, apply that to X beforehand. The error was: {error}"
             ) from error
-        yield name, less
+        yield name, less, full
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

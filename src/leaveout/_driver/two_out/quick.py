@@ -16,7 +16,6 @@ from leaveout._losses import Loss
 from leaveout._threads import serial_blas
 from leaveout._types import Array, Floats, Ints
 
-_SAMPLED_ROWS = 200
 _OUTER_ROWS_AT_ONCE = 256
 # Pairs of rows times candidates: all are done up to the first, and otherwise about the second.
 _MOST_PAIRS, _SAMPLED_PAIRS = 10**9, 3 * 10**7
@@ -26,6 +25,8 @@ _Partial = tuple[Floats, list[Ints]]
 
 
 class QuickTwoOut(TwoOut):
+    sampled_rows = 200
+
     def is_exact(self, candidate: int) -> bool:
         return self.study.engine(candidate)[0].pairs_are_exact
 
@@ -44,7 +45,7 @@ class QuickTwoOut(TwoOut):
 
     def _sample(self, result: Evaluation) -> PairSample:
         probe = self.study.engine(result.candidate)[0].design.probe
-        block = probe.part(slice(0, min(_SAMPLED_ROWS, len(probe))))
+        block = probe.part(slice(0, min(self.sampled_rows, len(probe))))
         rows = block.positions
         outputs = self.table(result.candidate, rows, block)
         changes = self._changes(block, outputs, at(result.losses, rows))
