@@ -1,5 +1,7 @@
 """Forests: a lone set is scikit-learn's own forest, and a pool's have the law of refits."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -19,7 +21,7 @@ import leaveout as lo
 from leaveout._data.row_sets import RowSets
 from leaveout._dispatch.models.forest import _builders_work
 from leaveout._driver.study import Study
-from leaveout._engines.forest.trees import ForestSpec
+from leaveout._engines.forest.trees import CRITERIA, ForestSpec
 
 N = 24
 
@@ -40,7 +42,8 @@ def codes(result):
 @pytest.fixture
 def trees(monkeypatch):
     """The bags of the trees that are grown. scikit-learn's own forests may not be fitted."""
-    assert _builders_work()
+    for kind in product(CRITERIA, ["best", "random"], [False, True], [False, True]):
+        assert _builders_work(*kind)
     bags, grow = [], ForestSpec.grow
 
     def counted(self, rows, X, bag, random):
@@ -233,12 +236,25 @@ def test_small_groups_share_trees_and_large_folds_are_refitted():
         lo.loo(model, X, y, method="exact")
 
 
-def test_other_builders_lead_to_refits(monkeypatch):
-    monkeypatch.setattr("sklearn.tree._tree.DepthFirstTreeBuilder", lambda: None)
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("_tree.DepthFirstTreeBuilder", {}),
+        ("_tree.BestFirstTreeBuilder", {"max_leaf_nodes": 5}),
+        ("_tree._build_pruned_tree_ccp", {"ccp_alpha": 0.1}),
+        ("_criterion.MAE", {"criterion": "absolute_error"}),
+        ("_splitter.BestSplitter", {}),
+    ],
+)
+@pytest.mark.parametrize("renamed", [False, True])
+def test_other_builders_lead_to_refits(name, settings, renamed, monkeypatch):
+    monkeypatch.setattr(f"sklearn.tree.{name}", lambda: None)
+    if renamed:
+        monkeypatch.delattr(f"sklearn.tree.{name}")
     monkeypatch.setattr(
         "leaveout._dispatch.models.forest._builders_work", _builders_work.__wrapped__
     )
-    model = RandomForestRegressor()
+    model = RandomForestRegressor(**settings)
     assert "another way" in lo.plan(model, *data(model)).reason
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 from sklearn import ensemble
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils import compute_class_weight
 
 from leaveout._data.memory import may_keep
@@ -51,17 +51,29 @@ def _check_splits(reading: Reading, design: Design, splits: Splits) -> None:
 
 
 @cache
-def _builders_work() -> bool:
+def _builders_work(criterion: str, splitter: str, best_first: bool, pruned: bool) -> bool:
     """Whether scikit-learn's private builders still grow the tree that its estimator does."""
     X = np.random.default_rng(0).random((12, 3), np.float32)
-    y, bag = X[:, :1].astype(float), np.arange(12.0) % 3
-    spec = ForestSpec("best", frozenset(), "squared_error", None, 2, 1, 0, 2, None, 0, 0, None, 0)
-    expected = DecisionTreeRegressor(max_features=2, random_state=0).fit(X, y, bag).predict(X)
+    y, bag = np.arange(12.0)[:, None] % 2, np.arange(12.0) % 3
+    n_classes = 2 if criterion in ("gini", "entropy", "log_loss") else None
+    tree = (DecisionTreeClassifier if n_classes else DecisionTreeRegressor)(
+        criterion=criterion,
+        splitter=splitter,
+        max_features=2,
+        max_leaf_nodes=4 if best_first else None,
+        ccp_alpha=0.01 * pruned,
+        random_state=0,
+    )
+    settings = {name: value for name, value in tree.get_params().items() if name in _SETTINGS}
+    spec = ForestSpec(splitter, frozenset(), max_samples=None, **settings)
+    training = Training(y, n_classes, np.zeros(3, bool), 12)
     try:
-        tree = spec.grow(Training(y, None, np.zeros(3, bool), 12), X, bag, np.random.RandomState(0))
-    except (AttributeError, TypeError, ValueError):
+        outputs = tree_outputs(spec.grow(training, X, bag, np.random.RandomState(0)), X)
+    except (AttributeError, ImportError, TypeError, ValueError):
         return False
-    return np.array_equal(tree_outputs(tree, X)[:, 0], expected)
+    tree.fit(X, y[:, 0], bag)
+    expected = tree.predict_proba(X) if n_classes else tree.predict(X)[:, None]
+    return np.array_equal(outputs, expected)
 
 
 def _read(forest: Any, splitter: str, params: Params) -> Reading:
@@ -69,7 +81,10 @@ def _read(forest: Any, splitter: str, params: Params) -> Reading:
         forest(**params)._validate_params()
     except ValueError as error:
         raise Unsupported(str(error)) from None
-    if not _builders_work():
+    except AttributeError:
+        raise Unsupported("this version of scikit-learn checks settings in another way") from None
+    best_first, pruned = params["max_leaf_nodes"] is not None, bool(params["ccp_alpha"])
+    if not _builders_work(params["criterion"], splitter, best_first, pruned):
         raise Unsupported("this version of scikit-learn builds its trees in another way")
     if isinstance(params.get("class_weight"), list):
         raise Unsupported("class_weight is a list")

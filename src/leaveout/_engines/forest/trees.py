@@ -5,20 +5,20 @@ from math import ceil, log2, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.tree import _criterion, _splitter, _tree
 
 from leaveout._data.arrays import sums_by
 from leaveout._types import Array, Floats, Ints
 
+# The builders are private, so they are looked up only once the adapter has seen them work.
 CRITERIA = {
-    "gini": _criterion.Gini,
-    "entropy": _criterion.Entropy,
-    "log_loss": _criterion.Entropy,
-    "squared_error": _criterion.MSE,
-    "absolute_error": _criterion.MAE,
-    "poisson": _criterion.Poisson,
+    "gini": "Gini",
+    "entropy": "Entropy",
+    "log_loss": "Entropy",
+    "squared_error": "MSE",
+    "absolute_error": "MAE",
+    "poisson": "Poisson",
 }
-_SPLITTERS = {"best": _splitter.BestSplitter, "random": _splitter.RandomSplitter}
+_SPLITTERS = {"best": "BestSplitter", "random": "RandomSplitter"}
 
 
 class Training(NamedTuple):
@@ -64,14 +64,17 @@ class ForestSpec:
 
     def grow(self, rows: Training, X: Array, bag: Floats, random: Any) -> Any:
         """A tree on float32 X, whose rows are weighted by `bag`."""
+        from sklearn.tree import _criterion, _splitter, _tree
+
         y, n_classes, gaps, n_rows = rows
         leaf, split = self.min_samples_leaf, self.min_samples_split
         leaf = ceil(leaf * n_rows) if "min_samples_leaf" in self.fractions else leaf
         split = ceil(split * n_rows) if "min_samples_split" in self.fractions else split
         least_weight = self.min_weight_fraction_leaf * bag.sum()
         widths = np.full(y.shape[1], n_classes or 1, np.intp)
-        criterion = CRITERIA[self.criterion](y.shape[1], widths if n_classes else len(y))
-        splitter = _SPLITTERS[self.splitter](
+        impurity = getattr(_criterion, CRITERIA[self.criterion])
+        criterion = impurity(y.shape[1], widths if n_classes else len(y))
+        splitter = getattr(_splitter, _SPLITTERS[self.splitter])(
             criterion, self.n_features(X.shape[1]), leaf, least_weight, random, None
         )
         limits = (splitter, max(split, 2 * leaf), leaf, least_weight, self.max_depth or 2**31 - 1)
