@@ -271,3 +271,42 @@ def test_many_targets_are_never_multiplied_by_one_another(collinear):
     tracemalloc.stop()
     assert peak < 8 * y.shape[1] ** 2 / 2
     assert_close(found.risks[1], np.mean((refit_predictions(Ridge(), X, y) - y) ** 2))
+
+
+def precise_wide(X, y, new, alpha, intercept, scaled):
+    """Predictions at `new` rows, through the kernel."""
+    with mpmath.workdps(60):
+        X, y, new = to_exact(X), to_exact(y), to_exact(new)
+        center, mean = intercept * X.sum(axis=0) / len(X), intercept * y.sum() / len(y)
+        variances = ((X - X.sum(axis=0) / len(X)) ** 2).sum(axis=0) / len(X) if scaled else 1
+        spread = (X - center) / variances
+        system = mpmath.matrix((spread @ (X - center).T + alpha * np.eye(len(X))).tolist())
+        dual = np.array(list(mpmath.lu_solve(system, mpmath.matrix((y - mean).tolist()))))
+        return ((new - center) @ (dual @ spread) + mean).astype(float)
+
+
+@pytest.mark.parametrize(("noise", "alpha"), [(1e-4, 1e-6), (0, 1e-6), (1e-6, 1e-8)])
+def test_smooth_curves_with_a_scaler_need_no_refits(noise, alpha, monkeypatch):
+    monkeypatch.setattr("leaveout._engines.ridge.base.factor", None)
+    rng, at = np.random.default_rng(0), np.linspace(0, 1, 50)
+    amounts = rng.lognormal(0, 0.3, (24, 6))
+    X = amounts @ np.exp(-(((at - rng.random((6, 1))) / 0.2) ** 2))
+    X, y = X + noise * rng.normal(size=X.shape), amounts[:, 0] + 0.1 * rng.normal(size=24)
+    found = lo.loo(make_pipeline(StandardScaler(), Ridge(alpha)), X, y).predictions
+    for row in (0, 1, abs(found - y).argmax()):
+        kept = np.arange(24) != row
+        assert_close(found[[row]], precise_wide(X[kept], y[kept], X[[row]], alpha, 1, 1), 1e-10)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_wide_rows_with_a_huge_column_predict_new_rows_precisely(intercept):
+    X, y = regression(24, 30)
+    X[0] *= 50
+    X[:, 5] = X[:, 5] * 1e4 if intercept else X[:, 5] + 1e5
+    (X, new), y = np.split(X, [20]), y[:20]
+    expected = precise_wide(X, y, new, 1, intercept, False)
+    assert_close(lo.RidgeLOO([1], fit_intercept=intercept).fit(X, y).predict(new), expected, 1e-10)
+    # Rows of no weight are placed as new points are.
+    weight, model = np.r_[np.ones(20), np.zeros(4)], Ridge(fit_intercept=intercept)
+    found = lo.loo(model, np.r_[X, new], np.r_[y, np.zeros(4)], sample_weight=weight)
+    assert_close(found.predictions[20:], expected, 1e-10)

@@ -91,9 +91,9 @@ class Smoother:
 
     Parameters
     ----------
-    cross : callable
-        From rows of X to their (points, fitted rows) kernel, centred if there is an intercept.
-        Fitted rows are those of positive weight.
+    place : callable
+        From rows of X to their (points, fitted rows) kernel, weighted, centred if there is an
+        intercept, times the spectrum's vectors. Fitted rows are those of positive weight.
     """
 
     def __init__(
@@ -102,9 +102,9 @@ class Smoother:
         whole: Block,
         weight: Floats,
         intercept: bool,
-        cross: Callable[[Array], Array],
+        place: Callable[[Array], Array],
     ) -> None:
-        self.spectrum, self.y, self._cross = spectrum, to_host(whole.y), cross
+        self.spectrum, self.y, self._place = spectrum, to_host(whole.y), place
         self._fitted_rows, self._idle = np.flatnonzero(weight), weight == 0
         self._roots = np.sqrt(weight)
         self._shares = weight / weight.sum() * intercept
@@ -125,9 +125,7 @@ class Smoother:
 
     def _placed(self, X: Array) -> Array:
         """New points in the coordinates of the spectrum; they have no part in its null space."""
-        vectors = self.spectrum.vectors
-        cross = self._cross(X) * beside(self._roots[self._fitted_rows], vectors)
-        return (cross @ vectors) * beside(1.0 - self.spectrum.null, vectors)
+        return self._place(X) * beside(1.0 - self.spectrum.null, self.spectrum.vectors)
 
     def applied(self, alpha: float, table: Floats | None = None) -> Floats:
         """R applied to y, or with no intercept, to any (rows, k) `table`."""
@@ -232,12 +230,9 @@ class Smoother:
                 outputs[which] -= pulls[sets.rows[slots]].mT @ residuals[slots]
         return outputs
 
-    def dual_coefficients(self, alpha: float) -> Floats:
-        """The (fitted rows, targets) amounts of each row's kernel function in the full fit."""
-        gains = self.spectrum.gains(alpha) * ~self.spectrum.null
-        vectors = self.spectrum.vectors
-        amounts = to_host(vectors @ beside(gains[:, None] * self._loadings, vectors))
-        return amounts * self._roots[self._fitted_rows, None]
+    def amounts(self, alpha: float) -> Floats:
+        """The (vectors, targets) amounts of each placed coordinate in the full fit."""
+        return (self.spectrum.gains(alpha) * ~self.spectrum.null)[:, None] * self._loadings
 
 
 class SmootherModels:

@@ -115,8 +115,9 @@ class KernelSystem(Engine):
         training = inputs(take_rows(whole.X, fitted))
 
         # It must not refer to the engine, or a cycle would keep the factor alive.
-        def cross(X: Array) -> Array:
-            return function(inputs(X if issparse(X) else beside(to_host(X), training)), training)
+        def place(X: Array) -> Array:
+            cross = function(inputs(X if issparse(X) else beside(to_host(X), training)), training)
+            return (cross * beside(roots, spectrum.vectors)) @ spectrum.vectors
 
         kernel = function(training, None)
         if whole.weight is not None:
@@ -129,7 +130,7 @@ class KernelSystem(Engine):
             raise ValueError("The kernel matrix has NaN or infinite values. Rescale X.")
         spectrum = Spectrum.of(kernel, alphas, size or 1.0)
         with serial_blas():
-            return Smoother(spectrum, replace(whole, y=self.targets), self.weight, False, cross)
+            return Smoother(spectrum, replace(whole, y=self.targets), self.weight, False, place)
 
 
 def _columns(which: Array, X: Array) -> Array:

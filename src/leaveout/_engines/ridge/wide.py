@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +16,6 @@ from leaveout._engines.dual import Smoother, SmootherModels, Spectrum, note_cond
 from leaveout._engines.linear.frame import LinearModels
 from leaveout._engines.ridge.base import RidgeEngine, RidgeModels
 from leaveout._engines.ridge.basis import squared_lengths
-from leaveout._engines.ridge.solve import triangle_of
 from leaveout._engines.ridge.wide_steps import WideUpdate
 from leaveout._steps.design import Design
 from leaveout._threads import SERIAL_SIZE, serial_blas_if
@@ -42,7 +41,14 @@ def _features(design: Design, intercept: bool, X: Array) -> Array:
     return less_pivot(X, design.pivot) if intercept else as_float64(X)
 
 
+def _directions(columns: Floats, order: Ints, turn: Floats, like: Array) -> Array:
+    return beside((np.linalg.qr(columns)[0] @ turn)[np.argsort(order)[1:]], like)
+
+
 class WideRidge(RidgeEngine):
+    # After an SVD: the (columns, vectors) slopes of each vector, with digits that a kernel loses.
+    _slopes: Callable[[], Array] | None = None
+
     @cached_property
     def _training(self) -> Array:
         """The features of the rows that have weight."""
@@ -59,7 +65,8 @@ class WideRidge(RidgeEngine):
         training = self._training
         kernel = as_float64(training @ training.T)
         xp, roots = namespace(kernel), np.sqrt(weight)
-        means = to_host(kernel @ beside(weight / weight.sum(), kernel)) * self.spec.intercept
+        shares = beside(weight / weight.sum() * intercept, kernel)
+        means = kernel @ shares
         if self.design.head.weight is not None:
             kernel *= beside(np.outer(roots, roots), kernel)
         size = float(xp.sum(squared_lengths(kernel))) ** 0.5 or 1.0
@@ -74,22 +81,24 @@ class WideRidge(RidgeEngine):
         spectrum: Spectrum | None
         with serial_blas_if(len(weight) <= SERIAL_SIZE):
             spectrum = Spectrum.of(kernel, self.values, size)
-        if self._is_doubtful(spectrum, size, _MOST_KERNEL_CONDITION):
-            spectrum = self._by_svd(spectrum, roots, unit * np.sqrt(middling))
+            if self._is_doubtful(spectrum, size, _MOST_KERNEL_CONDITION):
+                spectrum = self._by_svd(spectrum, roots, unit * np.sqrt(middling))
         if spectrum is None:
             return None
+        vectors, slopes = spectrum.vectors, self._slopes
         if self.spec.intercept:
-            vectors = spectrum.vectors
             # The null space is clear of it already, and its exact zeros must stay.
             along = to_host(beside(unit, vectors) @ vectors) * ~spectrum.null
             vectors -= beside(unit[:, None], vectors) * beside(along, vectors)
 
-        def cross(X: Array) -> Array:
+        def place(X: Array) -> Array:
             X = X if sparse.issparse(X) else beside(to_host(X), training)
-            products = as_float64(_features(design, intercept, X) @ training.T)
-            return products - beside(means, products)
+            features = _features(design, intercept, X)
+            if slopes is not None:
+                return (as_float64(features) - shares @ training) @ slopes()
+            return ((as_float64(features @ training.T) - means) * beside(roots, means)) @ vectors
 
-        return Smoother(spectrum, design.resident, weights, intercept, cross)
+        return Smoother(spectrum, design.resident, weights, intercept, place)
 
     def _is_doubtful(self, spectrum: Spectrum, hidden: float, most: float) -> bool:
         """Whether it is past `most`, near the cut, or has nulls in which `hidden` may matter."""
@@ -104,8 +113,11 @@ class WideRidge(RidgeEngine):
         if self.spec.intercept:
             rows -= np.outer(roots, roots @ rows / (roots @ roots))
         norms = np.linalg.norm(rows, axis=0)
-        columns = np.vstack([intercept_column, rows.T])
-        vectors, values, _ = np.linalg.svd(triangle_of(columns, np.r_[np.inf, norms]).T)
+        # Large columns go first, or their rounding would swamp the rest.
+        order = np.argsort(-np.r_[np.inf, norms], kind="stable")
+        columns = np.vstack([intercept_column, rows.T])[order]
+        vectors, values, turn = np.linalg.svd(np.linalg.qr(columns, mode="r").T)
+        self._slopes = cache(partial(_directions, columns, order, turn.T * values, self._training))
         alpha, size = min(self.values), values[0] ** 2
         noise = (8 * EPS) ** 2 * len(values) * size
         spectrum = Spectrum.from_eigenvalues(vectors, values**2, noise, alpha, size)
@@ -129,10 +141,17 @@ class WideRidge(RidgeEngine):
         if (smoother := self._closed_form) is None:
             return super().coefficients(candidate)
         pivot, training = self.design.pivot, self._training
-        amounts = beside(smoother.dual_coefficients(self.values[candidate]), training)
+        amounts = beside(smoother.amounts(self.values[candidate]), training)
+        if self._slopes is None:
+            weight = self.design.weights()
+            roots = beside(np.sqrt(weight[weight > 0])[:, None], training)
+            slopes = training.T @ (smoother.spectrum.vectors @ amounts * roots)
+        else:
+            slopes = self._slopes() @ amounts
         at_pivot = self.without(RowSets.nothing(), candidate).predict(pivot[None])[0]
-        slopes = to_host(training.T @ amounts).T[None]
-        return LinearModels(pivot, at_pivot, slopes, self.design.steps.full.fill[None])
+        return LinearModels(
+            pivot, at_pivot, to_host(slopes).T[None], self.design.steps.full.fill[None]
+        )
 
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         if folds is None and (smoother := self._closed_form) is not None:
@@ -148,11 +167,18 @@ class WideRidge(RidgeEngine):
         if smoother is None or not self.design.steps.refitted:
             return None
         gains = smoother.spectrum.gains(alpha)
-        if max(smoother.spectrum.condition, gains.max() / gains.min()) > _MOST_ITERATED_CONDITION:
-            return None
+        condition = max(smoother.spectrum.condition, gains.max() / gains.min())
         vectors = to_host(smoother.spectrum.vectors)
-        inverse = (vectors * gains) @ vectors.T
-        return WideUpdate(self.frame, self.design.whole, self.design.weights(), inverse, alpha)
+        inverse, reach = (vectors * gains) @ vectors.T, 1.0
+        if self._slopes is not None and condition <= _MOST_SVD_CONDITION:
+            # Rounding reaches a prediction only through the part of its row that the other rows
+            # leave unexplained. In smooth curves that part is tiny.
+            reach = min(reach, np.sqrt(len(gains) * gains.min() / inverse.diagonal().min()))
+        if condition * reach > _MOST_ITERATED_CONDITION:
+            return None
+        strictness = max(1.0, condition / _MOST_ITERATED_CONDITION)
+        whole, weights = self.design.whole, self.design.weights()
+        return WideUpdate(self.frame, whole, weights, inverse, alpha, strictness)
 
     def root_without(self, rows: Ints) -> Floats:
         kept = complement(rows, self.design.n_rows)

@@ -22,12 +22,22 @@ _TOLERANCE = 1e-13
 
 
 class WideUpdate:
-    """Dual vectors are (sets, targets, rows), and are 0 at the rows that a set leaves out."""
+    """Dual vectors are (sets, targets, rows), and are 0 at the rows that a set leaves out.
+
+    The residual's energy is brought down by a further factor of `strictness`.
+    """
 
     def __init__(
-        self, frame: Frame, whole: Block, weight: Floats, inverse: Floats, alpha: float
+        self,
+        frame: Frame,
+        whole: Block,
+        weight: Floats,
+        inverse: Floats,
+        alpha: float,
+        strictness: float,
     ) -> None:
         self._frame, self._alpha, self._weight = frame, alpha, weight
+        self._share = _TOLERANCE**2 / strictness
         rows = frame.weighted_rows(whole)
         rows = rows.tocsr() if sparse.issparse(rows) else rows
         self._inputs = rows[:, : frame.n_inputs]
@@ -78,7 +88,7 @@ class WideUpdate:
             return projected(inverse(projected(residual)))
 
         right = projected(self._targets[None])
-        enough = _TOLERANCE**2 * np.vecdot(right, precondition(right))
+        enough = self._share * np.vecdot(right, precondition(right))
         parameters = slopes = conjugate_gradients(times, precondition, right, enough, _MOST_STEPS)
         if frame.intercept:
             at_pivot = _dots(self._targets - values_of(slopes), ones) / mass
