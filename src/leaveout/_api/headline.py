@@ -49,7 +49,7 @@ def _baseline(result: HeldOutRisk) -> dict[str, float]:
         parts = by_chunk(
             Caller(labels.n_classes).margins, run.outputs, labels.y, labels.weight, None
         )
-        sizes = sum(parts)[1]
+        sizes = np.sum(parts, axis=0)[1]
         return {"accuracy": sizes.max() / sizes.sum(), "balanced_accuracy": 1 / sum(sizes > 0)}
     loss = resolve_loss(None, labels)
     if splits.by_row:

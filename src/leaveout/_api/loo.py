@@ -306,7 +306,7 @@ class LooResult(HeldOutRisk, Plottable):
         return held_out_distances(self._data_study(), self._run)
 
     def _state(self) -> dict[str, Any]:
-        state = super()._state() | {"_fits": {}}
+        state: dict[str, Any] = super()._state() | {"_fits": {}}
         state.pop("_scorer", None)
         if is_lazy(self.losses):
             import dask

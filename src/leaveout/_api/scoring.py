@@ -211,7 +211,7 @@ class Scorer:
         """A score of the confusion table, in which corrected rows count partly right and wrong."""
         y, outputs = self._labels.y, self._result._run.outputs
         found = self.wrong_calls(caller)._correction
-        table = sum(by_chunk(caller.margins, outputs, y, weight, found.expanded))
+        table = np.sum(by_chunk(caller.margins, outputs, y, weight, found.expanded), axis=0)
         classes = [repr(label) for label in np.asarray(self._labels.classes).tolist()]
         if caller.positive is not None:
             classes = [f"other than {classes[caller.positive]}", classes[caller.positive]]
@@ -220,7 +220,7 @@ class Scorer:
         table[0] = table.min(axis=0)
         score = scores.call_score(name, table, n_rows, classes)
 
-        def influence(y: Floats, outputs: Floats) -> Floats:
+        def influence(y: Array, outputs: Floats) -> Floats:
             return score.influence(caller.truth(y), caller.calls(outputs))
 
         moves, error = None, 0.0
@@ -255,7 +255,7 @@ class Scorer:
             lambda y, outputs: sum(part.influence(y, outputs) for part in parts) / len(parts),
             min(part.count for part in parts) * max(1, len(columns) / 2),
         )
-        moves = sum(part.moves for part in parts) / len(parts)
+        moves = np.mean([part.moves for part in parts], axis=0)
         if name != "calibration_slope":
             return self._bounded(name, score, self._linear(score, weight, moves))
         # The best slope is 1, so the risk is the distance from that.
@@ -309,7 +309,7 @@ class Scorer:
 
     @cached_property
     def _plain(self) -> "Scorer | None":
-        return self._result._plain and Scorer(self._result._plain)
+        return None if self._result._plain is None else Scorer(self._result._plain)
 
     @cached_property
     def _ranker(self) -> Ranker:

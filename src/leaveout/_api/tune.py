@@ -150,7 +150,7 @@ class TuneResult(Plottable):
         errors, best = self._grid.standard_errors.copy(), self.best_result
         if self.scores is None:
             if (study := best._study) is not None and study.data.owned:
-                for candidate in np.flatnonzero(np.isnan(errors)):
+                for candidate in np.flatnonzero(np.isnan(errors)).tolist():
                     errors[candidate] = standard_error(study, evaluate(study, candidate).losses)
             if np.isnan(errors[self.best_index]):
                 errors[self.best_index] = best._standard_error

@@ -116,7 +116,7 @@ def _within_splits(study: Study, sides: list[tuple[Ints, Ints]]) -> bool:
         met = np.bincount(splits.split_of(common), minlength=len(splits))[splits.split_of(rare)]
         shares.append(np.mean(met > (rare is common)))
     if len(splits) > 2:
-        return not splits.by_group and min(shares) >= 0.5
+        return bool(not splits.by_group and min(shares) >= 0.5)
     if not min(shares):
         raise UndefinedScoreError(
             "it needs a split that scores both classes, or else at least 3 splits. Use a "

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from leaveout._data.arrays import sums_by
-from leaveout._types import Floats
+from leaveout._types import Array, Floats
 
 CALL_SCORES = ("balanced_accuracy", "recall", "specificity", "precision", "f1", "mcc")
 _NEWTON_STEPS = 50
@@ -28,7 +28,7 @@ class Linearised:
     """
 
     value: float
-    influence: Callable[[Floats, Floats], Floats]
+    influence: Callable[[Array, Array], Array]
     count: float
 
 
