@@ -11,7 +11,7 @@ import numpy as np
 from leaveout._engines.kernel import engine as kernel_engine
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from awkward import FAMILIES, random_problem
+from awkward import FAMILIES, grouped_problem, random_problem
 
 
 def limits(count=350):
@@ -21,10 +21,16 @@ def limits(count=350):
     print("|---|---|---|---|")
     for family in FAMILIES:
         sizes = (100, 200) if family == "kernel" else (30, 100, 300, 600)
-        problems = (random_problem(family, seed, sizes) for seed in range(count))
-        errors, stated = np.transpose([problem.errors() for problem in problems])
-        held = np.count_nonzero(errors <= stated + 1e-7)
-        print(f"| {family.capitalize()} | {count} | {errors.max():.3%} | {held} |", flush=True)
+        report(family, [random_problem(family, seed, sizes).errors() for seed in range(count)])
+    for family in "logistic", "poisson":
+        found = [grouped_problem(family, seed).errors() for seed in range(count)]
+        report(f"{family}, in groups", found)
+
+
+def report(name, found):
+    errors, stated = np.transpose(found)
+    held = np.count_nonzero(errors <= stated + 1e-7)
+    print(f"| {name.capitalize()} | {len(found)} | {errors.max():.3%} | {held} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -51,6 +51,24 @@ def random_problem(family, seed, sizes=(30, 100, 300, 600)):
     return Problem(make_pipeline(*steps, model), X, y, options)
 
 
+def grouped_problem(family, seed, sizes=(200, 400, 1000)):
+    """Small groups: even or uneven, adjacent or scattered, or of rows that are much alike."""
+    problem, rng = random_problem(family, seed, sizes), np.random.default_rng([seed, 1])
+    n, kind = len(problem.y), rng.integers(4)
+    size = rng.choice([size for size in (2, 4, 10) if n >= 50 * size])
+    groups = np.arange(n) // size
+    if kind == 1:
+        groups = rng.permutation(groups)
+    elif kind == 2:
+        groups = np.r_[np.arange(50), (rng.random(n - 50) ** 3 * n / size).astype(int)]
+    elif kind == 3:
+        shared = rng.random(problem.X.shape[1]) < 0.7
+        problem.X[:, shared] = problem.X[groups * size][:, shared]
+        problem.y[:] = np.where(rng.random(n) < 0.8, problem.y[groups * size], problem.y)
+    problem.options["groups"] = groups
+    return problem
+
+
 def _features(n, d, rng):
     """Normal, heavy-tailed, collinear, or the levels of a category."""
     return [

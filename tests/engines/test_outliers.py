@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from awkward import FAMILIES, FLAWS, random_problem
+from awkward import FAMILIES, FLAWS, grouped_problem, random_problem
 from oracle import refit_predictions
 from sklearn.linear_model import ElasticNet, LogisticRegression, PoissonRegressor
 from sklearn.metrics import log_loss
@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 import leaveout as lo
 from leaveout._data.row_sets import RowSets
 from leaveout._driver.study import Study
+from leaveout._engines.glm.folds import GlmFolds
 
 SIZES = dict.fromkeys(FAMILIES, (30, 100, 300)) | {"kernel": (100, 200)}
 # Problems that fool limits which go by the Hessian on all rows, or by a sample of ordinary rows.
@@ -31,6 +32,48 @@ def test_the_risk_is_within_its_stated_error(family, monkeypatch):
         error, stated = random_problem(family, seed, SIZES[family]).errors()
         assert error <= stated + 1e-7, seed
         assert stated <= 1e-3, seed
+
+
+@pytest.mark.parametrize("family", ["logistic", "poisson"])
+def test_the_risk_by_groups_is_within_its_stated_error(family):
+    found = [grouped_problem(family, seed, (200, 400)).errors() for seed in range(2 * len(FLAWS))]
+    errors, stated = np.transpose(found)
+    assert (errors <= stated + 1e-7).all()
+    assert 0 < stated.max() <= 1e-3
+
+
+@pytest.fixture
+def solved(monkeypatch):
+    """The number of folds in each batch that is solved to convergence."""
+    counts, converged = [], GlmFolds.converged
+
+    def counting(folds, *arguments):
+        counts.append(len(folds.shifts.sets))
+        return converged(folds, *arguments)
+
+    monkeypatch.setattr(GlmFolds, "converged", counting)
+    return counts
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("scaler", [StandardScaler(), "passthrough"])
+def test_small_groups_are_stepped_to_within_limits_that_hold_refits(scaler, n_classes, solved):
+    rng = np.random.default_rng(0)
+    X, y = classes(rng, 2000)
+    y = np.where(rng.random(2000) < 0.3, n_classes - 1, y)
+    # Group 0 is too large for a step.
+    groups = np.r_[np.zeros(100, int), rng.integers(1, 500, 1900)]
+    model = make_pipeline(scaler, LogisticRegression(solver="newton-cholesky", tol=1e-12))
+    study = Study.of(model, X, y, groups=groups)
+    engine, _ = study.engine(0)
+    found = next(engine.passes(study.data.splits.entries, [0])).on(engine.design.whole)
+    assert 1 <= sum(solved) <= 10
+    exact = lo.loo(model, X, y, groups=groups, method="exact").probabilities
+    assert ((found.low[0] - 1e-8 <= exact) & (exact <= found.high[0] + 1e-8)).all()
+    for group in groups[[0, 100, 200]]:
+        out = groups == group
+        expected = model.fit(X[~out], y[~out]).predict_proba(X[out])
+        np.testing.assert_allclose(exact[out], expected, atol=1e-7)
 
 
 def classes(rng, n):

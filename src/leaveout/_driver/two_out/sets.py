@@ -22,6 +22,8 @@ from leaveout._types import Array, Floats, Ints
 
 LEAST_PAIRS, _MOST_PAIRS = 20, 2_000
 _PAIR_SECONDS = 0.004
+# An approximate engine steps towards many folds, but each pair of folds costs a pass over all rows.
+_MOST_PAYING_FOLDS = 2_500
 
 
 class TwoOut:
@@ -70,7 +72,9 @@ class TwoOut:
         if count < 3 or self.splits.is_forward:
             return 0
         affordable = int(_PAIR_SECONDS / self.seconds(candidate))
-        size = max(affordable, min(LEAST_PAIRS, count), count // 25)
+        stepped = self.study.engine(candidate)[0].method == "approximate" and not self.splits.by_row
+        paying = min(count, _MOST_PAYING_FOLDS) if stepped else count
+        size = max(affordable, min(LEAST_PAIRS, count), paying // 25)
         return min(size, _MOST_PAIRS, count * (count - 1) // 2)
 
     def sample(self, result: Evaluation) -> PairSample:

@@ -1,4 +1,4 @@
-"""One penalty's scores without one row and without two: by steps, or converged if it matters."""
+"""One penalty's scores without a row, a group or a pair: by steps, or converged if it matters."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -21,6 +21,8 @@ from leaveout._types import Floats, Ints
 _LARGEST_DOUBT = 0.02
 _MOST_SOLVED_PER_REMOVED = 2
 _LEAST_SOLVED = 32
+# Fewer folds than this are all solved to convergence.
+LEAST_STEPPED_FOLDS = 50
 
 
 class GlmFit(PathFit):
@@ -32,7 +34,8 @@ class GlmFit(PathFit):
 
     @cached_property
     def first(self) -> FirstStep:
-        return FirstStep(self.full, self.features, self.response)
+        rows = RowSets.singles(np.arange(len(self.response.y)))
+        return FirstStep(self.full, self.features, self.response, rows)
 
     def converged(self, shifts: Shifts) -> Floats:
         if not len(shifts.sets.rows):
@@ -49,21 +52,31 @@ class GlmFit(PathFit):
 
     @cached_property
     def estimates(self) -> tuple[Floats, Floats, Floats]:
+        return *self._refined(self.first), self.first.mean_leverage
+
+    def fold_estimates(self, folds: RowSets) -> tuple[Floats, Floats, None] | None:
+        if len(folds) < LEAST_STEPPED_FOLDS or not folds.sizes.all():
+            return None
+        return *self._refined(FirstStep(self.full, self.features, self.response, folds)), None
+
+    def _refined(self, first: FirstStep) -> tuple[Floats, Floats]:
         """Whatever loss is asked for, the radii put the held-out deviance within the tolerance."""
-        limits, weight = Limits(self.first), self.response.given_weight
+        limits, weight, owner = Limits(first, self.first), self.response.given_weight, first.owner
         scores, radius, bend = limits.scores, limits.radius, limits.bend
 
         @np.errstate(over="ignore", invalid="ignore")
         def slack_and_deviance() -> tuple[Floats, float]:
             losses, slope = self._losses(scores)
-            slack = np.where(radius > 0, weight * slope * np.expm1(bend * radius) / bend, 0)
-            return np.where(np.isnan(slack), np.inf, slack), losses.sum(where=slack < np.inf)
+            slack = np.bincount(owner, weight * slope) * np.expm1(bend * radius) / bend
+            slack = np.where(radius > 0, np.where(np.isnan(slack), np.inf, slack), 0)
+            return slack, losses.sum(where=slack[owner] < np.inf)
 
-        if len(rows := worst_rows(*slack_and_deviance())):
-            limits.narrow(rows, lambda: worst_rows(*slack_and_deviance()))
-            settle, slack = partial(self.settle, scores, radius), slack_and_deviance()[0]
-            refine(slack, lambda: self._losses(scores)[0].sum(where=slack < np.inf), settle)
-        return scores, radius, self.first.mean_leverage
+        if len(which := worst_rows(*slack_and_deviance())):
+            limits.narrow(which, lambda: worst_rows(*slack_and_deviance()))
+            settle = partial(self.settle, scores, radius, folds=first.sets)
+            slack = slack_and_deviance()[0]
+            refine(slack, lambda: self._losses(scores)[0].sum(where=slack[owner] < np.inf), settle)
+        return scores, radius[owner]
 
     def pairs(self, removed: Ints) -> Callable[[Block], Floats]:
         """One Newton step, and convergence for the few pairs that hold a boundary in place.

@@ -12,7 +12,6 @@ from functools import cached_property
 
 import numpy as np
 
-from leaveout._engines.batches import in_batches
 from leaveout._engines.glm.first_step import FirstStep
 from leaveout._engines.glm.newton import TOLERANCE, dot
 from leaveout._types import Floats, Ints
@@ -26,22 +25,26 @@ _MOST_CHANGE = 0.5
 
 
 class Limits:
-    """The best (scores, rows) `scores` so far, and their `radius`, infinite where unknown."""
+    """The best (scores, rows) `scores` so far, and each set's `radius`, infinite where unknown.
 
-    def __init__(self, first: FirstStep) -> None:
+    `first` steps towards the folds in question, and `singles` towards those of single rows.
+    """
+
+    def __init__(self, first: FirstStep, singles: FirstStep) -> None:
         self.first, self.fit, self.bend = first, first.fit, first.response.family.bend
-        self._by_deviation = np.argsort(-first.deviation)
-        # How far each row's scores move, at most, for each unit of relative change.
+        self._singles = singles
+        # How far each set's scores move, at most, for each unit of relative change.
         self._reach = first.deviation * first.length / first.room
         self.scores, self.radius = first.scores.T.copy(), self._worst_case()
 
-    def narrow(self, rows: Ints, doubtful: Callable[[], Ints]) -> None:
-        """Do what is cheaper than convergence for `rows`, or those that stay `doubtful`."""
+    def narrow(self, which: Ints, doubtful: Callable[[], Ints]) -> None:
+        """Do what is cheaper than convergence for some sets, or those that stay `doubtful`."""
         hopeful = self.first.drift < _MOST_CHANGE * self.first.room
-        if len(rows) > 2 * _SAMPLED_RANKS and hopeful.sum() > 4 * _SAMPLED_RANKS:
-            hopeful[self._calibrate(self._by_deviation[hopeful[self._by_deviation]])] = False
-            rows = doubtful()
-        self._improve(rows[hopeful[rows]])
+        if len(which) > 2 * _SAMPLED_RANKS and hopeful.sum() > 4 * _SAMPLED_RANKS:
+            order = np.argsort(-self.first.deviation)
+            hopeful[self._calibrate(order[hopeful[order]])] = False
+            which = doubtful()
+        self._improve(which[hopeful[which]])
 
     def _worst_case(self) -> Floats:
         """Radii that hold however the other rows lie.
@@ -50,9 +53,10 @@ class Limits:
         changes that part by at most exp(bend × deviation × s) - 1 times. The worst direction draws
         on the rows of the largest deviation, until their leverages add up to one.
         """
-        first, order = self.first, self._by_deviation
-        shares = np.diff(np.minimum(np.cumsum(first.leverage[order]), 1), prepend=0)
-        rates = self.bend * first.deviation[order][shares > 0]
+        first, singles = self.first, self._singles
+        order = np.argsort(-singles.deviation)
+        shares = np.diff(np.minimum(np.cumsum(singles.leverage[order]), 1), prepend=0)
+        rates = self.bend * singles.deviation[order][shares > 0]
         lengths = np.r_[0, np.geomspace(1e-3, 1e2, 36) / max(rates.max(initial=0), 1e-30)]
         changes = np.expm1(lengths[:, None] * rates) @ shares[shares > 0]
         # The change is convex in the length, so the chords lie above it.
@@ -67,31 +71,33 @@ class Limits:
         ordinary. No sample would show that, so the moves of such rows are worked out.
         """
         first, inverse, n_scores = self.first, self.fit.inverse, len(self.scores)
-        sizes = first.deviation * (first.leverage > 0), first.deviation * first.leverage
+        deviation, leverage, sets = self._singles.deviation, self._singles.leverage, first.sets
+        sizes = deviation * (leverage > 0), deviation * leverage
         watched = np.union1d(*(np.argsort(size)[-_WATCHED_ROWS:] for size in sizes))
-        watched = watched[first.deviation[watched] > _FAR_OUT * np.median(first.deviation)]
+        watched = watched[deviation[watched] > _FAR_OUT * np.median(deviation)]
         if not len(watched):
             return first.drift
         solved = self.fit.influence(watched).whitened @ inverse.root.T
         cross = solved.reshape(len(watched) * n_scores**2, -1) @ inverse.basis.features.T
         cross = cross.reshape(len(watched), n_scores, n_scores, -1)
-        moves = np.linalg.norm(np.einsum("jabi,bi->jai", cross, first.pull.T.copy()), axis=1)
-        moves[np.arange(len(watched)), watched] = 0
+        moves = np.einsum("jabi,bi->jai", cross, first.pull.T.copy())
+        moves = np.linalg.norm(np.add.reduceat(moves[..., sets.rows], sets.bounds[:-1], 2), axis=1)
+        moves[np.arange(len(watched)), first.owner[watched]] = 0
         growth = np.expm1(np.minimum(self.bend * moves, 700))
-        return first.drift + (first.leverage[watched, None] * growth).max(axis=0)
+        return first.drift + (leverage[watched, None] * growth).max(axis=0)
 
     def _calibrate(self, order: Ints) -> Ints:
-        """Narrow the radii to what a second step shows on a sample of the rows, and return those.
+        """Narrow the radii to what a second step shows on a sample of the sets, and return those.
 
         In many dimensions the worst case is far off, since few rows point the same way. Rows that
         do share a rare direction have a large deviation, by which `order` ranks them. So the sample
-        is denser there, and each row answers to all sampled rows from a quarter of its own rank on.
+        is denser there, and each set answers to all sampled sets from a quarter of its own rank on.
         """
         first = self.first
         spaced = [space(1, len(order), _SAMPLED_RANKS) for space in (np.geomspace, np.linspace)]
         ranks = np.unique(np.rint(spaced).astype(np.intp) - 1)
         sample, scale = order[ranks], first.deviation * first.length + first.drift
-        # A row that the second step fails on says that rows like it are as bad as can be.
+        # A set that the second step fails on says that sets like it are as bad as can be.
         ratios = np.fmin(self._improve(sample) / ((self._reach * scale)[sample] + TOLERANCE), 1)
         worst = np.maximum.accumulate(ratios[::-1])[::-1]
         ratio = worst[np.searchsorted(ranks, np.arange(len(order)) // 4)]
@@ -101,40 +107,39 @@ class Limits:
         self.radius[order] = np.minimum(self.radius[order], narrowed)
         return sample
 
-    def _improve(self, rows: Ints) -> Floats:
+    def _improve(self, which: Ints) -> Floats:
         """Take second steps, keep those that are surer, and say how far each first may be off."""
-        problem, missed = self.fit.problem, np.empty(len(rows))
-        strain = self._strain if len(rows) else missed
+        first, problem, missed = self.first, self.fit.problem, np.empty(len(self.radius))
+        strain = self._strain if len(which) else missed
 
-        def improve(part: slice) -> None:
-            some = rows[part]
-            scores, radius = self._second_step(some, strain[some])
-            missed[part] = np.linalg.norm(scores - self.first.scores[some], axis=1) + radius
+        def improve(some: Ints, table: Ints) -> None:
+            scores, radius = self._second_step(some, table, strain[some])
+            missed[some] = np.linalg.norm(scores - first.scores[table], axis=(1, 2)) + radius
             surer = radius < self.radius[some]
-            self.scores[:, some[surer]], self.radius[some[surer]] = scores[surer].T, radius[surer]
+            self.scores.T[table[surer]], self.radius[some[surer]] = scores[surer], radius[surer]
 
-        threads = problem.threads_for(len(rows) * len(self.scores))
-        in_batches("Refining", improve, len(rows), problem.sets_at_once, threads)
-        return missed
+        threads = problem.threads_for(len(which) * len(self.scores))
+        first.by_size("Refining", improve, which, problem.sets_at_once, threads)
+        return missed[which]
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _second_step(self, rows: Ints, strain: Floats) -> tuple[Floats, Floats]:
+    def _second_step(self, which: Ints, table: Ints, strain: Floats) -> tuple[Floats, Floats]:
         """A step on the fold's true gradient. A third would shrink by as much again."""
-        first, inverse = self.first, self.fit.inverse
-        influence, folds = self.fit.influence(rows), first.folds(rows)
-        features = first.features.values[rows, None]
-        force = first.pull[rows, :, None] * features - first.drift_gradient(folds)[0]
+        first, inverse, shape = self.first, self.fit.inverse, (*table.shape, -1)
+        influence = self.fit.influence(table.ravel()).in_sets(table.shape[1])
+        folds, features = first.folds(which), first.features.values[table]
+        force = first.pull[table].mT @ features - first.drift_gradient(folds)[0]
         coef = self.fit.coef + inverse.solve(force)
         gradient = folds.gradient(coef)
         pull = influence.step(np.zeros_like(influence.slope), inverse.whiten(gradient))[1]
-        force = pull[:, :, None] * features - gradient
+        force = pull.reshape(shape).mT @ features - gradient
         move = inverse.solve(force)
-        length, room = np.sqrt(np.abs(dot(move, force))), first.room[rows]
-        reach = first.deviation[rows] * length
-        ratio = np.where(reach < TOLERANCE, 0, length / (first.length[rows] + TOLERANCE**2))
+        length, room = np.sqrt(np.abs(dot(move, force))), first.room[which]
+        reach = first.deviation[which] * length
+        ratio = np.where(reach < TOLERANCE, 0, length / (first.length[which] + TOLERANCE**2))
         change = 2 * _SAFETY * ratio + strain / room
         scores = first.features.own_scores(coef + move, folds.shifts)
-        return scores, _radius(reach / room, change, change)
+        return scores.reshape(shape), _radius(reach / room, change, change)
 
 
 @np.errstate(invalid="ignore", divide="ignore")

@@ -28,6 +28,16 @@ class Influence:
     slope: Floats
     curvature: Floats
 
+    def in_sets(self, size: int) -> "Influence":
+        """Each run of `size` rows as one row, which has all their scores."""
+        if size == 1:
+            return self
+        (rows, n_scores, rank), width = self.whitened.shape, size * self.slope.shape[1]
+        blocks = self.curvature.reshape(-1, size, n_scores, 1, n_scores)
+        curvature = (blocks * np.eye(size)[:, None, :, None]).reshape(-1, width, width)
+        whitened = self.whitened.reshape(rows // size, width, rank)
+        return Influence(whitened, self.slope.reshape(-1, width), curvature)
+
     @cached_property
     def variance(self) -> Floats:
         """Q = zᵀ H⁻¹ z, as (rows, scores, scores)."""

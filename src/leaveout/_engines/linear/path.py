@@ -56,13 +56,20 @@ class PathFit(ABC):
     def pairs(self, removed: Ints) -> Callable[[Block], Floats] | None:
         """As for an engine, with (removed, scores, rows) scores."""
 
-    def settle(self, scores: Floats, radius: Floats, rows: Ints) -> Ints:
-        """Put converged values at `rows` in the held-out `scores`, and return those rows."""
-        for part in slices(len(rows), at_once(self.features.width)) if len(rows) else []:
-            shifts = self.features.shifts(RowSets.singles(rows[part]))
-            scores[:, rows[part]] = self.features.own_scores(self.converged(shifts), shifts).T
-        radius[rows] = 0
-        return rows
+    def fold_estimates(self, folds: RowSets) -> tuple[Floats, Floats, None] | None:
+        """`estimates` for a partition of the rows, or None if its folds are best solved."""
+        return None
+
+    def settle(
+        self, scores: Floats, radius: Floats, which: Ints, folds: RowSets | None = None
+    ) -> Ints:
+        """Put converged values in the held-out `scores` of some folds or rows, and return those."""
+        for part in slices(len(which), at_once(self.features.width)) if len(which) else []:
+            sets = RowSets.singles(which[part]) if folds is None else folds.select(which[part])
+            shifts = self.features.shifts(sets)
+            scores[:, sets.rows] = self.features.own_scores(self.converged(shifts), shifts).T
+        radius[which] = 0
+        return which
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,17 +139,18 @@ class PathEngine(Engine):
         return FoldModels(self.features, shifts, coef, self.link)
 
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
-        path = sorted(candidates, key=lambda index: -self.values[index])
-        return map(self._one_out, path) if folds is None else super().passes(folds, path)
-
-    def _one_out(self, candidate: int) -> Pass:
-        with serial_blas():
-            fit = self.fit(candidate)
-            scores, radius, leverage = fit.estimates
-        self._report(fit)
-        outputs, low, high = (self.link(scores, side * radius) for side in (0, -1, 1))
-        more = {"leverage": leverage, "fitted": self.link(fit.fitted)}
-        return stored_pass("bounded", candidate, outputs, low=low, high=high, **more)
+        for candidate in sorted(candidates, key=lambda index: -self.values[index]):
+            with serial_blas():
+                fit = self.fit(candidate)
+                found = fit.estimates if folds is None else fit.fold_estimates(folds)
+            if found is None:
+                yield from super().passes(folds, [candidate])
+                continue
+            self._report(fit)
+            scores, radius, leverage = found
+            outputs, low, high = (self.link(scores, side * radius) for side in (0, -1, 1))
+            more = {"leverage": leverage, "fitted": self.link(fit.fitted)}
+            yield stored_pass("bounded", candidate, outputs, low=low, high=high, **more)
 
     @cached_property
     def _without_wild_rows(self) -> dict[int, "PathEngine"]:
