@@ -209,3 +209,11 @@ def test_long_work_is_announced_at_once(step, said, monkeypatch, caplog, fits):
     )
     assert caplog.messages == [f"leaveout: {words}"] * said
     assert heard == [3] * said
+
+
+def test_a_count_and_an_equal_share_do_not_share_a_fit():
+    X, y = regression(24, 4)
+    model = ensemble.GradientBoostingRegressor(random_state=0)
+    grid = {"n_estimators": [2, 4], "max_features": [1, 1.0]}
+    shared, plain = (lo.tune(model, grid, X, y, cv=3, method=m) for m in ("auto", "refit"))
+    assert_close(shared.risks, plain.risks)

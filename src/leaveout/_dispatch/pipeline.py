@@ -71,7 +71,8 @@ class SplitParams(NamedTuple):
 
     @property
     def key(self) -> Hashable:
-        return tuple((k, v if np.isscalar(v) else id(v)) for k, v in self.shared.items())
+        # 1 equals 1.0, yet one is a count and the other a share.
+        return tuple((k, type(v), v if np.isscalar(v) else id(v)) for k, v in self.shared.items())
 
 
 def check_pipelines(model: Any) -> None:
