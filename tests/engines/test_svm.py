@@ -129,3 +129,23 @@ def test_large_kernels_are_left_to_libsvm():
     assert "8,000 rows" in Study.of(SVC(), X, y).route(0).reason
     assert "quicker" in Study.of(SVC(), X[:2_000], y[:2_000], cv=KFold(3)).route(0).reason
     assert Study.of(LinearSVC(), X, y).route(0).reason is None
+
+
+@pytest.mark.parametrize(
+    ("model", "X", "y"),
+    [
+        (SVC(class_weight={"b": 3}, decision_function_shape="ovo"), X4, np.array([*"abcd"])[Y4]),
+        (pipe(StandardScaler(), SVR()), XR, YR),
+        (LinearSVC(**LIBLINEAR), X, Y),
+    ],
+    ids=["classes", "numbers", "primal"],
+)
+def test_a_solver_that_does_not_converge_hands_over_to_refits(model, X, y, monkeypatch):
+    monkeypatch.setattr("leaveout._engines.svm.dual_engine.solve", lambda *_: (np.nan, 0))
+    monkeypatch.setattr("leaveout._engines.svm.primal_engine._MOST_STEPS", 0)
+    assert np.isnan(engine_outputs(model, X, y)).all()
+    fast, slow = (lo.loo(model, X, y, method=method) for method in ("auto", "refit"))
+    assert_close(fast.losses, slow.losses)
+    full = Study.of(model, X, y).fitted(0).outputs(X)[:, -1]
+    expected = fit_without(model, X, y, []).predict(X)
+    assert_close(full, np.unique(y).searchsorted(expected) if is_classifier(model) else expected)

@@ -6,9 +6,15 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils.class_weight import compute_class_weight
 
-from leaveout._dispatch.reader import Unsupported, flag, number, positive
+from leaveout._dispatch.reader import (
+    Unsupported,
+    class_weight,
+    class_weight_by_code,
+    flag,
+    number,
+    positive,
+)
 from leaveout._engines.glm import LogisticSpec
 from leaveout._steps.design import Design
 
@@ -19,24 +25,18 @@ def logistic_base(
     params: Mapping[str, Any],
 ) -> tuple[LogisticSpec, Callable[[LogisticSpec, Design], LogisticSpec]]:
     """The spec, and a function that adds to it what depends on the classes."""
-    solver, weights = params["solver"], params["class_weight"]
+    solver, weights = params["solver"], class_weight(params["class_weight"])
     intercept, liblinear = flag(params, "fit_intercept"), solver == "liblinear"
     if solver not in _SOLVERS or (flag(params, "dual") and not liblinear):
         raise Unsupported(f"solver={solver!r} with dual={params['dual']!r} is not valid")
-    balanced = isinstance(weights, str) and weights == "balanced"
-    if not (balanced or weights is None or isinstance(weights, dict)):
-        raise Unsupported(f"class_weight={weights!r} is not valid")
-    by_label = weights if isinstance(weights, dict) else {}
-    if not all(isinstance(w, Real) and 0 <= float(w) < np.inf for w in by_label.values()):
-        raise Unsupported("class_weight has a value that is not a finite number from 0 up")
+    balanced = weights == "balanced"
 
     def settle(spec: LogisticSpec, design: Design) -> LogisticSpec:
         if liblinear and design.n_classes != 2:
             raise Unsupported("liblinear takes only two classes")
-        if not by_label:
+        if balanced or not weights:
             return spec
-        factors = compute_class_weight(by_label, classes=design.classes, y=design.classes)
-        return replace(spec, class_weight=tuple(factors))
+        return replace(spec, class_weight=class_weight_by_code(weights, design))
 
     scaling = positive(params, "intercept_scaling")
     return LogisticSpec(intercept, scaling if liblinear and intercept else None, balanced), settle

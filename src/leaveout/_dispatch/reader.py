@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
-from numbers import Real
+from numbers import Integral, Real
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+from sklearn.utils import compute_class_weight
 
 from leaveout._data.splits import Splits
 from leaveout._dispatch import models
@@ -172,3 +173,40 @@ def positive(params: Mapping[str, Any], key: str) -> float:
     if not number(params, key):
         raise Unsupported(f"{key} is 0")
     return number(params, key)
+
+
+def whole_number(params: Mapping[str, Any], key: str) -> int:
+    if not isinstance(value := params[key], Integral) or int(value) < 1:
+        raise Unsupported(f"{key}={value!r} is not a whole number from 1")
+    return int(value)
+
+
+def shares(params: Params, key: str) -> tuple[float, ...] | None:
+    """The parameter `key`, which is None or gives each class a share above zero."""
+    if params[key] is None:
+        return None
+    given = np.asarray(params[key], dtype=float)
+    if given.ndim != 1 or not (given > 0).all() or not abs(given.sum() - 1) < 1e-5:
+        raise Unsupported(f"{key}={params[key]!r} are not shares above 0 that add up to 1")
+    return tuple(given.tolist())
+
+
+def class_weight(given: Any) -> Any:
+    """A valid `class_weight`: None, "balanced", or a dictionary of weights by label."""
+    if isinstance(given, dict):
+        if not all(isinstance(w, Real) and 0 <= float(w) < np.inf for w in given.values()):
+            raise Unsupported("class_weight has a value that is not a finite number from 0 up")
+    elif not (given is None or (isinstance(given, str) and given == "balanced")):
+        raise Unsupported(f"class_weight={given!r} is not valid")
+    return given
+
+
+def class_weight_by_code(given: Any, design: Design) -> Any:
+    """The same, with a tuple of each class code's weight in place of a dictionary."""
+    if not isinstance(class_weight(given), dict):
+        return given
+    try:
+        weights = compute_class_weight(given, classes=design.classes, y=design.classes)
+    except ValueError as error:
+        raise Unsupported(f"class_weight does not fit y: {error}") from None
+    return tuple(weights.tolist())

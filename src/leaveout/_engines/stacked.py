@@ -14,6 +14,7 @@ from leaveout._data.memory import at_once
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine, HeldOut, Pass
 from leaveout._progress import progress
+from leaveout._steps.design import Design
 from leaveout._types import Array, Floats, Ints
 
 Predict = Callable[[Array], Floats]
@@ -99,17 +100,22 @@ class StackedEngine(Engine):
                         advance(part.stop - part.start)
 
 
+def delegated(design: Design, fit: Callable[..., Predict], value: Any) -> Predict:
+    """The model on all rows, by `fit(value, features, design)`."""
+
+    def features(X: Array) -> Array:
+        return design.steps.full.apply(to_host(X)) if design.steps.refitted else X
+
+    predict = fit(value, features(design.whole.X), design)
+    return lambda X: predict(features(X))
+
+
 class DelegatingEngine(StackedEngine):
-    """Leaves the fit on all rows, and so each hard fold, to `spec.fit(value, features, block)`."""
+    """Leaves the fit on all rows, and so each hard fold, to `spec.fit`."""
 
     def on_all_rows(self, value: Any) -> Predict:
-        design = self.design
-
-        def features(X: Array) -> Array:
-            return design.steps.full.apply(to_host(X)) if design.steps.refitted else X
-
-        predict = self.spec.fit(value, features(design.whole.X), design.whole, self.n_outputs)
-        return lambda X: predict(features(X))
+        predict = delegated(self.design, self.spec.fit, value)
+        return lambda X: predict(X)[:, : self.n_outputs]
 
 
 class SelfCheckingEngine(DelegatingEngine):
@@ -118,11 +124,11 @@ class SelfCheckingEngine(DelegatingEngine):
     method = "approximate"
 
     def on_all_rows(self, value: Any) -> Predict:
-        delegated, nothing = cache(partial(super().on_all_rows, value)), np.empty((1, 0), np.intp)
+        fallback, nothing = cache(partial(super().on_all_rows, value)), np.empty((1, 0), np.intp)
 
         def predict(X: Array) -> Floats:
             outputs = self.vouched(nothing, to_host(X)[None], [value])[0, 0]
-            return delegated()(X) if np.isnan(outputs).any() else outputs
+            return fallback()(X) if np.isnan(outputs).any() else outputs
 
         return predict
 

@@ -10,8 +10,8 @@ from sklearn.naive_bayes import BernoulliNB, CategoricalNB, ComplementNB, Multin
 
 from leaveout._data.memory import may_keep
 from leaveout._data.splits import Splits
-from leaveout._dispatch.delegation import ClassifierFit, shares
-from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, number
+from leaveout._dispatch.delegation import EstimatorFit
+from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, number, shares
 from leaveout._engines.count_bayes import CountBayesEngine, CountBayesSpec
 from leaveout._steps.design import Design
 
@@ -29,7 +29,7 @@ def _read(estimator: type, kind: Any, params: Params) -> Reading:
         shares(params, "class_prior"),
         None if params.get("binarize") is None else number(params, "binarize"),
         tuple(least.tolist()),
-        ClassifierFit(estimator, "alpha", params),
+        EstimatorFit(estimator, "alpha", params),
     )
     return Reading(
         "counts",

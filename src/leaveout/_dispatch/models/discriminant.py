@@ -7,8 +7,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as Linear
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as Quadratic
 
 from leaveout._data.row_sets import RowSets
-from leaveout._dispatch.delegation import ClassifierFit, dense_unweighted, shares
-from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, number
+from leaveout._dispatch.delegation import EstimatorFit, dense_unweighted
+from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, number, shares
 from leaveout._engines.discriminant import DiscriminantEngine, DiscriminantSpec
 from leaveout._steps.design import Design
 
@@ -22,7 +22,7 @@ def _read(estimator: type, params: Params) -> Reading:
     if by_svd and params["shrinkage"] is not None:
         raise Unsupported('solver="svd" takes no shrinkage')
     value = params[key] if params[key] in (None, "auto") else number(params, key, high=1)
-    fit = ClassifierFit(estimator, key, params)
+    fit = EstimatorFit(estimator, key, params)
     spec = DiscriminantSpec(quadratic, by_svd, shares(params, "priors"), number(params, "tol"), fit)
 
     def check(spec: DiscriminantSpec, design: Design, is_sparse: bool) -> DiscriminantSpec:

@@ -10,11 +10,10 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn import ensemble
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from sklearn.utils import compute_class_weight
 
 from leaveout._data.memory import may_keep
 from leaveout._data.splits import Splits
-from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported
+from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, class_weight_by_code
 from leaveout._engines.forest.engine import ForestEngine
 from leaveout._engines.forest.trees import CRITERIA, ForestSpec, Training, tree_outputs
 from leaveout._steps.design import Design
@@ -31,15 +30,9 @@ def _check(spec: ForestSpec, design: Design, is_sparse: bool) -> ForestSpec:
             raise Unsupported(
                 'criterion="poisson" needs y to be positive or zero, and not all zero'
             )
-    if not isinstance(spec.class_weight, dict):
+    if spec.class_weight == "balanced_subsample":
         return spec
-    try:
-        weights = compute_class_weight(spec.class_weight, classes=design.classes, y=design.classes)
-    except ValueError as error:
-        raise Unsupported(f"class_weight does not fit y: {error}") from None
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise Unsupported("a class_weight is negative or not finite")
-    return replace(spec, class_weight=tuple(weights.tolist()))
+    return replace(spec, class_weight=class_weight_by_code(spec.class_weight, design))
 
 
 def _check_splits(reading: Reading, design: Design, splits: Splits) -> None:
@@ -86,8 +79,6 @@ def _read(forest: Any, splitter: str, params: Params) -> Reading:
     best_first, pruned = params["max_leaf_nodes"] is not None, bool(params["ccp_alpha"])
     if not _builders_work(params["criterion"], splitter, best_first, pruned):
         raise Unsupported("this version of scikit-learn builds its trees in another way")
-    if isinstance(params.get("class_weight"), list):
-        raise Unsupported("class_weight is a list")
     settings = {name: params[name] for name in _SETTINGS & params.keys()}
     if isinstance(state := settings["random_state"], np.random.RandomState):
         settings["random_state"] = int(deepcopy(state).randint(2**31))

@@ -5,7 +5,7 @@ from typing import Any
 
 from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
 
-from leaveout._dispatch.reader import Reader, Reading, Unsupported, number
+from leaveout._dispatch.reader import Reader, Reading, class_weight_by_code, number
 from leaveout._engines.ridge import RidgeSpec, ridge_engine
 from leaveout._engines.ridge.classifier import ClassifierSpec, RidgeClassifierEngine
 from leaveout._steps.design import Design
@@ -38,17 +38,8 @@ def _least_squares(params: dict[str, Any]) -> Reading:
 
 
 def _classifier(params: dict[str, Any]) -> Reading:
-    given = params["class_weight"]
-    if not (given is None or given == "balanced" or isinstance(given, dict)):
-        raise Unsupported(f"class_weight={given!r} is not understood")
-
     def with_weights(spec: ClassifierSpec, design: Design, is_sparse: bool) -> ClassifierSpec:
-        if not isinstance(given, dict):
-            return replace(spec, class_weight=given)
-        labels = [] if design.classes is None else design.classes.tolist()
-        if not set(given) <= set(labels) or min(given.values(), default=0) < 0:
-            raise Unsupported("class_weight names an unknown class, or is negative")
-        return replace(spec, class_weight=tuple(float(given.get(label, 1)) for label in labels))
+        return replace(spec, class_weight=class_weight_by_code(params["class_weight"], design))
 
     spec = ClassifierSpec(RidgeSpec(bool(params["fit_intercept"])), None)
     alpha = number(params, "alpha")

@@ -1,12 +1,11 @@
 """What the parameters of scikit-learn's nearest-neighbour estimators mean."""
 
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any
 
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
-from leaveout._dispatch.reader import Reader, Reading, Unsupported, number
+from leaveout._dispatch.reader import Reader, Reading, Unsupported, number, whole_number
 from leaveout._engines.neighbors import NeighborsEngine, NeighborsSpec
 from leaveout._engines.neighbors.geometry import Metric
 
@@ -22,11 +21,9 @@ _POWERS: dict[float, Metric] = {1: "manhattan", 2: "euclidean"}
 
 
 def _read(params: Mapping[str, Any]) -> Reading:
-    k = params["n_neighbors"]
-    if not isinstance(k, Integral) or int(k) < 1:
-        raise Unsupported(f"n_neighbors={k!r} is not a whole number from 1")
+    k = whole_number(params, "n_neighbors")
     spec = NeighborsSpec(_metric(params), by_distance=params["weights"] == "distance")
-    return Reading("neighbors", NeighborsEngine, spec, int(k), takes_sparse=True, tiles=True)
+    return Reading("neighbors", NeighborsEngine, spec, k, takes_sparse=True, tiles=True)
 
 
 def _metric(params: Mapping[str, Any]) -> Metric:

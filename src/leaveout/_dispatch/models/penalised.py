@@ -9,16 +9,22 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import ElasticNetCV, LassoCV, LogisticRegression, LogisticRegressionCV
 
-from leaveout._data.blocks import Block
-from leaveout._dispatch.delegation import ClassifierFit, whole_number
+from leaveout._dispatch.delegation import EstimatorFit
 from leaveout._dispatch.logistic import logistic_base, logistic_penalty
-from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, flag, number, positive
+from leaveout._dispatch.reader import (
+    Params,
+    Reader,
+    Reading,
+    Unsupported,
+    flag,
+    number,
+    positive,
+    whole_number,
+)
 from leaveout._dispatch.searches import inner_splitter, scoring_rule
 from leaveout._engines.choosing.rule import Rule
 from leaveout._engines.penalised.logistic import ElasticLogisticEngine, ElasticLogisticSpec
-from leaveout._engines.stacked import Predict
 from leaveout._steps.design import Design
-from leaveout._types import Array
 
 # Past so many coefficients that may be active, scikit-learn's own solvers are as quick.
 _MOST_ACTIVE, _MOST_ACTIVE_IF_TUNED, _MOST_LASSO_COLUMNS = 200, 100, 1_000
@@ -58,9 +64,7 @@ def elastic_logistic(params: Params, options: list[Params] | None = None) -> Rea
         if all(ratio == 1 for _, ratio in pairs):
             width = min(width, design.n_rows // 2)
         _check_active(n_scores * width, _MOST_ACTIVE_IF_TUNED if options else _MOST_ACTIVE)
-        if settled.class_weight is not None:
-            own["class_weight"] = dict(enumerate(settled.class_weight))
-        spec = ElasticLogisticSpec(settled, penalties, ClassifierFit(estimator, key, own))
+        spec = ElasticLogisticSpec(settled, penalties, EstimatorFit(estimator, key, own))
         if not options:
             return spec
         scoring = None if params["scoring"] == "warn" else params["scoring"]
@@ -94,10 +98,7 @@ def _tuned_lasso(estimator: type, params: Params) -> Reading:
     else:
         alphas = np.sort(_listed(params, "alphas", positive))[::-1]
     settings = np.array(ratios), flag(params, "fit_intercept"), flag(params, "positive")
-
-    def fit(_: None, X: Array, rows: Block, n_outputs: int) -> Predict:
-        model = estimator(**params).fit(X.astype(float), rows.y[:, 0], sample_weight=rows.weight)
-        return lambda X: model.predict(X)[:, None]
+    fit = EstimatorFit(estimator, "alphas", params)
 
     def check(_: None, design: Design, is_sparse: bool) -> TunedLassoSpec:
         if design.head.y.shape[1] > 1:
@@ -108,7 +109,9 @@ def _tuned_lasso(estimator: type, params: Params) -> Reading:
         rule = _k_folds(params, False, "neg_mean_squared_error", design)
         return TunedLassoSpec(alphas, relative, *settings, fit, rule)
 
-    return Reading("tuned lasso", TunedLassoEngine, None, None, "approximate", check=check)
+    return Reading(
+        "tuned lasso", TunedLassoEngine, None, params["alphas"], "approximate", check=check
+    )
 
 
 _HARMLESS = {"max_iter", "tol", "n_jobs", "random_state", "verbose"}

@@ -2,8 +2,8 @@
 
 from sklearn.cross_decomposition import PLSRegression
 
-from leaveout._dispatch.delegation import dense_unweighted, whole_number
-from leaveout._dispatch.reader import Params, Reader, Reading, number
+from leaveout._dispatch.delegation import dense_unweighted
+from leaveout._dispatch.reader import Params, Reader, Reading, number, whole_number
 from leaveout._engines.pls import PlsEngine, PlsSpec
 
 

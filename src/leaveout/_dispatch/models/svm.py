@@ -10,11 +10,19 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf
 from scipy.sparse import issparse
 from sklearn.svm import SVC, SVR, LinearSVC
-from sklearn.utils.class_weight import compute_class_weight
 
 from leaveout._data.memory import may_keep
 from leaveout._data.splits import Splits
-from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, number
+from leaveout._dispatch.delegation import EstimatorFit
+from leaveout._dispatch.reader import (
+    Params,
+    Reader,
+    Reading,
+    Unsupported,
+    class_weight_by_code,
+    number,
+    positive,
+)
 from leaveout._engines.svm.dual_engine import DualSvmEngine
 from leaveout._engines.svm.engine import SvmEngine
 from leaveout._engines.svm.kernels import FoldKernels, folds_share_kernel
@@ -42,13 +50,12 @@ def _engine(design: Design, spec: SvmSpec, values: list[float], seed: int) -> Sv
 
 
 def _reading(spec: SvmSpec, params: Params) -> Reading:
-    if not number(params, "C") or not number(params, "tol"):
-        raise Unsupported("C and tol must be above 0")
+    positive(params, "tol")
     return Reading(
         "support vectors",
         _engine,
         spec,
-        number(params, "C"),
+        positive(params, "C"),
         counts_columns=isinstance(spec.gamma, str) or spec.kernel != "linear",
         takes_sparse=True,
         check=partial(_checked, params["C"], params.get("class_weight")),
@@ -56,14 +63,17 @@ def _reading(spec: SvmSpec, params: Params) -> Reading:
     )
 
 
-def _read_libsvm(params: Params) -> Reading:
+def _read_libsvm(estimator: type, params: Params) -> Reading:
     kernel, gamma, degree = params["kernel"], params["gamma"], params["degree"]
     if not isinstance(degree, Integral) or degree < (kernel == "poly"):
         raise Unsupported(f"degree={degree!r} is not a whole number above 0")
     if params.get("break_ties") and params["decision_function_shape"] == "ovo":
         raise Unsupported('break_ties needs decision_function_shape="ovr"')
     gamma = gamma if gamma in ("scale", "auto") else number(params, "gamma")
+    # The engine's scores are those of each class, whatever shape the caller asks for.
+    shape = {"decision_function_shape": "ovr"} if estimator is SVC else {}
     spec = SvmSpec(
+        EstimatorFit(estimator, "C", params | shape),
         kernel,
         1.0 if kernel in ("linear", "precomputed") else gamma,
         int(degree) if kernel == "poly" else 1,
@@ -78,7 +88,9 @@ def _read_liblinear(params: Params) -> Reading:
     squared, scaling = params["loss"] == "squared_hinge", number(params, "intercept_scaling")
     if not scaling or not (squared or params["dual"]):
         raise Unsupported("LinearSVC's settings are not valid")
-    return _reading(SvmSpec(constant=scaling * params["fit_intercept"], squared=squared), params)
+    fit = EstimatorFit(LinearSVC, "C", params | {"random_state": params["random_state"] or 0})
+    spec = SvmSpec(fit, constant=scaling * params["fit_intercept"], squared=squared)
+    return _reading(spec, params)
 
 
 def _checked(
@@ -97,7 +109,9 @@ def _checked(
             raise Unsupported("the precomputed kernel is rescaled, sparse or not symmetric")
     if spec.kernel in ("precomputed", "sigmoid") or spec.coef0 < 0:
         _check_convex(spec, design)
-    spec = replace(spec, class_weight=_class_weight(class_weight, design))
+    spec = replace(spec, class_weight=class_weight_by_code(class_weight, design))
+    if isinstance(spec.class_weight, tuple) and not all(spec.class_weight):
+        raise Unsupported("class_weight has a value of 0")
     if spec.class_weight == "balanced" and not spec.against_rest:
         _check_intercept(C, spec, design)
     return spec
@@ -118,17 +132,6 @@ def _check_splits(reading: Reading, design: Design, splits: Splits) -> None:
     sharing = 2 if splits.is_forward else len(splits)
     if design.n_rows > _ROWS_PER_REFIT * sharing and not _in_primal(design, reading.spec):
         raise Unsupported("for these splits libsvm is quicker than a kernel matrix of all rows")
-
-
-def _class_weight(given: Any, design: Design) -> Any:
-    if given is None or (isinstance(given, str) and given == "balanced"):
-        return given
-    if not isinstance(given, dict):
-        raise Unsupported(f"class_weight={given!r} is not valid")
-    weights = compute_class_weight(given, classes=design.classes, y=design.classes)
-    if not (np.isfinite(weights) & (weights > 0)).all():
-        raise Unsupported("class_weight has a value that is not a finite number above 0")
-    return tuple(weights)
 
 
 def _check_convex(spec: SvmSpec, design: Design) -> None:
@@ -169,14 +172,14 @@ _LIBSVM = {"kernel": ("linear", "poly", "rbf", "sigmoid", "precomputed"), "max_i
 READERS = [
     Reader(
         SVC,
-        _read_libsvm,
+        partial(_read_libsvm, SVC),
         _USED | {"class_weight"},
         _HARMLESS,
         _LIBSVM
         | {"probability": ("deprecated", False), "break_ties": _BOTH}
         | {"decision_function_shape": ("ovr", "ovo")},
     ),
-    Reader(SVR, _read_libsvm, _USED | {"epsilon"}, _HARMLESS, _LIBSVM),
+    Reader(SVR, partial(_read_libsvm, SVR), _USED | {"epsilon"}, _HARMLESS, _LIBSVM),
     Reader(
         LinearSVC,
         _read_liblinear,

@@ -8,9 +8,8 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.preprocessing import SplineTransformer
 
-from leaveout._dispatch.delegation import whole_number
 from leaveout._dispatch.flow import Flow, giving_arrays
-from leaveout._dispatch.reader import Params, Reader, Unsupported
+from leaveout._dispatch.reader import Params, Reader, Unsupported, whole_number
 from leaveout._dispatch.steps.scalers import RangeScaler
 from leaveout._types import Floats
 

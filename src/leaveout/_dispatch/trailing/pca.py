@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.decomposition import PCA
 
-from leaveout._dispatch.delegation import dense_unweighted, whole_number
-from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, number
+from leaveout._dispatch.delegation import dense_unweighted
+from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, number, whole_number
 from leaveout._engines.discriminant import DiscriminantSpec
 from leaveout._engines.glm import LogisticSpec
 from leaveout._engines.neighbors import NeighborsSpec

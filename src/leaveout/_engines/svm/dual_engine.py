@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from leaveout._engines.svm.active_set import Dual, optimal_intercept, solve
-from leaveout._engines.svm.engine import Machine, SvmEngine, unconverged
+from leaveout._engines.svm.engine import Machine, SvmEngine
 from leaveout._engines.svm.kernel_rows import RBF, KernelRows
 from leaveout._engines.svm.kernels import FoldKernels, folds_share_kernel
 from leaveout._engines.svm.resume import Optimum, Removals, resume
@@ -29,10 +29,13 @@ class DualSvmEngine(SvmEngine):
             for machine, own in zip(self.machines, weights, strict=True)
         ]
 
-    def prepare(self, C: float) -> None:
+    def prepare(self, C: float) -> bool:
         for solver in self._solvers:
             if C not in solver.optima and not np.isnan(solver.side_weights).any():
                 solver.optima[C] = solver.fitted(C)
+            if C in solver.optima and solver.optima[C] is None:
+                return False
+        return True
 
     def decisions(self, C: float, table: Ints, weights: Floats, X: Floats | None) -> Floats:
         design, kernels = self.design, self._kernels
@@ -48,13 +51,13 @@ class DualSvmEngine(SvmEngine):
         gammas = None if shared else kernels.gammas(table, steps)
         decisions = np.full((len(self.machines), *points.shape), np.nan)
         for solver, own, out in zip(self._solvers, weights, decisions, strict=True):
-            if C in solver.optima:
+            if (optimum := solver.optima.get(C)) is not None:
                 kernel = solver.kernel._replace(tile=np.empty_like(solver.kernel.tile))
                 kernel = kernel if shared else kernels.rows(kernel.rows, own_steps)
                 gamma = kernel.gamma.repeat(len(table)) if gammas is None else gammas
                 ratios = np.ascontiguousarray(own / solver.side_weights)
                 sets = Removals(solver.positions[table], ratios, fits, gamma)
-                resume(solver.blank(), kernel, solver.optima[C], sets, shared, values, points, out)
+                resume(solver.blank(), kernel, optimum, sets, shared, values, points, out)
                 out += solver.middle
         return decisions
 
@@ -80,7 +83,7 @@ class _Solver:
         self.kernel = kernels.rows(machine.rows, False)
         self.positions = np.full(kernels.design.n_rows, -1)
         self.positions[machine.rows] = np.arange(len(machine.rows))
-        self.optima: dict[float, Optimum] = {}
+        self.optima: dict[float, Optimum | None] = {}
         diagonal = _diagonal(self.kernel)
         tie = 0.0 if self._spec.against_rest else float(np.median(diagonal)) or 1.0
         tolerance = _TOLERANCE * float(abs(self._target).max())
@@ -99,7 +102,8 @@ class _Solver:
         scratch: tuple[Any, ...] = rise, fall, np.empty((3, size)), np.arange(size)
         return Dual(*self._settings, low, high, ridge, *state, *scratch)
 
-    def fitted(self, C: float) -> Optimum:
+    def fitted(self, C: float) -> Optimum | None:
+        """None if the solver does not converge."""
         dual, target, cost = self.blank(), self._target, C * self._weight
         if self._spec.squared:
             dual.ridge[:] = 0.5 / np.where(cost > 0, cost, 1)
@@ -110,7 +114,7 @@ class _Solver:
         if np.isnan(intercept := optimal_intercept(dual)):
             intercept, count = solve(dual, self.kernel, 0)
         if np.isnan(intercept):
-            raise unconverged(C)
+            return None
         signs = np.flatnonzero(dual.coef < 0), np.flatnonzero(dual.coef > 0)
         pulls = np.array([dual.coef[rows] @ self.kernel.matrix[rows] for rows in signs])
         free = dual.side, dual.free[:count], dual.factor[:count, :count].copy()

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -12,6 +13,7 @@ from leaveout._data.memory import at_once
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import Engine
 from leaveout._engines.batches import in_batches
+from leaveout._engines.stacked import Predict, delegated
 from leaveout._engines.svm.spec import SvmSpec
 from leaveout._steps.design import Design
 from leaveout._types import Array, Floats, Ints, Mask
@@ -28,13 +30,6 @@ class Machine:
     sides: tuple[int, int]
     rows: Ints
     target: Floats
-
-
-def unconverged(C: float) -> ValueError:
-    return ValueError(
-        f"The support vector machine does not converge at C={C:g}. Scale the columns of X, or pass "
-        'method="refit".'
-    )
 
 
 class SvmEngine(Engine):
@@ -120,8 +115,8 @@ class SvmEngine(Engine):
         return np.bincount(self.y, amounts, count).astype(float) - gone.reshape(-1, count)
 
     @abstractmethod
-    def prepare(self, C: float) -> None:
-        """Fit on all rows, ahead of the threads that start from there."""
+    def prepare(self, C: float) -> bool:
+        """Fit on all rows, ahead of the threads that start from there. Does that converge?"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +142,10 @@ class _SvmModels:
                 outputs[which, part] = self._outputs(self.sets.rows[slots], X[part])
         return outputs
 
+    @cached_property
+    def _delegated(self) -> Predict:
+        return delegated(self.engine.design, self.engine.spec.fit, self.C)
+
     @property
     def _width(self) -> int:
         return (self.engine.design.n_classes or 0) + 1
@@ -160,6 +159,8 @@ class _SvmModels:
         def work(part: slice) -> None:
             outputs[part] = engine.outputs(self.C, table[part], X)
 
-        engine.prepare(self.C)
+        if not engine.prepare(self.C):
+            outputs[:] = np.nan if size or X is None else self._delegated(X)
+            return outputs
         in_batches("Solving each fold", work, len(table), at_a_time, design.blocks.threads)
         return outputs

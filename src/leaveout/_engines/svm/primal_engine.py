@@ -9,7 +9,7 @@ from leaveout._data.blocks import slices
 from leaveout._data.memory import at_once
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.linear.features import Features, Shifts
-from leaveout._engines.svm.engine import SvmEngine, unconverged
+from leaveout._engines.svm.engine import SvmEngine
 from leaveout._types import Floats, Ints, Mask
 
 _MOST_STEPS, _MOST_HALVINGS = 200, 40
@@ -40,9 +40,13 @@ class PrimalSvmEngine(SvmEngine):
     def _starts(self) -> dict[float, list[_Start]]:
         return {}
 
-    def prepare(self, C: float) -> None:
-        if C in self._starts:
-            return
+    def prepare(self, C: float) -> bool:
+        if C not in self._starts:
+            self._starts[C] = self._fitted(C)
+        return bool(self._starts[C])
+
+    def _fitted(self, C: float) -> list[_Start]:
+        """Each machine's optimum on all rows, or nothing if one is not reached."""
         table, starts = np.empty((1, 0), np.intp), []
         shifts = self._features.shifts(RowSets.nothing())
         for machine, weights in zip(self.machines, self.side_weights(table)[0], strict=True):
@@ -50,10 +54,10 @@ class PrimalSvmEngine(SvmEngine):
             if not np.isnan(weights).any():
                 coef = self._solve(machine.target, start, C * weights, table, shifts)[0]
                 if np.isnan(coef).any():
-                    raise unconverged(C)
+                    return []
                 start = self._start(machine.target, coef)
             starts.append(start)
-        self._starts[C] = starts
+        return starts
 
     def _start(self, target: Floats, coef: Floats) -> _Start:
         within = target * (self._features.values @ coef) < 1

@@ -1,7 +1,8 @@
 """What the candidates of one engine share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -10,6 +11,8 @@ class SvmSpec:
 
     Attributes
     ----------
+    fit : callable
+        scikit-learn's own fit, for where the solver does not converge.
     kernel : {"linear", "poly", "rbf", "sigmoid", "precomputed"}
     gamma : float, "scale" or "auto"
     tube : float
@@ -24,6 +27,7 @@ class SvmSpec:
         Whether the hinge loss is squared.
     """
 
+    fit: Callable[..., Any]
     kernel: str = "linear"
     gamma: float | Literal["scale", "auto"] = 1.0
     degree: int = 1
