@@ -12,7 +12,7 @@ import numpy as np
 from leaveout._api.loo import LooResult
 from leaveout._api.result import Panel, Plottable
 from leaveout._api.risk import HeldOutRisk
-from leaveout._api.scoring import Estimate, Score, check_options, score_name
+from leaveout._api.scoring import Score, ScoreEstimate, check_options, score_name
 from leaveout._api.tune import TuneResult
 from leaveout._data.per_row import by_chunk
 from leaveout._inference.interval import difference_test, tail_probability
@@ -196,9 +196,9 @@ class Comparison(Plottable):
         return [*rows, *(("note", note.message) for note in self.notes)]
 
 
-def _estimate(name: str, result: LooResult, score: Score | None, options: Any) -> Estimate:
+def _estimate(name: str, result: LooResult, score: Score | None, options: Any) -> ScoreEstimate:
     if score is None:
-        return Estimate(result.corrected_risk, result)
+        return ScoreEstimate(result.corrected_risk, result)
     try:
         return result._scorer.estimate(score, **options)
     except ValueError as error:

@@ -38,7 +38,7 @@ _SLOPE_REACH, _MOST_PROBABILITY_REACH = 1.1, 1.5
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class ScoreEstimate:
     """A score's `value`, which is `of_risk` at a `risk` for which less is better.
 
     `own_interval` takes a confidence level. If `also_risk`, the interval spans the risk's too.
@@ -49,9 +49,9 @@ class Estimate:
     of_risk: Callable[[float], float] = float
     own_interval: Callable[[float], tuple[float, float]] | None = None
     also_risk: bool = True
-    plain: "Estimate | None" = None
+    plain: "ScoreEstimate | None" = None
 
-    def rate(self, other: "Estimate | None" = None) -> float:
+    def rate(self, other: "ScoreEstimate | None" = None) -> float:
         """How far the score moves with the risk, here or on the way to another model's."""
         risk = self.risk.corrected_risk
         step = 1e-8 * abs(risk) or 1e-8
@@ -76,7 +76,7 @@ class Scorer:
     def __init__(self, result: HeldOutRisk, calls: Correction | None = None) -> None:
         """`calls` is the correction of the 0-1 loss, if that is known."""
         self._result, self._labels, self._calls = result, result._labels, calls
-        self._found: dict[tuple[Any, ...], Estimate] = {}
+        self._found: dict[tuple[Any, ...], ScoreEstimate] = {}
         self._wrong_calls: dict[Caller, HeldOutRisk] = {}
 
     @property
@@ -92,7 +92,7 @@ class Scorer:
         target: Any = None,
         positive: Any = None,
         level: Mask | None = None,
-    ) -> Estimate:
+    ) -> ScoreEstimate:
         name = score if callable(score) else _ALIASES.get(score, score)
         column = self._labels.column_of(target, positive)
         self._check(score, name, threshold)
@@ -134,7 +134,7 @@ class Scorer:
 
     def _estimate(
         self, name: Score, threshold: float | None, column: int | None, weight: Array | None
-    ) -> Estimate:
+    ) -> ScoreEstimate:
         result, n_classes = self._result, self._labels.n_classes
         if name in _RANKING:
             return self._ranked(str(name), column, weight)
@@ -146,7 +146,7 @@ class Scorer:
                 return self._called(str(name), caller, weight)
             wrong = self.wrong_calls(caller)
             wrong = wrong._under(wrong._loss, weight)
-            return Estimate(1 - wrong.corrected_risk, wrong, lambda risk: 1 - risk)
+            return ScoreEstimate(1 - wrong.corrected_risk, wrong, lambda risk: 1 - risk)
         if name == "mape":
             y = np.asarray(self._labels.y)[:, slice(None) if column is None else [column]]
             zeros = (y == 0).any(axis=1) & (True if weight is None else np.asarray(weight) > 0)
@@ -156,7 +156,7 @@ class Scorer:
         own = name == result.loss and (column is None or n_classes is not None)
         risk = result._under(result._loss if own else loss, weight)
         if own or name not in ("log", "brier"):
-            return Estimate(risk.corrected_risk, risk)
+            return ScoreEstimate(risk.corrected_risk, risk)
 
         def own_interval(level: float) -> tuple[float, float]:
             # The risk's bar allows for a far longer tail than these losses have.
@@ -165,9 +165,9 @@ class Scorer:
             reach = max(_MOST_PROBABILITY_REACH * _reach(risk, level), unseen)
             return low, min(high, risk.risk + reach)
 
-        return Estimate(risk.risk, risk, float, own_interval, False)
+        return ScoreEstimate(risk.risk, risk, float, own_interval, False)
 
-    def _squared(self, name: str, column: int | None, weight: Array | None) -> Estimate:
+    def _squared(self, name: str, column: int | None, weight: Array | None) -> ScoreEstimate:
         """RMSE or R², or their mean over the targets."""
         result, y = self._result, self._labels.y
         mass, centres, errors, spreads = target_sums(y, result._run.outputs, weight)
@@ -191,7 +191,9 @@ class Scorer:
         if name == "rmse":
             value = float(np.mean(np.sqrt(errors / mass)))
             square = 1.0 if single else 2 * value
-            return Estimate(value, risk, lambda mean: float(np.sqrt(max(mean - base, 0) * square)))
+            return ScoreEstimate(
+                value, risk, lambda mean: float(np.sqrt(max(mean - base, 0) * square))
+            )
         value = float(np.mean(1 - errors / spreads[chosen]))
 
         def influence(y: Floats, outputs: Floats) -> Floats:
@@ -205,9 +207,9 @@ class Scorer:
             reach = np.exp(min(_reach(linear, level) / max(1 - value, EPS), 10))
             return 1 - (1 - value) * reach, 1 - (1 - value) / reach
 
-        return Estimate(value, risk, lambda mean: 1 - mean * unit, own_interval)
+        return ScoreEstimate(value, risk, lambda mean: 1 - mean * unit, own_interval)
 
-    def _called(self, name: str, caller: Caller, weight: Array | None) -> Estimate:
+    def _called(self, name: str, caller: Caller, weight: Array | None) -> ScoreEstimate:
         """A score of the confusion table, in which corrected rows count partly right and wrong."""
         y, outputs = self._labels.y, self._result._run.outputs
         found = self.wrong_calls(caller)._correction
@@ -238,7 +240,7 @@ class Scorer:
 
         return replace(plain, own_interval=with_unseen_hits) if name == "mcc" else plain
 
-    def _ranked(self, name: str, column: int | None, weight: Array | None) -> Estimate:
+    def _ranked(self, name: str, column: int | None, weight: Array | None) -> ScoreEstimate:
         y, classes = np.asarray(self._labels.y), self._labels.classes
         entries = np.arange(len(y)) if weight is None else np.flatnonzero(np.asarray(weight))
         present = list(range(y.shape[1])) if classes is None else np.unique(y[entries]).tolist()
@@ -266,7 +268,7 @@ class Scorer:
             reach = _SLOPE_REACH * _reach(risk, level)
             return score.value - reach, score.value + reach
 
-        return Estimate(score.value, risk, float, own_interval, False)
+        return ScoreEstimate(score.value, risk, float, own_interval, False)
 
     def _linear(
         self,
@@ -285,7 +287,7 @@ class Scorer:
         offset = value - weighted_mean(risk._corrected_losses, weight)
         return replace(risk, risk=value, _offset=offset)
 
-    def _bounded(self, name: str, score: Linearised, risk: HeldOutRisk) -> Estimate:
+    def _bounded(self, name: str, score: Linearised, risk: HeldOutRisk) -> ScoreEstimate:
         least = -1.0 if name in _SIGNED else 0.0
 
         def own_interval(level: float) -> tuple[float, float]:
@@ -296,9 +298,9 @@ class Scorer:
             )
             return least + span * ends[0], least + span * ends[1]
 
-        return Estimate(score.value, risk, np.negative, own_interval, False)
+        return ScoreEstimate(score.value, risk, np.negative, own_interval, False)
 
-    def _beside_plain(self, found: Estimate, *request: Any) -> Estimate:
+    def _beside_plain(self, found: ScoreEstimate, *request: Any) -> ScoreEstimate:
         """A nested score's interval spans that of the best candidate alone, as the risk's does."""
         assert self._plain is not None
         try:

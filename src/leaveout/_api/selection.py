@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from leaveout._api.risk import HeldOutRisk
-from leaveout._api.scoring import Estimate, Score, Scorer, check_options
+from leaveout._api.scoring import Score, ScoreEstimate, Scorer, check_options
 from leaveout._data.memory import may_keep
 from leaveout._driver.evaluation import evaluate
 from leaveout._driver.grid import GridRisks, first_least, grid_risks, standard_error
@@ -125,7 +125,7 @@ class ChoiceRule:
             return np.inf, 0.0
         return risk.corrected_risk, risk._standard_error
 
-    def _estimate(self, scorer: Scorer, level: Mask | None = None) -> Estimate:
+    def _estimate(self, scorer: Scorer, level: Mask | None = None) -> ScoreEstimate:
         assert self.score is not None
         return scorer.estimate(self.score, level=level, **self.options)
 
