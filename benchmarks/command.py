@@ -4,6 +4,7 @@ python benchmarks/command.py diamonds   # against a script that fits the pipelin
 python benchmarks/command.py parquet    # 5,000,000 x 60, against reading the file twice
 python benchmarks/command.py mixed      # 3,000,000 rows with gaps and categories, and by groups
 python benchmarks/command.py scaling    # reading a table, and one ten times as large
+python benchmarks/command.py defaults --rows 5000  # no --model, on each kind of table
 """
 
 import argparse
@@ -69,6 +70,27 @@ table = pyarrow.table(columns | {"visit": numpy.arange(n) // 7, "y": y})
 pyarrow.parquet.write_table(table, sys.argv[1], row_group_size=250_000)
 pyarrow.csv.write_csv(table, sys.argv[2])
 """
+MAKE_KIND = """
+import sys, numpy, pyarrow, pyarrow.csv
+kind, n, rng = sys.argv[2], int(sys.argv[3]), numpy.random.default_rng(2)
+X = rng.normal(size=(n, 30))
+y = X[:, :5] @ [1, 0.8, 0.6, 0.4, 0.2] + 0.7 * X[:, 5] * X[:, 6] + rng.normal(size=n)
+if "classes" in kind:
+    count = int(kind.split()[0])
+    y = (0.4 * X @ rng.normal(size=(30, count)) + rng.gumbel(size=(n, count))).argmax(axis=1)
+    y = numpy.char.add("class ", y.astype(str))
+if "spectra" in kind:
+    peaks = numpy.exp(-250 * (numpy.linspace(0, 1, 700) - rng.random((30, 1))) ** 2)
+    X, y = X[:450] @ peaks + rng.normal(0, 0.02, (450, 700)), y[:450]
+columns = {f"x{at}": values for at, values in enumerate(X.T.round(4))} | {"y": y}
+columns |= {"patient": numpy.arange(n) // 5} if "groups" in kind else {}
+columns |= {"day": numpy.arange(n)} if "time" in kind else {}
+pyarrow.csv.write_csv(pyarrow.table(columns), sys.argv[1])
+"""
+KINDS = (
+    *("numbers", "2 classes", "20 classes", "groups", "2 classes, groups", "9 classes, spectra"),
+    *("time", "2 classes, time", "space", "2 classes, space"),
+)
 READ_TWICE = """
 import sys, pyarrow.parquet
 for _ in range(2):
@@ -193,12 +215,25 @@ def scaling(folder, options):
         print(f"diamonds x {copies}: {float(found.output):.2f} s, peak {found.megabytes:.0f} MB")
 
 
+def defaults(folder, options):
+    path = folder / "kind.csv"
+    for kind in options.kind or KINDS:
+        python(MAKE_KIND, path, kind, options.rows)
+        splits = ["--time", "day"] * ("time" in kind)
+        if "space" in kind:  # Each buffer holds about ten rows.
+            splits = ["--coordinates", "x28", "x29", "--buffer", (40 / options.rows) ** 0.5]
+        found = run(*COMMAND, path, "--target", "y", "--json", *splits)
+        savings = "; ".join(json.loads(found.output)["savings"])
+        print(f"{kind}: {found.seconds:.1f} s, {found.megabytes:.0f} MB; {savings}", flush=True)
+
+
 def main():
-    jobs = {job.__name__: job for job in (diamonds, parquet, mixed, scaling)}
+    jobs = {job.__name__: job for job in (diamonds, parquet, mixed, scaling, defaults)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("job", nargs="?", choices=jobs, help="default: all")
+    parser.add_argument("--kind", action="append", choices=KINDS)
     parser.add_argument("--rows", type=int, default=5_000_000, help="of the Parquet file")
     parser.add_argument("--repeats", type=int, default=5, help="of diamonds and parquet")
     options = parser.parse_args()

@@ -13,18 +13,23 @@ from sklearn.model_selection import ParameterGrid
 from leaveout._api.result import Result, retained
 from leaveout._api.tune import Grid
 from leaveout._data.row_sets import complement
+from leaveout._data.splits import Splits
 from leaveout._dispatch.routes import Route
 from leaveout._driver.contests import auc_refits
-from leaveout._driver.nested import block_count, nesting_effort
+from leaveout._driver.nested import block_count, exact_outer_splits, nesting_effort
 from leaveout._driver.shares import most_share_refits
 from leaveout._driver.study import Study
 from leaveout._driver.two_out import QuickTwoOut, TwoOut
+from leaveout._engines.base import Engine
 from leaveout._engines.refit import worker_count
 from leaveout._progress import duration
 
 _TIMED_ROWS, _TIMED_CANDIDATES = 2_000, 4
-# A job long enough to matter redoes its tuning without this many splits.
-_NESTED_SPLITS = 16
+# Where tuning is redone for a sample of the splits, about this many candidates are in reach.
+_CONTENDERS = 3
+_AUC_PAIRS, _SHARE_SPLITS = 2_000, 5_000
+# What scikit-learn spends on a pipeline's fit, however small the table.
+_REFIT_SECONDS = 0.1
 # For each pair of rows and candidate, in a quick leave-two-out.
 _PAIR_SECONDS = {"exact": 3e-9, "approximate": 3e-8}
 
@@ -126,8 +131,16 @@ class Plan(Result):
     @cached_property
     def seconds(self) -> float:
         """A rough time for `loo` or `tune`: by the engines' formulas, or by timing two refits."""
-        splits = retained(self._study).data.splits
-        return self._cost(len(splits), splits.mean_removed)
+        study, total = retained(self._study), 0.0
+        splits = study.data.splits
+        for route in study.routes:
+            if route.reason:
+                total += len(splits) * _fold_seconds(study, route) / worker_count(study.n_jobs)
+            elif splits.is_partition:
+                total += _engine(study, route).pass_cost(len(splits), splits.mean_removed)
+            else:
+                total += _engine(study, route).under_cost(splits)
+        return total
 
     @cached_property
     def nested_seconds(self) -> float:
@@ -138,21 +151,42 @@ class Plan(Result):
             return 0.0
         if self.refits:
             return self.seconds * self.further_refits["nested"] / self.refits
+        if splits.is_forward:
+            return 1.5 * self.seconds
+        if splits.by_row and self.engine == "neighbors":  # Only near rows affect each other.
+            return self.seconds
         if splits.by_row and self.method in _PAIR_SECONDS:
             pairs = QuickTwoOut(study).outer_splits() * len(splits) * len(study.grid)
-            coupled = n_classes > 2 and self.method == "approximate"
-            return pairs * _PAIR_SECONDS[self.method] * (n_classes**2 if coupled else 1)
-        pairs = len(splits) * min(_NESTED_SPLITS, len(splits) // 2)
-        return self._cost(pairs, 2 * splits.mean_removed)
+            outputs = n_classes ** (1 + (self.method == "approximate")) if n_classes > 2 else 1
+            return pairs * outputs * _PAIR_SECONDS[self.method]
+        outer, share = exact_outer_splits(study), 1 / 2
+        if outer < len(splits):
+            share = min(1, _CONTENDERS / len(study.grid))
+        each = sum(len(r.candidates) * TwoOut(study).seconds(r.candidates[0]) for r in study.routes)
+        return share * outer * len(splits) * each
 
-    def _cost(self, n_sets: int, size: int) -> float:
-        study, total = retained(self._study), 0.0
-        for route in study.routes:
-            if route.reason:
-                total += n_sets * _fold_seconds(study, route) / worker_count(study.n_jobs)
-            else:
-                total += study.engine(route.candidates[0])[0].pass_cost(n_sets, size)
-        return total
+    def _formula_seconds(self, *, bar: bool = True, auc: bool = False) -> float:
+        """Like `seconds` and `nested_seconds` together, but by formulas alone, so that it repeats.
+
+        `bar` adds the error bar. `auc` gives the time for the AUC instead.
+        """
+        study = retained(self._study)
+        splits, pairs = study.data.splits, TwoOut(study)
+        n_pairs = min(comb(len(splits), 2), _AUC_PAIRS) * (not splits.is_forward)
+        if self.refits:
+            further = self.further_refits
+            fits = self.refits + further["nested"] + bar * further["error bar"]
+            return (n_pairs if auc else fits) * _fit_cost(study)
+        engine = _engine(study, study.routes[0])
+        if auc:
+            shortcut = splits.by_row and self.method in _PAIR_SECONDS
+            return 0.0 if shortcut else engine.pass_cost(n_pairs, 2 * splits.mean_removed)
+        seconds, n_classes = self.seconds + self.nested_seconds, study.labels.n_classes or 0
+        if not bar or self.method == "out-of-bag" or splits.is_forward:
+            return seconds
+        if n_classes > 2:  # The correction for class shares is then seldom spared.
+            seconds += min(len(splits), _SHARE_SPLITS) * engine.set_cost(n_classes)
+        return seconds + (0 if splits.by_row else pairs.sample_size(0) * pairs.seconds(0))
 
     def _rows(self) -> list[tuple[str, str]]:
         rows = [("engine", self.engine), ("method", self.method), ("reason", self.reason)]
@@ -166,6 +200,16 @@ class Plan(Result):
                     more = _about(self.seconds * count / self.refits)
                     rows.append((name, f"up to {count:,} more refits, {more}"))
         return rows
+
+
+def _fit_cost(study: Study) -> float:
+    """One refit, by the formula of the engine that would serve single rows, if there is one."""
+    by_row = study.on(replace(study.data, splits=Splits(study.data.n_rows)), study.grid[:1])
+    return _REFIT_SECONDS + _engine(by_row, by_row.routes[0]).pass_cost(1, 1)
+
+
+def _engine(study: Study, route: Route) -> Engine:
+    return study.engine(route.candidates[0])[0]
 
 
 def _about(seconds: float) -> str:

@@ -1,5 +1,6 @@
 """From the arguments to an `Analysis`: read the file, run each model, compare them."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from leaveout._cli.arguments import Arguments
+from leaveout._cli.budget import allowance, fit_to_budget
 from leaveout._cli.catalogue import BASELINE, CLASSIFICATION
 from leaveout._cli.cluster import connected
 from leaveout._cli.dependence import serial_dates
-from leaveout._cli.effort import announce_long_work
+from leaveout._cli.effort import announce_long_work, formula_seconds
 from leaveout._cli.guarantee import certify
 from leaveout._cli.job import Job
 from leaveout._cli.models import Model, needs_probabilities
 from leaveout._cli.predict import predict
+from leaveout._cli.questions import ask
 from leaveout._cli.recipe import Call, Named, make
 from leaveout._errors import RowsError
 from leaveout._report.content import LAST, Analysis, ModelRun
@@ -28,15 +31,17 @@ def analyse(arguments: Arguments) -> Analysis:
     with warnings.catch_warnings(record=True) as caught, connected(arguments.scheduler) as client:
         job = Job(arguments, client)
         with _explained(job.table):
+            fit_to_budget(job)
             announce_long_work(job)
             analysis = _run_models(job)
+            analysis = replace(analysis, findings=ask(analysis, job))
             if job.new is not None:
                 model = job.chosen(analysis.best.name, analysis.best.params)
                 predicted = predict(analysis, model, job.new, job.script)
                 analysis = replace(analysis, predicted=predicted)
     messages = dict.fromkeys(str(warning.message).split("\n")[0] for warning in caught)
     remarks = (*job.table.remarks, *job.remarks, *messages)
-    return replace(analysis, remarks=remarks, code=str(job.script))
+    return replace(analysis, remarks=remarks, savings=tuple(job.savings), code=str(job.script))
 
 
 def _run_models(job: Job) -> Analysis:
@@ -69,7 +74,7 @@ def _run_models(job: Job) -> Analysis:
         score=job.score if comparison else None,
         log_target=arguments.log_target,
         groups_found=job.table.groups is not None and arguments.groups is None,
-        folds=arguments.folds,
+        folds=job.folds,
         trained_on=job.trained_on,
         last=runs.get(LAST),
         runs=tuple(runs[name] for name in job.asked),
@@ -77,14 +82,14 @@ def _run_models(job: Job) -> Analysis:
         comparison=comparison,
     )
     best = analysis.best
-    if arguments.y_range is not None or arguments.certify:
+    if job.wants_guarantee:
         analysis = replace(analysis, certificate=certify(best, job))
     if job.trained_on is not None:
         return analysis
     # A model may hide the dependence by leaning on the neighbouring days, so any model's counts.
     found = (serial_dates(job.table, run) for run in analysis.runs if run.name != BASELINE)
     if best.name != BASELINE and (dates := next(filter(None, found), None)) is not None:
-        analysis = replace(analysis, forward=_run_forward(best, dates, job))
+        analysis = replace(analysis, forward=_run_forward(analysis, dates, job))
     quick = best.result.method in ("exact", "approximate") and not job.table.is_streamed
     if arguments.report is not None and quick:
         pipeline = job.chosen(best.name, best.params)
@@ -93,17 +98,23 @@ def _run_models(job: Job) -> Analysis:
     return analysis
 
 
-def _run_forward(best: ModelRun, dates: str, job: Job) -> tuple[str, ModelRun] | None:
-    """Return the best model's run as a forecast, unless the first rows are too few for it."""
+def _run_forward(analysis: Analysis, dates: str, job: Job) -> tuple[str, ModelRun] | None:
+    """Return as a forecast the best model that there is time for, unless the rows are too few."""
     days = Named(f"X[{dates!r}]", job.table.X[dates])
     job.script.add("")
     options = job.options | {"cv": Call("leaveout.Forward", days)}
     n_training = len(next(make(options["cv"]).split())[0])
-    model = job.model(best.name, n_training)
+    names = (run.name for run in analysis.ranked if run.name in job.models and run.name != BASELINE)
+    seconds = math.inf if job.arguments.model else allowance(analysis.n_rows)
+    models = (job.model(name, n_training) for name in names)
+    model = next((m for m in models if formula_seconds(m, job, options) <= seconds), None)
+    if model is None:
+        job.savings.append(f'no model was tried as a forecast, which --time "{dates}" does')
+        return None
     try:
         return dates, _assess("forward", model, job, job.data[0], options)
     except ValueError as error:
-        job.remarks.append(f'{best.name} could not be tried forward by "{dates}": {error}')
+        job.remarks.append(f'{model.name} could not be tried forward by "{dates}": {error}')
         return None
 
 

@@ -71,6 +71,9 @@ class Arguments:
     folds: Annotated[
         int | None, _models("K", "Use this many folds, not one for each row or group.")
     ] = None
+    permutations: Annotated[
+        int | None, _models("N", "Test for chance, by shuffling the target this many times.")
+    ] = None
     y_range: Annotated[
         tuple[float, float] | None,
         _models("LO HI", "A range that the target cannot leave. Adds a guarantee."),

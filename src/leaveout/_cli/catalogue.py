@@ -48,6 +48,10 @@ class ModelRecord:
         The tasks for which it runs when no model is named.
     wide_only : bool
         Whether it does so only on wide tables, such as spectra.
+    lighter : callable
+        For a task and a number of rows, ever cheaper settings for a default that would be slow.
+    stand_in : str or None
+        A cheaper model of its kind, for when even those would be.
     streams : bool
         Whether it can read a large file from disk.
     affine : bool
@@ -63,6 +67,8 @@ class ModelRecord:
     short_names: dict[str, str] = field(default_factory=dict)
     default_for: tuple[str, ...] = ()
     wide_only: bool = False
+    lighter: Callable[[str, int], list[dict[str, Any]]] = lambda task, n_rows: []
+    stand_in: str | None = None
     streams: bool = False
     affine: bool = False
     self_tuning: dict[tuple[str, ...], str] = field(default_factory=dict)
@@ -98,11 +104,19 @@ def _svm_settings(at: Situation) -> Settings:
     return settings | ({"epsilon": [_rounded(unit / 10)]} if at.task == REGRESSION else {})
 
 
+def _lighter_forests(task: str, n_rows: int) -> list[dict[str, Any]]:
+    """Trees that each draw few rows are quick to grow, and lack most groups of rows."""
+    fewer_columns = {"max_features": 0.33} if task == REGRESSION else {}
+    shares = [share for share in (0.5, 0.2, 0.1, 0.05, 0.02) if share * n_rows >= _LEAST_DRAWS]
+    return [fewer_columns, *(fewer_columns | {"max_samples": share} for share in shares)]
+
+
 def _rounded(value: float) -> float:
     return float(f"{value:.1g}")
 
 
 _NEIGHBORS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100)
+_LEAST_DRAWS = 50
 _COMPONENTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20)
 
 CATALOGUE = {
@@ -138,6 +152,7 @@ CATALOGUE = {
         lambda _: {"C": [0.001, 0.01, 0.1, 1.0, 10.0, 100.0]},
         presets={"solver": "newton-cholesky", "tol": 1e-8},
         default_for=(CLASSIFICATION,),
+        stand_in="ridge",
     ),
     "knn": ModelRecord(
         "neighbors.KNeighborsRegressor",
@@ -164,6 +179,7 @@ CATALOGUE = {
         presets={"random_state": 0},
         short_names={"trees": "n_estimators"},
         default_for=(REGRESSION, CLASSIFICATION),
+        lighter=_lighter_forests,
     ),
     "pls": ModelRecord(
         "cross_decomposition.PLSRegression",

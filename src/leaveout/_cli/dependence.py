@@ -58,6 +58,14 @@ def splitter(arguments: Arguments, source: Named) -> tuple[Call, str] | None:
     return call, f'the rows more than {arguments.buffer:g}{unit} away by "{first}" and "{second}"'
 
 
+def periods(arguments: Arguments, source: Named, count: int) -> Call:
+    """Return a splitter that refits only once in each of `count` equal periods of time."""
+    times = source.attribute("times")
+    width = np.ptp(times.value) / (np.timedelta64(1, "D") if times.value.dtype.kind == "M" else 1)
+    gap = {"gap": math.ceil(arguments.gap * count / width)} if arguments.gap else {}
+    return Call("leaveout.Forward", Call("pandas.cut", times, count, labels=False), **gap)
+
+
 def serial_dates(table: Table, run: ModelRun) -> str | None:
     """Return the first column of dates in whose order the model's errors are alike, if any."""
     names = [column.name for column in table.columns if column.role == "date"]

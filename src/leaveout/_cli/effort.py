@@ -5,12 +5,13 @@ import sys
 from typing import Any
 
 from leaveout._cli.catalogue import BASELINE
-from leaveout._cli.job import Job
+from leaveout._cli.job import QUICK_FOLDS, Job
 from leaveout._cli.models import Model
 from leaveout._cli.recipe import Call, make
 from leaveout._progress import LOGGER, LONG_SECONDS, duration
 
-_QUICK_FOLDS = 10
+# For the checks and the steps of any call.
+_CALL_SECONDS, _CELL_SECONDS = 0.02, 2e-8
 
 
 def announce_long_work(job: Job) -> None:
@@ -21,10 +22,10 @@ def announce_long_work(job: Job) -> None:
     advice = "Fewer rows or columns would be quicker"
     if slowest.grid:
         advice = f"Fixing {' and '.join(slowest.grid)} with --param would be quicker"
-    if job.n_folds > _QUICK_FOLDS and job.trained_on is None:
-        fewer, _ = _cost(slowest, job, cv=job.splitter(_QUICK_FOLDS))
+    if job.n_folds > QUICK_FOLDS and job.trained_on is None:
+        fewer, _ = _cost(slowest, job, cv=job.splitter(QUICK_FOLDS))
         if (quicker := total - seconds + fewer) < total / 1.5:
-            advice = f"--folds {_QUICK_FOLDS} would take about {duration(quicker)}"
+            advice = f"--folds {QUICK_FOLDS} would take about {duration(quicker)}"
     LOGGER.setLevel(logging.ERROR)  # Its parts need no announcement of their own.
     print(
         f"leaveout: this will take about {duration(total)}, mostly for "
@@ -34,9 +35,19 @@ def announce_long_work(job: Job) -> None:
     )
 
 
+def formula_seconds(model: Model, job: Job, options: dict[str, Any], **parts: bool) -> float:
+    """Return a time for one core that no clock has had a say in."""
+    steps = _CALL_SECONDS + _CELL_SECONDS * len(job.table.y) * job.table.n_encoded
+    return float(steps + _plan(model, job, options | {"n_jobs": 1})._formula_seconds(**parts))
+
+
+def _plan(model: Model, job: Job, options: dict[str, Any]) -> Any:
+    options = {key: value for key, value in options.items() if key != "loss"}
+    pipeline, grid = job.pipeline(model), job.grid(model)
+    return make(Call("leaveout.plan", pipeline, *job.data, param_grid=grid, **options))
+
+
 def _cost(model: Model, job: Job, **changes: Any) -> tuple[float, bool]:
     """Return a rough time in seconds, and whether it goes on refits."""
-    options = {key: value for key, value in job.options.items() if key != "loss"} | changes
-    pipeline, grid = job.pipeline(model), job.grid(model)
-    plan = make(Call("leaveout.plan", pipeline, *job.data, param_grid=grid, **options))
+    plan = _plan(model, job, job.options | changes)
     return plan.seconds + plan.nested_seconds, plan.refits > 0

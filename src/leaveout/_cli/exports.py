@@ -1,6 +1,7 @@
 """The answer, for other programs: `--json` and `--rows`."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, BinaryIO
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from leaveout._cli.spreadsheet import write_csv
 from leaveout._report.content import CONFIDENCE_LEVEL, Analysis, ModelRun
+from leaveout._report.findings import Answer, rises, sections
 
 _GUARANTEE_KEYS = ("method", "low", "high", "y_range", "seed", "assumptions")
 
@@ -45,6 +47,10 @@ def as_json(analysis: Analysis) -> str:
             "notes": [asdict(note) for note in certificate.notes],
         },
         "predictions": analysis.predicted and analysis.predicted.sentences,
+        **_findings(analysis),
+        "warnings": analysis.doubts[0],
+        "details": analysis.doubts[1],
+        "savings": analysis.savings,
         "confidence_level": CONFIDENCE_LEVEL,
         "summary": analysis.headline,
         "target": analysis.table.target,
@@ -56,6 +62,37 @@ def as_json(analysis: Analysis) -> str:
     # JSON has no word for what is not finite, so that becomes null.
     plain = json.loads(json.dumps(document, default=np.generic.item), parse_constant=lambda _: None)
     return json.dumps(plain, indent=2)
+
+
+def _findings(analysis: Analysis) -> dict[str, Any]:
+    found, words = analysis.findings, sections(analysis)
+
+    def entry(key: str, answer: Answer | None, figures: Callable[[Any], dict[str, Any]]) -> Any:
+        return answer and {
+            "model": answer.model,
+            **figures(answer.result),
+            "summary": words[key][1],
+        }
+
+    def columns(importance: Any) -> dict[str, Any]:
+        frame, unit = rises(analysis, importance)
+        return {"unit": unit.strip(), "columns": frame.reset_index().to_dict("records")}
+
+    def curve(result: Any) -> dict[str, Any]:
+        lines = result.to_frame().to_dict("records")
+        return {"curve": lines, "extrapolated_risk": result.extrapolated_risk}
+
+    def chance(test: Any) -> dict[str, Any]:
+        count = len(test.null_distribution)
+        return {"pvalue": found.pvalue, "permutations": count, "scheme": test.scheme}
+
+    return {
+        "scores": found.scores,
+        "positive": found.positive,
+        "importance": entry("importance", found.columns, columns),
+        "more_rows": entry("more_rows", found.curve, curve),
+        "chance": entry("chance", found.chance, chance),
+    }
 
 
 def _difference(analysis: Analysis, other: ModelRun) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What is to be run: the table, the models with their grids, and how rows are held out."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,28 +12,42 @@ from leaveout._cli.arguments import Arguments
 from leaveout._cli.catalogue import BASELINE, CATALOGUE, CLASSIFICATION, REGRESSION, Settings
 from leaveout._cli.cluster import why_workers_cannot_read
 from leaveout._cli.models import Model
-from leaveout._cli.recipe import Call, Function, Named, Script, without_home
+from leaveout._cli.recipe import Call, Function, Named, Script, make, without_home
 from leaveout._data.memory import require_memory
 from leaveout._errors import RowsError
 from leaveout._tables import Table, read_table
 from leaveout._tables.names import choose, counted, listing
 
+QUICK_FOLDS, _QUICK_PERIODS = 10, 25
 _STEP = "model"
 _WIDE_NUMBERS, _WIDE_ROWS_EACH = 20, 5
 _AFFIRMING = {"1", "true", "t", "yes", "y", "positive", "pos", "+"}
 _COPIES = 3  # of the encoded table, at once
 
 
+@dataclass(frozen=True)
+class FewerSplits:
+    """A splitter, its number of splits, and the fewest rows that tuning would fit on."""
+
+    cv: Call
+    n_folds: int
+    n_training: int
+
+
 class Job:
     """Checks the arguments, reads the file, and checks them against it. `client` is Dask's.
 
     `models` are the ones `asked` for, and the baseline. `options` are the keywords of `loo` and
-    `tune`. Whatever runs goes through `script`, so recipes stand for their values.
+    `tune`. `savings` say what was given up for time.
+    Whatever runs goes through `script`, so recipes stand for their values.
     """
 
     def __init__(self, arguments: Arguments, client: Any) -> None:
         self.arguments, self.script = arguments, Script()
         self.remarks: list[str] = []
+        self.savings: list[str] = []
+        self.folds = arguments.folds
+        self.wants_guarantee = arguments.y_range is not None or arguments.certify
         asked = models.model_names(arguments.model)
         loss = arguments.loss and models.loss_name(arguments.loss)
         self.score = arguments.score and models.score_name(arguments.score)
@@ -55,10 +70,10 @@ class Job:
         if self.table.groups is not None:
             self.options["groups"] = source.attribute("groups")
         self.trained_on: str | None = None
-        self.n_folds, n_training = self._split()
-        self._given = models.read_settings(arguments.param, self.asked, self.table.task)
+        self.n_folds, self.n_training = self._split()
+        self.given = models.read_settings(arguments.param, self.asked, self.table.task)
         names = [*(name for name in self.asked if name != BASELINE), BASELINE]
-        self.models = {name: self.model(name, n_training) for name in names}
+        self.models = {name: self.model(name, self.n_training) for name in names}
         self._prepare = self.script.assign("prepare", self._preparation())
 
     def pipeline(self, model: Model, last_step: Call | None = None) -> Call:
@@ -88,6 +103,33 @@ class Job:
         name = "KFold" if self.table.groups is None else "GroupKFold"
         return Call(f"sklearn.model_selection.{name}", n_folds, shuffle=True, random_state=0)
 
+    def fewer_splits(self) -> FewerSplits | None:
+        """Return a few folds, or periods of time, if there are far more splits as it is."""
+        timed, y = self.arguments.time is not None, self.table.y
+        count = _QUICK_PERIODS if timed else QUICK_FOLDS
+        if self.n_folds <= 2 * count or self.folds or self.arguments.coordinates:
+            return None
+        cv = (
+            dependence.periods(self.arguments, self.source, count)
+            if timed
+            else self.splitter(count)
+        )
+        try:
+            sizes = [len(train) for train, _ in make(cv).split(y, groups=self.table.groups)]
+        except RowsError:  # The gap leaves no period to train on.
+            return None
+        return FewerSplits(cv, len(sizes), min(sizes) if timed else 2 * min(sizes) - len(y))
+
+    def use(self, fewer: FewerSplits) -> None:
+        self.options["cv"] = self.script.assign("fewer_splits", fewer.cv)
+        self.n_folds, self.n_training = fewer.n_folds, fewer.n_training
+        if self.trained_on is None:
+            self.folds = fewer.n_folds
+            self.savings.append(f"the rows were held out in {fewer.n_folds} folds")
+        else:
+            self.savings.append(f"the models were refitted only {fewer.n_folds} times")
+            self.trained_on += f", up to the start of its period (one of {_QUICK_PERIODS})"
+
     def _read(self, asked: list[str], loss: str | None, client: Any) -> Named:
         arguments, script = self.arguments, self.script
         options: dict[str, Any] = {}
@@ -96,7 +138,8 @@ class Job:
                 options[name] = list(value) if isinstance(value, tuple) else value
         if arguments.rows is not None:
             options["identifiers"] = True
-        whole = arguments.time or arguments.coordinates or arguments.log_target
+        placed = arguments.time or arguments.coordinates
+        whole = placed or arguments.log_target or arguments.permutations
         if all(CATALOGUE[name].streams for name in asked) and not whole:
             options["stream"] = True
         # A range says that the target is a number, however few values the sample shows.
@@ -159,7 +202,7 @@ class Job:
 
     def model(self, name: str, n_training: int) -> Model:
         """Return a model with the settings that suit fits on as few as `n_training` rows."""
-        table, y_range, given = self.table, self.arguments.y_range, self._given.get(name, {})
+        table, y_range, given = self.table, self.arguments.y_range, self.given.get(name, {})
 
         # A guarantee needs a grid that has seen neither the target nor the levels.
         def spread() -> float:
@@ -168,7 +211,7 @@ class Job:
             return 1.0 if y_range else float(np.log(table.y).std()) or 1.0
 
         n_columns = len(table.numbers + table.categories)
-        width = n_columns if y_range or self.arguments.certify else table.n_encoded
+        width = n_columns if self.wants_guarantee else table.n_encoded
         situation = catalogue.Situation(
             table.task, self.loss, n_training, width, n_columns, spread, given
         )
@@ -209,6 +252,8 @@ class Job:
 def _check_numbers(arguments: Arguments) -> None:
     if arguments.folds is not None and arguments.folds < 2:
         raise ValueError(f"--folds must be at least 2; got {arguments.folds}.")
+    if arguments.permutations is not None and arguments.permutations < 1:
+        raise ValueError(f"--permutations must be at least 1; got {arguments.permutations}.")
     if arguments.seed is not None and not 0 <= arguments.seed < 2**32:
         raise ValueError(f"--seed must be from 0 to {2**32 - 1}; got {arguments.seed}.")
     if arguments.y_range is not None:

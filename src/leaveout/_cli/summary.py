@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from leaveout._report.content import CONFIDENCE_LEVEL, ROLES, Analysis, has_little_to_tell
+from leaveout._report.findings import sections
 from leaveout._tables.names import listing
 from leaveout._text import printable
 
@@ -31,6 +32,13 @@ def as_summary(analysis: Analysis, written: list[str]) -> str:
             line.rstrip()
             console.print(Text(" " * len(indent) if at else indent) + line, soft_wrap=True)
 
+    def section(title: str, sentences: list[str], indent: str = "  ") -> None:
+        if sentences:
+            say()
+            say(title, "bold")
+        for sentence in sentences:
+            say(sentence, indent=indent)
+
     first, *others = analysis.headline
     say(first, "bold")
     for sentence in others:
@@ -39,11 +47,13 @@ def as_summary(analysis: Analysis, written: list[str]) -> str:
     console.print(_models(analysis))
     say()
     say(analysis.method_sentence)
-    if analysis.notes:
-        say()
-        say("Notes", "bold")
-        for about, note in analysis.notes:
-            say(f"{about}: {note.message}" if about else note.message, indent="  - ")
+    if analysis.savings:
+        say(analysis.savings_sentence)
+    warnings, details = analysis.doubts
+    section("Before you rely on this", warnings, "  - ")
+    for title, sentences in sections(analysis).values():
+        section(title, sentences)
+    section("Details", details, "  - ")
     say()
     say(f"How {analysis.file_name} was read", "bold")
     say(f"{analysis.n_rows:,} used. {analysis.dropped_rows_sentence}", indent=_label("rows"))
@@ -51,11 +61,7 @@ def as_summary(analysis: Analysis, written: list[str]) -> str:
         say(text, indent=_label(role))
     for remark in analysis.remarks:
         say(remark, indent=_label("also"))
-    if analysis.predicted:
-        say()
-        say("Predictions", "bold")
-        for sentence in analysis.predicted.sentences:
-            say(sentence, indent="  ")
+    section("Predictions", analysis.predicted.sentences if analysis.predicted else [])
     if written:
         say()
         say(f"Wrote {' and '.join(written)}.")

@@ -166,19 +166,26 @@ def _share_of_budget(study: Study) -> float:
     return share
 
 
+def exact_outer_splits(study: Study) -> int:
+    """For how many splits the choice can be redone with no shortcut. It factorises nothing."""
+    count = len(study.data.splits)
+    affordable = max(int(1 / _share_of_budget(study)), _LEAST_SAMPLED)
+    # With all splits, each pair serves twice.
+    return count if affordable >= count / 2 else affordable
+
+
 def nesting_effort(study: Study) -> tuple[int, TwoOut, bool]:
     """How many outer splits to do, by which strategy, and whether that is exact."""
     count, offered, exact = len(study.data.splits), [], True
     for route in study.routes:
         offered.append(two_out(study, route.candidates[0]))
         exact &= offered[-1].is_exact(route.candidates[0])
-    affordable = max(int(1 / _share_of_budget(study)), _LEAST_SAMPLED)
-    # With all splits, each pair serves twice.
-    complete = affordable >= count / 2
+    affordable = exact_outer_splits(study)
+    complete = affordable == count
     quick = offered[0].outer_splits() if len(set(map(type, offered))) == 1 else 0
     if quick and (exact or not complete):
         return max(quick, _LEAST_SAMPLED), offered[0], exact
-    return (count if complete else affordable), TwoOut(study), True
+    return affordable, TwoOut(study), True
 
 
 def _rechosen(study: Study, outer: Ints, choices: Ints, best: int) -> list[tuple[Ints, Floats]]:

@@ -242,6 +242,16 @@ class Engine(ABC):
         """About how many seconds `passes` takes for all candidates. It must not factorise."""
         return len(self.values) * n_sets * self.set_cost(size)
 
+    def under_cost(self, splits: Splits) -> float:
+        """Like `pass_cost`, for splits that are no partition."""
+        if not splits.is_forward:
+            return len(self.values) * len(splits) * self.set_cost(splits.mean_removed)
+        # Each split gets an engine of its own, on half of the rows on average.
+        each = self.pass_cost(1, splits.n_entries // len(splits)) / 2
+        return len(splits) * (
+            1e-3 * (1 + len(self.values)) + 1e-8 * self.design.n_rows * self.design.n_columns + each
+        )
+
     def note(self, code: str, message: str) -> None:
         """Record a doubt, once for each code."""
         if all(note.code != code for note in self.notes):

@@ -9,6 +9,7 @@ import numpy as np
 
 from leaveout._data.blocks import Block
 from leaveout._data.row_sets import RowSets
+from leaveout._data.splits import Splits
 from leaveout._engines.base import Dependence, Engine, HeldOut, Models, Pass
 from leaveout._steps.design import Design
 from leaveout._steps.targets import TargetTransform
@@ -86,6 +87,9 @@ class TransformedEngine(Engine):
 
     def pass_cost(self, n_sets: int, size: int) -> float:
         return self._engine.pass_cost(n_sets, size)
+
+    def under_cost(self, splits: Splits) -> float:
+        return self._engine.under_cost(splits)
 
 
 @dataclass(frozen=True)

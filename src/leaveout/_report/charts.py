@@ -5,12 +5,16 @@ import io
 from dataclasses import dataclass
 
 import matplotlib.style
+import numpy as np
 from matplotlib.figure import Figure
 
 from leaveout._api.result import Panel
+from leaveout._plots.labels import keep_literal
 from leaveout._plots.predictions import MOST_DOTS
+from leaveout._plots.ranking import MOST_RANKED
 from leaveout._plots.style import RiskScale
 from leaveout._report.content import Analysis
+from leaveout._report.findings import rises
 
 # One width, which fits a phone, and half a desktop page.
 _WIDTH_INCHES = 4.0
@@ -45,18 +49,23 @@ def charts(analysis: Analysis) -> dict[str, list[Chart]]:
     """The drawings, by the section of the page that shows them."""
     scale = _scale(analysis)
     found = {"models": [], "predictions": _predictions(analysis), "tuning": [], "stability": []}
+    found |= _questions(analysis, scale)
     if analysis.comparison is not None:
         caption = (
-            "Further left is better. Intervals may overlap although one model is clearly better: "
+            "The best is at the top. Intervals may overlap although one model is clearly better: "
             "the table compares them row by row."
         )
         height = 0.9 + 0.36 * len(analysis.ranked)
-        image = _image(analysis.comparison._panels()[0], height, scale=scale)
-        found["models"].append(Chart("Error on new data", caption, image))
+        ranked = RiskScale(_capital(analysis.ranking_measure)) if analysis.score else scale
+        image = _image(analysis.comparison._panels()[0], height, scale=ranked)
+        found["models"].append(Chart("On new data", caption, image))
     for run in analysis.ranked:
         if run.tuning is not None:
             caption = f"The held-out error of each of {len(run.tuning.risks):,} settings."
-            image = _image(run.tuning._panels()[0], 2.7, scale=scale)
+            own = (
+                scale if run.tuning.best_result.loss == analysis.loss else RiskScale("Brier score")
+            )
+            image = _image(run.tuning._panels()[0], 2.7, scale=own)
             found["tuning"].append(Chart(f"Tuning {run.name}", caption, image))
     if (stability := analysis.stability) is not None:
         caption = "q = 1 is the mean size of the change; a higher q stresses the rare large ones. "
@@ -69,11 +78,34 @@ def charts(analysis: Analysis) -> dict[str, list[Chart]]:
     return found
 
 
+def _questions(analysis: Analysis, scale: RiskScale) -> dict[str, list[Chart]]:
+    found, on_scale = analysis.findings, np.vectorize(scale.of, otypes=[float])
+    drawn: dict[str, list[Chart]] = {"importance": [], "more_rows": [], "chance": []}
+    if found.columns is not None:
+        frame, unit = rises(analysis, found.columns.result)
+        ranked = {name: ends for name, *ends, _ in frame.itertuples()}
+        label = f"Rise in the error ({unit.strip()})" if unit else "Rise in the error"
+        height = 1 + 0.28 * min(len(ranked), MOST_RANKED)
+        image = _image(found.columns.result._panels()[0], height, {"xlabel": label}, ranked=ranked)
+        caption = "A bar that crosses the dashed line may be chance. This shows use, not cause."
+        drawn["importance"].append(Chart("Without each column", caption, image))
+    if found.curve is not None and len((result := found.curve.result).rows) > 1:
+        curve = np.array([result.rows, *on_scale([result.risks, result.low, result.high])])
+        label = scale.label + f" ({scale.suffix})" * bool(scale.suffix)
+        changes = {"curve": curve, "guess": scale.of(result.extrapolated_risk)}
+        image = _image(result._panels()[0], 2.8, {"ylabel": label}, **changes)
+        caption = "The held-out error on random parts of the file, and a guess at twice its rows."
+        drawn["more_rows"].append(Chart("The error against the rows", caption, image))
+    return drawn
+
+
 def _predictions(analysis: Analysis) -> list[Chart]:
     panels, over_time = analysis.best.result._panels(), []
     if analysis.table.times is not None:
-        caption = "The mean loss in each period. A rise suggests that the process is changing."
-        over_time.append(Chart("The error over time", caption, _image(panels.pop(0), 2.7)))
+        caption = "The mean error in each period. A rise suggests that the process is changing."
+        sizes = {"losses": np.sqrt(analysis.best.result.losses), "loss": "absolute"}
+        image = _image(panels.pop(0), 2.7, None, **sizes if analysis.loss == "squared" else {})
+        over_time.append(Chart("The error over time", caption, image))
     if analysis.best.result.classes is not None:
         pairs = zip(_CLASS_CHARTS.items(), panels, strict=False)
         return [Chart(*words, _image(panel, 3.4)) for words, panel in pairs] + over_time
@@ -83,19 +115,27 @@ def _predictions(analysis: Analysis) -> list[Chart]:
     return [Chart("Predicted against observed", caption, image), *over_time]
 
 
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
 def _scale(analysis: Analysis) -> RiskScale:
-    label = analysis.measure[0].upper() + analysis.measure[1:]
+    label = _capital(analysis.measure)
     if analysis.loss == "zero_one":
         return RiskScale(label, lambda risk: 100 * risk, "%")
     return RiskScale(label, analysis.on_scale)
 
 
-def _image(panel: Panel, height: float, **changes: object) -> str:
+def _image(
+    panel: Panel, height: float, labels: dict[str, str] | None = None, **changes: object
+) -> str:
     file = io.BytesIO()
     # The page must not depend on the settings in its author's matplotlibrc.
     with matplotlib.style.context(["default", _SETTINGS]):
         figure = Figure((_WIDTH_INCHES, height), layout="constrained")
-        panel(figure.add_subplot(), **changes)
+        panel(axes := figure.add_subplot(), **changes)
+        axes.set(**labels or {})
+        keep_literal(axes.xaxis.label, axes.yaxis.label)
         figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
     svg = file.getvalue().replace(b"</svg>", _PAGE_FONT + b"</svg>")
     return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()

@@ -4,11 +4,13 @@ Every string here may hold users' text (names, labels), unescaped: whoever shows
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from leaveout._notes import Note
+from leaveout._report.doubts import sorted_doubts
+from leaveout._report.findings import Findings, rare_class_sentence, score_sentences
 from leaveout._report.scores import SCORE_NAMES, Estimate, plain_number, score_figure
 from leaveout._tables import ColumnUse, Table
 
@@ -119,6 +121,10 @@ class Analysis:
         Of the best model, where it was asked for.
     predicted : Predicted or None
         The best model's answers for new rows, where they were asked for.
+    findings : Findings
+        Further scores, and the answers to a reader's next questions.
+    savings : tuple of str
+        What was given up for time.
     code : str
         Python that reproduces the results.
     """
@@ -140,6 +146,8 @@ class Analysis:
     certificate: Any = None
     predicted: Any = None
     remarks: tuple[str, ...] = ()
+    findings: Findings = field(default_factory=Findings)
+    savings: tuple[str, ...] = ()
     code: str = ""
 
     @property
@@ -257,12 +265,14 @@ class Analysis:
         """The answer: the best model, the baseline, the runner-up, and any guarantee."""
         sentences = (
             self._best_sentence(),
+            rare_class_sentence(self),
             self._forward_sentence(),
             self._identifier_sentence(),
             self._ungrouped_sentence(),
             self._baseline_sentence(),
             self._last_sentence(),
             self._runner_up_sentence(),
+            *score_sentences(self),
             self.guarantee_sentence,
         )
         return [sentence for sentence in sentences if sentence]
@@ -289,7 +299,7 @@ class Analysis:
         dates, run = self.forward
         return (
             f'But the errors are alike from one "{dates}" to the next. As a forecast of the last '
-            f"{len(run.result.rows):,} rows, each from earlier ones, it has about "
+            f"{len(run.result.rows):,} rows, each from earlier ones, {run.name} has about "
             f"{self.with_unit(run.risk)} ({self.interval_text(run)}). "
             f'--time "{dates}" compares all the models in that way.'
         )
@@ -377,20 +387,20 @@ class Analysis:
         ]
         return f"Dropped: {'; '.join(parts)}." if parts else "No rows were dropped."
 
+    @cached_property
+    def doubts(self) -> tuple[list[str], list[str]]:
+        """The warnings, which could change a decision, and the details of the method."""
+        return sorted_doubts(self)
+
     @property
-    def notes(self) -> list[tuple[str, Note]]:
-        """Each doubt once, with the names of the models that it is about ("" for all)."""
-        about: dict[Note, list[str]] = {}
-        for run in self.runs:
-            if run is not self.baseline or run is self.best:
-                for note in run.notes:
-                    about.setdefault(note, []).append(run.name)
-        n_models = sum(run is not self.baseline for run in self.runs)
-        notes = [
-            ("" if len(names) >= n_models else ", ".join(names), note)
-            for note, names in about.items()
-        ]
-        return notes + [("guarantee", note) for note in getattr(self.certificate, "notes", ())]
+    def savings_sentence(self) -> str:
+        if not self.savings:
+            return ""
+        return f"To save time, {'; '.join(self.savings)}. A model named by --model is run in full."
+
+    @property
+    def in_target_units(self) -> bool:
+        return self.loss in ("squared", "absolute")
 
     def with_unit(self, risk: float, *, up: bool = False) -> str:
         text = self.figure(risk)
@@ -399,7 +409,7 @@ class Analysis:
 
             scale, sign = (100, "%") if self.loss == "zero_one" else (1, "")
             text = rounded(scale * self.on_scale(risk), up=True) + sign
-        has_unit = self.table.unit and self.loss in ("squared", "absolute")
+        has_unit = self.table.unit and self.in_target_units
         return f"{text} {self.table.unit}" if has_unit else text
 
     def pvalue(self, run: ModelRun) -> float:

@@ -12,7 +12,8 @@ from leaveout._plots.labels import shortened
 from leaveout._report import content
 from leaveout._report.charts import charts
 from leaveout._report.content import Analysis, ModelRun
-from leaveout._report.scores import plain_number
+from leaveout._report.findings import sections
+from leaveout._report.scores import SCORE_NAMES, plain_number
 from leaveout._tables import ColumnUse
 
 _MOST_ROWS = 10
@@ -36,6 +37,8 @@ def render(analysis: Analysis) -> str:
         confidence_level=content.CONFIDENCE_LEVEL,
         sentence=lambda text: text[:1].upper() + text[1:],
         charts=charts(analysis),
+        questions=sections(analysis),
+        score_names=SCORE_NAMES,
         verdicts={run.name: _verdict(analysis, run) for run in analysis.ranked},
         influential_rows=_influential_rows(analysis),
         cell=partial(_cell, analysis),
@@ -59,10 +62,11 @@ def _verdict(analysis: Analysis, run: ModelRun) -> tuple[str, str]:
 
 
 def _influential_rows(analysis: Analysis) -> list[tuple[int, Any, float]]:
-    """The rows whose loss falls most when the best model may see them: prediction and fall."""
+    """The rows whose error falls most when the best model may see them: prediction and fall."""
     result = analysis.best.result
     frame = result.to_frame()
-    influence = frame["influence"].to_numpy()
+    losses, on_scale = frame["loss"].to_numpy(), np.vectorize(analysis.on_scale, otypes=[float])
+    influence = on_scale(losses) - on_scale(losses - frame["influence"].to_numpy())
     rows = np.flatnonzero(influence > 0)
     # Right or wrong leaves many ties, of which the most confident mistakes come first.
     sure = np.zeros(len(rows))

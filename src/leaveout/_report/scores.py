@@ -34,10 +34,10 @@ def score_figure(score: str, value: float) -> str:
     return f"{value:.1%}" if score in _SHARES else f"{round(value, 3) + 0:,.3f}"
 
 
-def plain_number(value: float) -> str:
-    """Return a number to four figures, without an exponent unless it is huge or tiny."""
+def plain_number(value: float, figures: int = 4) -> str:
+    """Return a number to a few figures, without an exponent unless it is huge or tiny."""
     if not math.isfinite(value):
         return "unbounded"
     if value == 0 or not 1e-4 <= abs(value) < 1e12:
-        return f"{value:.4g}"
-    return f"{value:,.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
+        return f"{value:.{figures}g}"
+    return f"{value:,.{max(0, figures - 1 - math.floor(math.log10(abs(value))))}f}"

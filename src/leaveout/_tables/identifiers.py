@@ -41,6 +41,10 @@ _MEASURE = re.compile(
     r"temperature|temp|distance|dist|depth|height|length|width|weight|mass|size|area|speed|pressure|"
     r"wavelength|frequency|score|count|angle|load|price|income|experience|jahr|année|año)s?( .*)?"
 )
+_POSTCODE = re.compile(
+    r"\b((zip|post(al)?|pin) ?code|zip|zcta|fips|plz|postleitzahl|code postal|c[oó]digo postal|cep)"
+    r"( \d)?$"
+)
 # The vaguer the name, the more different values it takes.
 _FEWEST_INDIVIDUALS, _FEWEST_IDS, _FEWEST_VAGUE, _FEWEST_UNNAMED = 3, 5, 10, 20
 _FEWEST_ROWS = 5
@@ -58,6 +62,10 @@ def is_id_name(name: str) -> bool:
     """Whether a name says that its numbers are labels. "child" alone may be a count."""
     words = _words(name)
     return bool(_ID.fullmatch(words)) or (_names_individual(words) and not _is_bare(words))
+
+
+def is_postcode_name(name: str) -> bool:
+    return bool(_POSTCODE.search(_words(name)))
 
 
 def _names_individual(words: str) -> bool:

@@ -134,9 +134,12 @@ class ForestEngine(Engine):
         return self._sizes[-1] * (pooled + alone * self._tree_seconds) / len(self.values)
 
     def pass_cost(self, n_sets: int, size: int) -> float:
-        forests = self._forests_by_row * np.exp(min(size - 1, 50))
-        forests = min(forests, n_sets)
-        return forests * self._sizes[-1] * self._tree_seconds / self._threads
+        n_rows = self.design.n_rows
+        share = self.spec.n_draws(n_rows, self._weights.sum()) / n_rows
+        forests = min(self._forests_by_row * np.exp(min((size - 1) * share, 50)), n_sets)
+        predicted = n_sets * size * (1e-7 + 1e-8 * (self.design.n_classes or 1))
+        seconds = forests * (self._tree_seconds + 1e-8 * n_rows) + predicted
+        return self._sizes[-1] * seconds / self._threads
 
     def _trees(self, pool: Pool, n_trees: int, new: Array | None) -> Iterator[tuple[Any, ...]]:
         """For each tree: the members that it serves, how many each has had, and its outputs."""

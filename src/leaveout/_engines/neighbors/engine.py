@@ -71,7 +71,8 @@ class NeighborsEngine(Engine):
         return not self._steps_vary(2)
 
     def pass_cost(self, n_sets: int, size: int) -> float:
-        search = 3e-11 * self.design.n_rows**2 * (self.design.n_columns + 16)
+        n_rows = self.design.n_rows
+        search = 3e-11 * n_rows * min(n_rows, n_sets * size) * (self.design.n_columns + 16)
         return search + n_sets * self.set_cost(size)
 
     def set_cost(self, size: int) -> float:

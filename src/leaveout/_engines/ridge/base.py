@@ -16,7 +16,7 @@ from leaveout._data.row_sets import RowSets
 from leaveout._data.splits import Splits
 from leaveout._engines.base import Engine
 from leaveout._engines.linear.frame import Frame, LinearModels
-from leaveout._engines.ridge.direct import direct_outputs
+from leaveout._engines.ridge.direct import direct_outputs, solves_directly
 from leaveout._engines.ridge.solve import factor, shortened
 from leaveout._progress import progress
 from leaveout._steps.columns import Affine
@@ -111,6 +111,14 @@ class RidgeEngine(Engine):
         n_rows, width = self.design.n_rows, self.design.n_columns
         each = 1e-10 * n_rows * width * min(n_rows, width) + 1e-8 * n_sets * (size > 1) * width**2
         return (5 + len(self.values)) * each
+
+    def under_cost(self, splits: Splits) -> float:
+        if not solves_directly(self.design, splits):
+            return super().under_cost(splits)
+        width = self.design.n_columns + 2
+        each = (2 + len(self.values)) * width**2 * (5e-9 + 4e-11 * width)
+        rows = splits.n_rows if splits.is_forward else len(splits) * splits.mean_removed
+        return len(splits) * each + 1e-9 * rows * width**2
 
     def by_batch(
         self, sets: RowSets, ask: Callable[[Batch], Array]

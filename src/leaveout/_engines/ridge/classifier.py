@@ -83,7 +83,8 @@ class RidgeClassifierEngine(Engine):
         return bool(plain) and super().pairs_are_exact
 
     def pass_cost(self, n_sets: int, size: int) -> float:
-        return self.ridge().pass_cost(n_sets, size)
+        scores = 1e-6 * n_sets * size * len(self.counts) * len(self.values)
+        return self.ridge().pass_cost(n_sets, size) + scores
 
     def set_cost(self, size: int) -> float:
         return self.ridge().set_cost(size)

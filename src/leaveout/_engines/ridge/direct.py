@@ -30,15 +30,20 @@ _BATCH_FLOATS = 2**17
 _MOST_BUFFERED_COLUMNS = 100
 
 
+def solves_directly(design: Design, splits: Splits) -> bool:
+    most = design.n_rows // 2
+    if not isinstance(splits.removed, Timeline):
+        most = min(most, _MOST_BUFFERED_COLUMNS) * (splits.mean_removed < design.n_rows / 2)
+    return design.blocks.resident and not issparse(design.head.X) and design.n_columns <= most
+
+
 def direct_outputs(
     design: Design, splits: Splits, alphas: Sequence[float], intercept: bool, cut: float
 ) -> Floats | None:
     """(alphas, entries, targets) outputs; NaN where rounding or the `cut` might show in them."""
-    removed, most = splits.removed, design.n_rows // 2
-    if not isinstance(removed, Timeline):
-        most = min(most, _MOST_BUFFERED_COLUMNS) * (splits.mean_removed < design.n_rows / 2)
-    if not design.blocks.resident or issparse(design.head.X) or design.n_columns > most:
+    if not solves_directly(design, splits):
         return None
+    removed = splits.removed
     assert removed is not None
     rows = _Augmented(design, removed)
     outputs = np.full((len(alphas), splits.n_entries, rows.n_targets), np.nan)

@@ -184,12 +184,18 @@ class WideRidge(RidgeEngine):
         kept = complement(rows, self.design.n_rows)
         return to_host(self.frame.weighted_rows(self.design.whole.part(kept)))
 
+    def pass_cost(self, n_sets: int, size: int) -> float:
+        """Steps that each fold learns anew make each fold a system of its own."""
+        own = len(self.values) * n_sets * self.set_cost(size) if self.design.steps.refitted else 0
+        return super().pass_cost(n_sets, size) + own
+
     def set_cost(self, size: int) -> float:
         rows, columns = self.design.n_rows, self.design.n_columns
         if self._smoother is None:
             return 1e-3 + 1e-9 * rows**2 * columns
         if self.design.steps.refitted:
-            return 1e-5 + columns * (2e-7 + 2e-9 * rows)
+            steps = (2e-7 + 2e-9 * rows) * self.design.head.y.shape[1] * size
+            return 1e-5 + columns * min(steps, 1e-6 + 7e-11 * rows**2)
         return 3e-7 + (size > 2) * (3e-6 + 1e-10 * size**2 * rows)
 
 
