@@ -1,7 +1,7 @@
 """The few operations that differ between NumPy, SciPy sparse and device arrays."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from array_api_compat import (
@@ -15,6 +15,8 @@ from array_api_compat import (
 from scipy.sparse import issparse, vstack
 
 from leaveout._types import Array, Floats, Ints
+
+Key = TypeVar("Key", bound=Hashable)
 
 _NUMPY = (np.ndarray, np.generic)
 
@@ -148,3 +150,11 @@ def weighted_sums(losses: Array, weight: Array | None) -> Floats:
     if weight is None:
         return to_host(namespace(losses).sum(losses, axis=-1))
     return to_host(losses @ (weight if on_device(losses) else to_host(weight)))
+
+
+def positions_by(keys: Iterable[Key]) -> dict[Key, list[int]]:
+    """Where each distinct key stands, in order of first appearance."""
+    found: dict[Key, list[int]] = {}
+    for position, key in enumerate(keys):
+        found.setdefault(key, []).append(position)
+    return found

@@ -43,13 +43,6 @@ def reject_unusable(
         return
     row, column = np.argwhere(bad)[0]
     value = values[row, column]
-    if np.isnan(value):
-        imputer = ", or put a SimpleImputer in the pipeline" if what == "X" else ""
-        found, advice = "a missing value (NaN)", f". Drop that row{imputer}."
-    elif np.isinf(value):
-        found, advice = "an infinite value", ". Correct or drop that row."
-    else:
-        found, advice = f"the value {value:g}", f", past the limit of {LARGEST:g}. Rescale it."
     place = "" if names is None else f", column {names[column]}"
     if np.isnan(value):
         imputer = ", or put a SimpleImputer in the pipeline" if what == "X" else ""

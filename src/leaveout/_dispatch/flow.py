@@ -150,7 +150,7 @@ class Flow:
     def mapped(self, step: Any) -> "Flow":
         """The flow after a copy of a `step` that treats each row by itself, and learns nothing."""
         self.numbers().check_finite()
-        self.findings.levels_mixed |= any(column.level for column in self.columns)
+        self.mix_levels()
         fitted = giving_arrays(clone(step))
         fitted.set_params(**{"copy": True} if "copy" in fitted.get_params() else {})
         flow = self.then(("transform", fitted.fit(self.table)))
@@ -160,7 +160,7 @@ class Flow:
     def expanded(self, step: Any, function: Callable[[Floats], Floats]) -> "Flow":
         """The flow after a row-wise `function` of values that folds adjust."""
         self.require_fixed_columns(step)
-        self.findings.levels_mixed |= any(column.level for column in self.columns)
+        self.mix_levels()
         flow, name = self.numbers(), type(step).__name__
         inputs = flow.design(name)
         with np.errstate(all="ignore"):
@@ -186,6 +186,10 @@ class Flow:
             slice(0, len(rows)), X if X.dtype.kind == "f" else X.astype(float), rows, None
         )
         return Design(ArrayBlocks(whole, 1), self.columns, whole)
+
+    def mix_levels(self) -> None:
+        """Record that a step treats a lost level, if there can be one, unlike a column of zeros."""
+        self.findings.levels_mixed |= any(column.level for column in self.columns)
 
     def require_fixed_columns(self, step: Any) -> None:
         if self.varying:

@@ -3,10 +3,8 @@
 from collections.abc import Hashable
 from typing import Any
 
-from sklearn.pipeline import Pipeline
-
 from leaveout._dispatch import trailing
-from leaveout._dispatch.pipeline import SplitParams, unpack
+from leaveout._dispatch.pipeline import SplitParams, chained, unpack
 from leaveout._dispatch.reader import Reading, find_reader
 
 
@@ -20,5 +18,5 @@ def with_last_step(
     *others, last = steps
     parts = model.get_params() if split.shared else {}
     shared = {k: v for k, v in split.shared.items() if parts.get(k.rpartition("__")[0]) is not last}
-    rest = Pipeline([(str(position), part) for position, part in enumerate([*others, final])])
+    rest = chained([*others, final])
     return SplitParams(shared, {}).key, rest, reader.read(reader.params(last), reading)

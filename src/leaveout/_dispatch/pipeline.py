@@ -55,6 +55,11 @@ def unpack(model: Any) -> tuple[list[Any], Any, str]:
     return steps, model, prefix
 
 
+def chained(steps: Sequence[Any]) -> Pipeline:
+    """A pipeline whose steps are named by their positions."""
+    return Pipeline([(str(position), step) for position, step in enumerate(steps)])
+
+
 class SplitParams(NamedTuple):
     """A candidate's settings: the final model's `own`, and the rest, whose `key` is hashable."""
 
@@ -165,7 +170,7 @@ def _pipeline(step: Any, params: dict[str, Any], flow: Flow) -> Flow:
 def _column_transformer(step: Any, params: dict[str, Any], flow: Flow) -> Flow:
     flow.require_fixed_columns(step)
     # A lost level would shift the positions of the columns after it.
-    flow.findings.levels_mixed |= any(column.level for column in flow.columns)
+    flow.mix_levels()
     chosen = [
         (inner, column_positions(columns, flow.table))
         for _, inner, columns in params["transformers"]

@@ -1,7 +1,7 @@
 """How one estimator type's parameters are read. What is not understood leads to refits."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from numbers import Integral, Real
 from types import ModuleType
@@ -84,6 +84,12 @@ class Reading:
     check_splits: Callable[["Reading", Design, Splits], None] | None = None
     for_single_rows: Callable[["Reading", Design], "Reading"] | None = None
     on_features: "Reading | None" = None
+
+    def checked(self, design: Design, is_sparse: bool) -> "Reading":
+        """The reading with the spec that `check` gives."""
+        if self.check is None:
+            return self
+        return replace(self, spec=self.check(self.spec, design, is_sparse))
 
 
 @dataclass(frozen=True)

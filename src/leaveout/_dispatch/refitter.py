@@ -9,7 +9,6 @@ import joblib
 import numpy as np
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from leaveout._data.arrays import off_device, take_rows
@@ -19,7 +18,7 @@ from leaveout._data.numeric import numeric_columns
 from leaveout._data.row_sets import complement
 from leaveout._dispatch.ensembles import booster_of, tame
 from leaveout._dispatch.flow import unchanged
-from leaveout._dispatch.pipeline import unpack
+from leaveout._dispatch.pipeline import chained, unpack
 from leaveout._dispatch.reader import Params
 from leaveout._dispatch.weights import weight_keyword
 from leaveout._types import Floats, Ints
@@ -209,7 +208,7 @@ def fitted_steps(model: Any, X: Any, y: Any, seed: int) -> tuple[Any, Callable[[
     steps = unpack(seeded(configured(model, {}), seed))[0]
     if not steps:
         return X, unchanged
-    ahead = Pipeline([(str(i), step) for i, step in enumerate(steps)])
+    ahead = chained(steps)
     return ahead.fit_transform(X, y), in_this_process()(ahead.transform)
 
 

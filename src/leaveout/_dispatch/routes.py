@@ -201,8 +201,7 @@ class _Router:
 
 
 def _checked(reading: Reading, is_sparse: bool, splits: Splits, design: Design) -> Reading:
-    if reading.check is not None:
-        reading = replace(reading, spec=reading.check(reading.spec, design, is_sparse))
+    reading = reading.checked(design, is_sparse)
     if reading.check_splits is not None and not splits.by_row:
         reading.check_splits(reading, design, splits)
     if reading.for_single_rows is not None and splits.by_row:

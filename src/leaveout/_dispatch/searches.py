@@ -47,10 +47,7 @@ class InnerSearch:
         options = [read_model(self.model, settings | params) for params in self.grid]
 
         def check(_: None, design: Design, is_sparse: bool) -> ChoosingSpec:
-            checked = [
-                replace(one, spec=one.check(one.spec, design, is_sparse)) if one.check else one
-                for one in options
-            ]
+            checked = [one.checked(design, is_sparse) for one in options]
             return self.spec(checked, design, steps_inside=False)
 
         return replace(self.around(options), check=check)

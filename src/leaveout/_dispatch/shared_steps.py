@@ -1,6 +1,6 @@
 """Refits that a grid shares in each fold: of its steps, and of an ensemble at its largest size."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from operator import itemgetter
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from leaveout._data.arrays import positions_by
 from leaveout._data.blocks import Block
 from leaveout._data.containers import as_table
 from leaveout._data.numeric import column_names, numeric
@@ -29,10 +30,11 @@ class SharingRefitter(Refitter):
         if (self.labels.weight is not None and routes_weights()) or is_pairwise(self.model):
             return super().groups(grid)
         steps, _, prefix = unpack(self.model)
-        return _alike(
+        alike = positions_by(
             SplitParams.at(prefix, params).key if steps else self._growth(params)[1]
             for params in grid
         )
+        return list(alike.values())
 
     def count(self, grid: Sequence[Params]) -> int:
         steps, _, prefix = unpack(self.model)
@@ -89,13 +91,6 @@ class SharingRefitter(Refitter):
         return last.outputs(own, _NO_ROWS, X)
 
 
-def _alike(keys: Iterable[Hashable]) -> list[list[int]]:
-    found: dict[Hashable, list[int]] = {}
-    for position, key in enumerate(keys):
-        found.setdefault(key, []).append(position)
-    return list(found.values())
-
-
 def _one_engine(final: Any, grid: Sequence[Params]) -> list[Reading]:
     """The candidates' readings, if one engine serves them all for the price of one fit."""
     settings = final.get_params(deep=False)
@@ -113,7 +108,7 @@ def _by_one_engine(last: Refitter, readings: list[Reading], X: Sequence[Any]) ->
     first = readings[0]
     train, *X = map(as_features, [last.X, *X])
     design = Design.plain(Block(_NO_ROWS, train, last.labels.y, last.labels.weight), None, 1)
-    spec = first.check(first.spec, design, issparse(train)) if first.check else first.spec
+    spec = first.checked(design, issparse(train)).spec
     engine = first.engine(design, spec, [reading.value for reading in readings], last.seed)
     models = (engine.without(RowSets.nothing(), local) for local in range(len(readings)))
     outputs = [[model.predict(table)[0] for table in X] for model in models]

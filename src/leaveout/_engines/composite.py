@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from leaveout._data.arrays import to_host
+from leaveout._data.arrays import positions_by, to_host
 from leaveout._data.blocks import Block, slices
 from leaveout._data.memory import at_once, may_keep
 from leaveout._data.row_sets import RowSets
@@ -106,9 +106,7 @@ class StatesEngine(Engine):
         return self._assembled(parts, (len(sets), X.shape[0]))
 
     def _members(self, sets: RowSets) -> _Members:
-        members: _Members = {}
-        for index, state in enumerate(self.spec.varying.states(sets, self.design.n_columns)):
-            members.setdefault(state, []).append(index)
+        members = positions_by(self.spec.varying.states(sets, self.design.n_columns))
         members.pop(None, None)
         return members
 

@@ -1,13 +1,12 @@
 """Imputers and scalers, refitted without any set of rows from column statistics alone."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 
-from leaveout._data.arrays import as_float64, beside, namespace, take_rows, to_host
+from leaveout._data.arrays import as_float64, beside, namespace, positions_by, take_rows, to_host
 from leaveout._steps.moments import ColumnMoments
 from leaveout._steps.order import ColumnOrder
 from leaveout._steps.statistics import Imputer, Remainder, Scaler
@@ -73,14 +72,17 @@ class Affine:
     lost: Mask
 
     def __getitem__(self, sets: int | slice | Ints) -> "Affine":
-        return Affine(self.fill[sets], self.center[sets], self.scale[sets], self.lost[sets])
+        return self._each(lambda part: part[sets])
 
     def only(self, columns: Ints) -> "Affine":
-        return Affine(*(part[..., columns] for part in vars(self).values()))
+        return self._each(lambda part: part[..., columns])
 
     def repeated(self, count: int) -> "Affine":
         """A single fit, as that of `count` sets."""
-        return Affine(*(np.broadcast_to(part, (count, len(part))) for part in vars(self).values()))
+        return self._each(lambda part: np.broadcast_to(part, (count, len(part))))
+
+    def _each(self, change: Callable[[Array], Array]) -> "Affine":
+        return Affine(change(self.fill), change(self.center), change(self.scale), change(self.lost))
 
     def apply(self, X: Array) -> Array:
         """Dense float64 features.
@@ -219,19 +221,19 @@ class Steps:
     @cached_property
     def _imputers(self) -> dict[Imputer, Ints]:
         """The imputers that have gaps to fill, and not with the mean."""
-        found = _columns_by_step((j, self.columns[j].imputer) for j in self.gaps)
-        return {imputer: at for imputer, at in found.items() if imputer.fraction is not None}
+        found = positions_by(self.columns[j].imputer for j in self.gaps).items()
+        return {one: self.gaps[at] for one, at in found if one and one.fraction is not None}
 
     @cached_property
     def _scalers(self) -> dict[Scaler, Ints]:
-        return _columns_by_step(enumerate(column.scaler for column in self.columns))
+        found = positions_by(column.scaler for column in self.columns).items()
+        return {scaler: np.array(at) for scaler, at in found if scaler is not None}
 
     @cached_property
     def _by_moments(self) -> Mask:
         reads = self.where(lambda column: column.scaler is not None and not column.scaler.ordered)
-        reads[self.gaps] |= self.where(lambda c: bool(c.imputer and c.imputer.fraction is None))[
-            self.gaps
-        ]
+        by_mean = self.where(lambda c: bool(c.imputer and c.imputer.fraction is None))
+        reads[self.gaps] |= by_mean[self.gaps]
         return reads
 
     @cached_property
@@ -241,11 +243,3 @@ class Steps:
     @cached_property
     def _levels(self) -> Mask:
         return self.where(lambda column: column.level)
-
-
-def _columns_by_step(steps: Iterable[tuple[int, Any]]) -> dict[Any, Ints]:
-    found: dict[Any, list[int]] = {}
-    for column, step in steps:
-        if step is not None:
-            found.setdefault(step, []).append(column)
-    return {step: np.array(columns) for step, columns in found.items()}

@@ -18,7 +18,7 @@ def _one_hot(step: Any, params: Params, flow: Flow) -> Flow:
     flow = flow.settled(step).comparable(step)
     findings = flow.findings
     learnt = isinstance(params["categories"], str)
-    findings.levels_mixed |= any(column.level for column in flow.columns)
+    flow.mix_levels()
     encoder = giving_arrays(type(step)(**params | {"sparse_output": True, "dtype": np.float64}))
     held = {
         "is_sparse": bool(params["sparse_output"]),

@@ -67,7 +67,7 @@ def _function(step: Any, params: Params, flow: Flow) -> Flow:
     if not isinstance(function, np.ufunc):
         flow.require_all_rows("showing that a FunctionTransformer works row by row")
     table, gaps = _tried(function, apply, flow.table), any(c.new_gaps for c in flow.columns)
-    flow.findings.levels_mixed |= any(column.level for column in flow.columns)
+    flow.mix_levels()
     columns = tuple(Column(name, new_gaps=gaps) for name in column_names(table))
     # Only a ufunc serves rows on disk, whose predictor is stored with its stages.
     stage = ("transform", step) if isinstance(function, np.ufunc) else apply

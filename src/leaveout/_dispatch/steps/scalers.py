@@ -36,8 +36,8 @@ def _min_max(step: Any, params: Params, flow: Flow) -> Flow:
     low, high = params["feature_range"]
     if not low < high:
         raise Unsupported(f"feature_range={params['feature_range']!r} is empty")
-    # A lost level would become a column of constants, not of zeros.
-    flow.findings.levels_mixed |= low != 0 and any(column.level for column in flow.columns)
+    if low != 0:
+        flow.mix_levels()  # A lost level would become a column of constants, not of zeros.
     return flow.scaled(RangeScaler(True, True, (float(low), float(high)), flow.eps))
 
 

@@ -76,8 +76,8 @@ def _read(params: Params, model: Reading) -> Reading:
         if head is heads.logistic and n_scores > 1 and n_scores * count > _MOST_COEFFICIENTS:
             raise Unsupported("with so many classes and components, refits are quicker")
         # A discriminant's own check is of the number of columns, and here it sees few.
-        inner = dense_unweighted if head is heads.discriminant else model.check
-        return replace(spec, inner=inner(spec.inner, design, False)) if inner else spec
+        inner = replace(model, check=dense_unweighted) if head is heads.discriminant else model
+        return replace(spec, inner=inner.checked(design, False).spec)
 
     spec = PcaSpec(whiten, PCA, head, model.engine, model.spec, ignores)
     return Reading(f"PCA, {model.name}", PcaEngine, spec, (size, model.value), check=check)

@@ -71,7 +71,7 @@ class PrimalSvmEngine(SvmEngine):
         coef = np.full((len(table), len(self.machines), features.width), np.nan)
         for index, (machine, start) in enumerate(zip(self.machines, self._starts[C], strict=True)):
             sure = np.flatnonzero(~shifts.unsure & ~np.isnan(weights[index]).any(axis=1))
-            for part in slices(len(sure), at_once(32 * (rows + width**2))) if len(sure) else []:
+            for part in slices(len(sure), at_once(32 * (rows + width**2))):
                 own = sure[part]
                 costs = C * weights[index, own]
                 coef[own, index] = self._solve(
