@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import leaveout as lo
 from leaveout._engines.linalg.eigenpairs import lanczos_steps, leading_eigenpairs
-from leaveout._engines.pca.engine import PcaEngine
+from leaveout._engines.pca import PcaEngine
 from leaveout._engines.pls import PlsEngine
 
 

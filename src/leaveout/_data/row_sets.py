@@ -132,3 +132,10 @@ class RowSets:
 def complement(rows: Ints, n_rows: int) -> Ints:
     """The rows that stay when `rows` are left out."""
     return np.delete(np.arange(n_rows), rows)
+
+
+def kept_rows(table: Ints, n_rows: int) -> Mask:
+    """Which (sets, rows) stay when each row of a (sets, size) table is left out."""
+    kept = np.ones((len(table), n_rows), bool)
+    np.put_along_axis(kept, table, False, axis=1)
+    return kept

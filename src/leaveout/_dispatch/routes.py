@@ -125,11 +125,11 @@ class _Router:
         if reading.inverts and encoding.varying.novelty() == 1:
             raise Unsupported("the steps give each fold other columns, and so another kernel")
         state, design = self._once((key, "state"), lambda: _usual_state(encoding))
-        from leaveout._dispatch.trailing.pca import linear_head
+        from leaveout._engines.small_fits import linear_fit
 
         inner = check(design)
         spec = StatesSpec(
-            encoding.varying, state, partial(_engine_if_any, check), *linear_head(inner.spec)
+            encoding.varying, state, partial(_engine_if_any, check), *linear_fit(inner.spec)
         )
         reading = replace(
             inner, engine=StatesEngine, spec=spec, whole_grid=False, on_features=inner

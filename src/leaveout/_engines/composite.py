@@ -22,8 +22,8 @@ from leaveout._types import Array, Floats, Ints
 Builder = Callable[[Design, Sequence[Any], int], Engine | None]
 # About what a small engine costs to build, and from how many folds its pass beats `without`.
 _ENGINE_SECONDS, _LEAST_FOR_A_PASS = 1e-3, 0.25
-# An engine is quicker than a head past this many coefficients, or products for one state.
-_MOST_FOR_A_HEAD, _HEAD_PRODUCTS = 150, 2_000_000
+# An engine is quicker than a small fit past this many coefficients, or products for one state.
+_MOST_FOR_A_SMALL_FIT, _SMALL_FIT_PRODUCTS = 150, 2_000_000
 
 _Members = dict[Hashable, list[int]]
 # Positions, and the outputs that belong there.
@@ -34,14 +34,14 @@ _Parts = list[tuple[Ints, Floats]]
 class StatesSpec:
     """`usual` is the state of the fit on all rows, or one near it.
 
-    A linear model may have a `head`, which fits small states side by side: it takes their (sets,
-    columns, rows) features, the table of their sets, and a value.
+    A linear model may have a `small_fit`, which serves states side by side: it takes their
+    (sets, columns, rows) features, the table of their sets, and a value.
     """
 
     varying: Varying
     usual: Hashable
     build: Builder
-    head: Callable[[Design, Ints, Floats, Any], Floats] | None
+    small_fit: Callable[[Design, Ints, Floats, Any], Floats] | None
     centres: bool
 
 
@@ -67,7 +67,7 @@ class StatesEngine(Engine):
         members = self._members(sets)
         parts = {
             candidate: [(sets.rows[slots], np.stack([own] * 3, axis=1)) for slots, own in found]
-            for candidate, found in self._by_head(sets, members, candidates).items()
+            for candidate, found in self._by_small_fit(sets, members, candidates).items()
         }
         accuracies: dict[int, list[Accuracy]] = {candidate: [] for candidate in candidates}
         for _, engine, which in self._served(members):
@@ -85,12 +85,12 @@ class StatesEngine(Engine):
             yield _joint_pass(accuracies[candidate], candidate, ends)
 
     def set_cost(self, size: int) -> float:
-        fresh = _ENGINE_SECONDS / (1 if self.spec.head is None else 4)
+        fresh = _ENGINE_SECONDS / (1 if self.spec.small_fit is None else 4)
         return self._usual.set_cost(size) + self.spec.varying.novelty() * fresh
 
     def _held_out(self, sets: RowSets, candidate: int) -> Floats:
         members = self._members(sets)
-        parts = self._by_head(sets, members, [candidate])[candidate]
+        parts = self._by_small_fit(sets, members, [candidate])[candidate]
         parts += [
             (slots, engine.without(sets.select(which), candidate).held_out())
             for _, engine, which in self._served(members)
@@ -110,16 +110,16 @@ class StatesEngine(Engine):
         members.pop(None, None)
         return members
 
-    def _by_head(
+    def _by_small_fit(
         self, sets: RowSets, members: _Members, candidates: Sequence[int]
     ) -> dict[int, _Parts]:
         """Serve the states of a few sets each. Those that get an answer leave `members`."""
         parts: dict[int, _Parts] = {candidate: [] for candidate in candidates}
         n_rows, width = self.design.n_rows, self._usual.design.n_columns
         width *= max((self.design.n_classes or 0) - 1, 1)
-        if self.spec.head is None or width > min(n_rows, _MOST_FOR_A_HEAD):
+        if self.spec.small_fit is None or width > min(n_rows, _MOST_FOR_A_SMALL_FIT):
             return parts
-        most = max(1, _HEAD_PRODUCTS // (n_rows * (width + 10) ** 2 * len(candidates)))
+        most = max(1, _SMALL_FIT_PRODUCTS // (n_rows * (width + 10) ** 2 * len(candidates)))
         few = [(state, which) for state, which in members.items() if len(which) <= most]
         served = np.zeros(len(sets), bool)
         for part in slices(len(few), at_once(8 * most * n_rows * width)):
@@ -131,7 +131,7 @@ class StatesEngine(Engine):
             for stack in stacks.values():
                 own, rows = np.array(list(stack)), np.stack(list(stack.values()))
                 slots = sets.slots(own).reshape(len(own), -1)
-                fit = partial(self.spec.head, self._usual.design, sets.rows[slots], rows)
+                fit = partial(self.spec.small_fit, self._usual.design, sets.rows[slots], rows)
                 with np.errstate(all="ignore"):
                     found = np.stack([fit(self.values[candidate]) for candidate in candidates])
                 served[own] = good = np.isfinite(found).all(axis=(0, 2, 3))

@@ -1,51 +1,30 @@
 """PCA, directly ahead of a linear model, a discriminant or neighbours."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
 
-import numpy as np
 from sklearn.decomposition import PCA
 
 from leaveout._dispatch.delegation import dense_unweighted
 from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, number, whole_number
+from leaveout._engines import small_fits
 from leaveout._engines.discriminant import DiscriminantSpec
 from leaveout._engines.glm import LogisticSpec
 from leaveout._engines.neighbors import NeighborsSpec
-from leaveout._engines.pca import heads
-from leaveout._engines.pca.engine import PcaEngine, PcaSpec, Size
+from leaveout._engines.pca import PcaEngine, PcaSpec, Size
 from leaveout._engines.ridge import RidgeSpec
 from leaveout._steps.design import Design
-from leaveout._types import Floats, Ints
 
-_HEADS: dict[type, heads.Head] = {
-    RidgeSpec: heads.ridge,
-    LogisticSpec: heads.logistic,
-    DiscriminantSpec: heads.discriminant,
-    NeighborsSpec: heads.neighbours,
+_SMALL_FITS: dict[type, small_fits.SmallFit] = {
+    RidgeSpec: small_fits.ridge,
+    LogisticSpec: small_fits.logistic,
+    DiscriminantSpec: small_fits.discriminant,
+    NeighborsSpec: small_fits.neighbours,
 }
 # Past this many rows and columns, a refit's truncated solver is quicker than an exact one.
 _MOST_IF_TRUNCATED, _MOST_AXES = 300, 2_000
 # Past this many coefficients of three or more classes, so is a refit's L-BFGS than Newton's method.
 _MOST_COEFFICIENTS = 150
-
-
-def linear_head(spec: Any) -> tuple[Callable[..., Floats] | None, bool]:
-    """The model's head for any features, if it has one, and whether its intercept is free."""
-    if type(spec) is RidgeSpec:
-        # The head takes its columns for orthogonal. Others can be nearer to the cut by this much.
-        spec = replace(spec, cut=1e4 * spec.cut)
-    elif type(spec) is not LogisticSpec:
-        return None, False
-
-    def head(design: Design, table: Ints, rows: Floats, value: float) -> Floats:
-        kept = np.ones((len(table), design.n_rows), bool)
-        np.put_along_axis(kept, table, False, axis=1)
-        points = np.take_along_axis(rows, table[:, None], axis=2).mT
-        return _HEADS[type(spec)](heads.Scores(design, table, kept, rows, points), spec, value)
-
-    return head, spec.intercept and getattr(spec, "intercept_scaling", None) is None
 
 
 def _size(params: Params) -> Size:
@@ -59,12 +38,12 @@ def _size(params: Params) -> Size:
 
 
 def _read(params: Params, model: Reading) -> Reading:
-    head, whiten = _HEADS.get(type(model.spec)), bool(params["whiten"])
-    if head is None or (head is heads.neighbours and model.spec.metric == "cosine"):
+    fit, whiten = _SMALL_FITS.get(type(model.spec)), bool(params["whiten"])
+    if fit is None or (fit is small_fits.neighbours and model.spec.metric == "cosine"):
         raise Unsupported("PCA has no closed form without a row ahead of this model")
     size = _size(params)
     # An axis along which the fitted rows do not differ gets no slope.
-    ignores = not whiten and head in (heads.ridge, heads.logistic)
+    ignores = not whiten and fit in (small_fits.ridge, small_fits.logistic)
 
     def check(spec: PcaSpec, design: Design, is_sparse: bool) -> PcaSpec:
         axes, n_scores = min(design.n_rows, design.n_columns), (design.n_classes or 0) - 1
@@ -73,13 +52,13 @@ def _read(params: Params, model: Reading) -> Reading:
             raise Unsupported(f"PCA is given sparse X, or over {most:,} rows and columns")
         # A guess for a fraction: 0.95 takes 60% of the axes, and 0.8 a tenth.
         count = size if isinstance(size, int) else axes * (size or 1) ** 10
-        if head is heads.logistic and n_scores > 1 and n_scores * count > _MOST_COEFFICIENTS:
+        if fit is small_fits.logistic and n_scores > 1 and n_scores * count > _MOST_COEFFICIENTS:
             raise Unsupported("with so many classes and components, refits are quicker")
         # A discriminant's own check is of the number of columns, and here it sees few.
-        inner = replace(model, check=dense_unweighted) if head is heads.discriminant else model
+        inner = replace(model, check=dense_unweighted) if fit is small_fits.discriminant else model
         return replace(spec, inner=inner.checked(design, False).spec)
 
-    spec = PcaSpec(whiten, PCA, head, model.engine, model.spec, ignores)
+    spec = PcaSpec(whiten, PCA, fit, model.engine, model.spec, ignores)
     return Reading(f"PCA, {model.name}", PcaEngine, spec, (size, model.value), check=check)
 
 

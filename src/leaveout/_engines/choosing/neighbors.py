@@ -3,6 +3,7 @@
 import numpy as np
 
 from leaveout._data.arrays import to_host
+from leaveout._data.row_sets import kept_rows
 from leaveout._engines.choosing.rule import Rule
 from leaveout._engines.compilation import compiler
 from leaveout._steps.design import Design
@@ -22,8 +23,7 @@ def neighbour_risks(
     scale, votes = design.steps.full.scale, np.eye(design.n_classes)[y] if design.n_classes else y
     stretches = (scale / design.affine(table).scale) ** power
     spans = stretches.max(axis=1) / stretches.min(axis=1) * (1 + 1e-9)
-    gone = np.zeros((len(table), n_rows), bool)
-    np.put_along_axis(gone, table, True, axis=1)
+    gone = ~kept_rows(table, n_rows)
     shuffled = np.random.default_rng(seed).permutation(n_rows)
     others, risks = X[shuffled].T.copy(), np.zeros((len(sizes), len(table)))
     outputs = np.zeros((len(sizes), len(table), 1, votes.shape[1]))

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from leaveout._data.arrays import to_host
+from leaveout._data.row_sets import kept_rows
 from leaveout._steps.columns import Affine
 from leaveout._steps.design import Design
 from leaveout._types import Array, Floats, Ints
@@ -21,8 +22,7 @@ class FoldStack:
     def __init__(self, design: Design, table: Ints) -> None:
         self._design, self._table = design, table
         self.y, self.n_classes = design.whole.y, design.n_classes or 0
-        self.kept = np.ones((len(table), design.n_rows), bool)
-        np.put_along_axis(self.kept, table, False, axis=1)
+        self.kept = kept_rows(table, design.n_rows)
         self.weight = self.kept * design.weights()
 
     @cached_property

@@ -1,17 +1,19 @@
-"""The models that may follow the components, each fitted on every fold's own scores."""
+"""Small models, fitted side by side on features that each fold has made for itself."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from leaveout._data.row_sets import RowSets
+from leaveout._data.row_sets import RowSets, kept_rows
 from leaveout._engines.discriminant import Spread
+from leaveout._engines.glm import LogisticSpec
 from leaveout._engines.linalg.small_systems import guarded_inverse
 from leaveout._engines.neighbors.ranking import Neighbours
 from leaveout._engines.neighbors.votes import Ballot
+from leaveout._engines.ridge import RidgeSpec
 from leaveout._steps.design import Design
 from leaveout._types import Floats, Ints, Mask
 
@@ -25,15 +27,25 @@ MOST_QUERIES = 100
 
 
 @dataclass(frozen=True)
-class Scores:
-    """The (sets, components, rows) scores of all rows, and the (sets, points, components) ones of
-    the points to predict. Each set's fit takes the rows that are `kept`: all but its `table`."""
+class FoldFeatures:
+    """What the fits without each row of a (sets, size) `table` work on.
+
+    Attributes
+    ----------
+    rows : (sets, columns, rows)
+        The features of all the design's rows.
+    points : (sets, points, columns)
+        Those of the points to predict.
+    """
 
     design: Design
     table: Ints
-    kept: Mask
     rows: Floats
     points: Floats
+
+    @cached_property
+    def kept(self) -> Mask:
+        return kept_rows(self.table, self.design.n_rows)
 
     def with_constant(self, value: float) -> tuple[Floats, Floats]:
         if not value:
@@ -43,12 +55,12 @@ class Scores:
 
 
 # From a model's spec and value, the (sets, points, outputs) outputs.
-Head = Callable[[Scores, Any, Any], Floats]
+SmallFit = Callable[[FoldFeatures, Any, Any], Floats]
 
 
-def ridge(scores: Scores, spec: Any, alpha: float) -> Floats:
-    (rows, points), count = scores.with_constant(spec.intercept), scores.rows.shape[1]
-    weight, y = scores.kept * scores.design.weights(), scores.design.whole.y
+def ridge(folds: FoldFeatures, spec: Any, alpha: float) -> Floats:
+    (rows, points), count = folds.with_constant(spec.intercept), folds.rows.shape[1]
+    weight, y = folds.kept * folds.design.weights(), folds.design.whole.y
     level = (weight @ y / weight.sum(axis=1, keepdims=True))[:, None] * spec.intercept
     weighted = rows * weight[:, None]
     gram = weighted @ rows.mT
@@ -59,12 +71,12 @@ def ridge(scores: Scores, spec: Any, alpha: float) -> Floats:
     return level + points @ (_inverse(gram) @ (weighted @ (y - level)))
 
 
-def logistic(scores: Scores, spec: Any, strength: float) -> Floats:
-    response, sets = spec.response(scores.design), RowSets.uniform(scores.table)
-    family, weight = response.family, scores.kept * response.weight
+def logistic(folds: FoldFeatures, spec: Any, strength: float) -> Floats:
+    response, sets = spec.response(folds.design), RowSets.uniform(folds.table)
+    family, weight = response.family, folds.kept * response.weight
     if response.balanced:
         weight *= response.rebalance(sets)[:, response.kind]
-    rows, points = scores.with_constant(spec.intercept * (spec.intercept_scaling or 1.0))
+    rows, points = folds.with_constant(spec.intercept * (spec.intercept_scaling or 1.0))
     (n_sets, width, n_rows), n_scores = rows.shape, family.n_scores
     penalty = np.full(width, strength * response.unit)
     penalty[-1] *= not spec.intercept or spec.intercept_scaling is not None
@@ -95,7 +107,7 @@ def logistic(scores: Scores, spec: Any, strength: float) -> Floats:
         blocks = [[(own * bend) @ own.mT for bend in line] for line in bends]
         return np.block(blocks) + np.diag(np.tile(penalty, n_scores))
 
-    # Every fold starts from the first one's fit, projected on its own scores.
+    # Every fold starts from the first one's fit, projected on its own features.
     first = np.nan_to_num(newton(np.zeros((n_sets, n_scores, width)), np.arange(1))[0] @ rows[0])
     start = np.nan_to_num(first @ rows.mT @ _inverse(rows @ rows.mT))
     found = newton(start, np.arange(n_sets)) @ points.mT
@@ -103,31 +115,29 @@ def logistic(scores: Scores, spec: Any, strength: float) -> Floats:
     return family.outputs(found)
 
 
-def discriminant(scores: Scores, spec: Any, shrinkage: Any) -> Floats:
+def discriminant(folds: FoldFeatures, spec: Any, shrinkage: Any) -> Floats:
     classes = []
-    for code in range(scores.design.n_classes or 0):
-        members = scores.design.whole.y == code
-        rows, kept = scores.rows.compress(members, axis=2), scores.kept[:, members]
+    for code in range(folds.design.n_classes or 0):
+        members = folds.design.whole.y == code
+        rows, kept = folds.rows.compress(members, axis=2), folds.kept[:, members]
         mean = np.matvec(rows, kept) / kept.sum(axis=1, keepdims=True)
         rows = (rows - mean[..., None]) * kept[:, None]
         classes.append(Spread(kept.sum(axis=1), mean, rows @ rows.mT, partial(_fourth, rows)))
-    return spec.probabilities(classes, scores.points, shrinkage)
+    return spec.probabilities(classes, folds.points, shrinkage)
 
 
-def neighbours(scores: Scores, spec: Any, k: int) -> Floats:
-    y, power = scores.design.whole.y, 1 + (spec.metric == "euclidean")
-    ballot = Ballot(y, scores.design.n_classes, -spec.by_distance)
-    if scores.points.shape[1] > MOST_QUERIES:
-        return np.full((*scores.points.shape[:2], ballot.n_outputs), np.nan)
-    lengths = np.where(scores.kept, 0.0, np.inf)[:, None].repeat(scores.points.shape[1], axis=1)
-    for own, others in zip(
-        scores.points.transpose(2, 0, 1), scores.rows.swapaxes(0, 1), strict=True
-    ):
+def neighbours(folds: FoldFeatures, spec: Any, k: int) -> Floats:
+    y, power = folds.design.whole.y, 1 + (spec.metric == "euclidean")
+    ballot = Ballot(y, folds.design.n_classes, -spec.by_distance)
+    if folds.points.shape[1] > MOST_QUERIES:
+        return np.full((*folds.points.shape[:2], ballot.n_outputs), np.nan)
+    lengths = np.where(folds.kept, 0.0, np.inf)[:, None].repeat(folds.points.shape[1], axis=1)
+    for own, others in zip(folds.points.transpose(2, 0, 1), folds.rows.swapaxes(0, 1), strict=True):
         lengths += abs(own[..., None] - others[:, None]) ** power
     lengths = lengths.reshape(-1, len(y)) ** (1 / power)
     rows = np.argpartition(lengths, min(k, len(y)) - 1, axis=1)[:, :k]
     rows = np.take_along_axis(rows, np.take_along_axis(lengths, rows, 1).argsort(axis=1), 1)
-    slack = _TIE * abs(scores.rows[:, 0]).mean(axis=1).repeat(scores.points.shape[1])[:, None]
+    slack = _TIE * abs(folds.rows[:, 0]).mean(axis=1).repeat(folds.points.shape[1])[:, None]
     near = np.take_along_axis(lengths, rows, 1)
     outputs = ballot.outputs(Neighbours(rows, near * (near > slack)), [k])[0]
     outputs[~np.isfinite(near[:, -1])] = np.nan
@@ -135,7 +145,25 @@ def neighbours(scores: Scores, spec: Any, k: int) -> Floats:
     for query in np.flatnonzero((lengths <= near[:, -1:] + slack).sum(axis=1) > k):
         if np.ptp(y[abs(lengths[query] - near[query, -1]) <= slack[query]], axis=0).any():
             outputs[query] = np.nan
-    return outputs.reshape(*scores.points.shape[:2], -1)
+    return outputs.reshape(*folds.points.shape[:2], -1)
+
+
+def linear_fit(spec: Any) -> tuple[Callable[..., Floats] | None, bool]:
+    """A linear model's held-out outputs from any features, and whether its intercept is free."""
+    fit: SmallFit
+    if type(spec) is RidgeSpec:
+        # The fit takes its columns for orthogonal. Others can be nearer to the cut by this much.
+        fit, free, spec = ridge, spec.intercept, replace(spec, cut=1e4 * spec.cut)
+    elif type(spec) is LogisticSpec:
+        fit, free = logistic, spec.intercept and spec.intercept_scaling is None
+    else:
+        return None, False
+
+    def held_out(design: Design, table: Ints, rows: Floats, value: float) -> Floats:
+        points = np.take_along_axis(rows, table[:, None], axis=2).mT
+        return fit(FoldFeatures(design, table, rows, points), spec, value)
+
+    return held_out, free
 
 
 def _fourth(rows: Floats, weights: Floats) -> Floats:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from leaveout._data.arrays import to_host
-from leaveout._data.row_sets import RowSets
+from leaveout._data.row_sets import RowSets, kept_rows
 from leaveout._engines.base import Engine
 from leaveout._engines.linalg.eigenpairs import lanczos_steps, leading_eigenpairs
-from leaveout._engines.pca.heads import MOST_QUERIES, Head, Scores
 from leaveout._engines.scatter import FoldScatter, Scatter, distances
+from leaveout._engines.small_fits import MOST_QUERIES, FoldFeatures, SmallFit
 from leaveout._engines.stacked import Predict, StackedEngine
 from leaveout._steps.design import Design
 from leaveout._types import Array, Floats, Ints, Mask
@@ -23,12 +23,12 @@ Size = int | float | None
 
 @dataclass(frozen=True)
 class PcaSpec:
-    """`head` is the model after the components. On all rows, and so for each hard fold,
+    """`small_fit` is the model after the components. On all rows, and so for each hard fold,
     scikit-learn's `analysis` finds those, and the model's own `engine` follows."""
 
     whiten: bool
     analysis: Callable[..., Any]
-    head: Head
+    small_fit: SmallFit
     engine: Callable[..., Engine]
     inner: Any
     ignores_empty_axes: bool
@@ -52,8 +52,7 @@ class PcaEngine(StackedEngine):
         design, removed = self.design, self.rows_at(table)
         steps = design.affine(table, removed)
         fold = FoldScatter(self._scatter, removed, steps.fill, steps.scale)
-        kept = np.ones((len(table), design.n_rows), bool)
-        np.put_along_axis(kept, table, False, axis=1)
+        kept = kept_rows(table, design.n_rows)
         total = np.vecdot(fold.squares, fold.units**2)[:, None]
         squares, axes = self._axes(fold, kept, total, {size for size, _ in values})
         features = fold.centred(X) * (~steps.lost / steps.scale)[:, None]
@@ -71,14 +70,14 @@ class PcaEngine(StackedEngine):
                 sets: Any = (counts == count) & (counts <= usable)
                 sets = slice(None) if sets.all() else sets
                 own = rows[sets, :count], points[sets, :, :count]
-                scores = Scores(design, table[sets], kept[sets], *own)
+                scores = FoldFeatures(design, table[sets], *own)
                 outputs[slot, sets] = self._finish(
                     scores, value, features[sets], axes[sets, :count]
                 )
         return outputs
 
-    def _finish(self, scores: Scores, value: Any, features: Floats, axes: Floats) -> Floats:
-        return self.spec.head(scores, self.spec.inner, value)
+    def _finish(self, scores: FoldFeatures, value: Any, features: Floats, axes: Floats) -> Floats:
+        return self.spec.small_fit(scores, self.spec.inner, value)
 
     def _axes(
         self, fold: FoldScatter, kept: Mask, total: Floats, sizes: set[Size]
@@ -156,7 +155,7 @@ class PcaDistances(PcaEngine):
 
     n_outputs = 3
 
-    def _finish(self, scores: Scores, value: Any, features: Floats, axes: Floats) -> Floats:
+    def _finish(self, scores: FoldFeatures, value: Any, features: Floats, axes: Floats) -> Floats:
         lengths = np.sqrt(np.matvec(scores.rows**2, scores.kept))[:, None]
         residual = features - features @ axes.mT @ axes
         return distances(scores.kept.sum(axis=1), scores.points / lengths, residual)
@@ -169,9 +168,8 @@ class PcaDistances(PcaEngine):
         def predict(features: Array) -> Floats:
             centred = features[None] - analysis.mean_
             points = centred @ axes.T
-            return distances(np.array([len(rows)]), points / sizes[real], centred - points @ axes)[
-                0
-            ]
+            residual = centred - points @ axes
+            return distances(np.array([len(rows)]), points / sizes[real], residual)[0]
 
         return predict
 

@@ -1,1 +1,0 @@
-"""Principal components ahead of a model, both refitted without each set of rows."""
