@@ -24,6 +24,7 @@ nav:
       - Error bars: error-bars.md
       - Scores: scores.md
       - Class shares: class-shares.md
+      - Columns, chance and more rows: questions.md
       - Time and space: time-and-space.md
       - Guarantees: guarantees.md
       - Stability: stability.md
