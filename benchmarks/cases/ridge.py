@@ -12,12 +12,14 @@ from sklearn.linear_model import (
 )
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 import leaveout as lo
 from cases.data import classification, prepared, real, regression, table
 from cases.registry import Race, add
 
 ALPHAS = np.logspace(-3, 3, 50)
+TWICE = {"RidgeCV": 2}
 
 
 def products(X, count):
@@ -43,6 +45,46 @@ def grid(n, d):
     return Race(
         lambda: lo.tune(Ridge(), {"alpha": ALPHAS}, X, y), peers, lambda: Ridge().fit(X, y), floor
     )
+
+
+def with_targets(n, d, targets):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, d))
+    return X, 2 * X @ rng.normal(size=(d, targets)) / np.sqrt(d) + rng.normal(size=(n, targets))
+
+
+def many_targets(n, d, targets):
+    X, y = with_targets(n, d, targets)
+    peers = {"RidgeCV": lambda: RidgeCV([1.0]).fit(X, y)}
+    return Race(lambda: lo.loo(Ridge(), X, y), peers, lambda: Ridge().fit(X, y))
+
+
+def encoding_model(each):
+    from himalaya import ridge
+
+    (X, y), alphas = with_targets(3_000, 500, 5_000), np.logspace(-1, 5, 12)
+    folds = ridge.RidgeCV(alphas, fit_intercept=True, solver_params={"local_alpha": each})
+    peers = {
+        "RidgeCV": lambda: RidgeCV(alphas, alpha_per_target=each).fit(X, y),
+        "himalaya (5-fold)": lambda: folds.fit(X, y),
+    }
+    return Race(lambda: lo.RidgeLOO(alphas, alpha_per_target=each).fit(X, y), peers)
+
+
+def smooth_spectra(n, d, folds=20):
+    rng, at = np.random.default_rng(0), np.linspace(0, 1, d)
+    peaks = np.exp(-(((at - rng.random((12, 1))) / rng.uniform(0.03, 0.2, (12, 1))) ** 2))
+    amounts = rng.lognormal(0, 0.3, (n, len(peaks)))
+    X, y = amounts @ peaks + rng.normal(0, 1e-4, (n, d)), rng.normal(amounts[:, 0], 0.05)
+    model = make_pipeline(StandardScaler(), Ridge(0.001))
+
+    # Such small fits are quicker on one thread.
+    @threadpool_limits.wrap(1)
+    def refits():
+        for row in range(folds):
+            model.fit(np.delete(X, row, 0), np.delete(y, row)).predict(X[[row]])
+
+    return Race(lambda: lo.loo(model, X, y), {"refits": refits}, scale=n / folds)
 
 
 def least_squares(n, d):
@@ -75,6 +117,9 @@ for n, d, least in [
     (1_000_000, 20, 2),
     (200_000, 100, 2),
     (20_000, 1_000, 1.5),
+    (900_000, 23, 2),
+    (170_000, 111, 2),
+    (18_000, 950, 2),
     (2_000, 10_000, 1.8),
     (400, 10, 1),
     (100_000, 20, None),
@@ -83,9 +128,14 @@ for n, d, least in [
 ]:
     add("Ridge", f"{n:,} × {d:,}", one_alpha, n, d, at_least=least and {"RidgeCV": least})
 add("Ridge", "123,457 × 57, Fortran order", one_alpha, 123_457, 57, np.asfortranarray)
-add("Ridge", "123,457 × 57, float32", one_alpha, 123_457, 57, np.float32)
-add("Ridge", "123,457 × 57, data frame", one_alpha, 123_457, 57, pd.DataFrame)
+add("Ridge", "123,457 × 57, float32", one_alpha, 123_457, 57, np.float32, at_least=TWICE)
+add("Ridge", "123,457 × 57, data frame", one_alpha, 123_457, 57, pd.DataFrame, at_least=TWICE)
 add("Ridge", "30,000 × 700, sparse", one_alpha, 30_000, 700, thin)
+add("Ridge", "60,000 × 500, sparse", one_alpha, 60_000, 500, thin, at_least=TWICE)
+add("Ridge", "50,000 × 60, 40 targets", many_targets, 50_000, 60, 40, at_least=TWICE)
+for name, each in [("one alpha", False), ("an alpha each", True)]:
+    name, least = f"RidgeLOO, 3,000 × 500, 5,000 targets, {name}", TWICE | {"himalaya (5-fold)": 2}
+    add("Ridge", name, encoding_model, each, at_least=least)
 for n, d, least in [(200_000, 100, 20), (20_000, 1_000, 20), (400, 10, None), (1_000, 3_000, None)]:
     add("Ridge", f"{n:,} × {d:,}, 50 alphas", grid, n, d, at_least=least and {"RidgeCV": least})
 add("Ridge", "least squares, 50,000 × 40", least_squares, 50_000, 40)
@@ -113,4 +163,12 @@ add(
     lambda: regression(50_000, 50),
     groups=500,
     most_fits=3,
+)
+add(
+    "Ridge in pipelines and by groups",
+    "scaler, alpha 0.001, smooth spectra, 220 × 600",
+    smooth_spectra,
+    220,
+    600,
+    at_least={"refits": 10},
 )

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
 
 from leaveout._data.blocks import ArrayBlocks, Block
@@ -142,7 +142,7 @@ class _Router:
         check_pipelines(base)
         if self._data.labels.weight is not None:
             check_routing(base)
-        return base, unpack(base)[1].get_params(deep=False)
+        return base, _settings(unpack(base)[1])
 
     def _wrapped(self, base_key: Hashable, base: Any, split: SplitParams) -> tuple[Hashable, Route]:
         """Route the model inside a wrapper as if it followed the steps, and wrap its engine."""
@@ -198,6 +198,16 @@ class _Router:
         if isinstance(self._found[key], Unsupported):
             raise self._found[key]
         return self._found[key]
+
+
+_parameter_names = cache(lambda kind: kind._get_param_names())
+
+
+def _settings(model: Any) -> Params:
+    """`get_params` reads the signature each time, which is a twentieth of a small call."""
+    if type(model).get_params is not BaseEstimator.get_params:
+        return model.get_params(deep=False)
+    return {name: getattr(model, name) for name in _parameter_names(type(model))}
 
 
 def _checked(reading: Reading, is_sparse: bool, splits: Splits, design: Design) -> Reading:

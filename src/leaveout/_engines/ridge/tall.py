@@ -36,7 +36,7 @@ _SMALL_WORK = 1e7
 _UNSCREENED_WORK = 1e8
 _FAVOURITES = 3
 # The numbers that a sparse row counts as, in a pass that reads only its entries.
-_SPARSE_WIDTH = 64
+_SPARSE_WIDTH = 30
 
 
 class TallRidge(RidgeEngine):

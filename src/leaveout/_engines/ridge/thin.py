@@ -42,9 +42,12 @@ def _pairs(X: Array) -> Iterator[tuple[Ints, Ints, Floats]]:
     for rows, slots in RowSets(X.indices, X.indptr).by_size():
         size = slots.shape[1]
         first, second = np.nonzero(np.tri(size, dtype=bool))
-        for part in slices(len(rows), batch_size(2 * len(first), least=1)):
+        halved = second + size * (first == second)
+        for part in slices(len(rows), batch_size(len(first), least=1)):
             own = np.ascontiguousarray(slots[part].T)
-            columns, values = X.indices[own].astype(np.intp), X.data[own]
-            products = values[first] * values[second]
-            products[first == second] /= 2
-            yield rows[part], (columns * X.shape[1])[first] + columns[second], products
+            columns, values = X.indices.take(own).astype(np.intp), X.data.take(own)
+            products = values.take(first, axis=0)
+            products *= np.vstack([values, values / 2]).take(halved, axis=0)
+            cells = (columns * X.shape[1]).take(first, axis=0)
+            cells += columns.take(second, axis=0)
+            yield rows[part], cells, products
