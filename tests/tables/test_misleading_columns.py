@@ -43,6 +43,7 @@ def same_partition(one, other):
         ("subject#", 300 + 7 * MIXED),
         ("PatientNo", MIXED * 1.0),
         ("rat", MIXED + 1),
+        ("pid", MIXED + 1),
         ("store_id", MIXED % 6),
         ("participant", np.array(["Ann", "Bo", "Cy", "Di", "Ed"])[MIXED % 5]),
         ("who", [f"S{k:02}" for k in WHO]),
@@ -66,6 +67,7 @@ def test_a_repeated_identifier_gives_the_groups(read, name, cells):
         ("mother", 60 + MIXED / 2),
         ("shop", [f"v{k}" for k in MIXED]),
         ("paid", MIXED),
+        ("PID", MIXED % 7),
     ],
 )
 def test_other_repeated_values_stay_features(read, name, cells):

@@ -19,7 +19,7 @@ _LEAST_THINNED_GRID = 5
 
 def allowance(n_rows: int) -> float:
     """The seconds of one core that the default models may take together."""
-    return float(_SECONDS * max(1, n_rows / _ROWS) ** 0.5)
+    return float(_SECONDS * max(1, n_rows / _ROWS) ** (1 / 3))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from leaveout._cli.recipe import Call, Named
 from leaveout._inference.scores import UndefinedScoreError
 from leaveout._report.content import Analysis, ModelRun
 from leaveout._report.findings import Answer, Findings
-from leaveout._report.scores import Estimate
+from leaveout._report.scores import ScoreRange
 
 # Each question's share of the allowance, which a report multiplies.
 _SHARE, _FOR_A_REPORT = 0.3, 10
@@ -72,7 +72,7 @@ def ask(analysis: Analysis, job: Job) -> Findings:
     )
 
 
-def _scores(analysis: Analysis, job: Job, seconds: float) -> dict[str, Estimate]:
+def _scores(analysis: Analysis, job: Job, seconds: float) -> dict[str, ScoreRange]:
     best, found = analysis.best, {}
     for name in ("r2",) if job.table.task == REGRESSION else ("sensitivity", "specificity", "auc"):
         if name == analysis.score:
@@ -85,7 +85,7 @@ def _scores(analysis: Analysis, job: Job, seconds: float) -> dict[str, Estimate]
             ends = result.method("confidence_interval", score=name, **options)
             job.script.assign(name, value)
             low, high = job.script.assign(f"{name}_interval", ends).value
-            found[name] = Estimate(estimate=value.value, low=low, high=high)
+            found[name] = ScoreRange(estimate=value.value, low=low, high=high)
     return found
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from leaveout._notes import Note
 from leaveout._report.doubts import sorted_doubts
 from leaveout._report.findings import Findings, rare_class_sentence, score_sentences
-from leaveout._report.scores import SCORE_NAMES, Estimate, plain_number, score_figure
+from leaveout._report.scores import SCORE_NAMES, ScoreRange, plain_number, score_figure
 from leaveout._tables import ColumnUse, Table
 
 _RANGED = (
@@ -172,13 +172,13 @@ class Analysis:
         return sorted(runs, key=lambda run: run.risk)
 
     @cached_property
-    def standings(self) -> dict[str, Estimate]:
+    def standings(self) -> dict[str, ScoreRange]:
         """Each model's `score`, the best first."""
         if not self.score:
             return {}
         rows = self.comparison.to_frame().iloc[:, :3].itertuples()
         return {
-            name: Estimate(estimate=value, low=low, high=high) for name, value, low, high in rows
+            name: ScoreRange(estimate=value, low=low, high=high) for name, value, low, high in rows
         }
 
     def leads(self, run: ModelRun) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leaveout._report.doubts import plain_message
-from leaveout._report.scores import Estimate, plain_number, score_figure
+from leaveout._report.scores import ScoreRange, plain_number, score_figure
 
 if TYPE_CHECKING:
     from leaveout._report.content import Analysis
@@ -34,7 +34,7 @@ class Findings:
     about the best of `n_rivals` models.
     """
 
-    scores: dict[str, Estimate] = field(default_factory=dict)
+    scores: dict[str, ScoreRange] = field(default_factory=dict)
     positive: Any = None
     asked: bool = False
     columns: Answer | None = None

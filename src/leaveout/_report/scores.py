@@ -22,7 +22,7 @@ SCORE_NAMES = {
 _SHARES = ("mape", "accuracy", "balanced_accuracy", "sensitivity", "specificity")
 
 
-class Estimate(TypedDict):
+class ScoreRange(TypedDict):
     estimate: float
     low: float
     high: float

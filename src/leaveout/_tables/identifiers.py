@@ -28,7 +28,7 @@ _ID = re.compile(
     r"(.* )?(id|uuid|guid|identifier)( \d+)?|id .*"
     r"|(school|sch|dist|county|town|store|unit|site|study|sample|record|order|item|prod|movie)id"
 )
-_VAGUE = ("name", "no", "nr", "case")
+_VAGUE = ("name", "no", "nr", "case", "pid")
 _NUMBERED = re.compile(r"(.* )?(no|nr|number|#|serial|index|key|ref|code)")
 # "species_id" codes a kind of thing, which new rows will share.
 _KIND = re.compile(
