@@ -46,6 +46,8 @@ class FullFit:
         if not design.n_columns:
             constant = models.predict(np.empty((1, 0)))[0]
             return np.broadcast_to(constant, (design.n_rows, constant.shape[1]))
+        if self.route.reading.method == "out-of-bag":  # Each call grows the trees again.
+            return models.predict(design.whole.to_host().X)[0]
         return design.blocks.gather(partial(_predicted, models.predict), design.n_columns)[
             "outputs"
         ]
