@@ -77,15 +77,38 @@ def against_refits(model, make_data, grid=None):
     return Race(lambda: lo.tune(model, grid, X, y, n_jobs=1), peers, scale=10, traced=False)
 
 
+def against_some_refits(model, n, d, size):
+    """Groups of `size` rows. scikit-learn refits five of the folds."""
+    X, y = classification(n, d)
+    groups = np.arange(n) // size
+
+    def ours():
+        return lo.loo(model, X, y, loss="log", groups=groups if size > 1 else None)
+
+    def five_refits():
+        for out in groups == np.arange(5)[:, None]:
+            model.fit(X[~out], y[~out]).predict_proba(X[out])
+
+    return Race(lambda: ours().confidence_interval(), {"refits": five_refits}, scale=n / size / 5)
+
+
 def counts(n, d):
     X, y = regression(n, d)
     return X, np.random.default_rng(0).poisson(np.exp(y / 4))
 
 
 GROUP = "Other models"
-for n, d in [(20_000, 50), (5_000, 300)]:
+for n, d in [(20_000, 50), (5_000, 280)]:
     add(GROUP, f"logistic, {n:,} × {d}", logistic, n, d, at_least={"bbai": 2}, most_fits=2)
 add(GROUP, "logistic, 500 × 15", logistic, 500, 15)
+SCALED = make_pipeline(StandardScaler(), LogisticRegression())
+for name, model, shape, least in [
+    ("logistic, 30,000 × 20, groups of 4", LogisticRegression(), (30_000, 20, 4), 300),
+    ("logistic, 120,000 × 20, groups of 4", LogisticRegression(), (120_000, 20, 4), 300),
+    ("scaler and logistic, 30,000 × 20, groups of 4", SCALED, (30_000, 20, 4), 300),
+    ("scaler and logistic, 90 × 12,000", SCALED, (90, 12_000, 1), 20),
+]:
+    add(GROUP, name, against_some_refits, model, *shape, at_least={"refits": least})
 for name, model, make_data, most in [
     ("logistic, 7 classes, 9,001 × 23", NEWTON, lambda: classification(9_001, 23, 7), None),
     (

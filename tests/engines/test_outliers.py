@@ -76,6 +76,27 @@ def test_small_groups_are_stepped_to_within_limits_that_hold_refits(scaler, n_cl
         np.testing.assert_allclose(exact[out], expected, atol=1e-7)
 
 
+@pytest.mark.parametrize(("n_classes", "wild"), [(2, 0), (3, 0), (2, 1e3)])
+def test_wide_folds_are_solved_in_the_span_of_the_rows(n_classes, wild, monkeypatch):
+    rng, settled, within_span = np.random.default_rng(0), [], GlmFolds._within_span
+
+    def recording(*arguments):
+        found = within_span(*arguments)
+        settled.extend(found[1])
+        return found
+
+    monkeypatch.setattr(GlmFolds, "_within_span", recording)
+    X, y = rng.normal(size=(24, 200)), np.arange(24) % n_classes
+    X[0, :50] *= wild or 1
+    logistic = LogisticRegression(solver="newton-cholesky", tol=1e-13, class_weight="balanced")
+    model = make_pipeline(StandardScaler(), logistic)
+    found = lo.loo(model, X, y, method="exact").probabilities
+    assert np.mean(settled) > 0.9
+    for row in range(3):
+        model.fit(np.delete(X, row, 0), np.delete(y, row))
+        np.testing.assert_allclose(found[row], model.predict_proba(X[[row]])[0], atol=1e-7)
+
+
 def classes(rng, n):
     X = rng.normal(size=(n, 4))
     return X, X @ [1, 0.5, -1, 0] + rng.normal(size=n) > 0

@@ -5,7 +5,8 @@ from typing import cast
 
 import numpy as np
 
-from leaveout._engines.glm.estimates import GlmFit
+from leaveout._engines.glm.estimates import LEAST_STEPPED_FOLDS, GlmFit
+from leaveout._engines.glm.first_step import largest_stepped
 from leaveout._engines.glm.hessian import HessianBasis
 from leaveout._engines.glm.newton import fit
 from leaveout._engines.glm.problem import Problem
@@ -94,14 +95,23 @@ class GlmEngine(PathEngine):
             scores = [held_out_scores(features.values, y, penalties, classes_only) for y in codes]
         return self.link(np.array(scores)[:, None])
 
+    @property
+    def _n_scores(self) -> int:
+        n_classes = self.design.n_classes or 2
+        return 1 if n_classes == 2 else n_classes
+
     def pass_cost(self, n_sets: int, size: int) -> float:
-        n_rows, n_classes = self.design.n_rows, self.design.n_classes or 2
-        width = min(self.design.n_columns, n_rows) * (1 if n_classes == 2 else n_classes)
-        fits = len(self.values) * 3e-9 * width**2 * (n_rows + width)
-        return fits + (super().pass_cost(n_sets, size) if size > 1 else 0)
+        n_rows, n_columns, n_scores = self.design.n_rows, self.design.n_columns, self._n_scores
+        rank = min(n_columns, n_rows) * n_scores
+        steps = 6e-3 + 5e-11 * rank**2 * (n_rows + rank) + 1e-7 * n_rows * n_columns * n_scores
+        small = size <= largest_stepped(n_rows, n_columns + 1, n_scores)
+        partition = n_sets >= LEAST_STEPPED_FOLDS and abs(n_rows / n_sets - size) < 1
+        stepped = size == 1 or (small and partition)
+        # The smaller the folds' leverage, the fewer are left to solve after the steps.
+        solved = min(1, size * (2 * rank / n_rows) ** 2) if stepped else 1
+        return len(self.values) * (steps + solved * n_sets * self.set_cost(size))
 
     def set_cost(self, size: int) -> float:
-        n_rows, width = self.features.values.shape
-        n_classes = self.design.n_classes or 2
-        n_scores = 1 if n_classes == 2 else n_classes
-        return n_scores * (5e-5 + n_rows * (4e-8 + 1e-9 * width) + 1e-6 * width)
+        n_rows = self.design.n_rows
+        width = n_rows if self.works_in_row_span else self.design.n_columns + 1
+        return self._n_scores * (5e-5 + n_rows * (4e-8 + 1e-9 * width) + 1e-6 * min(width, n_rows))

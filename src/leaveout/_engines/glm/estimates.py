@@ -21,6 +21,8 @@ from leaveout._types import Floats, Ints
 _LARGEST_DOUBT = 0.02
 _MOST_SOLVED_PER_REMOVED = 2
 _LEAST_SOLVED = 32
+# If the steps of that many most doubtful pairs miss by less than this share, the others stand.
+_HARMLESS_MISS = _LARGEST_DOUBT / 3
 # Fewer folds than this are all solved to convergence.
 LEAST_STEPPED_FOLDS = 50
 
@@ -111,11 +113,14 @@ class GlmFit(PathFit):
             size = sizes[slot, at]
             doubt = np.minimum(slope[rows[at]] * (np.expm1(size) - size), size) * shares[slot, at]
             worst = np.argsort(-doubt)[: min(np.count_nonzero(doubt > _LARGEST_DOUBT), most)]
-            if len(worst):
-                slot, at = slot[worst], at[worst]
-                shifts = self.features.shifts(RowSets.uniform(np.c_[rows[at], removed[slot]]))
+            for some in filter(len, np.split(worst, [_LEAST_SOLVED])):
+                j, i = slot[some], at[some]
+                shifts = self.features.shifts(RowSets.uniform(np.c_[rows[i], removed[j]]))
                 solved = self.features.own_scores(self.converged(shifts), shifts)[::2]
-                scores[slot, :, at] = np.where(np.isnan(solved), scores[slot, :, at], solved)
+                missed = np.linalg.norm(solved - scores[j, :, i], axis=1) * shares[j, i]
+                scores[j, :, i] = np.where(np.isnan(solved), scores[j, :, i], solved)
+                if (missed * np.fmax(slope[rows[i]], 1) < _HARMLESS_MISS).all():
+                    break
             return scores
 
         return without_both

@@ -1,7 +1,7 @@
 """The objectives of several folds, as changes to the objective on all rows, and their solutions."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from leaveout._types import Floats, Ints, Mask
 _SHORTEST_STEP = 1e-10
 # A fold may have become separable if some score moves this far.
 _SUSPECT_MOVE = 5.0
+# Each round within the rows' span is solved to this share of the last round's correction.
+_ROUND_SHARE = 1e-3
+_MOST_ROUNDS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +48,23 @@ class GlmFolds:
     @cached_property
     def penalty_factor(self) -> Floats:
         """The (sets, features) factors on the penalty."""
-        return self.shifts.share[:, None] ** self.response.per_weight * self.shifts.stretch**2
+        return self._penalty_factor(self.shifts.stretch)
+
+    def _penalty_factor(self, stretch: Floats) -> Floats:
+        return stretch**2 * self.shifts.share[:, None] ** self.response.per_weight
+
+    def _slope(self, scores: Floats, rows: slice) -> Floats:
+        """Each fold's weighted first derivatives at its (sets, scores, rows) scores of a run."""
+        slope, sets = self.full.problem.slope(scores, rows), self.shifts.sets
+        if self.rebalance is not None:
+            slope *= self.rebalance[:, None, self.response.kind[rows]]
+        inside = (rows.start <= sets.rows) & (sets.rows < rows.stop)
+        slope[sets.owners[inside], :, sets.rows[inside] - rows.start] = 0
+        return slope
 
     def gradient(self, coef: Floats) -> Floats:
         """Each fold's gradient at its own (sets, scores, features) coefficients."""
-        problem, sets, width = self.full.problem, self.shifts.sets, coef.shape[2]
+        problem, width = self.full.problem, coef.shape[2]
         flat, shifted = coef.reshape(-1, width), self.masks.shape[1] > 0
         offsets = self.shifts.offsets(coef).reshape(len(flat), -1)
 
@@ -58,12 +73,7 @@ class GlmFolds:
             scores = flat @ features.T
             if shifted:
                 scores += offsets @ masks.T
-            slope = problem.slope(scores.reshape(*coef.shape[:2], -1), rows)
-            if self.rebalance is not None:
-                slope *= self.rebalance[:, None, self.response.kind[rows]]
-            inside = (rows.start <= sets.rows) & (sets.rows < rows.stop)
-            slope[sets.owners[inside], :, sets.rows[inside] - rows.start] = 0
-            slope = slope.reshape(len(flat), -1)
+            slope = self._slope(scores.reshape(*coef.shape[:2], -1), rows).reshape(len(flat), -1)
             return np.hstack([slope @ features, slope @ masks]) if shifted else slope @ features
 
         total = problem.total(part, len(flat)).reshape(*coef.shape[:2], -1)
@@ -78,9 +88,10 @@ class GlmFolds:
         The arrays are each row's, as in `Influence`. The codes of notes are added to `doubts`.
         """
         full, problem, sets = self.full, self.full.problem, self.shifts.sets
-        coef = np.repeat(full.coef[None], len(sets), axis=0)
+        coef, basis = np.repeat(full.coef[None], len(sets), axis=0), full.inverse.basis
         settled = self.other_model | (sets.sizes == 0)
-        near = ~settled & (self.penalty_factor.min(axis=1) > 1 - HIGHEST_LEVERAGE)
+        least = self._penalty_factor(self.shifts.stretch.min(axis=1, keepdims=True))[:, 0]
+        near = ~settled & (least > 1 - HIGHEST_LEVERAGE)
         leverages = np.bincount(sets.owners, leverage[sets.rows], len(sets))
         for index in np.flatnonzero(near & (leverages >= HIGHEST_LEVERAGE)):
             near[index] = full.influence(sets[index]).joint_leverage() < HIGHEST_LEVERAGE
@@ -89,6 +100,11 @@ class GlmFolds:
 
         def iterate(part: slice) -> None:
             some = which[part]
+            if basis.span is not None and not (basis.whitened or self.masks.size):
+                coef[some], settled[some] = self[some]._within_span(tolerance, steps)
+                if not len(some := some[~settled[some]]):
+                    return
+                coef[some] = full.coef
             coef[some], settled[some] = quasi_newton(
                 lambda left: self[some[left]].gradient, full.inverse, coef[some], tolerance, steps
             )
@@ -108,6 +124,45 @@ class GlmFolds:
         in_batches("Refitting a few folds", refit, len(failed), 1, problem.threads)
         coef[self.other_model] = np.nan
         return coef
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _within_span(self, tolerance: float, steps: int) -> tuple[Floats, Mask]:
+        """Solve wide folds in the span of the rows, and say which converged.
+
+        A fold's own penalty adds a little to the coefficients, which shifts the scores, which
+        changes what it adds. Only that takes all features, and over many it soon dies down.
+        """
+        problem, basis, count = self.full.problem, self.full.inverse.basis, len(self.shifts.sets)
+        assert basis.span is not None
+        inverse = replace(self.full.inverse, basis=HessianBasis(None, basis.features))
+        penalty, rows = problem.penalty[-basis.span.shape[1] :], slice(0, len(problem.y))
+        give = -1 / self.penalty_factor[:, None]
+        give += 1
+        give *= (problem.penalty > 0) / problem.strength
+        inner = np.repeat((self.full.coef @ basis.span)[None], count, axis=0)
+        shift, change = np.zeros((count, *self.full.scores.shape)), np.full(count, np.inf)
+
+        def slope(which: Ints, coef: Floats) -> Floats:
+            some = self if len(which) == count else replace(self, shifts=bare[which])
+            return some._slope(_times(coef, basis.features.T) + shift[which], rows)
+
+        def gradient(which: Ints, coef: Floats) -> Floats:
+            return _times(slope(which, coef), basis.features) + penalty * coef
+
+        bare = replace(self.shifts, stretch=self.shifts.stretch[:, :0])
+        for _ in range(_MOST_ROUNDS):
+            rough = max(_ROUND_SHARE * np.fmin.reduce(change, initial=1) / TOLERANCE, 1)
+            inner, solved = quasi_newton(
+                lambda left: partial(gradient, left), inverse, inner, rough * tolerance, steps
+            )
+            added = _times(slope(np.arange(count), inner), problem.features)
+            added *= give
+            last, shift = shift, _times(added, problem.features.T)
+            before, change = change, np.abs(shift - last).max(axis=(1, 2))
+            solved &= (change < TOLERANCE) & (rough == 1)
+            if (solved | ~(change < np.maximum(before / 2, TOLERANCE))).all():
+                break
+        return added + _times(inner, basis.span.T), solved
 
     def _refit(self, start: Floats | None) -> tuple[Floats, NewtonFit]:
         """Solve a single fold with Hessians of its own, in its own features."""
@@ -129,3 +184,8 @@ class GlmFolds:
         coef = solved.coef / stretch
         coef[:, -1] -= coef @ origin
         return coef, solved
+
+
+def _times(stack: Floats, matrix: Floats) -> Floats:
+    """`stack @ matrix` as one product, which is many times quicker than one for each set."""
+    return (stack.reshape(-1, len(matrix)) @ matrix).reshape(*stack.shape[:2], -1)

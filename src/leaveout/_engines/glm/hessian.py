@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, lapack
 
 from leaveout._engines.glm.problem import Problem
 from leaveout._engines.linalg.cholesky import inverse_root
@@ -13,6 +13,7 @@ from leaveout._types import EPS, Array, Floats
 
 _WORST_CONDITION = 1e9
 _RANK_CUT = 1e-11
+_QR_BLOCK = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,9 @@ class HessianBasis:
         features, penalised = problem.features, problem.n_penalised
         if penalised <= len(features):
             return cls(None, features)
-        span = np.linalg.qr(features[:, :penalised].T)[0]
+        # The recursive QR takes a third of the usual one's time on such a long matrix.
+        factored, blocks, _ = lapack.dgeqrt(min(_QR_BLOCK, len(features)), features.T[:penalised])
+        span = lapack.dgemqrt(factored, blocks, np.eye(*factored.shape, order="F"))[0]
         span = block_diag(span, 1.0) if problem.free_intercept else span
         return cls(span, features @ span, span)
 
@@ -97,15 +100,19 @@ class InverseHessian:
 
     def solve(self, vectors: Floats) -> Floats:
         """H⁻¹ applied to (sets, scores, features) vectors."""
-        solved = self.whiten(vectors) @ self.root.T
-        if self.basis.directions is None:
+        directions, span = self.basis.directions, self.basis.span
+        flat = vectors.reshape(-1, vectors.shape[2])
+        within = flat if directions is None else flat @ directions
+        solved = within.reshape(len(vectors), len(self.root)) @ self.root @ self.root.T
+        solved = solved.reshape(within.shape)
+        if directions is None:
             return solved.reshape(vectors.shape)
-        rank = self.basis.directions.shape[1]
-        solved = solved.reshape(len(vectors) * vectors.shape[1], rank) @ self.basis.directions.T
-        if (span := self.basis.span) is not None:
-            # This part changes no row's scores.
-            flat = vectors.reshape(solved.shape)
-            solved += (flat - flat @ span @ span.T) / self.strength
+        # What lies outside the span changes no row's scores.
+        if directions is span:
+            solved = (solved - within / self.strength) @ span.T + flat / self.strength
+        else:
+            outside = 0 if span is None else (flat - flat @ span @ span.T) / self.strength
+            solved = solved @ directions.T + outside
         return solved.reshape(vectors.shape)
 
     def whiten(self, vectors: Floats) -> Floats:
@@ -152,8 +159,8 @@ def _hessian(problem: Problem, basis: HessianBasis, curvature: Floats) -> Floats
         return blocks
 
     blocks = problem.total(part, n_scores, n_scores**2 * rank, least=3 * n_scores * rank)
-    if basis.directions is None:
-        penalty = np.diag(problem.penalty)
+    if basis.directions is None or not basis.whitened:
+        penalty = np.diag(problem.penalty[-rank:])
     else:
         penalty = (basis.directions.T * problem.penalty) @ basis.directions
     for a in range(n_scores):

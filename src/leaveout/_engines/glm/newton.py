@@ -62,7 +62,7 @@ def fit(problem: Problem, basis: HessianBasis, start: Floats | None = None) -> N
         if converged or not steps_left:
             break
         coef = coef + _step_length(problem, coef, scores, step, move) * step
-        if problem.features.size * len(inverse.root) * len(coef) > _CHEAP_HESSIAN:
+        if basis.features.size * len(inverse.root) * len(coef) > _CHEAP_HESSIAN:
             coef = _polished(problem, inverse, coef, curvature)
     if converged:
         coef, scores = coef + step, scores + move

@@ -8,6 +8,7 @@ from operator import add
 import numpy as np
 
 from leaveout._data.blocks import slices
+from leaveout._data.memory import at_once
 from leaveout._engines.glm.family import Family
 from leaveout._threads import spread
 from leaveout._types import Array, Floats
@@ -19,7 +20,8 @@ _NEXT_TO_NO_PENALTY = 1e-9
 _TILE_SCORES = 2**16
 _TILE_FEATURES = 2**18
 _LEAST_TILE = 256
-_LEAST_SETS = 64
+# Products with fewer sets than the second spend much of their time on reading the features.
+_LEAST_SETS, _AMPLE_SETS = 64, 256
 # Less work than this, in multiplications, is over before threads have started.
 _WORTH_THREADS = 2**26
 
@@ -97,7 +99,8 @@ class Problem:
     @property
     def sets_at_once(self) -> int:
         """How many folds to solve side by side."""
-        scores = max(_LEAST_SETS, _TILE_SCORES // max(self.features.shape))
+        ample = min(_AMPLE_SETS, at_once(16 * self.features.shape[1]))
+        scores = max(_LEAST_SETS, ample, _TILE_SCORES // max(self.features.shape))
         return scores // self.family.n_scores + 1
 
     def threads_for(self, products: int) -> int:
