@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.impute import KNNImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline as pipe
+from sklearn.svm import NuSVC
 
 import leaveout as lo
 from leaveout import _progress
@@ -217,3 +218,9 @@ def test_a_count_and_an_equal_share_do_not_share_a_fit():
     grid = {"n_estimators": [2, 4], "max_features": [1, 1.0]}
     shared, plain = (lo.tune(model, grid, X, y, cv=3, method=m) for m in ("auto", "refit"))
     assert_close(shared.risks, plain.risks)
+
+
+def test_scores_of_pairs_are_not_taken_for_those_of_classes():
+    X, y = classification(24, 3, classes=3)
+    outputs = lo.loo(NuSVC(decision_function_shape="ovo"), X, y, cv=3)._run.outputs
+    assert outputs[:, :3].argmax(axis=1).tolist() == outputs[:, 3].tolist()

@@ -16,7 +16,7 @@ from leaveout._data.dataset import Dataset, Labels
 from leaveout._data.finite import reject_unusable
 from leaveout._data.numeric import numeric_columns
 from leaveout._data.row_sets import complement
-from leaveout._dispatch.ensembles import booster_of, tame
+from leaveout._dispatch.ensembles import booster_of, last_step, tame
 from leaveout._dispatch.flow import unchanged
 from leaveout._dispatch.pipeline import chained, unpack
 from leaveout._dispatch.reader import Params
@@ -177,10 +177,16 @@ class Fitted:
             outputs = np.column_stack([self._scores(X, codes, self.classes), codes])
         return finite_outputs(outputs)
 
+    @property
+    def _scores_pairs(self) -> bool:
+        """Whether there is a score for each pair of classes. Three classes make as many pairs."""
+        final = last_step(self.model)[0]
+        return getattr(final, "decision_function_shape", None) == "ovo" and len(final.classes_) > 2
+
     def _scores(self, X: Any, codes: Ints, classes: np.ndarray) -> Floats:
         if has_probabilities(self.model):
             scores, absent = self.model.predict_proba(X, **self.options), 0.0
-        elif hasattr(self.model, "decision_function"):
+        elif hasattr(self.model, "decision_function") and not self._scores_pairs:
             scores, absent = self.model.decision_function(X), np.finfo(float).min
             scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
         else:
