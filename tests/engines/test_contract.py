@@ -98,6 +98,7 @@ def checked_result(name, split):
 def test_held_out_outputs_equal_refits(name, split):
     result, weight = checked_result(name, split), weights_for(ROWS[name], split)
     assert result.risk == pytest.approx(np.average(result.losses, weights=weight))
+    assert result._study.engine(0)[0].n_outputs == result._run.outputs.shape[1]
     low, high = result.confidence_interval()
     assert low <= result.corrected_risk <= high
     assert np.isfinite(result.to_frame()["influence"]).all()

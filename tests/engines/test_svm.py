@@ -5,6 +5,7 @@ import pytest
 from oracle import assert_close, classification, fit_without, regression, uneven_weights
 from scipy import sparse
 from sklearn.base import is_classifier
+from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import KFold
@@ -149,3 +150,12 @@ def test_a_solver_that_does_not_converge_hands_over_to_refits(model, X, y, monke
     full = Study.of(model, X, y).fitted(0).outputs(X)[:, -1]
     expected = fit_without(model, X, y, []).predict(X)
     assert_close(full, np.unique(y).searchsorted(expected) if is_classifier(model) else expected)
+
+
+def test_a_selector_whose_every_state_is_in_doubt_hands_over_to_refits():
+    # Two equal columns tie, unless the one row in which they differ is there.
+    tied = np.c_[Y + X[:, 0] / 4, Y + X[:, 0] / 4, X[:, 1]]
+    tied[0, 1] += 1
+    model, sets = pipe(SelectKBest(k=1), SVC(**TIGHT)), RowSets.singles(np.arange(1))
+    outputs = Study.of(model, tied, Y, method="exact").held_out(sets, 0)
+    assert_close(outputs[:, 1], fit_without(model, tied, Y, [0]).decision_function(tied[:1]), 1e-5)

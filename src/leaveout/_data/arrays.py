@@ -145,6 +145,13 @@ def sums_by(codes: Ints, values: Array, count: int = 0) -> Floats:
     return np.bincount(codes, values, count).astype(float, copy=False)
 
 
+def sums_left(codes: Ints, values: Array, count: int, table: Ints) -> Floats:
+    """The (sets, codes) `sums_by`, without each row of a (sets, size) table of positions."""
+    cells = np.arange(len(table))[:, None] * count + codes[table]
+    gone = sums_by(cells.ravel(), values[table].ravel(), len(table) * count)
+    return sums_by(codes, values, count) - gone.reshape(-1, count)
+
+
 def weighted_sums(losses: Array, weight: Array | None) -> Floats:
     """Host sums over the last axis."""
     if weight is None:

@@ -102,8 +102,7 @@ class GuardedModels:
             model = engine.without(RowSets.nothing(), 0)
         except ValueError as error:
             raise refit_failure(removed, error, route.model) from error
-        for note in engine.notes:
-            self._engine.note(note.code, note.message)
+        self._engine.take_notes(engine)
         return predict
 
 

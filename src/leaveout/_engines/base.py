@@ -41,6 +41,14 @@ class Models(Protocol):
 
 
 @dataclass(frozen=True)
+class Deferred:
+    """`Models` that keep nothing: each question is put to a function."""
+
+    held_out: Callable[[], Floats]
+    predict: Callable[[Array], Floats]
+
+
+@dataclass(frozen=True)
 class HeldOut:
     """What a pass gives for one block, on the block's device.
 
@@ -142,6 +150,14 @@ class Engine(ABC):
         self.seed = seed
         self.notes: list[Note] = []
 
+    @property
+    def n_outputs(self) -> int:
+        return self.design.n_classes or int(self.design.head.y.shape[1])
+
+    def sets_of(self, folds: RowSets | None) -> RowSets:
+        """The `folds` of `passes`, listed even if they are single rows."""
+        return RowSets.singles(np.arange(self.design.n_rows)) if folds is None else folds
+
     @abstractmethod
     def without(self, row_sets: RowSets, candidate: int) -> Models:
         """The models fitted without each set. An empty set gives the model on all rows."""
@@ -158,7 +174,7 @@ class Engine(ABC):
 
         This default is the oracle for the faster passes that engines put in its place.
         """
-        sets = RowSets.singles(np.arange(self.design.n_rows)) if folds is None else folds
+        sets = self.sets_of(folds)
         for candidate in candidates:
             outputs = self.first_outputs(sets, candidate)
             outputs[sets.rows] = outputs.copy()
@@ -256,6 +272,11 @@ class Engine(ABC):
         """Record a doubt, once for each code."""
         if all(note.code != code for note in self.notes):
             self.notes.append(Note(code, message))
+
+    def take_notes(self, inner: "Engine") -> None:
+        """Record the doubts of an engine that has answered for this one."""
+        for note in list(inner.notes):
+            self.note(note.code, note.message)
 
 
 def stored_pass(

@@ -12,7 +12,7 @@ from leaveout._data.arrays import positions_by, to_host
 from leaveout._data.blocks import Block, slices
 from leaveout._data.memory import at_once, may_keep
 from leaveout._data.row_sets import RowSets
-from leaveout._engines.base import Accuracy, Engine, HeldOut, Pass, stored_pass
+from leaveout._engines.base import Accuracy, Deferred, Engine, HeldOut, Pass, stored_pass
 from leaveout._progress import progress
 from leaveout._steps.design import Design
 from leaveout._steps.states import Varying
@@ -56,14 +56,18 @@ class StatesEngine(Engine):
         self._engines: dict[Hashable, Engine | None] = {spec.usual: usual}
         self.method, self.probabilistic, self.notes = usual.method, usual.probabilistic, usual.notes
 
-    def without(self, row_sets: RowSets, candidate: int) -> "_Models":
-        return _Models(
+    @property
+    def n_outputs(self) -> int:
+        return self._usual.n_outputs
+
+    def without(self, row_sets: RowSets, candidate: int) -> Deferred:
+        return Deferred(
             partial(self._held_out, row_sets, candidate),
             partial(self._predict, row_sets, candidate),
         )
 
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
-        sets = RowSets.singles(np.arange(self.design.n_rows)) if folds is None else folds
+        sets = self.sets_of(folds)
         members = self._members(sets)
         parts = {
             candidate: [(sets.rows[slots], np.stack([own] * 3, axis=1)) for slots, own in found]
@@ -164,8 +168,7 @@ class StatesEngine(Engine):
             for state, which in members.items():
                 if (engine := self._engines.get(state) or self._built(state)) is not None:
                     yield state, engine, np.array(which)
-                    for note in engine.notes:
-                        self.note(note.code, note.message)
+                    self.take_notes(engine)
                 advance(1)
 
     def _built(self, state: Hashable) -> Engine | None:
@@ -180,8 +183,7 @@ class StatesEngine(Engine):
         return engine
 
     def _assembled(self, parts: _Parts, shape: tuple[int, ...]) -> Floats:
-        width = self.design.n_classes or self.design.head.y.shape[1]
-        outputs = np.full((*shape, parts[0][1].shape[-1] if parts else width), np.nan)
+        outputs = np.full((*shape, self.n_outputs), np.nan)
         for where, own in parts:
             outputs[where] = own
         return outputs
@@ -200,9 +202,9 @@ class PerTargetEngine(Engine):
             self.notes += engine.notes
             engine.notes = self.notes
 
-    def without(self, row_sets: RowSets, candidate: int) -> "_Models":
+    def without(self, row_sets: RowSets, candidate: int) -> Deferred:
         each = [engine.without(row_sets, candidate) for engine in self._engines]
-        return _Models(
+        return Deferred(
             lambda: _side_by_side([models.held_out() for models in each]),
             lambda X: _side_by_side([models.predict(X) for models in each]),
         )
@@ -217,12 +219,6 @@ class PerTargetEngine(Engine):
 
     def set_cost(self, size: int) -> float:
         return len(self._engines) * self._engines[0].set_cost(size)
-
-
-@dataclass(frozen=True)
-class _Models:
-    held_out: Callable[[], Floats]
-    predict: Callable[[Array], Floats]
 
 
 def _side_by_side(parts: Sequence[Floats]) -> Floats:

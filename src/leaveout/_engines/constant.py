@@ -13,7 +13,7 @@ from leaveout._data.blocks import Block
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._data.splits import Splits
 from leaveout._data.timeline import Timeline
-from leaveout._engines.base import Engine, HeldOut, Pass
+from leaveout._engines.base import Deferred, Engine, HeldOut, Pass
 from leaveout._steps.design import typical
 from leaveout._steps.order import ColumnOrder
 from leaveout._steps.running import running_quantiles
@@ -84,7 +84,7 @@ class ConstantEngine(Engine):
         y = self.design.whole.y
         return ColumnOrder.of(y, np.arange(y.shape[1]))
 
-    def without(self, row_sets: RowSets, candidate: int) -> "_Constants":
+    def without(self, row_sets: RowSets, candidate: int) -> Deferred:
         block = self.design.take(row_sets.rows)
         if self.spec.kind == "quantile":
             values = np.empty((len(row_sets), len(self._sums.pivot)))
@@ -102,7 +102,9 @@ class ConstantEngine(Engine):
             if not total[-1]:
                 raise ValueError("A fold leaves no row with a sample_weight above zero.")
             values[index] = self._sums.outputs(total, total[-1])
-        return _Constants(values, row_sets.owners)
+        return Deferred(
+            lambda: values[row_sets.owners], lambda X: values[:, None].repeat(X.shape[0], 1)
+        )
 
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         if folds is not None or self.spec.kind == "quantile":
@@ -128,15 +130,3 @@ class ConstantEngine(Engine):
 
     def set_cost(self, size: int) -> float:
         return 2e-7 + 1e-7 * size
-
-
-@dataclass(frozen=True)
-class _Constants:
-    values: Floats
-    owners: Ints
-
-    def held_out(self) -> Floats:
-        return self.values[self.owners]
-
-    def predict(self, X: Array) -> Floats:
-        return np.repeat(self.values[:, None], X.shape[0], axis=1)

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import softmax
 
-from leaveout._data.arrays import as_float64
+from leaveout._data.arrays import as_float64, sums_left
 from leaveout._engines.stacked import StackedEngine
 from leaveout._steps.design import typical
 from leaveout._types import Array, Floats, Ints, Mask
@@ -152,10 +152,8 @@ class GaussianBayesEngine(StackedEngine):
             if not totals.any(axis=1).all():
                 raise ValueError("A fold leaves no row with a sample_weight above zero.")
             return totals
-        codes = self.design.whole.y
-        sizes = np.bincount(codes, minlength=totals.shape[1])
-        emptied = (codes[table][..., None] == np.arange(len(sizes))).sum(axis=1) == sizes
-        if len(self.spec.priors) != len(sizes) or emptied.any():
+        sizes = sums_left(self.design.whole.y, np.ones(self.design.n_rows), self.n_outputs, table)
+        if len(self.spec.priors) != self.n_outputs or not sizes.all():
             raise ValueError("Every fold needs one class for each of the priors, and no other.")
         return np.broadcast_to(self.spec.priors, totals.shape)
 

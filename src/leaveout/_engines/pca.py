@@ -125,8 +125,7 @@ class PcaEngine(StackedEngine):
 
         def predict(features: Array) -> Floats:
             outputs = model.predict(analysis.transform(features))[0]
-            for note in engine.notes:
-                self.note(note.code, note.message)
+            self.take_notes(engine)
             return outputs
 
         return predict

@@ -16,7 +16,7 @@ from leaveout._data.blocks import slices
 from leaveout._data.memory import may_keep
 from leaveout._data.row_sets import RowSets
 from leaveout._data.splits import Splits
-from leaveout._engines.base import Engine, Pass
+from leaveout._engines.base import Deferred, Engine, Pass
 from leaveout._errors import RowsError
 from leaveout._progress import duration, progress
 from leaveout._steps.design import Design
@@ -62,8 +62,18 @@ class RefitEngine(Engine):
         self.probabilistic = spec.probabilistic
         self._awaited: Sequence[int] = ()
 
-    def without(self, row_sets: RowSets, candidate: int) -> "Refits":
-        return Refits(self, candidate, row_sets)
+    @property
+    def n_outputs(self) -> int:
+        return super().n_outputs + (self.design.classes is not None)
+
+    def without(self, row_sets: RowSets, candidate: int) -> Deferred:
+        """No fitted model is kept, so each `predict` refits. `held_out` reuses those fits."""
+
+        def predict(X: Any) -> Floats:
+            folds = [(rows, rows) for rows in row_sets.distinct()]
+            return np.stack([found[0][0] for found in self._run([candidate], folds, [X])])
+
+        return Deferred(partial(self.outputs_at, row_sets, row_sets, candidate), predict)
 
     @contextmanager
     def in_turn(self, candidates: Sequence[int]) -> Iterator[None]:
@@ -104,11 +114,11 @@ class RefitEngine(Engine):
         for key, fold in lacking.items():
             jobs.setdefault(tuple(c for c in others if (key, c) not in known), []).append(fold)
         for candidates, own in jobs.items():
-            self.run(candidates, own, [])
+            self._run(candidates, own, [])
         found = np.concatenate([known[key, candidate] for key in keys])
         return found[wanted.find(scored.owners, scored.rows)]
 
-    def run(self, candidates: Sequence[int], folds: list[_Fold], new: list[Any]) -> list[_Outputs]:
+    def _run(self, candidates: Sequence[int], folds: list[_Fold], new: list[Any]) -> list[_Outputs]:
         """Fit and predict, and remember the outputs at the folds' own rows."""
         spec, values = self.spec, [self.values[candidate] for candidate in candidates]
         workers = worker_count(spec.n_jobs)
@@ -135,22 +145,6 @@ class RefitEngine(Engine):
             return f"Fewer splits, such as cv={_QUICK_FOLDS}, would be quicker."
         fewer = duration(seconds * _QUICK_FOLDS / count)
         return f"With cv={_QUICK_FOLDS} it would take about {fewer}."
-
-
-@dataclass(frozen=True)
-class Refits:
-    """No fitted model is kept, so each `predict` refits. It gets `held_out` from the same fits."""
-
-    engine: RefitEngine
-    candidate: int
-    sets: RowSets
-
-    def held_out(self) -> Floats:
-        return self.engine.outputs_at(self.sets, self.sets, self.candidate)
-
-    def predict(self, X: Any) -> Floats:
-        folds = [(rows, rows) for rows in self.sets.distinct()]
-        return np.stack([found[0][0] for found in self.engine.run([self.candidate], folds, [X])])
 
 
 def _key(fold: _Fold) -> bytes:

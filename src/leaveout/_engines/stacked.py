@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -12,7 +11,7 @@ from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block, batch_size, slices
 from leaveout._data.memory import at_once
 from leaveout._data.row_sets import RowSets
-from leaveout._engines.base import Engine, HeldOut, Pass
+from leaveout._engines.base import Deferred, Engine, HeldOut, Pass
 from leaveout._progress import progress
 from leaveout._steps.design import Design
 from leaveout._types import Array, Floats, Ints
@@ -38,10 +37,6 @@ class StackedEngine(Engine):
         """How many numbers a set takes in the largest array that `outputs` makes."""
 
     @property
-    def n_outputs(self) -> int:
-        return self.design.n_classes or int(self.design.whole.y.shape[1])
-
-    @property
     def diagnoser(self) -> type["StackedEngine"] | None:
         """For a model of components, an engine like this whose outputs are leverage, T² and Q."""
         return None
@@ -50,11 +45,22 @@ class StackedEngine(Engine):
         """The fit that leaves nothing out, which may not give NaN."""
         return lambda X: self.outputs(np.empty((1, 0), np.intp), to_host(X)[None], [value])[0, 0]
 
-    def without(self, row_sets: RowSets, candidate: int) -> "StackedModels":
-        return StackedModels(self, row_sets, candidate)
+    def without(self, row_sets: RowSets, candidate: int) -> Deferred:
+        value = self.values[candidate]
+        on_all_rows = None if row_sets.sizes.all() else self.on_all_rows(value)
+
+        def predict(X: Array) -> Floats:
+            outputs = np.empty((len(row_sets), X.shape[0], self.n_outputs))
+            if on_all_rows is not None:
+                outputs[row_sets.sizes == 0] = on_all_rows(X)
+            for which, slots in self.batches(row_sets, X.shape[0]):
+                outputs[which] = self.vouched(row_sets.rows[slots], to_host(X)[None], [value])[0]
+            return outputs
+
+        return Deferred(lambda: self.held_out(row_sets, [candidate])[0], predict)
 
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
-        sets = RowSets.singles(np.arange(self.design.n_rows)) if folds is None else folds
+        sets = self.sets_of(folds)
         for part in slices(len(candidates), at_once(len(sets.rows) * self.n_outputs)):
             outputs = self.held_out(sets, candidates[part])[:, np.argsort(sets.rows)]
             width = len(outputs) * self.n_outputs
@@ -131,31 +137,6 @@ class SelfCheckingEngine(DelegatingEngine):
             return fallback()(X) if np.isnan(outputs).any() else outputs
 
         return predict
-
-
-@dataclass(eq=False)
-class StackedModels:
-    engine: StackedEngine
-    sets: RowSets
-    candidate: int
-    _on_all_rows: Predict | None = None
-
-    def __post_init__(self) -> None:
-        if not self.sets.sizes.all():
-            self._on_all_rows = self.engine.on_all_rows(self.engine.values[self.candidate])
-
-    def held_out(self) -> Floats:
-        return self.engine.held_out(self.sets, [self.candidate])[0]
-
-    def predict(self, X: Array) -> Floats:
-        engine, sets = self.engine, self.sets
-        outputs = np.empty((len(sets), X.shape[0], engine.n_outputs))
-        if self._on_all_rows is not None:
-            outputs[sets.sizes == 0] = self._on_all_rows(X)
-        for which, slots in engine.batches(sets, X.shape[0]):
-            values = [engine.values[self.candidate]]
-            outputs[which] = engine.vouched(sets.rows[slots], to_host(X)[None], values)[0]
-        return outputs
 
 
 def _rows_of(outputs: Floats, block: Block) -> HeldOut:

@@ -10,7 +10,7 @@ import numpy as np
 from leaveout._data.blocks import Block
 from leaveout._data.row_sets import RowSets
 from leaveout._data.splits import Splits
-from leaveout._engines.base import Dependence, Engine, HeldOut, Models, Pass
+from leaveout._engines.base import Deferred, Dependence, Engine, HeldOut, Pass
 from leaveout._steps.design import Design
 from leaveout._steps.targets import TargetTransform
 from leaveout._types import Array, Floats, Ints
@@ -41,8 +41,9 @@ class TransformedEngine(Engine):
     def _inside(self, block: Block) -> Block:
         return replace(block, y=self._y[block.rows])
 
-    def without(self, row_sets: RowSets, candidate: int) -> "_MappedModels":
-        return _MappedModels(self._engine.without(row_sets, candidate), self._back)
+    def without(self, row_sets: RowSets, candidate: int) -> Deferred:
+        models, back = self._engine.without(row_sets, candidate), self._back
+        return Deferred(lambda: back(models.held_out()), lambda X: back(models.predict(X)))
 
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         for given in self._engine.passes(folds, candidates):
@@ -90,15 +91,3 @@ class TransformedEngine(Engine):
 
     def under_cost(self, splits: Splits) -> float:
         return self._engine.under_cost(splits)
-
-
-@dataclass(frozen=True)
-class _MappedModels:
-    models: Models
-    back: Callable[[Floats], Floats]
-
-    def held_out(self) -> Floats:
-        return self.back(self.models.held_out())
-
-    def predict(self, X: Array) -> Floats:
-        return self.back(self.models.predict(X))

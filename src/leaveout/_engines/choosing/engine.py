@@ -61,6 +61,10 @@ class ChoosingEngine(Engine):
         self._engines = [self._built(design, members) for members in self._families.values()]
         self.method, self.probabilistic = self._engines[0].method, self._engines[0].probabilistic
 
+    @property
+    def n_outputs(self) -> int:
+        return self._engines[0].n_outputs
+
     def _built(self, design: Design, members: list[int]) -> Engine:
         engine, spec, _ = self.spec.options[members[0]]
         return engine(design, spec, [self.spec.options[m].value for m in members], self.seed)
@@ -250,8 +254,8 @@ class ChoosingEngine(Engine):
         return lambda X: model.predict(fit.apply(X))[0]
 
     def gather_notes(self) -> None:
-        for note in (note for engine in self._engines for note in engine.notes):
-            self.note(note.code, note.message)
+        for engine in self._engines:
+            self.take_notes(engine)
 
     def set_cost(self, size: int) -> float:
         n_rows, width, count = self.design.n_rows, self.design.n_columns, len(self.spec.options)

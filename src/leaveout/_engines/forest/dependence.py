@@ -14,9 +14,8 @@ TREES = 200
 _MOST_ROWS = 1_000
 
 
-def sampled_units(folds: RowSets | None, n_rows: int, random: np.random.Generator) -> RowSets:
+def sampled_units(units: RowSets, random: np.random.Generator) -> RowSets:
     """Some folds, or rows. Units depend on each other more in a sample, so that is cautious."""
-    units = RowSets.singles(np.arange(n_rows)) if folds is None else folds
     return units.select(np.sort(random.permutation(len(units))[:_MOST_ROWS]))
 
 

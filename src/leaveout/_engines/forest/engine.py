@@ -2,17 +2,17 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from leaveout._data.arrays import take_rows, to_host
+from leaveout._data.arrays import sums_left, take_rows, to_host
 from leaveout._data.blocks import batch_size, slices
 from leaveout._data.memory import require_memory
 from leaveout._data.row_sets import RowSets
-from leaveout._engines.base import Dependence, Engine, Pass
+from leaveout._engines.base import Deferred, Dependence, Engine, Pass
 from leaveout._engines.forest.dependence import TREES, dependence, sampled_units
 from leaveout._engines.forest.fills import BagFills
 from leaveout._engines.forest.pools import WAIT, Pool, alike, pools
@@ -47,11 +47,16 @@ class ForestEngine(Engine):
         self._last: tuple[RowSets, Floats] | None = None
         self._dependence: Dependence | None = None
 
-    def without(self, row_sets: RowSets, candidate: int) -> "_Forests":
-        return _Forests(self, row_sets, self.values[candidate])
+    def without(self, row_sets: RowSets, candidate: int) -> Deferred:
+        """No tree is kept. The seeds make each call grow the same ones."""
+        n_trees = self.values[candidate]
+        return Deferred(
+            partial(self._held_out, row_sets, n_trees),
+            lambda X: self.outputs(row_sets, np.array([n_trees]), X)[0],
+        )
 
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
-        sets = RowSets.singles(np.arange(self.design.n_rows)) if folds is None else folds
+        sets = self.sets_of(folds)
         if alone := sum(pool.is_refit for pool in self.pools(sets)):
             self.note(
                 "own_forests",
@@ -66,7 +71,7 @@ class ForestEngine(Engine):
             )
         return (replace(given, accuracy="drawn") for given in super().passes(folds, candidates))
 
-    def held_out(self, sets: RowSets, n_trees: int) -> Floats:
+    def _held_out(self, sets: RowSets, n_trees: int) -> Floats:
         """One pool serves the whole grid, whose candidates are asked for in turn."""
         if self._last is None or not self._last[0].equals(sets):
             self._last = sets, self.outputs(sets, self._sizes)
@@ -75,7 +80,7 @@ class ForestEngine(Engine):
     def outputs(self, sets: RowSets, sizes: Ints, new: Array | None = None) -> Floats:
         """For each of ascending `sizes`, (rows of the sets, outputs) or (sets, new, outputs)."""
         shape = (len(sets.rows),) if new is None else (len(sets), new.shape[0])
-        totals = np.zeros((len(sizes), *shape, self.design.n_classes or self._y.shape[1]))
+        totals = np.zeros((len(sizes), *shape, self.n_outputs))
         with progress("Growing trees", len(sets) * int(sizes[-1])) as advance:
             for pool in self.pools(sets):
                 slots = sets.bounds[pool.members, None] + np.arange(pool.table.shape[1])
@@ -110,7 +115,7 @@ class ForestEngine(Engine):
 
     def _measured(self, folds: RowSets | None) -> Dependence:
         design, random = self.design, np.random.default_rng(self._seed)
-        units = sampled_units(folds, design.n_rows, random)
+        units = sampled_units(self.sets_of(folds), random)
         X = self._features(design.steps.full, take_rows(design.whole.X, units.rows))
         y, weights, codes = self._y[units.rows], self._weights[units.rows], design.whole.y
         bags = random.multinomial(len(units), np.full(len(units), 1 / len(units)), TREES)
@@ -195,9 +200,8 @@ class ForestEngine(Engine):
 
     def _class_weights(self, table: Ints) -> Floats:
         codes, n_classes = self.design.whole.y, self.design.n_classes or 0
-        members = codes[table][..., None] == np.arange(n_classes)
         totals = np.bincount(codes, self._weights, n_classes)
-        left = totals - (members * self._weights[table][..., None]).sum(axis=1)
+        left = sums_left(codes, self._weights, n_classes, table)
         return balancing(np.where(left > 1e-12 * totals, left, 0))
 
     def _features(self, steps: Affine, X: Array) -> Floats:
@@ -240,8 +244,7 @@ class ForestEngine(Engine):
 
     @cached_property
     def _forests_by_row(self) -> float:
-        singles = RowSets.singles(np.arange(self.design.n_rows))
-        return sum(pool.forests for pool in self.pools(singles))
+        return sum(pool.forests for pool in self.pools(self.sets_of(None)))
 
     @cached_property
     def _tree_seconds(self) -> float:
@@ -252,18 +255,3 @@ class ForestEngine(Engine):
     @property
     def _threads(self) -> int:
         return self.design.blocks.threads if self._tree_seconds > _THREADED_SECONDS else 1
-
-
-@dataclass(frozen=True, eq=False)
-class _Forests:
-    """No tree is kept. The seeds make each call grow the same ones."""
-
-    engine: ForestEngine
-    sets: RowSets
-    n_trees: int
-
-    def held_out(self) -> Floats:
-        return self.engine.held_out(self.sets, self.n_trees)
-
-    def predict(self, X: Array) -> Floats:
-        return self.engine.outputs(self.sets, np.array([self.n_trees]), X)[0]

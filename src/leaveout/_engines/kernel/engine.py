@@ -60,7 +60,7 @@ class KernelEngine(KernelSystem):
                 "bounded", candidates, lambda block: HeldOut(*parts[:, :, block.rows]), width
             )
         else:
-            sets = RowSets.singles(np.arange(self.design.n_rows)) if folds is None else folds
+            sets = self.sets_of(folds)
             outputs = KernelModels(self, sets, alphas).by_alpha()[:, np.argsort(sets.rows)]
             for candidate, own in zip(candidates, outputs, strict=True):
                 yield stored_pass("exact", candidate, own)

@@ -3,17 +3,18 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, partial
 from itertools import combinations
 
 import numpy as np
 
-from leaveout._data.arrays import to_host
+from leaveout._data.arrays import sums_left, to_host
+from leaveout._data.blocks import slices
 from leaveout._data.memory import at_once
 from leaveout._data.row_sets import RowSets
-from leaveout._engines.base import Engine
+from leaveout._engines.base import Deferred, Engine
 from leaveout._engines.batches import in_batches
-from leaveout._engines.stacked import Predict, delegated
+from leaveout._engines.stacked import delegated
 from leaveout._engines.svm.spec import SvmSpec
 from leaveout._steps.design import Design
 from leaveout._types import Array, Floats, Ints, Mask
@@ -57,10 +58,48 @@ class SvmEngine(Engine):
         `weights` are the (machines, sets, 2) class weights of the sides, NaN for an idle machine.
         """
 
-    def without(self, row_sets: RowSets, candidate: int) -> "_SvmModels":
-        return _SvmModels(self, row_sets, self.values[candidate])
+    @property
+    def n_outputs(self) -> int:
+        return (self.design.n_classes or 0) + 1
 
-    def outputs(self, C: float, table: Ints, X: Floats | None) -> Floats:
+    def without(self, row_sets: RowSets, candidate: int) -> Deferred:
+        C = self.values[candidate]
+        by_scikit_learn = cache(partial(delegated, self.design, self.spec.fit, C))
+
+        def held_out() -> Floats:
+            outputs = np.empty((len(row_sets.rows), self.n_outputs))
+            for _, slots in row_sets.by_size():
+                if slots.size:
+                    outputs[slots] = self._in_batches(C, row_sets.rows[slots], None)
+            return outputs
+
+        def predict(X: Array) -> Floats:
+            X = np.ascontiguousarray(to_host(X), float)
+            outputs = np.empty((len(row_sets), len(X), self.n_outputs))
+            for which, slots in row_sets.by_size():
+                for part in slices(len(X), at_once(self.design.n_rows / 4)):
+                    outputs[which, part] = self._in_batches(C, row_sets.rows[slots], X[part])
+            if not self.prepare(C) and not row_sets.sizes.all():
+                outputs[row_sets.sizes == 0] = by_scikit_learn()(X)
+            return outputs
+
+        return Deferred(held_out, predict)
+
+    def _in_batches(self, C: float, table: Ints, X: Floats | None) -> Floats:
+        """The `_outputs` of any number of sets; NaN if the fit on all rows does not converge."""
+        design, size = self.design, table.shape[1]
+        outputs = np.full((len(table), size if X is None else len(X), self.n_outputs), np.nan)
+        width = (size + 3) * design.n_columns + outputs.shape[1] * len(self.machines)
+        at_a_time = min(at_once(width), int(_BATCH_SECONDS / self.set_cost(size)) + 1)
+
+        def work(part: slice) -> None:
+            outputs[part] = self._outputs(C, table[part], X)
+
+        if self.prepare(C):
+            in_batches("Solving each fold", work, len(table), at_a_time, design.blocks.threads)
+        return outputs
+
+    def _outputs(self, C: float, table: Ints, X: Floats | None) -> Floats:
         """(sets, points, outputs) outputs: for classes, their scores and then the winner's code."""
         weights, present = self.side_weights(table)
         decisions = self.decisions(C, table, weights, X)
@@ -90,14 +129,15 @@ class SvmEngine(Engine):
         """The `weights` of `decisions`, and which (sets, classes) are left to train on."""
         if self.design.classes is None:
             return np.ones((1, len(table), 2)), np.empty((len(table), 0), bool)
-        present = self._left(table, self.weight > 0) > 0
+        left = partial(sums_left, self.y, count=len(self.design.classes), table=table)
+        present = left(self.weight > 0) > 0
         classes = present.sum(axis=1, keepdims=True)
         if classes.min() < 2:
             raise ValueError("The number of classes has to be greater than one; got 1 class.")
         weights = self.spec.class_weight or 1.0
         if weights == "balanced":
             # Only liblinear's balance takes notice of the sample weights.
-            counts = self._left(table, self.weight if self.spec.against_rest else self.y >= 0)
+            counts = left(self.weight if self.spec.against_rest else self.y >= 0)
             weights = counts.sum(axis=1, keepdims=True) / np.where(present, classes * counts, 1)
         weights = np.where(present, weights, np.nan)
         # The rest has weight 1, unless it is a single class.
@@ -107,60 +147,6 @@ class SvmEngine(Engine):
         both = [(rest[:, b] if a < 0 else weights[:, a], weights[:, b]) for a, b in sides]
         return np.array(both).mT, present
 
-    def _left(self, table: Ints, amounts: Array) -> Floats:
-        """The (sets, classes) sums of an amount over the rows that stay."""
-        count = self.design.n_classes or 0
-        cells = np.arange(len(table))[:, None] * count + self.y[table]
-        gone = np.bincount(cells.ravel(), amounts[table].ravel(), len(table) * count)
-        return np.bincount(self.y, amounts, count).astype(float) - gone.reshape(-1, count)
-
     @abstractmethod
     def prepare(self, C: float) -> bool:
         """Fit on all rows, ahead of the threads that start from there. Does that converge?"""
-
-
-@dataclass(frozen=True, eq=False)
-class _SvmModels:
-    engine: SvmEngine
-    sets: RowSets
-    C: float
-
-    def held_out(self) -> Floats:
-        outputs = np.empty((len(self.sets.rows), self._width))
-        for _, slots in self.sets.by_size():
-            if slots.size:
-                outputs[slots] = self._outputs(self.sets.rows[slots], None)
-        return outputs
-
-    def predict(self, X: Array) -> Floats:
-        X = np.ascontiguousarray(to_host(X), float)
-        outputs = np.empty((len(self.sets), len(X), self._width))
-        size = at_once(self.engine.design.n_rows / 4)
-        for which, slots in self.sets.by_size():
-            for first in range(0, len(X), size):
-                part = slice(first, first + size)
-                outputs[which, part] = self._outputs(self.sets.rows[slots], X[part])
-        return outputs
-
-    @cached_property
-    def _delegated(self) -> Predict:
-        return delegated(self.engine.design, self.engine.spec.fit, self.C)
-
-    @property
-    def _width(self) -> int:
-        return (self.engine.design.n_classes or 0) + 1
-
-    def _outputs(self, table: Ints, X: Floats | None) -> Floats:
-        engine, design, size = self.engine, self.engine.design, table.shape[1]
-        outputs = np.empty((len(table), size if X is None else len(X), self._width))
-        width = (size + 3) * design.n_columns + outputs.shape[1] * len(engine.machines)
-        at_a_time = min(at_once(width), int(_BATCH_SECONDS / engine.set_cost(size)) + 1)
-
-        def work(part: slice) -> None:
-            outputs[part] = engine.outputs(self.C, table[part], X)
-
-        if not engine.prepare(self.C):
-            outputs[:] = np.nan if size or X is None else self._delegated(X)
-            return outputs
-        in_batches("Solving each fold", work, len(table), at_a_time, design.blocks.threads)
-        return outputs
