@@ -101,6 +101,7 @@ def class_scores(y, p, weights, threshold):
     return found | {"calibration_slope": line[1, :, 0]}
 
 
+@np.errstate(all="ignore")
 def number_scores(y, p):
     return {
         "rmse": np.mean((y - p) ** 2) ** 0.5,
@@ -159,7 +160,7 @@ def coverage(half, draws):
 
 def coverage_figures(trials):
     """Widths count in the cells where the bootstrap of the pooled predictions covers 90%."""
-    trials = trials.dropna(subset="truth")
+    trials = trials[np.isfinite(trials.truth)]
     trials = trials.assign(
         covered=trials.truth.between(trials.low - 1e-12, trials.high + 1e-12),
         usual=trials.truth.between(trials.usual_low, trials.usual_high),

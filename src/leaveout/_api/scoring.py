@@ -34,7 +34,7 @@ _RANKING = {
 _ALIASES = {"sensitivity": "recall", "log_loss": "log", "mae": "absolute"}
 _SIGNED = ("mcc", "pearson", "spearman")
 # In half widths of Student's interval, from benchmarks/scores.py.
-_SLOPE_REACH, _MOST_PROBABILITY_REACH = 1.1, 1.5
+_SLOPE_REACH, _BRIER_REACH, _MOST_PROBABILITY_REACH = 1.1, 1.1, 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,6 +163,8 @@ class Scorer:
             low, high = risk._interval(level)
             unseen = -np.log(tail_probability(level)) / len(self._labels.y)
             reach = max(_MOST_PROBABILITY_REACH * _reach(risk, level), unseen)
+            if name == "brier" and low > 0:
+                low = risk.risk / (1 + _BRIER_REACH * (risk.risk / low - 1))
             return low, min(high, risk.risk + reach)
 
         return ScoreEstimate(risk.risk, risk, float, own_interval, False)
