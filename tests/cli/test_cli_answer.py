@@ -129,6 +129,12 @@ def test_a_score_ranks_the_models(command):
     assert command(X.assign(y=ILL), f"{options} --score sensitivity")["best"] == "bayes"
 
 
+def test_the_last_known_value_has_no_auc(command):
+    frame, options = X.assign(y=RISK > 0, day=range(N)), "--model bayes --time day --score"
+    assert command(frame, f"{options} auc")["last_known"] is None
+    assert command(frame, f"{options} f1")["last_known"]["score"]["estimate"] > 0
+
+
 def test_a_rare_class_and_the_rows_with_their_ids(command):
     ids = [f"00{i}" for i in range(N)]
     options = "--model logistic --param C=1 --rows rows.csv"

@@ -284,3 +284,13 @@ def test_auc_and_intervals_use_pools(trees):
     intervals = lo.prediction_intervals(RandomForestRegressor(10), X[:100], y[:100], X[100:])
     assert intervals.method == "out-of-bag"
     assert 0.8 < np.mean((intervals.low <= y[100:]) & (y[100:] <= intervals.high)) < 1
+
+
+def test_the_forest_on_all_rows_is_grown_once_for_many_blocks(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(1_200, 2))
+    result = lo.loo(RandomForestRegressor(2, max_depth=2, random_state=0), X, X[:, 0])
+    grown, grow = [], ForestSpec.grow
+    monkeypatch.setattr("leaveout._data.blocks._CACHE_FLOATS", 100)
+    monkeypatch.setattr(ForestSpec, "grow", lambda *given: grown.append(1) or grow(*given))
+    result.to_frame()
+    assert len(grown) == 2

@@ -47,11 +47,9 @@ def analyse(arguments: Arguments) -> Analysis:
 def _run_models(job: Job) -> Analysis:
     arguments, script = job.arguments, job.script
     runs = {name: _run_model(model, job) for name, model in job.models.items()}
-    if (
-        arguments.time is not None
-        and job.loss != "poisson"
-        and not needs_probabilities(job.loss, job.score)
-    ):
+    # The last known value is a sure call: it ranks no rows, and some losses of it are infinite.
+    graded = needs_probabilities(job.loss, job.score) or job.score in ("auc", "average_precision")
+    if arguments.time is not None and job.loss != "poisson" and not graded:
         last = script.assign(LAST, Call("leaveout.last_known", job.data[1], **job.options))
         runs[LAST] = ModelRun(LAST, {}, last.value)
     script.add("")

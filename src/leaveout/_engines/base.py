@@ -261,7 +261,8 @@ class Engine(ABC):
     def under_cost(self, splits: Splits) -> float:
         """Like `pass_cost`, for splits that are no partition."""
         if not splits.is_forward:
-            return len(self.values) * len(splits) * self.set_cost(splits.mean_removed)
+            sets = len(self.values) * len(splits) * self.set_cost(splits.mean_removed)
+            return self.pass_cost(len(splits), 1) + sets
         # Each split gets an engine of its own, on half of the rows on average.
         each = self.pass_cost(1, splits.n_entries // len(splits)) / 2
         return len(splits) * (

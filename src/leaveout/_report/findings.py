@@ -128,11 +128,11 @@ def _column_sentences(analysis: "Analysis") -> list[str]:
     error = "error of the probabilities" if answer.result.loss == "brier" else analysis.measure
     short = partial(plain_number, figures=2)
     listed = [
-        f'"{name}" {short(rise)}{unit} ({short(low)} to {short(high)})'
+        f'{short(rise)}{unit} for "{name}" ({short(low)} to {short(high)})'
         for name, rise, low, high, _ in needed[:_MOST_NAMED].itertuples()
     ]
     listed += [f"and {len(needed) - _MOST_NAMED:,} more"] * (len(needed) > _MOST_NAMED)
-    sentences = [f"Leaving one column out raises the {error} by: {'; '.join(listed)}."]
+    sentences = [f"Leaving one column out raises the {error} by {'; '.join(listed)}."]
     if not listed:
         sentences = ["No single column is clearly needed, once the others are known."]
     elif len(needed) < len(frame):
@@ -147,6 +147,9 @@ def _curve_sentences(analysis: "Analysis") -> list[str]:
     now, guess = answer.result.risks[-1], answer.result.extrapolated_risk
     if np.isnan(guess):
         return ["There are too few rows to tell."]
+    # The curve is for fixed settings. Start from the figure that the table shows.
+    shown = next(run.risk for run in analysis.runs if run.name == answer.model)
+    now, guess = shown, guess * shown / now if now else shown
     gain = 1 - analysis.on_scale(guess) / analysis.on_scale(now) if now else 0
     verdict = next(words for least, words in _OUTLOOKS if gain >= least)
     change = f"fall from {analysis.with_unit(now)} to" if gain >= 0.005 else "stay at"
