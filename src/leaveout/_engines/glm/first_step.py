@@ -58,7 +58,7 @@ class FirstStep:
         self._by_row = np.array_equal(self.owner, np.arange(n_rows))
         self._mask_gradient = fit.slope @ features.masks
         self._mask_sizes = np.sqrt(np.einsum("aan->n", fit.curvature) @ features.masks)
-        small = np.flatnonzero(sets.sizes <= largest_stepped(*features.values.shape, n_scores))
+        small = np.flatnonzero(sets.sizes <= largest_stepped(n_rows, features.width, n_scores))
         size = n_scores * len(fit.inverse.root)
         at_once = batch_size(max(size, fit.coef.size) // 2) * len(sets) // n_rows + 1
         self.by_size("Stepping", self._step, small, at_once, fit.problem.threads_for(size))
