@@ -77,7 +77,8 @@ class SplitParams(NamedTuple):
     @property
     def key(self) -> Hashable:
         # 1 equals 1.0, yet one is a count and the other a share.
-        return tuple((k, type(v), v if np.isscalar(v) else id(v)) for k, v in self.shared.items())
+        settings = self.shared.items()
+        return tuple((k, id(type(v)), v if np.isscalar(v) else id(v)) for k, v in settings)
 
 
 def check_pipelines(model: Any) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 METHODS = ("auto", "exact", "approximate", "refit")
 _TRIED_STATES = 16
+_PARAMETER_NAMES: dict[type, list[str]] = {}
 
 
 @dataclass
@@ -200,14 +201,13 @@ class _Router:
         return self._found[key]
 
 
-_parameter_names = cache(lambda kind: kind._get_param_names())
-
-
 def _settings(model: Any) -> Params:
     """`get_params` reads the signature each time, which is a twentieth of a small call."""
     if type(model).get_params is not BaseEstimator.get_params:
         return model.get_params(deep=False)
-    return {name: getattr(model, name) for name in _parameter_names(type(model))}
+    if type(model) not in _PARAMETER_NAMES:
+        _PARAMETER_NAMES[type(model)] = list(model.get_params(deep=False))
+    return {name: getattr(model, name) for name in _PARAMETER_NAMES[type(model)]}
 
 
 def _checked(reading: Reading, is_sparse: bool, splits: Splits, design: Design) -> Reading:
