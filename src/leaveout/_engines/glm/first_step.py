@@ -5,7 +5,7 @@ That enters the gradient to first order.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -70,15 +70,13 @@ class FirstStep:
         self, name: str, work: Callable[[Ints, Ints], None], which: Ints, at_once: int, threads: int
     ) -> None:
         """Call `work` on batches of the sets `which`, and their (sets, size) table of rows."""
-
-        def on(same: Ints, table: Ints) -> None:
-            in_batches(
-                name, lambda part: work(same[part], table[part]), len(same), at_once, threads
-            )
-
         sets = self.sets.select(which)
+
+        def on(same: Ints, slots: Ints, part: slice) -> None:
+            work(which[same[part]], sets.rows[slots[part]])
+
         for same, slots in sets.by_size():
-            on(which[same], sets.rows[slots])
+            in_batches(name, partial(on, same, slots), len(same), at_once, threads)
 
     def folds(self, which: Ints) -> GlmFolds:
         shifts = self.features.shifts(self.sets.select(which))

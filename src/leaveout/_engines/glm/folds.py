@@ -48,10 +48,7 @@ class GlmFolds:
     @cached_property
     def penalty_factor(self) -> Floats:
         """The (sets, features) factors on the penalty."""
-        return self._penalty_factor(self.shifts.stretch)
-
-    def _penalty_factor(self, stretch: Floats) -> Floats:
-        return stretch**2 * self.shifts.share[:, None] ** self.response.per_weight
+        return self.shifts.stretch**2 * self.shifts.share[:, None] ** self.response.per_weight
 
     def _slope(self, scores: Floats, rows: slice) -> Floats:
         """Each fold's weighted first derivatives at its (sets, scores, rows) scores of a run."""
@@ -90,7 +87,7 @@ class GlmFolds:
         full, problem, sets = self.full, self.full.problem, self.shifts.sets
         coef, basis = np.repeat(full.coef[None], len(sets), axis=0), full.inverse.basis
         settled = self.other_model | (sets.sizes == 0)
-        least = self._penalty_factor(self.shifts.stretch.min(axis=1, keepdims=True))[:, 0]
+        least = self.shifts.stretch.min(axis=1) ** 2 * self.shifts.share**self.response.per_weight
         near = ~settled & (least > 1 - HIGHEST_LEVERAGE)
         leverages = np.bincount(sets.owners, leverage[sets.rows], len(sets))
         for index in np.flatnonzero(near & (leverages >= HIGHEST_LEVERAGE)):
@@ -136,33 +133,31 @@ class GlmFolds:
         assert basis.span is not None
         inverse = replace(self.full.inverse, basis=HessianBasis(None, basis.features))
         penalty, rows = problem.penalty[-basis.span.shape[1] :], slice(0, len(problem.y))
-        give = -1 / self.penalty_factor[:, None]
-        give += 1
-        give *= (problem.penalty > 0) / problem.strength
+        give = (1 - 1 / self.penalty_factor[:, None]) * ((problem.penalty > 0) / problem.strength)
+        # Unlike @, this makes one product for all sets.
+        times = partial(np.tensordot, axes=1)
         inner = np.repeat((self.full.coef @ basis.span)[None], count, axis=0)
         shift, change = np.zeros((count, *self.full.scores.shape)), np.full(count, np.inf)
 
         def slope(which: Ints, coef: Floats) -> Floats:
-            some = self if len(which) == count else replace(self, shifts=bare[which])
-            return some._slope(_times(coef, basis.features.T) + shift[which], rows)
+            return bare[which]._slope(times(coef, basis.features.T) + shift[which], rows)
 
         def gradient(which: Ints, coef: Floats) -> Floats:
-            return _times(slope(which, coef), basis.features) + penalty * coef
+            return times(slope(which, coef), basis.features) + penalty * coef
 
-        bare = replace(self.shifts, stretch=self.shifts.stretch[:, :0])
+        bare = replace(self, shifts=replace(self.shifts, stretch=self.shifts.stretch[:, :0]))
         for _ in range(_MOST_ROUNDS):
             rough = max(_ROUND_SHARE * np.fmin.reduce(change, initial=1) / TOLERANCE, 1)
             inner, solved = quasi_newton(
                 lambda left: partial(gradient, left), inverse, inner, rough * tolerance, steps
             )
-            added = _times(slope(np.arange(count), inner), problem.features)
-            added *= give
-            last, shift = shift, _times(added, problem.features.T)
+            added = times(slope(np.arange(count), inner), problem.features) * give
+            last, shift = shift, times(added, problem.features.T)
             before, change = change, np.abs(shift - last).max(axis=(1, 2))
             solved &= (change < TOLERANCE) & (rough == 1)
             if (solved | ~(change < np.maximum(before / 2, TOLERANCE))).all():
                 break
-        return added + _times(inner, basis.span.T), solved
+        return added + times(inner, basis.span.T), solved
 
     def _refit(self, start: Floats | None) -> tuple[Floats, NewtonFit]:
         """Solve a single fold with Hessians of its own, in its own features."""
@@ -184,8 +179,3 @@ class GlmFolds:
         coef = solved.coef / stretch
         coef[:, -1] -= coef @ origin
         return coef, solved
-
-
-def _times(stack: Floats, matrix: Floats) -> Floats:
-    """`stack @ matrix` as one product, which is many times quicker than one for each set."""
-    return (stack.reshape(-1, len(matrix)) @ matrix).reshape(*stack.shape[:2], -1)

@@ -42,7 +42,7 @@ class HessianBasis:
             return cls(None, features)
         # The recursive QR takes a third of the usual one's time on such a long matrix.
         factored, blocks, _ = lapack.dgeqrt(min(_QR_BLOCK, len(features)), features.T[:penalised])
-        span = lapack.dgemqrt(factored, blocks, np.eye(*factored.shape, order="F"))[0]
+        span = lapack.dgemqrt(factored, blocks, np.eye(penalised, len(features), order="F"))[0]
         span = block_diag(span, 1.0) if problem.free_intercept else span
         return cls(span, features @ span, span)
 

@@ -4,7 +4,6 @@ The features are those of the steps fitted on all rows. A fold's own scaler then
 penalty on each coefficient, and its own fills and centres shift the entries that `masks` marks.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +14,6 @@ from leaveout._data.memory import may_keep
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.linear.frame import LinearModels
 from leaveout._steps.design import Design, typical
-from leaveout._threads import spread
 from leaveout._types import Floats, Ints, Mask
 
 # A column that shrinks more than this in a fold has too few digits left in the shared features.
@@ -134,8 +132,7 @@ class Features:
             stretch = np.broadcast_to(1.0, (count, self.width))
             return Shifts(sets, share, stretch, gaps, fill, centring, np.zeros(count, bool))
         stretch, columns = np.ones((count, self.width)), slice(self.design.n_columns)
-
-        def refit(which: Ints, slots: Ints) -> None:
+        for which, slots in self._runs(sets):
             fold = self.design.affine(sets.rows[slots])
             # A lost column is constant in the fold, so any penalty holds its coefficient at zero.
             stretch[which, columns] = np.where(fold.lost, 1.0, fold.scale / full.scale)
@@ -143,18 +140,13 @@ class Features:
             if self._centred:
                 center = np.where(fold.lost, 0.0, fold.center)
                 centring[which, 0, columns] = (full.center - center) / full.scale
-
-        self._in_runs(refit, sets)
         unsure = ~(stretch.min(axis=1) > _LEAST_STRETCH)
         return Shifts(sets, share, stretch, gaps, fill, centring, unsure)
 
-    def _in_runs(self, work: Callable[[Ints, Ints], None], sets: RowSets) -> None:
-        """Call `work` on what `RowSets.by_size` gives, in runs that stay in cache."""
+    def _runs(self, sets: RowSets) -> list[tuple[Ints, Ints]]:
+        """What `RowSets.by_size` gives, in runs that stay in cache."""
         size = batch_size(self.width, least=1)
-        runs = [(a[part], b[part]) for a, b in sets.by_size() for part in slices(len(a), size)]
-        # Long data has its threads busy with runs of rows already.
-        threads = self.design.blocks.threads if self.width > len(self.values) else 1
-        list(spread(lambda run: work(*run), runs, threads))
+        return [(a[part], b[part]) for a, b in sets.by_size() for part in slices(len(a), size)]
 
     def singles(self, rows: slice) -> Shifts:
         """`shifts` for each of a run of rows."""
@@ -168,14 +160,11 @@ class Features:
         """The (rows of the sets, scores) scores of each fold's coefficients at its own rows."""
         sets, offsets = shifts.sets, shifts.offsets(coef)
         scores = np.empty((len(sets.rows), coef.shape[1]))
-
-        def score(which: Ints, slots: Ints) -> None:
+        for which, slots in self._runs(sets):
             rows = sets.rows[slots]
             scores[slots] = (
                 self.values[rows] @ coef[which].mT + self.masks[rows] @ offsets[which].mT
             )
-
-        self._in_runs(score, sets)
         return scores
 
     def models(self, coef: Floats, shifts: Shifts) -> LinearModels:
