@@ -79,6 +79,8 @@ class RidgeLOO(MultiOutputMixin, RegressorMixin, _SelfTuning):
     """
 
     __module__ = "leaveout"
+    alpha_: float | Floats
+    risk_: float | Floats
 
     def __init__(
         self,

@@ -65,7 +65,7 @@ def root(blocks: Blocks, frame: Frame, excluded: Ints, gram: Floats | None = Non
     second = blocks.reduce(partial(_gram_without, frame, excluded, forward), add, frame.width)
     inverse, found = square_root(second[:size], floor=0)
     inputs = np.where(gram.diagonal() == 0, 0, found @ back)
-    return np.hstack([inputs, (second[size:] @ inverse).T * found.any(axis=1)[:, None]])
+    return np.hstack([inputs, (second[size:] @ inverse).T * found.any(axis=1, keepdims=True)])
 
 
 def square_root(matrix: Floats, floor: float) -> tuple[Floats, Floats]:

@@ -195,7 +195,8 @@ class TallRidge(RidgeEngine):
 
         The rows must be on the host, with no steps to refit.
         """
-        frame, targets, found = self.frame, len(self.frame.y_pivot), {}
+        frame, targets = self.frame, len(self.frame.y_pivot)
+        found: dict[int, Floats] = {}
         for basis, members in self._by_basis(range(len(self.values))).items():
             grid = AlphaGrid(frame, basis, np.array(self.values)[members])
             pooled = not by_target and len(members) > 3 and targets > 2 * frame.n_inputs

@@ -116,7 +116,7 @@ class WideRidge(RidgeEngine):
         # Large columns go first, or their rounding would swamp the rest.
         order = np.argsort(-np.r_[np.inf, norms], kind="stable")
         columns = np.vstack([intercept_column, rows.T])[order]
-        vectors, values, turn = np.linalg.svd(np.linalg.qr(columns, mode="r").T)
+        vectors, values, turn = np.linalg.svd(np.asarray(np.linalg.qr(columns, mode="r")).T)
         self._slopes = cache(partial(_directions, columns, order, turn.T * values, self._training))
         alpha, size = min(self.values), values[0] ** 2
         noise = (8 * EPS) ** 2 * len(values) * size
