@@ -44,7 +44,8 @@ def splitter(arguments: Arguments, source: Named) -> tuple[Call, str] | None:
         return call, f'the rows {apart}before it by "{arguments.time}"'
     if arguments.coordinates is None:
         return None
-    places, options, unit = source.attribute("coordinates"), {}, ""
+    places, unit = source.attribute("coordinates"), ""
+    metric: dict[str, str] = {}
     first, second = arguments.coordinates
     if _LONGITUDE.search(first) and _LATITUDE.search(second):
         places, first, second = (
@@ -53,8 +54,8 @@ def splitter(arguments: Arguments, source: Named) -> tuple[Call, str] | None:
             first,
         )
     if _LATITUDE.search(first) and _LONGITUDE.search(second):
-        options, unit = {"metric": "haversine"}, " km"
-    call = Call("leaveout.Buffered", places, arguments.buffer, **options)
+        metric, unit = {"metric": "haversine"}, " km"
+    call = Call("leaveout.Buffered", places, arguments.buffer, **metric)
     return call, f'the rows more than {arguments.buffer:g}{unit} away by "{first}" and "{second}"'
 
 
@@ -77,7 +78,7 @@ def serial_dates(table: Table, run: ModelRun) -> str | None:
     else:
         commonest = result.classes[np.unique(table.y, return_counts=True)[1].argmax()]
         errors = 1.0 * (table.y == commonest) - (result.predictions == commonest)
-    series = np.zeros(len(errors)) if table.groups is None else table.groups
+    series = np.zeros(len(errors), np.intp) if table.groups is None else table.groups
     if table.groups is not None:  # A held-out group's own level says nothing of time.
         errors = errors - (np.bincount(series, errors) / np.bincount(series))[series]
     for name in names:

@@ -9,7 +9,9 @@ import numpy as np
 
 from leaveout._cli.spreadsheet import write_csv
 from leaveout._report.content import CONFIDENCE_LEVEL, Analysis, ModelRun
-from leaveout._report.findings import Answer, rises, sections
+from leaveout._report.doubts import sorted_doubts
+from leaveout._report.findings import headline, rises, sections
+from leaveout._report.scores import FollowUp
 
 _GUARANTEE_KEYS = ("method", "low", "high", "y_range", "seed", "assumptions")
 
@@ -31,6 +33,7 @@ def as_json(analysis: Analysis) -> str:
         }
 
     best, certificate = analysis.best, analysis.certificate
+    warnings, details = sorted_doubts(analysis)
     document = {
         "n_rows": analysis.n_rows,
         "results": [entry(run) for run in analysis.runs],
@@ -48,11 +51,11 @@ def as_json(analysis: Analysis) -> str:
         },
         "predictions": analysis.predicted and analysis.predicted.sentences,
         **_findings(analysis),
-        "warnings": analysis.doubts[0],
-        "details": analysis.doubts[1],
+        "warnings": warnings,
+        "details": details,
         "savings": analysis.savings,
         "confidence_level": CONFIDENCE_LEVEL,
-        "summary": analysis.headline,
+        "summary": headline(analysis),
         "target": analysis.table.target,
         "task": analysis.table.task,
         "columns": [asdict(column) for column in analysis.table.columns],
@@ -67,7 +70,7 @@ def as_json(analysis: Analysis) -> str:
 def _findings(analysis: Analysis) -> dict[str, Any]:
     found, words = analysis.findings, sections(analysis)
 
-    def entry(key: str, answer: Answer | None, figures: Callable[[Any], dict[str, Any]]) -> Any:
+    def entry(key: str, answer: FollowUp | None, figures: Callable[[Any], dict[str, Any]]) -> Any:
         return answer and {
             "model": answer.model,
             **figures(answer.result),

@@ -13,8 +13,7 @@ from leaveout._cli.models import Model
 from leaveout._cli.recipe import Call, Named
 from leaveout._inference.scores import UndefinedScoreError
 from leaveout._report.content import Analysis, ModelRun
-from leaveout._report.findings import Answer, Findings
-from leaveout._report.scores import ScoreRange
+from leaveout._report.scores import FollowUp, FollowUps, ScoreRange
 
 # Each question's share of the allowance, which a report multiplies.
 _SHARE, _FOR_A_REPORT = 0.3, 10
@@ -24,14 +23,14 @@ _CURVE_RUNS, _SHORT_CURVE_RUNS, _CLUSTER_RUNS = 15, 4, 3
 _MOST_RETUNED_ROWS = 300
 
 
-def ask(analysis: Analysis, job: Job) -> Findings:
+def ask(analysis: Analysis, job: Job) -> FollowUps:
     arguments, table = job.arguments, job.table
     runs = [run for run in analysis.ranked if run in analysis.runs and run.name != BASELINE]
     if not runs:
-        return Findings()
+        return FollowUps()
     job.script.add("")
     seconds = _SHARE * allowance(len(table.y)) * (_FOR_A_REPORT if arguments.report else 1)
-    found = Findings(positive=job.positive)
+    found = FollowUps(positive=job.positive)
     if analysis.best is runs[0]:
         found = replace(found, scores=_scores(analysis, job, seconds))
     if arguments.permutations:
@@ -40,7 +39,7 @@ def ask(analysis: Analysis, job: Job) -> Findings:
         return found
     costs: dict[str, float] = {}
 
-    def answer(name: str, n_runs: int, call: Callable[[Model, float], Call]) -> Answer | None:
+    def answer(name: str, n_runs: int, call: Callable[[Model, float], Call]) -> FollowUp | None:
         """Ask about the best model that there is time for."""
         for run in runs * (not table.is_streamed):
             model = Model(run.name, table.task, run.params)
@@ -48,7 +47,9 @@ def ask(analysis: Analysis, job: Job) -> Findings:
                 costs[run.name] = formula_seconds(model, job, job.options)
             if (affordable := seconds / costs[run.name]) >= n_runs:
                 with suppress(ValueError):  # It cannot be fitted on fewer rows or columns.
-                    return Answer(run.name, job.script.assign(name, call(model, affordable)).value)
+                    return FollowUp(
+                        run.name, job.script.assign(name, call(model, affordable)).value
+                    )
         return None
 
     def importance(model: Model, _: float) -> Call:
@@ -104,10 +105,10 @@ def _for_auc(result: Named, best: ModelRun, job: Job, seconds: float) -> Named:
     return result
 
 
-def _chance(run: ModelRun, job: Job) -> Answer:
+def _chance(run: ModelRun, job: Job) -> FollowUp:
     model = job.models[run.name]
     options = job.options | {"n_resamples": job.arguments.permutations}
     if grid := job.grid(model):
         options |= {"param_grid": grid, "loss": model.tuning_loss(job.loss)}
     call = Call("leaveout.permutation_test", job.pipeline(model), *job.data, **options)
-    return Answer(run.name, job.script.assign("chance", call).value)
+    return FollowUp(run.name, job.script.assign("chance", call).value)

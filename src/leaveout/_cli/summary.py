@@ -8,7 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from leaveout._report.content import CONFIDENCE_LEVEL, ROLES, Analysis, has_little_to_tell
-from leaveout._report.findings import sections
+from leaveout._report.doubts import sorted_doubts
+from leaveout._report.findings import headline, sections
 from leaveout._tables.names import listing
 from leaveout._text import printable
 
@@ -39,7 +40,7 @@ def as_summary(analysis: Analysis, written: list[str]) -> str:
         for sentence in sentences:
             say(sentence, indent=indent)
 
-    first, *others = analysis.headline
+    first, *others = headline(analysis)
     say(first, "bold")
     for sentence in others:
         say(sentence)
@@ -49,7 +50,7 @@ def as_summary(analysis: Analysis, written: list[str]) -> str:
     say(analysis.method_sentence)
     if analysis.savings:
         say(analysis.savings_sentence)
-    warnings, details = analysis.doubts
+    warnings, details = sorted_doubts(analysis)
     section("Before you rely on this", warnings, "  - ")
     for title, sentences in sections(analysis).values():
         section(title, sentences)

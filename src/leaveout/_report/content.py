@@ -9,9 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from leaveout._notes import Note
-from leaveout._report.doubts import sorted_doubts
-from leaveout._report.findings import Findings, rare_class_sentence, score_sentences
-from leaveout._report.scores import SCORE_NAMES, ScoreRange, plain_number, score_figure
+from leaveout._report.scores import SCORE_NAMES, FollowUps, ScoreRange, plain_number, score_figure
 from leaveout._tables import ColumnUse, Table
 
 _RANGED = (
@@ -121,7 +119,7 @@ class Analysis:
         Of the best model, where it was asked for.
     predicted : Predicted or None
         The best model's answers for new rows, where they were asked for.
-    findings : Findings
+    findings : FollowUps
         Further scores, and the answers to a reader's next questions.
     savings : tuple of str
         What was given up for time.
@@ -146,7 +144,7 @@ class Analysis:
     certificate: Any = None
     predicted: Any = None
     remarks: tuple[str, ...] = ()
-    findings: Findings = field(default_factory=Findings)
+    findings: FollowUps = field(default_factory=FollowUps)
     savings: tuple[str, ...] = ()
     code: str = ""
 
@@ -261,19 +259,16 @@ class Analysis:
         )
 
     @property
-    def headline(self) -> list[str]:
-        """The answer: the best model, the baseline, the runner-up, and any guarantee."""
+    def verdict(self) -> list[str]:
+        """The best model, and then how it stands against the baseline and the runner-up."""
         sentences = (
             self._best_sentence(),
-            rare_class_sentence(self),
             self._forward_sentence(),
             self._identifier_sentence(),
             self._ungrouped_sentence(),
             self._baseline_sentence(),
             self._last_sentence(),
             self._runner_up_sentence(),
-            *score_sentences(self),
-            self.guarantee_sentence,
         )
         return [sentence for sentence in sentences if sentence]
 
@@ -386,11 +381,6 @@ class Analysis:
             for why, count in self.table.dropped_rows.items()
         ]
         return f"Dropped: {'; '.join(parts)}." if parts else "No rows were dropped."
-
-    @cached_property
-    def doubts(self) -> tuple[list[str], list[str]]:
-        """The warnings, which could change a decision, and the details of the method."""
-        return sorted_doubts(self)
 
     @property
     def savings_sentence(self) -> str:

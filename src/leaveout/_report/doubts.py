@@ -2,15 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from leaveout._notes import Note
+from leaveout._report.content import Analysis
 from leaveout._tables import Table
 from leaveout._tables.identifiers import is_postcode_name
 from leaveout._tables.names import listing, quote
-
-if TYPE_CHECKING:
-    from leaveout._report.content import Analysis
 
 # These warn whichever model shows them. Any other does so only for the best model.
 _ABOUT_THE_DATA = {"duplicate_rows", "leaking_feature", "serial_correlation", "few_groups"}
@@ -43,9 +40,10 @@ def plain_message(note: Note) -> str:
     return re.sub(*_FIGURES[note.code], note.message) if note.code in _FIGURES else note.message
 
 
-def sorted_doubts(analysis: "Analysis") -> tuple[list[str], list[str]]:
+def sorted_doubts(analysis: Analysis) -> tuple[list[str], list[str]]:
     """Return the warnings and the details. Each is given once."""
-    warnings, details = {}, dict[str, list[str]]()
+    warnings: dict[str, str] = {}
+    details: dict[str, list[str]] = {}
     for run in (run for run in analysis.ranked if run in analysis.runs):
         for note in run.notes:
             decisive = run is analysis.best and note.code not in _ABOUT_THE_METHOD
@@ -62,7 +60,7 @@ def sorted_doubts(analysis: "Analysis") -> tuple[list[str], list[str]]:
     return [*_misread(analysis), *warnings.values()], about
 
 
-def _misread(analysis: "Analysis") -> Iterator[str]:
+def _misread(analysis: Analysis) -> Iterator[str]:
     table: Table = analysis.table
     levels = dict(zip(table.categories, table.levels, strict=True))
     if (classes := analysis.best.result.classes) is not None:

@@ -1,16 +1,13 @@
 """The answers to a reader's next questions, in plain words and in the target's units."""
 
-from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from leaveout._report.content import Analysis
 from leaveout._report.doubts import plain_message
-from leaveout._report.scores import ScoreRange, plain_number, score_figure
-
-if TYPE_CHECKING:
-    from leaveout._report.content import Analysis
+from leaveout._report.scores import FollowUp, FollowUps, plain_number
 
 # A class is rare below this part of an equal share.
 _RARE = 0.4
@@ -18,42 +15,14 @@ _MOST_NAMED = 5
 _OUTLOOKS = ((0.1, "would help"), (0.02, "would help a little"), (-np.inf, "would hardly help"))
 
 
-@dataclass(frozen=True)
-class Answer:
-    """One of the library's results, and the name of the model that it is about."""
-
-    model: str
-    result: Any
-
-
-@dataclass(frozen=True)
-class Findings:
-    """`scores` are the best model's, for the `positive` class if there is one.
-
-    `columns` and `curve` may be missing although they were `asked`, for lack of time. `chance` is
-    about the best of `n_rivals` models.
-    """
-
-    scores: dict[str, ScoreRange] = field(default_factory=dict)
-    positive: Any = None
-    asked: bool = False
-    columns: Answer | None = None
-    curve: Answer | None = None
-    chance: Answer | None = None
-    n_rivals: int = 1
-
-    @property
-    def pvalue(self) -> float:
-        """That of `chance`, allowing for the choice among the models."""
-        return min(1.0, self.chance.result.pvalue * self.n_rivals) if self.chance else np.nan
-
-    def score_text(self, name: str) -> tuple[str, str]:
-        """Return a score, and its interval."""
-        value, low, high = (score_figure(name, end) for end in self.scores[name].values())  # type: ignore[arg-type]
-        return value, f"{low} to {high}"
+def headline(analysis: Analysis) -> list[str]:
+    """The answer: the best model, the baseline, the runner-up, more scores, and any guarantee."""
+    best, *others = analysis.verdict
+    sentences = best, _rare_class_sentence(analysis), *others, *_score_sentences(analysis)
+    return list(filter(None, (*sentences, analysis.guarantee_sentence)))
 
 
-def rare_class_sentence(analysis: "Analysis") -> str:
+def _rare_class_sentence(analysis: Analysis) -> str:
     result = analysis.best.result
     if result.classes is None:
         return ""
@@ -68,7 +37,7 @@ def rare_class_sentence(analysis: "Analysis") -> str:
     )
 
 
-def score_sentences(analysis: "Analysis") -> list[str]:
+def _score_sentences(analysis: Analysis) -> list[str]:
     found, model = analysis.findings, analysis.best.name
     text = {name: found.score_text(name) for name in found.scores}
     label = "a class" if found.positive is None else f'"{found.positive}"'
@@ -98,7 +67,7 @@ def score_sentences(analysis: "Analysis") -> list[str]:
     return sentences
 
 
-def sections(analysis: "Analysis") -> dict[str, tuple[str, list[str]]]:
+def sections(analysis: Analysis) -> dict[str, tuple[str, list[str]]]:
     """Return the title and the sentences of each question that was asked, by its key."""
     found, parts = analysis.findings, {}
     if found.asked:
@@ -109,7 +78,7 @@ def sections(analysis: "Analysis") -> dict[str, tuple[str, list[str]]]:
     return parts
 
 
-def rises(analysis: "Analysis", importance: Any) -> tuple[Any, str]:
+def rises(analysis: Analysis, importance: Any) -> tuple[Any, str]:
     """Return each column's rise in the error, the largest first, and their unit."""
     frame, risk = importance.to_frame().sort_values("estimate", ascending=False), importance.risk
     ends = ["estimate", "low", "high"]
@@ -120,7 +89,7 @@ def rises(analysis: "Analysis", importance: Any) -> tuple[Any, str]:
     return frame, f" {analysis.table.unit}".rstrip()
 
 
-def _column_sentences(analysis: "Analysis") -> list[str]:
+def _column_sentences(analysis: Analysis) -> list[str]:
     if (answer := analysis.findings.columns) is None:
         return [_not_measured("importance")]
     frame, unit = rises(analysis, answer.result)
@@ -141,7 +110,7 @@ def _column_sentences(analysis: "Analysis") -> list[str]:
     return [*sentences, *map(plain_message, hidden), *_stand_in(analysis, answer)]
 
 
-def _curve_sentences(analysis: "Analysis") -> list[str]:
+def _curve_sentences(analysis: Analysis) -> list[str]:
     if (answer := analysis.findings.curve) is None:
         return [_not_measured("learning_curve")]
     now, guess = answer.result.risks[-1], answer.result.extrapolated_risk
@@ -160,7 +129,7 @@ def _curve_sentences(analysis: "Analysis") -> list[str]:
     ]
 
 
-def _chance_sentences(found: Findings, answer: Answer) -> list[str]:
+def _chance_sentences(found: FollowUps, answer: FollowUp) -> list[str]:
     test = answer.result
     count = len(test.null_distribution)
     as_well = round(test.pvalue * (count + 1)) - 1
@@ -172,7 +141,7 @@ def _chance_sentences(found: Findings, answer: Answer) -> list[str]:
     ]
 
 
-def _stand_in(analysis: "Analysis", answer: Answer) -> list[str]:
+def _stand_in(analysis: Analysis, answer: FollowUp) -> list[str]:
     best = analysis.best
     if answer.model == best.name:
         return []

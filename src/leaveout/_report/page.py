@@ -12,7 +12,8 @@ from leaveout._plots.labels import shortened
 from leaveout._report import content
 from leaveout._report.charts import charts
 from leaveout._report.content import Analysis, ModelRun
-from leaveout._report.findings import sections
+from leaveout._report.doubts import sorted_doubts
+from leaveout._report.findings import headline, sections
 from leaveout._report.scores import SCORE_NAMES, plain_number
 from leaveout._tables import ColumnUse
 
@@ -30,6 +31,7 @@ def render(analysis: Analysis) -> str:
     )
     # Escaping keeps markup out. This also spells out control characters, and bounds the length.
     environment.filters["text"] = lambda value, most=2000: shortened(value, most)
+    warnings, details = sorted_doubts(analysis)
     columns, more_columns = _listed_columns(analysis)
     return environment.get_template("page.html").render(
         a=analysis,
@@ -37,6 +39,9 @@ def render(analysis: Analysis) -> str:
         confidence_level=content.CONFIDENCE_LEVEL,
         sentence=lambda text: text[:1].upper() + text[1:],
         charts=charts(analysis),
+        headline=headline(analysis),
+        warnings=warnings,
+        details=details,
         questions=sections(analysis),
         score_names=SCORE_NAMES,
         verdicts={run.name: _verdict(analysis, run) for run in analysis.ranked},

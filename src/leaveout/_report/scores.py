@@ -1,7 +1,8 @@
-"""The scores that the answer shows beside the error, and their names in plain words."""
+"""What the answer shows beside the error: scores, their plain names, and further results."""
 
 import math
-from typing import TypedDict
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
 
 SCORE_NAMES = {
     "r2": "R²",
@@ -26,6 +27,41 @@ class ScoreRange(TypedDict):
     estimate: float
     low: float
     high: float
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """One of the library's results, and the name of the model that it is about."""
+
+    model: str
+    result: Any
+
+
+@dataclass(frozen=True)
+class FollowUps:
+    """`scores` are the best model's, for the `positive` class if there is one.
+
+    `columns` and `curve` may be missing although they were `asked`, for lack of time. `chance` is
+    about the best of `n_rivals` models.
+    """
+
+    scores: dict[str, ScoreRange] = field(default_factory=dict)
+    positive: Any = None
+    asked: bool = False
+    columns: FollowUp | None = None
+    curve: FollowUp | None = None
+    chance: FollowUp | None = None
+    n_rivals: int = 1
+
+    @property
+    def pvalue(self) -> float:
+        """That of `chance`, allowing for the choice among the models."""
+        return min(1.0, self.chance.result.pvalue * self.n_rivals) if self.chance else math.nan
+
+    def score_text(self, name: str) -> tuple[str, str]:
+        """Return a score, and its interval."""
+        value, low, high = (score_figure(name, end) for end in self.scores[name].values())  # type: ignore[arg-type]
+        return value, f"{low} to {high}"
 
 
 def score_figure(score: str, value: float) -> str:
