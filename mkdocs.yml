@@ -16,19 +16,21 @@ theme:
 
 nav:
   - Quick start: index.md
-  - Guide:
-      - Which method will I get?: methods.md
+  - How good is my model?:
+      - From a file: command.md
       - Coming from scikit-learn: scikit-learn.md
-      - The command: command.md
-      - Predicting new rows: predicting.md
-      - Error bars: error-bars.md
+      - Which method will I get?: methods.md
       - Scores: scores.md
-      - Class shares: class-shares.md
-      - Columns, chance and more rows: questions.md
       - Time and space: time-and-space.md
+      - Large data: large-data.md
+  - How sure is that?:
+      - Error bars: error-bars.md
+      - Class shares: class-shares.md
       - Guarantees: guarantees.md
       - Stability: stability.md
-      - Large data: large-data.md
+  - What next?:
+      - Columns, chance and more rows: questions.md
+      - Predicting new rows: predicting.md
       - Storing models: stored.md
   - Examples:
       - A small study with repeated subjects: examples/repeated-subjects.md
@@ -41,6 +43,7 @@ nav:
       - Notes: notes.md
       - Benchmarks: benchmarks.md
   - Inside:
+      - Engines: engines.md
       - Nearest neighbours: neighbors.md
       - Kernels: kernels.md
       - Approximations: approximations.md

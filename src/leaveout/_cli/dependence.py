@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def splitter(arguments: Arguments, source: Named) -> tuple[Call, str] | None:
     """Return the splitter that was asked for, and what it predicts each row from, in words."""
     table = source.value
     if arguments.time is not None:
-        options = {"gap": arguments.gap} if arguments.gap else {}
+        options: dict[str, Any] = {"gap": arguments.gap} if arguments.gap else {}
         unit = " days" * (table.times.dtype.kind == "M")
         apart = f"more than {arguments.gap:g}{unit} " if arguments.gap else ""
         call = Call("leaveout.Forward", source.attribute("times"), **options)
