@@ -179,7 +179,6 @@ def test_a_selector_sees_the_targets_of_its_own_place():
         [make_column_transformer((BEST, [0, 1, 2, 3]))],
         [pre.Binarizer(), pre.OneHotEncoder(min_frequency=3)],
     ],
-    ids=repr,
 )
 def test_the_bound_for_linear_models_refuses_steps_that_learn(steps):
     with pytest.raises(ValueError, match=r"depend on the rows|learns which"):
