@@ -32,6 +32,12 @@ def test_a_table_sorted_by_class_has_no_runs(load):
     assert "serial_correlation" not in codes(lo.loo(KNeighborsClassifier(), X[order], y[order]))
 
 
+def test_a_table_sorted_by_a_category_among_its_columns_has_no_runs():
+    rng, kind = np.random.default_rng(0), np.eye(3)[np.arange(300) // 50 % 3]
+    X = np.column_stack([kind, kind @ rng.normal(0, 3, (3, 4)) + rng.normal(size=(300, 4))])
+    assert codes(lo.loo(Ridge(), X, kind @ [0, 5, 2] + rng.normal(size=300))) == set()
+
+
 def test_serial_errors_are_noted_when_every_group_is_one_row():
     X, y = regression(300, 4)
     result = lo.loo(Ridge(), X, y + 3 * np.sin(np.arange(300) / 9), groups=np.arange(300)[::-1])

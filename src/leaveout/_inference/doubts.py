@@ -96,12 +96,17 @@ def has_runs(y: Array) -> bool:
 
 
 def like_rows(X: Floats, y: Array) -> Note | None:
-    """Whether consecutive rows are more alike than their targets explain."""
+    """Whether consecutive rows are more alike than their targets, and the file's order, explain."""
     X = _filled(X[:, :: X.shape[1] // _MOST_COLUMNS + 1])
     X = X[:, ~_is_sorted(X)]
     if y.ndim == 2 and _is_sorted(y).any():
         return None
     known = np.column_stack([np.ones(len(y)), y]) if y.ndim == 2 else y[:, None] == np.unique(y)
+    # Columns that take few values in long stretches are what the file is sorted by.
+    changes, values = (
+        (np.diff(table, axis=0) != 0).sum(axis=0) for table in (X, np.sort(X, axis=0))
+    )
+    known = np.column_stack([known, X[:, (values < 4) & (changes < len(y) / 10)]])
     rest = X - known @ np.linalg.lstsq(1.0 * known, X)[0]
     correlations = _lagged(rest[:, rest.std(axis=0) > 1e-9 * X.std(axis=0)])
     if not len(correlations) or not _beyond_chance(float(correlations.mean()), len(y)):
