@@ -59,7 +59,7 @@ def save(path, **sheets):
 
 def test_a_sheet_with_a_title_an_offset_and_notes(frame, expected, tmp_path):
     path = tmp_path / "book.xlsx"
-    with pd.ExcelWriter(path) as writer:
+    with pd.ExcelWriter(path, engine="openpyxl") as writer:
         notes = pd.DataFrame({"column": ["size", "y"], "meaning": ["how big", "the outcome"]})
         notes.to_excel(writer, sheet_name="Notes", index=False)
         frame.to_excel(writer, sheet_name="Data", index=False, startrow=2, startcol=1)
