@@ -8,9 +8,8 @@ import numpy as np
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from leaveout._api.loo import LooResult
-from leaveout._data.per_row import frozen
 from leaveout._data.timeline import Timeline
-from leaveout._driver.evaluation import evaluate, scored_losses
+from leaveout._driver.evaluation import evaluate, with_outputs
 from leaveout._driver.study import Study
 from leaveout._types import Floats, Ints
 
@@ -55,8 +54,7 @@ def last_known(
     if splits.groups is not None:
         own = _latest(values, splits.groups, splits.timeline, rows, seen)
         outputs = np.where(np.isnan(own), outputs, own)
-    losses, risk = scored_losses(study, outputs)
-    run = replace(evaluate(study, 0), outputs=frozen(outputs), losses=losses, risk=risk)
+    run = with_outputs(study, evaluate(study, 0), outputs)
     result = LooResult.of(study, replace(run, fitted=values, probabilistic=False))
     # The study's model is only a stand-in, which must not be asked for anything more.
     result._read_data()

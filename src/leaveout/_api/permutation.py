@@ -7,11 +7,10 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.model_selection import ParameterGrid
 
 from leaveout._api.loo import LooResult
 from leaveout._api.result import Panel, Plottable
-from leaveout._api.tune import Grid
+from leaveout._api.tune import Grid, grid_candidates
 from leaveout._data.per_row import frozen
 from leaveout._driver.evaluation import evaluate
 from leaveout._driver.grid import grid_risks
@@ -76,8 +75,7 @@ def permutation_test(
     """
     if not isinstance(n_resamples, Integral) or n_resamples < 1:
         raise ValueError(f"n_resamples must be a whole number, at least 1; got {n_resamples!r}.")
-    if not (grid := list(ParameterGrid({} if param_grid is None else param_grid))):
-        raise ValueError("param_grid has no candidates.")
+    grid = grid_candidates({} if param_grid is None else param_grid)
     rows = {"groups": groups, "cv": cv, "sample_weight": sample_weight, "rng": rng}
     study = Study.of(model, X, y, grid=grid, loss=loss, method=method, n_jobs=n_jobs, **rows)
     study.data.blocks.in_memory("permutation_test", "pass a sample of its rows")

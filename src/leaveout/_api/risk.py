@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from math import hypot
 from typing import Any, Self
 
@@ -10,18 +10,18 @@ import numpy as np
 
 from leaveout._api.result import retained
 from leaveout._data.dataset import Labels
-from leaveout._data.per_row import by_chunk, rowwise, weighted_mean
+from leaveout._data.per_row import rowwise, weighted_mean
 from leaveout._data.splits import Splits
 from leaveout._driver.evaluation import Evaluation
 from leaveout._driver.nested import Chooser
 from leaveout._driver.rescored import RescoredStudy
 from leaveout._driver.shares import Correction, share_correction
 from leaveout._driver.study import Study
+from leaveout._driver.summaries import summarise_entries
 from leaveout._driver.two_out import two_out
 from leaveout._driver.two_out.sample import PairSample
 from leaveout._inference.interval import Interval, risk_interval
-from leaveout._inference.summary import LossSummary, merge, summarise
-from leaveout._inference.units import summarise_units
+from leaveout._inference.summary import LossSummary
 from leaveout._losses import Loss
 from leaveout._types import Array, Floats, Mask
 
@@ -135,15 +135,9 @@ class HeldOutRisk:
         return self._summarise(np.asarray, self._corrected_losses)
 
     def _summarise(self, function: Callable[..., Array], *arrays: Array) -> LossSummary:
-        """The summary of a row-by-row function of `arrays`, over independent rows or groups."""
-        groups, weight = self._splits.units, self._labels.weight
-        if groups is None:
-            threads = 1 if self._study is None else self._study.data.blocks.threads
-            work = partial(_summary_of, function)
-            return merge(by_chunk(work, *arrays, weight, threads=threads))
-        values = function(*map(np.asarray, arrays))
-        weight = np.ones(len(groups)) if weight is None else np.asarray(weight)
-        return summarise_units(values, weight, groups, self._splits.series)
+        splits, weight = self._splits, self._labels.weight
+        threads = 1 if self._study is None else self._study.data.blocks.threads
+        return summarise_entries(function, *arrays, splits=splits, weight=weight, threads=threads)
 
     @cached_property
     def _pairs(self) -> PairSample:
@@ -154,8 +148,7 @@ class HeldOutRisk:
     @property
     def _standard_error(self) -> float:
         """That of the mean, if the units were independent."""
-        summary = self._corrected_summary
-        return summary.standard_error * (summary.count / max(summary.count - 1, 1)) ** 0.5
+        return self._corrected_summary.usual_error
 
     @property
     def _shared(self) -> float:
@@ -214,8 +207,3 @@ class _Rescored(HeldOutRisk):
         return replace(
             none, pairs=none.pairs.with_noise(source._shared**0.5 * self._standard_error)
         )
-
-
-def _summary_of(function: Callable[..., Array], *arrays: Array) -> LossSummary:
-    """The last of `arrays` is the weights."""
-    return summarise(function(*arrays[:-1]), arrays[-1])

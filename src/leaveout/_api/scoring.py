@@ -361,7 +361,7 @@ def _error(risk: HeldOutRisk) -> float:
 
 def _reach(risk: HeldOutRisk, level: float) -> float:
     """Half the width of Student's interval."""
-    freedom = max(risk._summary.effective_count - 1, 1)
+    freedom = risk._summary.degrees_of_freedom
     return float(-stdtrit(freedom, tail_probability(level)) * _error(risk))
 
 

@@ -80,9 +80,7 @@ def tune(
     >>> tune(Ridge(), {"alpha": [0.001, 0.01, 0.1, 1]}, X, y).best_params
     {'alpha': 0.01}
     """
-    grid = list(ParameterGrid(param_grid))
-    if not grid:
-        raise ValueError("param_grid has no candidates.")
+    grid = grid_candidates(param_grid)
     selection = ChoiceRule(score, rule, score_options)
     selection.check(grid)
     study = Study.of(
@@ -287,6 +285,12 @@ class TuneResult(Plottable):
         how += ": the simplest within one standard error" * (self._selection.rule == "one_se")
         caution = ("caution", "The best of a grid is optimistic; nested() allows for that.")
         return [("best", how), *self.best_result._rows(), caution]
+
+
+def grid_candidates(param_grid: Grid) -> list[dict[str, Any]]:
+    if not (grid := list(ParameterGrid(param_grid))):
+        raise ValueError("param_grid has no candidates.")
+    return grid
 
 
 def _edge_notes(grid: list[dict[str, Any]], best: int) -> tuple[Note, ...]:

@@ -41,6 +41,11 @@ def slices(length: int, size: int) -> list[slice]:
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
 
 
+def add_pairs(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
+    """The merge for a `reduce` whose work gives two things to add up."""
+    return a[0] + b[0], a[1] + b[1]
+
+
 @dataclass(frozen=True)
 class Block:
     """Some rows of the data.

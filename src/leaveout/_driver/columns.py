@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from leaveout._data.numeric import column_names
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._dispatch.narrowing import NamedTable, NoColumnsLeft, narrowed
 from leaveout._dispatch.stages import keeps_columns_apart
-from leaveout._driver.evaluation import Evaluation, scored_losses
+from leaveout._driver.evaluation import Evaluation, with_outputs
 from leaveout._driver.study import Study
 from leaveout._driver.two_out import QuickTwoOut, TwoOut
 from leaveout._engines.base import Narrowed
@@ -57,9 +56,8 @@ def quickly_without(
     served = [slot for slot, own in enumerate(sets) if len(own) == 1 and names[own[0]] in places]
     columns = np.array([places[names[sets[slot][0]]] for slot in served], np.intp)
     for slot, found in zip(served, study.engine(0)[0].without_columns(columns, 0), strict=False):
-        losses, risk = scored_losses(study, found.outputs)
-        if np.isfinite(risk):
-            less = replace(run, outputs=found.outputs, losses=losses, risk=risk)
+        less = with_outputs(study, run, found.outputs)
+        if np.isfinite(less.risk):
             yield slot, less, NarrowedTwoOut(study, found)
 
 

@@ -89,6 +89,12 @@ def scored_losses(study: Study, outputs: Array) -> tuple[Array, float]:
     return frozen(losses), weighted_mean(losses, study.labels.weight)
 
 
+def with_outputs(study: Study, result: Evaluation, outputs: Array) -> Evaluation:
+    """`result` with other outputs, and their losses and risk."""
+    losses, risk = scored_losses(study, outputs)
+    return replace(result, outputs=frozen(outputs), losses=losses, risk=risk)
+
+
 def _scored(
     study: Study, candidate: int, parts: dict[str, Array], method: Method, error: float
 ) -> Evaluation:

@@ -8,12 +8,11 @@ import numpy as np
 
 from leaveout._data.arrays import beside, namespace, sums_by, to_host, weighted_sums
 from leaveout._data.blocks import Block
-from leaveout._data.per_row import at, by_chunk
+from leaveout._data.per_row import at
 from leaveout._driver.evaluation import Evaluation, evaluate, evaluations
 from leaveout._driver.study import Study
+from leaveout._driver.summaries import summarise_entries
 from leaveout._engines.base import EXACT_RISK, HeldOut, Pass
-from leaveout._inference.summary import merge, summarise
-from leaveout._inference.units import summarise_units
 from leaveout._losses import Loss
 from leaveout._types import Array, Floats, Ints
 
@@ -102,13 +101,8 @@ def target_risks(study: Study) -> Floats:
 
 def standard_error(study: Study, losses: Array) -> float:
     """That of the mean of `losses`, if the units were independent."""
-    units, weight = study.data.splits.units, study.labels.weight
-    if units is None:
-        summary = merge(by_chunk(summarise, losses, weight))
-    else:
-        weight = study.labels.weights_at(np.arange(len(units)))
-        summary = summarise_units(np.asarray(losses), weight, units, study.data.splits.series)
-    return summary.standard_error * (summary.count / max(summary.count - 1, 1)) ** 0.5
+    splits, weight = study.data.splits, study.labels.weight
+    return summarise_entries(np.asarray, losses, splits=splits, weight=weight).usual_error
 
 
 def split_sums(study: Study, values: Array, splits: Ints) -> Floats:

@@ -10,9 +10,9 @@ import numpy as np
 
 from leaveout._data.arrays import sums_by, to_host
 from leaveout._data.blocks import ArrayBlocks, Block
-from leaveout._data.per_row import at, by_chunk, frozen
+from leaveout._data.per_row import at, by_chunk
 from leaveout._data.row_sets import complement
-from leaveout._driver.evaluation import Evaluation, evaluate, scored_losses
+from leaveout._driver.evaluation import Evaluation, evaluate, with_outputs
 from leaveout._driver.grid import GridRisks, first_least, split_sums
 from leaveout._driver.history import forward_choices
 from leaveout._driver.study import Study
@@ -56,9 +56,8 @@ def nest(
     if len(study.grid) == 1:
         return Nested(best)
     if splits.is_forward:
-        return _with_outputs(judge, best, *forward_choices(study))
-    if len(splits) < 3:
-        raise ValueError(f"Nested tuning needs at least 3 folds, and there are {len(splits)}.")
+        return _nested(judge, best, *forward_choices(study))
+    _check_enough_folds(len(splits))
     count, strategy, exact = (
         (most_splits, TwoOut(study), True) if most_splits else nesting_effort(study)
     )
@@ -74,16 +73,19 @@ def nest(
     return with_choices(judge, best, first_least(sums))
 
 
-def _with_outputs(study: Study, best: Evaluation, choices: Ints, outputs: Floats) -> Nested:
-    losses, risk = scored_losses(study, outputs)
-    return Nested(replace(best, outputs=frozen(outputs), losses=losses, risk=risk, choices=choices))
+def _nested(study: Study, best: Evaluation, choices: Ints, outputs: Floats) -> Nested:
+    return Nested(replace(with_outputs(study, best, outputs), choices=choices))
+
+
+def _check_enough_folds(count: int) -> None:
+    if count < 3:
+        raise ValueError(f"Nested tuning needs at least 3 folds, and there are {count}.")
 
 
 def nest_by(study: Study, best: Evaluation, choose: Chooser, most_blocks: int | None) -> Nested:
     """Like `nest`, for any way to choose: that is redone without each split, or block of them."""
     splits, share = study.data.splits, _share_of_budget(study)
-    if len(splits) < 3:
-        raise ValueError(f"Nested tuning needs at least 3 folds, and there are {len(splits)}.")
+    _check_enough_folds(len(splits))
     affordable = max(1 / (share + len(study.grid) / _MOST_CHOICE_PASSES), _MOST_BLOCKS)
     count = min(len(splits), max(int(most_blocks or affordable), _LEAST_BLOCKS))
     blocks = _dealt(study, count)
@@ -102,7 +104,7 @@ def with_choices(study: Study, best: Evaluation, choices: Ints) -> Nested:
     outputs = np.array(best.outputs)
     for entries, values in _rechosen(study, np.arange(len(choices)), choices, best.candidate):
         outputs[entries] = values
-    return _with_outputs(study, best, choices, outputs)
+    return _nested(study, best, choices, outputs)
 
 
 def choices_without_pairs(study: Study, first: Ints, second: Ints, choose: Chooser) -> Ints:

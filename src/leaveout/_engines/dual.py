@@ -75,6 +75,11 @@ class Spectrum:
         return 1 / (self.values + max(alpha, 1e-30 * unit))
 
 
+def smoother_set_cost(size: int, n_rows: int) -> float:
+    """The seconds that a `Smoother` takes to leave out one set of `size` rows."""
+    return 3e-7 + (size > 2) * (3e-6 + 1e-10 * size**2 * n_rows)
+
+
 def note_conditioning(engine: Engine, spectrum: Spectrum) -> None:
     if (error := spectrum.condition * EPS) > 1e-5:
         engine.note(

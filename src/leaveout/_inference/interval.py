@@ -73,7 +73,7 @@ def risk_interval(
     if binary:
         return _error_rate_interval(summary, pairs, tail)
     mean, skew, unit = summary.mean, summary.skewness, _unit(summary)
-    error, shared = _usual_error(summary), unit * np.sqrt(_covariance(pairs, unit))
+    error, shared = summary.usual_error, unit * np.sqrt(_covariance(pairs, unit))
     t = _student(summary, tail)
     stretched = error * _stretch(summary, skew, mean - summary.least)
     # Within a known range, the stretch adds no more than one worst case would.
@@ -95,7 +95,7 @@ def risk_interval(
 def _stretch(summary: LossSummary, skew: float, room: float) -> float:
     """The factor on s for one side; `room` is from the mean to the last value on the other."""
     count = summary.effective_count
-    variation = _usual_error(summary) / room * np.sqrt(count) if room > 0 else 0.0
+    variation = summary.usual_error / room * np.sqrt(count) if room > 0 else 0.0
     # This fades as the skewness nears 1: the rare loss has then been seen, and has swollen s.
     long_tail = 2 * skew * (1 - skew) ** 2 * variation**2.5
     return min(_MOST_STRETCH, 1 + max(long_tail, (_FEW_UNITS * variation / count) ** 1.5))
@@ -122,7 +122,7 @@ def difference_test(
         return interval, 1.0
     shifts, errors = sides[mean < 0]
     statistic = np.max((abs(mean) - shifts) / errors) if errors.all() else np.inf
-    return interval, 2 * float(special.stdtr(_degrees_of_freedom(summary), -statistic))
+    return interval, 2 * float(special.stdtr(summary.degrees_of_freedom, -statistic))
 
 
 def _deletions(
@@ -134,7 +134,7 @@ def _deletions(
     huge win then cannot hide many small ones by swelling s.
     """
     count, unit = summary.count, _unit(summary)
-    usual, covariance = (_usual_error(summary) / unit) ** 2, _covariance(pairs, unit)
+    usual, covariance = (summary.usual_error / unit) ** 2, _covariance(pairs, unit)
     # Two equally good methods give fitted models whose risks differ by the luck of the sample.
     covariance += min(covariance, usual / 4)
     opposite = -np.sort(sign * summary.contributions)[: min(_MOST_DELETED, count // 10)]
@@ -152,7 +152,7 @@ def _error_rate_interval(summary: LossSummary, pairs: Pairs, tail: float) -> Int
     """Clopper and Pearson's interval, for the number of coin flips that has the same variance."""
     rate, flips = summary.mean, summary.effective_count
     if summary.scale > 0 and 0 < rate < 1:
-        variance = _usual_error(summary) ** 2 + _covariance(pairs, 1.0)
+        variance = summary.usual_error**2 + _covariance(pairs, 1.0)
         # The variance is itself estimated, which matters when the units are a few groups.
         discount = (special.ndtri(0.975) / _student(summary, 0.025)) ** 2
         flips = discount * min(rate * (1 - rate) / variance, flips)
@@ -181,19 +181,10 @@ def _unit(summary: LossSummary) -> float:
     return summary.scale or abs(summary.mean) or 1.0
 
 
-def _usual_error(summary: LossSummary) -> float:
-    """s/√n, the standard error of independent units."""
-    return summary.standard_error * (summary.count / (summary.count - 1)) ** 0.5
-
-
 def _covariance(pairs: Pairs, unit: float) -> float:
     """E[D_ij D_ji] over the squared unit; a negative estimate is not trusted to narrow the bar."""
     return max(0.0, pairs.share * float((pairs.forward / unit) @ (pairs.backward / unit)))
 
 
-def _degrees_of_freedom(summary: LossSummary) -> float:
-    return max(1.0, summary.effective_count - 1)
-
-
 def _student(summary: LossSummary, tail: float) -> float:
-    return -float(special.stdtrit(_degrees_of_freedom(summary), tail))
+    return -float(special.stdtrit(summary.degrees_of_freedom, tail))

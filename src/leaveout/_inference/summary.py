@@ -61,6 +61,15 @@ class LossSummary:
         return self.scale * float(np.sqrt(max(self.moments[0, 2], 0)))
 
     @property
+    def usual_error(self) -> float:
+        """s/√n, which is `standard_error` with Bessel's correction."""
+        return self.standard_error * (self.count / max(self.count - 1, 1)) ** 0.5
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        return max(1.0, self.effective_count - 1)
+
+    @property
     def skewness(self) -> float:
         """That of the mean: the values' own over √n, so between -1 and 1."""
         cubed = max(self.moments[0, 2], 0) ** 1.5

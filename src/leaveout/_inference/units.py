@@ -37,5 +37,4 @@ def unit_means(values: Floats, weight: Floats, codes: Ints) -> tuple[Floats, Flo
 
 
 def _variance(values: Floats, weight: Floats, codes: Ints) -> float:
-    summary = summarise(*unit_means(values, weight, codes))
-    return summary.standard_error**2 * summary.count / max(summary.count - 1, 1)
+    return summarise(*unit_means(values, weight, codes)).usual_error ** 2

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from leaveout._data.arrays import take_rows, to_host
-from leaveout._data.blocks import ArrayBlocks, Block, Blocks
+from leaveout._data.blocks import ArrayBlocks, Block, Blocks, add_pairs
 from leaveout._data.finite import check_finite
 from leaveout._steps.columns import Affine, Column, Steps, numbered_columns
 from leaveout._steps.moments import ColumnMoments
@@ -144,7 +144,7 @@ class Design:
 
     def survey(self, work: Callable[[Block], tuple[ColumnMoments, Any]], width: int) -> Any:
         """Fit the steps from the moments that `work` gives, and add up what else it gives."""
-        moments, total = self.reduce(work, _added, width)
+        moments, total = self.reduce(work, add_pairs, width)
         self._surveyed = self._steps(moments)
         return total
 
@@ -202,10 +202,6 @@ def _middle(values: Floats) -> Floats:
 
 def _middle_of(columns: Ints, block: Block) -> Floats:
     return _middle(to_host(block.X)[:, columns]) if len(block) else np.full(len(columns), np.nan)
-
-
-def _added(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
-    return a[0] + b[0], a[1] + b[1]
 
 
 def _moments(pivot: Floats, block: Block) -> ColumnMoments:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from leaveout._data.arrays import sums_by, to_host, weighted_sums
-from leaveout._data.blocks import Block, slices
+from leaveout._data.blocks import Block, add_pairs, slices
 from leaveout._data.per_row import at
 from leaveout._driver.evaluation import Evaluation
 from leaveout._driver.two_out.sample import PairSample
@@ -69,17 +69,13 @@ class QuickTwoOut(TwoOut):
                 break
             work = partial(_block_sums, quick, study.loss, outer[part])
             width = max(2 * len(outer[part]) * (design.n_classes or 1), design.n_columns)
-            sums[:, part], lacking = design.blocks.reduce(work, _added, width)
+            sums[:, part], lacking = design.blocks.reduce(work, add_pairs, width)
             unknown = np.concatenate([np.empty((0, 3), np.intp), *lacking])
             for local in np.unique(unknown[:, 0]):
                 _, slot, rows = unknown[unknown[:, 0] == local].T
                 losses = self.losses(members[local], outer[part][slot], rows)[:, 1]
                 sums[local, part] += sums_by(slot, losses, len(outer[part]))
         return sums
-
-
-def _added(a: _Partial, b: _Partial) -> _Partial:
-    return a[0] + b[0], a[1] + b[1]
 
 
 def _block_sums(

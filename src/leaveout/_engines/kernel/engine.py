@@ -7,6 +7,7 @@ import numpy as np
 from leaveout._data.blocks import Block
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.base import HeldOut, Pass, stored_pass
+from leaveout._engines.dual import smoother_set_cost
 from leaveout._engines.kernel.estimates import estimate
 from leaveout._engines.kernel.folds import KernelModels, iterates
 from leaveout._engines.kernel.system import KernelSpec, KernelSystem
@@ -81,7 +82,7 @@ class KernelEngine(KernelSystem):
 
     def set_cost(self, size: int) -> float:
         design, rows = self.design, self.design.n_rows
-        closed = 3e-7 + (size > 2) * (3e-6 + 1e-10 * size**2 * rows) + 2e-9 * size * rows
+        closed = smoother_set_cost(size, rows) + 2e-9 * size * rows
         if not design.steps.refitted:
             return closed
         # Otherwise only a set with an extreme of some column has a kernel of its own.

@@ -12,7 +12,13 @@ from leaveout._data.blocks import Block
 from leaveout._data.memory import may_keep, require_memory
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._engines.base import Pass
-from leaveout._engines.dual import Smoother, SmootherModels, Spectrum, note_conditioning
+from leaveout._engines.dual import (
+    Smoother,
+    SmootherModels,
+    Spectrum,
+    note_conditioning,
+    smoother_set_cost,
+)
 from leaveout._engines.linear.frame import LinearModels
 from leaveout._engines.ridge.base import RidgeEngine, RidgeModels
 from leaveout._engines.ridge.basis import squared_lengths
@@ -196,7 +202,7 @@ class WideRidge(RidgeEngine):
         if self.design.steps.refitted:
             steps = (2e-7 + 2e-9 * rows) * self.design.head.y.shape[1] * size
             return 1e-5 + columns * min(steps, 1e-6 + 7e-11 * rows**2)
-        return 3e-7 + (size > 2) * (3e-6 + 1e-10 * size**2 * rows)
+        return smoother_set_cost(size, rows)
 
 
 @dataclass(frozen=True, eq=False)
