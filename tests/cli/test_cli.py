@@ -273,6 +273,8 @@ def test_a_guarantee_for_a_file_left_on_disk(frame, tmp_path, monkeypatch):
 
 
 def test_long_work_is_announced_first(file, monkeypatch, capsys):
+    # The advice compares two timings, which a busy machine can put in either order.
+    monkeypatch.setattr("leaveout._api.plan._fold_seconds", lambda study, route: 0.01)
     options = "--model boosting --param trees=2 --folds 20"
     answer(file, options)
     assert capsys.readouterr().err == ""

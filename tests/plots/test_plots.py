@@ -24,6 +24,7 @@ ODD = [r"$\notacommand{$", "<script>a()", "日本語", "x" * 200 + "a" + "x" * 2
 @pytest.fixture(autouse=True)
 def figures():
     plt.switch_backend("agg")
+    plt.close("all")  # Other tests in this process may have left some open.
     yield
     plt.close("all")
 
