@@ -7,18 +7,22 @@
 
 Each case runs in a process of its own, on all cores, after a warm-up. A time is the least of
 several runs, or one run if that takes seconds. leaveout's time includes its input checks.
+The last lines say which kernels each BLAS used.
 """
 
 import argparse
 import multiprocessing
+import os
 import time
 import tracemalloc
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from itertools import groupby
+from pathlib import Path
 
 from cases import CASES
 from joblib.externals.loky import get_reusable_executor
+from threadpoolctl import threadpool_info
 
 REPEAT_SECONDS = 0.7
 HEADER = (
@@ -48,6 +52,17 @@ def peak_megabytes(call):
     return peak / 1e6
 
 
+def loaded_blas():
+    """The kernels of each BLAS in this process, by its folder, library and version."""
+    return {
+        f"{Path(info['filepath']).parent.name}, {info['internal_api']} {info['version']}": (
+            info.get("architecture")
+        )
+        for info in threadpool_info()
+        if info["user_api"] == "blas"
+    }
+
+
 def measure(name):
     warnings.simplefilter("ignore")
     case = CASES[name]
@@ -74,7 +89,7 @@ def measure(name):
     ]
     # Idle joblib workers would keep this process alive for minutes.
     get_reusable_executor().shutdown(kill_workers=True)
-    return f"| {' | '.join(cells)} |"
+    return f"| {' | '.join(cells)} |", loaded_blas()
 
 
 def main():
@@ -94,13 +109,23 @@ def main():
     if options.list:
         print(*names, sep="\n")
         return
+    # faiss ships an old OpenBLAS, which on a processor that it does not know takes SSE kernels.
+    # The processes of the cases give it those that NumPy's has chosen.
+    libraries = loaded_blas()
+    if kernels := next(filter(None, libraries.values()), None):
+        os.environ.setdefault("OPENBLAS_CORETYPE", kernels)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["cases", "leaveout._api.tune"])
     for group, members in groupby(names, lambda name: CASES[name].group):
         print(f"\n### {group}\n\n{HEADER}", flush=True)
         for name in members:
             with ProcessPoolExecutor(1, mp_context=context) as pool:
-                print(pool.submit(measure, name).result(), flush=True)
+                row, used = pool.submit(measure, name).result()
+            print(row, flush=True)
+            libraries |= used
+    print("\n### BLAS\n\n| Library | Kernels |\n|---|---|")
+    for library, kernels in sorted(libraries.items()):
+        print(f"| {library} | {kernels or 'not stated'} |")
 
 
 if __name__ == "__main__":

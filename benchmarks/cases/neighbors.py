@@ -77,10 +77,30 @@ def normal(n, d):
     return lambda rng: rng.normal(size=(n, d))
 
 
+def whole_numbers(n, d, below):
+    return lambda rng: rng.integers(below, size=(n, d)).astype(float)
+
+
+def one_hot(n, d, levels):
+    return lambda rng: np.eye(levels)[rng.integers(levels, size=(n, d // levels))].reshape(n, d)
+
+
+def repeated(n, d, times):
+    return lambda rng: normal(n // times, d)(rng)[rng.integers(n // times, size=n)]
+
+
 GROUP = "Neighbours"
 for n, d in [(50_000, 32), (50_000, 128), (20_000, 784)]:
     targets = {"scikit-learn": 5, "faiss": 2.5}
     add(GROUP, f"kNN {n:,} × {d}", search, normal(n, d), BRUTE, floor=True, at_least=targets)
+add(GROUP, "kNN 14,000 × 700", search, normal(14_000, 700), BRUTE, at_least={"faiss": 3})
+for name, make_X in [
+    ("binary", whole_numbers(14_000, 700, 2)),
+    ("one-hot", one_hot(14_000, 700, 10)),
+    ("0 to 4", whole_numbers(14_000, 700, 5)),
+    ("repeated rows", repeated(14_000, 700, 3)),
+]:
+    add(GROUP, f"ties, {name}, 14,000 × 700", search, make_X, BRUTE, at_least={"scikit-learn": 3})
 for n, d in [(500_000, 3), (100_000, 8), (5_000, 3)]:
     add(GROUP, f"kNN {n:,} × {d}", search, normal(n, d), TREE, at_least={"cKDTree": 2})
 for n, d in [(5_000, 32), (5_000, 512)]:
@@ -94,11 +114,7 @@ for name, make_X, peers in [
         lambda r: np.asfortranarray(normal(12_345, 57)(r), "f"),
         BRUTE,
     ),
-    (
-        "one-hot, 20,000 × 64",
-        lambda r: np.eye(8)[r.integers(8, size=(20_000, 8))].reshape(-1, 64),
-        BRUTE,
-    ),
+    ("one-hot, 20,000 × 64", one_hot(20_000, 64, 8), BRUTE),
     ("many ties, 50,000 × 4", lambda r: r.integers(6, size=(50_000, 4)), TREE),
     (
         "rank 3, 20,000 × 100",
