@@ -58,9 +58,9 @@ class Reading:
     check : callable, optional
         Given the spec, the design and whether scikit-learn would see it as sparse, it returns the
         spec to use, or raises `Unsupported`.
-    check_splits : callable, optional
-        Given this reading, the design and splits other than single rows, it may raise
-        `Unsupported`.
+    check_speed : callable, optional
+        Given this reading, the design and the splits, it raises `Unsupported` if refits would be
+        quicker. A caller who demands a `method` gets the engine all the same.
     for_single_rows : callable, optional
         Given this reading and the design, it returns the reading to use when each fold is one row.
     on_features : Reading, optional
@@ -81,7 +81,7 @@ class Reading:
     tiles: bool = False
     ignores_features: bool = False
     check: Callable[[Any, Design, bool], Any] | None = None
-    check_splits: Callable[["Reading", Design, Splits], None] | None = None
+    check_speed: Callable[["Reading", Design, Splits], None] | None = None
     for_single_rows: Callable[["Reading", Design], "Reading"] | None = None
     on_features: "Reading | None" = None
 

@@ -17,7 +17,14 @@ from leaveout._data.splits import Splits
 from leaveout._data.stream import Stream
 from leaveout._dispatch.flow import unchanged
 from leaveout._dispatch.joining import with_last_step
-from leaveout._dispatch.pipeline import Encoding, SplitParams, check_pipelines, encode, unpack
+from leaveout._dispatch.pipeline import (
+    Encoding,
+    SplitParams,
+    chained,
+    check_pipelines,
+    encode,
+    unpack,
+)
 from leaveout._dispatch.reader import Reading, Unsupported, Wrapping, read_model
 from leaveout._dispatch.refitter import (
     Params,
@@ -70,7 +77,7 @@ def find_routes(
     """Sort the candidates into routes, honouring a demand for one `method`."""
     if method not in METHODS:
         raise ValueError(f"method={method!r} is unknown. Choose from {', '.join(METHODS)}.")
-    router = _Router(model, data)
+    router = _Router(model, data, weighs_speed=method == "auto")
     routes: dict[Hashable, Route] = {}
     for candidate, params in enumerate(grid):
         try:
@@ -96,8 +103,8 @@ def find_routes(
 class _Router:
     """Reads the steps once for all candidates that share them."""
 
-    def __init__(self, model: Any, data: Dataset) -> None:
-        self._model, self._data = model, data
+    def __init__(self, model: Any, data: Dataset, weighs_speed: bool) -> None:
+        self._model, self._data, self._weighs_speed = model, data, weighs_speed
         self._prefix = unpack(model)[2]
         self._found: dict[Hashable, Any] = {}
 
@@ -119,7 +126,8 @@ class _Router:
         encoding = self._once(key, lambda: _encode(steps, reading, self._data))
         if not self._data.blocks.resident and not (reading.streams or reading.tiles):
             raise Unsupported(f"{type(final).__name__} has no engine for rows in blocks")
-        check = partial(_checked, reading, encoding.is_sparse, self._data.splits)
+        splits = self._data.splits
+        check = partial(_checked, reading, encoding.is_sparse, splits, self._weighs_speed)
         if encoding.varying is None:
             reading = check(encoding.design)
             return (key, reading.engine, reading.spec), Route(base, reading, encoding)
@@ -174,14 +182,14 @@ class _Router:
         whole = whole.mapped(np.asarray) if isinstance(whole.X, np.memmap) else whole
         native = whole.X if data.native is data.X else data.native
         data = replace(data, X=whole.X, native=native, blocks=ArrayBlocks(whole, blocks.threads))
-        named = [(str(position), step) for position, step in enumerate(steps)]
-        return _Router(Pipeline([*named, ("model", wrapping.model)]), data), wrapping.transform
+        model = Pipeline([*chained(steps).steps, ("model", wrapping.model)])
+        return _Router(model, data, self._weighs_speed), wrapping.transform
 
     def _searched(self, search: "InnerSearch", steps: Sequence[Any]) -> Route:
         """Route each candidate of a search over a pipeline, and choose among their engines."""
         if steps or self._data.splits.is_forward:
             raise Unsupported("a search over a pipeline has steps ahead of it, or forward splits")
-        router = _Router(search.model, self._data)
+        router = _Router(search.model, self._data, self._weighs_speed)
         routes = [router.fast(params)[1] for params in search.grid]
         options = [route.reading for route in routes]
         reading, encoding = search.around(options), routes[0].encoding
@@ -210,10 +218,12 @@ def _settings(model: Any) -> Params:
     return {name: getattr(model, name) for name in _PARAMETER_NAMES[type(model)]}
 
 
-def _checked(reading: Reading, is_sparse: bool, splits: Splits, design: Design) -> Reading:
+def _checked(
+    reading: Reading, is_sparse: bool, splits: Splits, weighs_speed: bool, design: Design
+) -> Reading:
     reading = reading.checked(design, is_sparse)
-    if reading.check_splits is not None and not splits.by_row:
-        reading.check_splits(reading, design, splits)
+    if weighs_speed and reading.check_speed is not None:
+        reading.check_speed(reading, design, splits)
     if reading.for_single_rows is not None and splits.by_row:
         return reading.for_single_rows(reading, design)
     return reading

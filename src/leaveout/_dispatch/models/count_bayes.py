@@ -39,7 +39,7 @@ def _read(estimator: type, kind: Any, params: Params) -> Reading:
         counts_columns=True,
         takes_sparse=kind != "categorical",
         check=partial(_check, bool(params["fit_prior"])),
-        check_splits=_check_splits,
+        check_speed=_check_speed,
     )
 
 
@@ -63,9 +63,13 @@ def _check(fit_prior: bool, spec: CountBayesSpec, design: Design, sparse: bool) 
     return spec
 
 
-def _check_splits(reading: Reading, design: Design, splits: Splits) -> None:
+def _check_speed(reading: Reading, design: Design, splits: Splits) -> None:
     thin = issparse(design.whole.X) or reading.spec.kind == "categorical"
-    if thin and splits.mean_removed * _width(reading.spec, design) > _MOST_IN_A_FOLD:
+    if (
+        thin
+        and not splits.by_row
+        and splits.mean_removed * _width(reading.spec, design) > _MOST_IN_A_FOLD
+    ):
         raise Unsupported("with folds as large as these, refits are quicker")
 
 

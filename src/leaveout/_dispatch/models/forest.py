@@ -35,7 +35,9 @@ def _check(spec: ForestSpec, design: Design, is_sparse: bool) -> ForestSpec:
     return replace(spec, class_weight=class_weight_by_code(spec.class_weight, design))
 
 
-def _check_splits(reading: Reading, design: Design, splits: Splits) -> None:
+def _check_speed(reading: Reading, design: Design, splits: Splits) -> None:
+    if splits.by_row:
+        return
     if splits.entries is not None and splits.is_partition:
         pools = reading.engine(design, reading.spec, [1], 0).pools(splits.entries)
         if sum(pool.forests for pool in pools) < len(splits) / 2:
@@ -95,7 +97,7 @@ def _read(forest: Any, splitter: str, params: Params) -> Reading:
         takes_sparse=True,
         takes_gaps=True,
         check=_check,
-        check_splits=_check_splits,
+        check_speed=_check_speed,
     )
 
 

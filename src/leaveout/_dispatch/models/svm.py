@@ -59,7 +59,7 @@ def _reading(spec: SvmSpec, params: Params) -> Reading:
         counts_columns=isinstance(spec.gamma, str) or spec.kernel != "linear",
         takes_sparse=True,
         check=partial(_checked, params["C"], params.get("class_weight")),
-        check_splits=_check_splits,
+        check_speed=_check_speed,
     )
 
 
@@ -127,7 +127,7 @@ def _worth_densifying(spec: SvmSpec, design: Design) -> bool:
     return may_keep(rows * columns) and not thin
 
 
-def _check_splits(reading: Reading, design: Design, splits: Splits) -> None:
+def _check_speed(reading: Reading, design: Design, splits: Splits) -> None:
     # A growing window shares no fit among its splits.
     sharing = 2 if splits.is_forward else len(splits)
     if design.n_rows > _ROWS_PER_REFIT * sharing and not _in_primal(design, reading.spec):
