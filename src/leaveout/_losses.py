@@ -13,6 +13,7 @@ from scipy.special import xlogy
 
 from leaveout._data.arrays import beside, namespace, on_device, sums_by, to_host
 from leaveout._data.dataset import Labels
+from leaveout._data.per_row import frozen, rowwise
 from leaveout._types import EPS, Array, Floats, Ints
 
 # A function of the user's own gets probabilities if its second parameter has one of these names.
@@ -51,6 +52,10 @@ class Loss:
         if self.name in ("squared", "absolute"):
             return self.function(y if on_device(outputs) else to_host(y), outputs)
         return beside(self.function(to_host(y), to_host(outputs)), outputs)
+
+    def of_rows(self, y: Array, outputs: Array) -> Array:
+        """The read-only loss of each row, which stays on its worker if the outputs do."""
+        return frozen(rowwise(lambda part, truth: self(truth, part), outputs, y))
 
     def slack(self, y: Array, losses: Array, low: Array, high: Array) -> Array:
         """How far each of `losses` can move while the outputs stay between `low` and `high`."""

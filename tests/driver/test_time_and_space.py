@@ -307,3 +307,15 @@ def test_drift_is_noted(cv):
     )
     assert steady.notes == ()
     assert [note.message[:25] for note in rising.notes] == ["The error rises over time"]
+
+
+def test_the_last_known_value_has_a_frame_and_scores_but_no_predictor():
+    y = np.cumsum(np.random.default_rng(0).normal(size=80)).round()
+    result = lo.last_known(y, cv=lo.Forward(start=20))
+    assert result.to_frame()["prediction"].tolist() == y[19:-1].tolist()
+    pearson = result.scores().loc["pearson", "estimate"]
+    assert pearson == pytest.approx(np.corrcoef(y[20:], y[19:-1])[0, 1])
+    # Its rows have no features, so equal targets are no sign of copied records.
+    assert "duplicate_rows" not in [note.code for note in result.notes]
+    with pytest.raises(ValueError, match="no fitted model"):
+        result.predictor()

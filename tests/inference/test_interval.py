@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from leaveout._inference.interval import Pairs, difference_test, risk_interval
+from leaveout._inference.interval import difference_test, risk_interval
+from leaveout._inference.pairs import NO_PAIRS, Pairs
 from leaveout._inference.summary import merge, summarise
 
-NO_PAIRS = Pairs(np.empty(0), np.empty(0), 0.0)
 LEVELS = [1e-6, 0.1, 0.5, 0.8, 0.95, 0.999, 1 - 1e-9]
 
 

@@ -7,7 +7,8 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
 
 import leaveout as lo
-from leaveout._inference.interval import Pairs, risk_interval
+from leaveout._inference.interval import risk_interval
+from leaveout._inference.pairs import Pairs
 from leaveout._inference.summary import summarise
 
 DRAWS = 200

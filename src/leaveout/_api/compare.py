@@ -1,27 +1,25 @@
 """`compare`: which of several models is better, and whether the data can tell."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from math import comb, hypot
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from leaveout._api.loo import LooResult
 from leaveout._api.result import Panel, Plottable
 from leaveout._api.risk import HeldOutRisk
 from leaveout._api.scoring import Score, ScoreEstimate, check_options, score_name
 from leaveout._api.tune import TuneResult
-from leaveout._data.per_row import by_chunk
-from leaveout._inference.interval import difference_test, tail_probability
+from leaveout._data.per_row import by_chunk, rowwise
+from leaveout._inference.interval import Interval, difference_test, tail_probability
 from leaveout._notes import Note
 from leaveout._text import figure
 from leaveout._types import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,10 @@ def compare(
         differences[a, b] = Difference(gap, low, high, p, p < 1 - confidence_level)
     # The first pairs are those of the best model.
     against_best = {b: p for (_, b), (_, p) in zip(pairs[: len(ranked) - 1], tests, strict=False)}
-    parts = ranked, differences, _stepped_up(against_best), score, score_options
+    figures = {
+        name: (found[name].value, *found[name].interval(confidence_level)) for name in ranked
+    }
+    parts = ranked, figures, differences, _stepped_up(against_best), score and score_name(score)
     return Comparison(confidence_level, *parts)
 
 
@@ -100,10 +101,10 @@ class Comparison(Plottable):
 
     confidence_level: float
     _ranked: dict[str, LooResult]
+    _figures: dict[str, tuple[float, ...]]  # each one's risk or score, and its interval
     _differences: dict[tuple[str, str], Difference]
     _against_best: dict[str, float]
-    _score: Score | None = None
-    _options: dict[str, Any] = field(default_factory=dict)
+    _score: Any  # its name, or None for the risk
 
     @property
     def results(self) -> dict[str, LooResult]:
@@ -144,27 +145,18 @@ class Comparison(Plottable):
         d = self._differences[second, first]
         return Difference(-d.estimate, -d.high, -d.low, d.pvalue, d.distinguishable)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row for each model, best first: its risk and interval, and its gap to the best.
 
         The gap and "pvalue" are those of `difference`; "pvalue_best" is from `pvalues`. With a
         `score`, a column of that name takes the place of "risk".
         """
-        import pandas as pd
-
         rows = []
         for name, figures in self._figures.items():
             gap = self.difference(name, self.best)
             rows.append((*figures, gap.estimate, gap.low, gap.high, gap.pvalue))
-        columns = [
-            score_name(self._score or "risk"),
-            "low",
-            "high",
-            "difference",
-            "difference_low",
-            "difference_high",
-            "pvalue",
-        ]
+        columns = [self._score or "risk", "low", "high"]
+        columns += ["difference", "difference_low", "difference_high", "pvalue"]
         frame = pd.DataFrame(rows, pd.Index(list(self._ranked), name="model"), columns)
         return frame.assign(pvalue_best=list(self.pvalues.values()))
 
@@ -172,28 +164,22 @@ class Comparison(Plottable):
         from leaveout._plots.ranking import draw_comparison
         from leaveout._plots.style import RiskScale
 
-        score, level = self._score and score_name(self._score), self.confidence_level
-        scale = RiskScale.plain(self._ranked[self.best].loss, score)
+        scale, level = (
+            RiskScale.plain(self._ranked[self.best].loss, self._score),
+            self.confidence_level,
+        )
         return [partial(draw_comparison, ranked=self._figures, confidence_level=level, scale=scale)]
 
-    @cached_property
-    def _figures(self) -> dict[str, tuple[float, ...]]:
-        """Each model's risk or score, and its interval."""
-        found = (_estimate(*each, self._score, self._options) for each in self._ranked.items())
-        figures = ((own.value, *own.interval(self.confidence_level)) for own in found)
-        return dict(zip(self._ranked, figures, strict=True))
-
     def _rows(self) -> list[tuple[str, str]]:
-        rows = [] if self._score is None else [("score", score_name(self._score))]
+        rows = [] if self._score is None else [("score", self._score)]
         for name, (value, low, high) in self._figures.items():
             gap, verdict = self.difference(name, self.best).estimate, "best"
             if name != self.best:
                 side = "above" if self._score is None else "behind"
                 verdict = f"{figure(abs(gap))} {side} the best, p = {self.pvalues[name]:.2g}"
-            rows.append(
-                (str(name), f"{figure(value)} ({figure(low)} to {figure(high)}), {verdict}")
-            )
-        return [*rows, *(("note", note.message) for note in self.notes)]
+            ends = f"{figure(low)} to {figure(high)}"
+            rows.append((str(name), f"{figure(value)} ({ends}), {verdict}"))
+        return rows
 
 
 def _estimate(name: str, result: LooResult, score: Score | None, options: Any) -> ScoreEstimate:
@@ -231,19 +217,19 @@ def _gap(a: HeldOutRisk, b: HeldOutRisk) -> float:
 
 def _test(a: HeldOutRisk, b: HeldOutRisk, level: float) -> tuple[tuple[float, float], float]:
     """A tuned model must differ both with and without the cost of tuning, which is itself noisy."""
-    (low, high), pvalue = _paired_test(a, b, level)
+    (low, high), pvalue = paired_test(a, b, level)
     if a._plain is None and b._plain is None:
         return (low, high), pvalue
     first, second = a._plain or a, b._plain or b
-    (plain_low, plain_high), plain_pvalue = _paired_test(first, second, level)
+    (plain_low, plain_high), plain_pvalue = paired_test(first, second, level)
     agree = _gap(a, b) * _gap(first, second) > 0
     return (min(low, plain_low), max(high, plain_high)), max(pvalue, plain_pvalue) if agree else 1.0
 
 
-def _paired_test(a: HeldOutRisk, b: HeldOutRisk, level: float) -> tuple[tuple[float, float], float]:
+def paired_test(a: HeldOutRisk, b: HeldOutRisk, level: float) -> tuple[Interval, float]:
     shift, losses = a._shift - b._shift, (a._corrected_losses, b._corrected_losses)
     return difference_test(
-        a._summarise(lambda first, second: first - second + shift, *losses),
+        a._summarise(rowwise(lambda first, second: first - second + shift, *losses)),
         a._pairs.minus(b._pairs).with_noise(hypot(a._noise, b._noise)),
         confidence_level=level,
         bound=a._loss.upper - a._loss.lower,

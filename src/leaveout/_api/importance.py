@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from leaveout._api.compare import Difference, _paired_test
+from leaveout._api.compare import Difference, paired_test
 from leaveout._api.loo import LooResult
 from leaveout._api.result import Panel, Plottable
 from leaveout._api.risk import HeldOutRisk
@@ -22,16 +23,11 @@ from leaveout._driver.columns import (
 )
 from leaveout._driver.evaluation import evaluate
 from leaveout._driver.study import Study
-from leaveout._driver.two_out import TwoOut
-from leaveout._driver.two_out.sample import PairSample
 from leaveout._inference.interval import tail_probability
 from leaveout._notes import Note
 from leaveout._progress import progress
 from leaveout._text import figure
 from leaveout._types import Ints
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _MOST_PRINTED, _MOST_CLUSTERS, _MOST_NAMED = 15, 5, 6
 
@@ -81,8 +77,7 @@ def importance(
     'bmi'
     """
     tail_probability(confidence_level)
-    rows = {"groups": groups, "cv": cv, "sample_weight": sample_weight, "rng": rng}
-    study = Study.of(model, X, y, loss=loss, method=method, n_jobs=n_jobs, **rows)
+    study = Study.of(model, X, y, loss, groups, cv, sample_weight, method, n_jobs, rng)
     study.data.blocks.in_memory("importance", "pass a sample of its rows")
     if is_pairwise(model):
         raise ValueError(
@@ -114,14 +109,12 @@ class Importance(Plottable):
     notes: tuple[Note, ...]
     _rises: dict[Hashable, Difference]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """The "estimate", "low", "high" and "pvalue" of each rise, in the order of the columns.
 
         Intervals and p-values hold for all lines at once (Bonferroni). The p-value is for no rise,
         so it is 1 where the risk falls.
         """
-        import pandas as pd
-
         index = pd.Index(list(self._rises), name="column", tupleize_cols=False)
         values = [astuple(rise)[:4] for rise in self._rises.values()]
         return pd.DataFrame(values, index, ["estimate", "low", "high", "pvalue"])
@@ -146,7 +139,7 @@ class Importance(Plottable):
         if (more := len(self._rises) - _MOST_PRINTED) > 0:
             rows.append(("others", f"{more:,} more, with smaller rises, are in to_frame()"))
         level = f"{100 * self.confidence_level:g}%, for all {len(self._rises):,} at once"
-        return [*rows, ("intervals", level), *(("note", note.message) for note in self.notes)]
+        return [*rows, ("intervals", level)]
 
 
 def _column_sets(columns: Any, X: Any) -> dict[Hashable, Ints]:
@@ -186,7 +179,7 @@ def _rises(
     with progress("Leaving out columns", len(sets), _fewer_columns) as advance:
         for name, less, whole in _results_without(full, sets):
             estimate = less.corrected_risk - full.corrected_risk
-            interval, pvalue = _paired_test(less, whole, level)
+            interval, pvalue = paired_test(less, whole, level)
             pvalue = min(1.0, pvalue * len(sets)) if estimate > 0 else 1.0
             rises[name] = Difference(estimate, *interval, pvalue, pvalue < 1 - confidence_level)
             advance(1)
@@ -198,10 +191,10 @@ def _results_without(
 ) -> Iterator[tuple[Hashable, HeldOutRisk, HeldOutRisk]]:
     """For each set, the risks without it and with it, which sample the same pairs."""
     study, names, pending = full._data_study(), list(sets), dict(sets)
-    whole = _NarrowedRisk.on(study, full._run, _strategy=NarrowedTwoOut(study))
+    whole = HeldOutRisk.on(study, full._run, _strategy=NarrowedTwoOut(study))
     for slot, run, strategy in quickly_without(study, full._run, list(sets.values())):
         del pending[names[slot]]
-        yield names[slot], _NarrowedRisk.on(study, run, _strategy=strategy), whole
+        yield names[slot], HeldOutRisk.on(study, run, _strategy=strategy), whole
     for name, own in pending.items():
         try:
             part = without_columns(study, own)
@@ -212,17 +205,6 @@ def _results_without(
                 f"a step of your own needs it, apply that to X beforehand. The error was: {error}"
             ) from error
         yield name, less, full
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _NarrowedRisk(HeldOutRisk):
-    """Enough for a paired test. Its study is that of all columns, so it brings its own pairs."""
-
-    _strategy: TwoOut
-
-    @cached_property
-    def _pairs(self) -> PairSample:
-        return self._strategy.sample(self._run)
 
 
 def _fewer_columns(seconds: float) -> str:

@@ -1,15 +1,15 @@
 """`last_known`: the baseline that a forecast has to beat."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from leaveout._api.loo import LooResult
+from leaveout._data.per_row import frozen
 from leaveout._data.timeline import Timeline
-from leaveout._driver.evaluation import evaluate, with_outputs
+from leaveout._driver.evaluation import Evaluation, scored_losses
 from leaveout._driver.study import Study
 from leaveout._types import Floats, Ints
 
@@ -54,12 +54,8 @@ def last_known(
     if splits.groups is not None:
         own = _latest(values, splits.groups, splits.timeline, rows, seen)
         outputs = np.where(np.isnan(own), outputs, own)
-    run = with_outputs(study, evaluate(study, 0), outputs)
-    result = LooResult.of(study, replace(run, fitted=values, probabilistic=False))
-    # The study's model is only a stand-in, which must not be asked for anything more.
-    result._read_data()
-    vars(result)["_study"] = None
-    return result
+    run = Evaluation(0, frozen(outputs), *scored_losses(study, outputs), fitted=values)
+    return LooResult.of(study, run, _stand_in=True)
 
 
 def _latest(values: Floats, series: Ints, timeline: Timeline, rows: Ints, seen: Ints) -> Floats:

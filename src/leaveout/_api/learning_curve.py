@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import nnls
 
 from leaveout._api.loo import LooResult
@@ -13,16 +14,12 @@ from leaveout._api.result import Panel, Plottable
 from leaveout._data.dataset import Dataset
 from leaveout._data.per_row import frozen
 from leaveout._data.splits import Splits
-from leaveout._dispatch.refitter import is_pairwise
 from leaveout._driver.evaluation import evaluate
 from leaveout._driver.study import Study
 from leaveout._notes import Note
 from leaveout._progress import progress
 from leaveout._text import figure
 from leaveout._types import Floats, Ints
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _SHARES = np.array([1 / 8, 1 / 5, 1 / 3, 1 / 2, 3 / 4])
 _LEAST_TRAINING_ROWS, _LEAST_GROUPS = 8, 3
@@ -76,8 +73,7 @@ def learning_curve(
     >>> int(curve.rows[-1]), round(float(curve.risks[-1]), 1)
     (442, 3004.6)
     """
-    rows = {"groups": groups, "cv": cv, "sample_weight": sample_weight, "rng": rng}
-    study = Study.of(model, X, y, loss=loss, method=method, n_jobs=n_jobs, **rows)
+    study = Study.of(model, X, y, loss, groups, cv, sample_weight, method, n_jobs, rng)
     study.data.blocks.in_memory("learning_curve", "pass a sample of its rows")
     data, full = study.data, LooResult.on(study, evaluate(study, 0))
     last = (data.n_rows, full.corrected_risk, *full.confidence_interval(confidence_level))
@@ -151,37 +147,25 @@ class LearningCurve(Plottable):
             change = f"leave the risk at about {figure(now)}"
         return f"Twice the rows ({twice}) might {change}; this is an extrapolation."
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """The "rows", "risk", "low" and "high" of each size. The last line is that of `loo`."""
-        import pandas as pd
-
         columns = {"rows": self.rows, "risk": self.risks, "low": self.low, "high": self.high}
         return pd.DataFrame(columns)
 
     def _panels(self, *, several: bool = True) -> list[Panel]:
         from leaveout._plots.questions import draw_learning_curve
 
-        curve = np.array([self.rows, self.risks, self.low, self.high])
-        return [
-            partial(
-                draw_learning_curve,
-                curve=curve,
-                guess=self.extrapolated_risk,
-                confidence_level=self.confidence_level,
-                loss=self.loss,
-            )
-        ]
+        curve, level = np.array([self.rows, self.risks, self.low, self.high]), self.confidence_level
+        draw = partial(draw_learning_curve, curve=curve, guess=self.extrapolated_risk)
+        return [partial(draw, confidence_level=level, loss=self.loss)]
 
     def _rows(self) -> list[tuple[str, str]]:
         lines = [
             (f"{rows:,} rows", f"{figure(risk)} ({figure(low)} to {figure(high)})")
-            for rows, risk, low, high in zip(
-                self.rows, self.risks, self.low, self.high, strict=True
-            )
+            for rows, risk, low, high in self.to_frame().itertuples(index=False)
         ]
         what = ("risk", f"{self.loss} loss, with {100 * self.confidence_level:g}% intervals")
-        notes = (("note", note.message) for note in self.notes)
-        return [what, *lines, ("outlook", self.outlook), *notes]
+        return [what, *lines, ("outlook", self.outlook)]
 
 
 def _shares(data: Dataset, sizes: Sequence[int] | None) -> Floats:
@@ -224,10 +208,9 @@ def _line(study: Study, subsets: Iterable[Ints], confidence_level: float) -> tup
     """The mean size and risk of the subsets, and the mean reach of the first few intervals."""
     found, reaches = [], list[Floats]()
     for rows in subsets:
-        data = study.data.subset(rows)
-        if len(data.splits) < 1 + data.splits.is_partition:
+        part = study.within(rows)
+        if len(part.data.splits) < 1 + part.data.splits.is_partition:
             raise ValueError("they leave nothing to train on.")
-        part = study.on(data.with_columns(rows) if is_pairwise(study.model) else data)
         result = LooResult.on(part, evaluate(part, 0))
         found.append((len(rows), result.corrected_risk))
         if len(reaches) < _MOST_INTERVALS:

@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from leaveout._api.frames import target_columns
 from leaveout._api.headline import headline
-from leaveout._api.result import Panel, Plottable
+from leaveout._api.result import Panel, Plottable, target_columns
 from leaveout._api.risk import HeldOutRisk
 from leaveout._api.score_table import score_table
 from leaveout._api.scoring import Score, Scorer, check_options
 from leaveout._data.arrays import is_lazy, to_host
 from leaveout._data.per_row import frozen, rowwise
-from leaveout._driver.diagnosis import diagnose
+from leaveout._driver.diagnosis import diagnose, diagnose_losses
 from leaveout._driver.distances import held_out_distances
 from leaveout._driver.evaluation import Evaluation, evaluate, fitted_outputs
 from leaveout._driver.predictor import Predictor, make_predictor
@@ -26,9 +26,6 @@ from leaveout._losses import Caller, predicted
 from leaveout._notes import Note
 from leaveout._text import figure
 from leaveout._types import Array, Ints
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _MOST_TARGET_PANELS = 4
 
@@ -90,18 +87,7 @@ def loo(
     >>> result.method, round(result.risk, 1)
     ('exact', 3004.6)
     """
-    study = Study.of(
-        model,
-        X,
-        y,
-        loss=loss,
-        groups=groups,
-        cv=cv,
-        sample_weight=sample_weight,
-        method=method,
-        n_jobs=n_jobs,
-        rng=rng,
-    )
+    study = Study.of(model, X, y, loss, groups, cv, sample_weight, method, n_jobs, rng)
     result = LooResult.of(study, evaluate(study, 0))
     if not study.data.owned:
         study.release()
@@ -118,18 +104,16 @@ class LooResult(HeldOutRisk, Plottable):
         The weighted mean of `losses`.
     """
 
-    @classmethod
-    def of(cls, study: Study, run: Evaluation, **nesting: Any) -> "LooResult":
-        result = cls.on(study, run, **nesting)
-        if not study.data.owned:
-            result._read_data()
-        return result
+    _stand_in: bool = False  # Whether the study's model is not what made the predictions.
 
-    def _read_data(self) -> None:
-        """Work out now all that printing needs from X, which the caller may go on to change."""
-        _ = self._pairs, self._correction, self._fitted, self.notes, self._call_correction
-        if not self._splits.is_partition:
-            _ = self._headline
+    @classmethod
+    def of(cls, study: Study, run: Evaluation, **further: Any) -> "LooResult":
+        """With a large X, work out now what printing needs: the caller may go on to change it."""
+        result = cls.on(study, run, **further)
+        if result._is_large:
+            _ = result._pairs, result._correction, result._call_correction
+            _ = result._fitted, result.notes, result._splits.is_partition or result._headline
+        return result
 
     @property
     def method(self) -> str:
@@ -177,8 +161,8 @@ class LooResult(HeldOutRisk, Plottable):
     @cached_property
     def notes(self) -> tuple[Note, ...]:
         """Doubts about the answer; each has a `code` and a `message`."""
-        found = [*self._run.notes, *diagnose(self._data_study(), self._run, self._summary)]
-        return tuple(dict.fromkeys(found))
+        checks = diagnose_losses if self._stand_in else diagnose
+        return self._run.noting(*checks(self._data_study(), self._run, self._summary)).notes
 
     def confidence_interval(
         self, confidence_level: float = 0.95, *, score: Score | None = None, **options: Any
@@ -230,7 +214,7 @@ class LooResult(HeldOutRisk, Plottable):
 
     def scores(
         self, by: Any = None, *, confidence_level: float = 0.95, **options: Any
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """All scores by name, with the columns "estimate", "low" and "high".
 
         An undefined score is NaN, and ``attrs["undefined"]`` says why.
@@ -250,25 +234,23 @@ class LooResult(HeldOutRisk, Plottable):
 
         A regressor gains `predict_interval`, from these held-out errors.
         """
+        if self._stand_in:
+            raise ValueError("The last known value is no fitted model, so it has no predictor.")
         fit = self._unchanged_study().fitted((self._plain or self)._run.candidate)
         return make_predictor(fit.estimator, self._run.outputs, self._labels, self._splits)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row for each row of the data, with its index.
 
         The columns are "observed", "prediction" (one each per target), "loss", "leverage" (NaN
         where the model has none) and "influence": how much the loss at a row falls when the model
         is allowed to see that row, or its fold. PLS and PCA add Hotelling's "t2" and the squared
-        residual "q", which like their leverage come from the fit without that row.
+        residual "q", which like their leverage come from the fit without that row, and need X.
         """
-        import pandas as pd
-
         columns = target_columns({"observed": self.targets, "prediction": self.predictions})
         losses, leverage = np.asarray(self.losses), self._run.leverage
         columns["loss"] = losses
-        columns["leverage"] = (
-            np.full(len(losses), np.nan) if leverage is None else np.asarray(leverage)
-        )
+        columns["leverage"] = np.asarray(np.nan if leverage is None else leverage)
         fitted = self._loss(np.asarray(self._labels.y), np.asarray(self._fitted)[self.rows])
         columns["influence"] = losses - fitted
         columns |= self._distances
@@ -280,8 +262,7 @@ class LooResult(HeldOutRisk, Plottable):
 
     @cached_property
     def _scorer(self) -> Scorer:
-        small = self._study is not None and self._study.data.owned
-        return Scorer(self, None if small else self._call_correction)
+        return Scorer(self, self._call_correction if self._is_large else None)
 
     @cached_property
     def _call_correction(self) -> Correction | None:
@@ -303,10 +284,10 @@ class LooResult(HeldOutRisk, Plottable):
 
     @cached_property
     def _distances(self) -> dict[str, Array]:
-        return held_out_distances(self._data_study(), self._run)
+        return {} if self._study is None else held_out_distances(self._study, self._run)
 
     def _state(self) -> dict[str, Any]:
-        state: dict[str, Any] = super()._state() | {"_fits": {}}
+        state: dict[str, Any] = super()._state() | {"_answers": {}}
         state.pop("_scorer", None)
         if is_lazy(self.losses):
             import dask
@@ -336,19 +317,13 @@ class LooResult(HeldOutRisk, Plottable):
 
         if self.classes is None:
             y, predictions = self.targets, self.predictions
-            if several and y.ndim > 1 and 1 < y.shape[1] <= _MOST_TARGET_PANELS:
-                return [
-                    partial(
-                        draw_predictions,
-                        observed=y[:, j],
-                        predicted=predictions[:, j],
-                        name=str(self._labels.columns[j])
-                        if self._labels.columns
-                        else f"target {j}",
-                    )
-                    for j in range(y.shape[1])
-                ]
-            return [partial(draw_predictions, observed=y, predicted=predictions)]
+            if not (several and y.ndim > 1 and 1 < y.shape[1] <= _MOST_TARGET_PANELS):
+                return [partial(draw_predictions, observed=y, predicted=predictions)]
+            names = self._labels.columns or [f"target {j}" for j in range(y.shape[1])]
+            return [
+                partial(draw_predictions, observed=y[:, j], predicted=predictions[:, j], name=name)
+                for j, name in enumerate(map(str, names))
+            ]
         labels, outputs = self._labels, np.asarray(to_host(self._run.outputs))
         rows: dict[str, Any] = {
             "classes": self.classes,
@@ -377,5 +352,4 @@ class LooResult(HeldOutRisk, Plottable):
             ("95% interval", f"{figure(low)} to {figure(high)}"),
             *self._headline,
             ("method", how),
-            *(("note", note.message) for note in self.notes),
         ]

@@ -1,12 +1,13 @@
 """`permutation_test`: whether the model does better than it would by chance."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from leaveout._api.loo import LooResult
 from leaveout._api.result import Panel, Plottable
@@ -20,9 +21,6 @@ from leaveout._notes import Note
 from leaveout._progress import progress
 from leaveout._text import figure
 from leaveout._types import Floats, Ints
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _PILOT_SHUFFLES = 3
 # Risks that differ by less than this share are equal, and count against the model.
@@ -76,8 +74,7 @@ def permutation_test(
     if not isinstance(n_resamples, Integral) or n_resamples < 1:
         raise ValueError(f"n_resamples must be a whole number, at least 1; got {n_resamples!r}.")
     grid = grid_candidates({} if param_grid is None else param_grid)
-    rows = {"groups": groups, "cv": cv, "sample_weight": sample_weight, "rng": rng}
-    study = Study.of(model, X, y, grid=grid, loss=loss, method=method, n_jobs=n_jobs, **rows)
+    study = Study.of(model, X, y, loss, groups, cv, sample_weight, method, n_jobs, rng, grid)
     study.data.blocks.in_memory("permutation_test", "pass a sample of its rows")
     observed, shuffler = _best(study), Shuffler(study.data)
     corrected = _shares_matter(study, shuffler)
@@ -132,10 +129,8 @@ class PermutationTest(Plottable):
         as_low = self.null_distribution <= self.risk + _TIE * abs(self.risk)
         return float(as_low.sum() + 1) / (len(as_low) + 1)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """The "risk" of each permutation."""
-        import pandas as pd
-
         return pd.DataFrame({"risk": self.null_distribution}).rename_axis("permutation")
 
     def _panels(self, *, several: bool = True) -> list[Panel]:
@@ -158,7 +153,6 @@ class PermutationTest(Plottable):
             *rows,
             ("p-value", f"{self.pvalue:.2g}"),
             ("permutations", f"{len(null):,}, with {self.scheme}"),
-            *(("note", note.message) for note in self.notes),
         ]
 
 
@@ -169,7 +163,7 @@ def _best(study: Study) -> LooResult:
 def _shuffled(study: Study, shuffler: Shuffler, donors: Ints) -> LooResult | None:
     """None if a fit fails, as when a forward split knows one class only. The test stays valid."""
     try:
-        return _best(study.on(shuffler.dealt(donors)))
+        return _best(replace(study, data=shuffler.dealt(donors)))
     except ValueError:
         return None
 

@@ -32,6 +32,13 @@ _AUC_PAIRS, _SHARE_SPLITS = 2_000, 5_000
 _REFIT_SECONDS = 0.1
 # For each pair of rows and candidate, in a quick leave-two-out.
 _PAIR_SECONDS = {"exact": 3e-9, "approximate": 3e-8}
+# From the fastest method to the slowest.
+_REASONS = {
+    "exact": "an engine leaves rows out of the model and of every step",
+    "approximate": "there is no cheap exact formula, so each row is estimated and checked",
+    "out-of-bag": "each fold takes a full forest from a pool of trees that never drew it",
+    "refit": "no engine serves this model",
+}
 
 
 def plan(
@@ -60,20 +67,10 @@ def plan(
     'Ridge has positive=True'
     """
     grid = list(ParameterGrid(param_grid or {}))
-    study = Study.of(
-        model, X, y, grid=grid, groups=groups, cv=cv, sample_weight=sample_weight, n_jobs=n_jobs
-    )
-    speeds = ("exact", "approximate", "out-of-bag", "refit")
-    slowest = max(study.routes, key=lambda route: speeds.index(route.reading.method))
+    study = Study.of(model, X, y, None, groups, cv, sample_weight, n_jobs=n_jobs, grid=grid)
+    slowest = max(study.routes, key=lambda route: list(_REASONS).index(route.reading.method))
     reading = slowest.reading
-    reason = (
-        slowest.reason
-        or {
-            "exact": "an engine leaves rows out of the model and of every step",
-            "approximate": "there is no cheap exact formula, so each row is estimated and checked",
-            "out-of-bag": "each fold takes a full forest from a pool of trees that never drew it",
-        }[reading.method]
-    )
+    reason = slowest.reason or _REASONS[reading.method]
     fits = len(study.data.splits) * _fits_a_fold(slowest) if slowest.reason else 0
     return Plan(reading.name, reading.method, reason, fits, study)
 
@@ -204,7 +201,8 @@ class Plan(Result):
 
 def _fit_cost(study: Study) -> float:
     """One refit, by the formula of the engine that would serve single rows, if there is one."""
-    by_row = study.on(replace(study.data, splits=Splits(study.data.n_rows)), study.grid[:1])
+    data = replace(study.data, splits=Splits(study.data.n_rows))
+    by_row = replace(study, grid=study.grid[:1], data=data)
     return _REFIT_SECONDS + _engine(by_row, by_row.routes[0]).pass_cost(1, 1)
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from math import floor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import issparse
 
-from leaveout._api.frames import target_columns
-from leaveout._api.result import Result
+from leaveout._api.result import Result, target_columns
 from leaveout._data.arrays import is_lazy, off_device, take_rows
 from leaveout._data.blocks import batch_size, slices
 from leaveout._data.containers import as_table
@@ -22,9 +22,6 @@ from leaveout._notes import Note
 from leaveout._text import figure
 from leaveout._threads import spread
 from leaveout._types import Floats
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def prediction_intervals(
@@ -140,10 +137,8 @@ class PredictionIntervals(Result):
             f"{units} drawn like the training {units}."
         )
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """The prediction and the interval for each new row, with its index."""
-        import pandas as pd
-
         arrays = {"prediction": self.predictions, "low": self.low, "high": self.high}
         return pd.DataFrame(target_columns(arrays), index=self._index)
 
@@ -152,7 +147,6 @@ class PredictionIntervals(Result):
             ("new rows", f"{len(self.low):,}"),
             ("median width", figure(float(np.median(self.high - self.low)))),
             ("guarantee", self.guarantee),
-            *(("note", note.message) for note in self.notes),
         ]
 
 
@@ -180,17 +174,12 @@ def _expecting_gaps(study: Study, X_new: Any) -> Study:
     markers = [value for key, value in settings if key.endswith("missing_values")]
     if not markers or issparse(X_new):
         return study
-    import pandas as pd
-
     table = pd.DataFrame(off_device(X_new), copy=False)
     gaps = table.isna()
     if markers := [marker for marker in markers if not pd.isna(marker)]:
         gaps |= table.astype(object).isin(markers)
     columns = np.flatnonzero(gaps.any()).tolist()
-    if not columns:
-        return study
-    data = replace(study.data, new_gaps=tuple(columns))
-    return Study(study.model, study.grid, data, study.loss, study.method, study.n_jobs)
+    return replace(study, data=replace(study.data, new_gaps=tuple(columns))) if columns else study
 
 
 def _blocks(study: Study, X_new: Any) -> Iterator[tuple[Floats, Floats]]:

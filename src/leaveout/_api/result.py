@@ -4,11 +4,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
+import numpy as np
+
+from leaveout._data.per_row import frozen
+from leaveout._driver.study import Study
+from leaveout._text import as_html_table, as_plain_table
+from leaveout._types import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from leaveout._driver.study import Study
 
 Panel = Callable[..., None]
 
@@ -17,8 +21,11 @@ class Result:
     """A base for frozen results: pickling, printing, and the notebook display."""
 
     def _rows(self) -> list[tuple[str, str]]:
-        """The summary, as (label, value) pairs."""
+        """The summary, as (label, value) pairs. Any `notes` are printed after them."""
         raise NotImplementedError
+
+    def _printed(self) -> list[tuple[str, str]]:
+        return [*self._rows(), *(("note", note.message) for note in getattr(self, "notes", ()))]
 
     def _state(self) -> dict[str, Any]:
         """What is pickled: everything but a large X, which belongs to the caller."""
@@ -32,28 +39,31 @@ class Result:
         return cloudpickle.dumps(self._state())
 
     def __setstate__(self, state: bytes) -> None:
-        from leaveout._data.per_row import frozen
-
         vars(self).update({name: frozen(value) for name, value in cloudpickle.loads(state).items()})
 
     def __repr__(self) -> str:
-        from leaveout._text import as_plain_table
-
-        return as_plain_table(type(self).__name__, self._rows())
+        return as_plain_table(type(self).__name__, self._printed())
 
     def _repr_html_(self) -> str:
-        from leaveout._text import as_html_table
-
-        return as_html_table(type(self).__name__, self._rows())
+        return as_html_table(type(self).__name__, self._printed())
 
 
-def retained(study: "Study | None") -> "Study":
+def retained(study: Study | None) -> Study:
     if study is None:
-        raise ValueError(
-            "This needs a model and X. X was too large to be pickled with the result, or "
-            "no model was fitted."
-        )
+        raise ValueError("This needs X, which was too large to be pickled with the result.")
     return study
+
+
+def target_columns(arrays: dict[str, Array]) -> dict[str, np.ndarray]:
+    """One column for each array, or `name_0`, `name_1`, ... where there are several targets."""
+    columns = {}
+    for name, array in arrays.items():
+        values = np.asarray(array)
+        if values.ndim == 1:
+            columns[name] = values
+        else:
+            columns |= {f"{name}_{j}": column for j, column in enumerate(values.T)}
+    return columns
 
 
 class Plottable(Result):

@@ -1,6 +1,5 @@
 """A mean of held-out losses with its error bar, under a result's own loss or any other."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import hypot
@@ -10,18 +9,17 @@ import numpy as np
 
 from leaveout._api.result import retained
 from leaveout._data.dataset import Labels
-from leaveout._data.per_row import rowwise, weighted_mean
+from leaveout._data.per_row import weighted_mean
 from leaveout._data.splits import Splits
 from leaveout._driver.evaluation import Evaluation
 from leaveout._driver.nested import Chooser
-from leaveout._driver.rescored import RescoredStudy
 from leaveout._driver.shares import Correction, share_correction
 from leaveout._driver.study import Study
-from leaveout._driver.summaries import summarise_entries
-from leaveout._driver.two_out import two_out
-from leaveout._driver.two_out.sample import PairSample
+from leaveout._driver.two_out import TwoOut, two_out
 from leaveout._inference.interval import Interval, risk_interval
+from leaveout._inference.pairs import NO_PAIRS, Pairs
 from leaveout._inference.summary import LossSummary
+from leaveout._inference.units import summarise_entries
 from leaveout._losses import Loss
 from leaveout._types import Array, Floats, Mask
 
@@ -36,18 +34,16 @@ class HeldOutRisk:
     _splits: Splits
     _loss: Loss
     _study: Study | None
-    # For nested results: the sampled cost of tuning, the result of the best candidate alone, and
-    # how that was chosen.
-    _offset: float = 0.0
-    _offset_error: float = 0.0
+    # For nested results: the result of the best candidate alone, and how that was chosen.
     _plain: "HeldOutRisk | None" = None
     _choose: Chooser | None = None
     # The outputs of the further fits that have been made, which serve every loss.
-    _fits: dict[bytes, Floats] = field(default_factory=dict)
+    _answers: dict[bytes, Floats] = field(default_factory=dict)
+    _strategy: TwoOut | None = None  # for the pairs, if not the study's own
 
     @classmethod
-    def on(cls, study: Study, run: Evaluation, **nesting: Any) -> Self:
-        return cls(run.risk, run, study.labels, study.data.splits, study.loss, study, **nesting)
+    def on(cls, study: Study, run: Evaluation, **further: Any) -> Self:
+        return cls(run.risk, run, study.labels, study.data.splits, study.loss, study, **further)
 
     @property
     def loss(self) -> str:
@@ -70,7 +66,7 @@ class HeldOutRisk:
         summary = self._corrected_summary
         low, high = risk_interval(
             summary.centred_on(self.corrected_risk) if self._shift else summary,
-            self._pairs.pairs.with_noise(self._noise),
+            self._pairs.with_noise(self._noise),
             confidence_level=confidence_level,
             lower=self._loss.lower,
             upper=self._loss.upper,
@@ -89,13 +85,15 @@ class HeldOutRisk:
         """The same predictions under another loss, or other weights. A `correction` is as given."""
         if loss is self._loss and weight is self._labels.weight:
             return self
-        losses = self._run.losses
-        if loss is not self._loss:
-            losses = rowwise(lambda outputs, y: loss(y, outputs), self._run.outputs, self._labels.y)
-        run = replace(self._run, losses=losses, risk=weighted_mean(losses, weight))
+        run = self._run
+        losses = run.losses if loss is self._loss else loss.of_rows(self._labels.y, run.outputs)
+        risk = weighted_mean(losses, weight)
+        run = replace(run, losses=losses, risk=risk, offset=0.0, offset_error=0.0)
         plain = self._plain and self._plain._under(loss, weight, correction and Correction())
-        parts = run.risk, run, replace(self._labels, weight=weight), self._splits, loss, self._study
-        return _Rescored(*parts, _plain=plain, _fits=self._fits, _source=self, _given=correction)
+        parts = risk, run, replace(self._labels, weight=weight), self._splits, loss, self._study
+        return _Rescored(
+            *parts, _plain=plain, _answers=self._answers, _source=self, _given=correction
+        )
 
     def _weight_within(self, level: Mask) -> Floats:
         return level * (1.0 if self._labels.weight is None else np.asarray(self._labels.weight))
@@ -114,11 +112,11 @@ class HeldOutRisk:
     @property
     def _shift(self) -> float:
         """What was estimated from a sample of the splits, and is in no row's loss."""
-        return self._offset + self._correction.offset
+        return self._run.offset + self._correction.offset
 
     @property
     def _noise(self) -> float:
-        return hypot(self._offset_error, self._correction.error)
+        return hypot(self._run.offset_error, self._correction.error)
 
     @property
     def _is_binary(self) -> bool:
@@ -126,24 +124,24 @@ class HeldOutRisk:
 
     @cached_property
     def _summary(self) -> LossSummary:
-        return self._summarise(np.asarray, self._run.losses)
+        return self._summarise(self._run.losses)
 
     @property
     def _corrected_summary(self) -> LossSummary:
         if self._correction.changes is None:
             return self._summary
-        return self._summarise(np.asarray, self._corrected_losses)
+        return self._summarise(self._corrected_losses)
 
-    def _summarise(self, function: Callable[..., Array], *arrays: Array) -> LossSummary:
-        splits, weight = self._splits, self._labels.weight
+    def _summarise(self, values: Array) -> LossSummary:
         threads = 1 if self._study is None else self._study.data.blocks.threads
-        return summarise_entries(function, *arrays, splits=splits, weight=weight, threads=threads)
+        return summarise_entries(values, self._splits, self._labels.weight, threads)
 
     @cached_property
-    def _pairs(self) -> PairSample:
+    def _pairs(self) -> Pairs:
         if self._plain is not None:
             return self._plain._pairs
-        return two_out(self._rescored_study(), self._run.candidate).sample(self._run)
+        strategy = self._strategy or two_out(self._rescored_study(), self._run.candidate)
+        return strategy.sample(self._run)
 
     @property
     def _standard_error(self) -> float:
@@ -153,8 +151,12 @@ class HeldOutRisk:
     @property
     def _shared(self) -> float:
         """The covariance over the usual variance. It is at most 1, as for a model of pure noise."""
-        pairs, unit = self._pairs.pairs, self._standard_error or np.inf
-        return float(np.clip(pairs.share * (pairs.forward / unit) @ (pairs.backward / unit), 0, 1))
+        return min(self._pairs.covariance(self._standard_error or np.inf), 1.0)
+
+    @property
+    def _is_large(self) -> bool:
+        """Whether X is the caller's own, which may have changed or be gone."""
+        return self._study is None or not self._study.data.owned
 
     def _data_study(self) -> Study:
         return retained(self._study)
@@ -165,7 +167,7 @@ class HeldOutRisk:
         return study
 
     def _rescored_study(self) -> Study:
-        return RescoredStudy(self._data_study(), self._loss, self._fits)
+        return self._data_study().rescored(self._loss, self._answers)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -178,10 +180,6 @@ class _Rescored(HeldOutRisk):
     @property
     def _is_part(self) -> bool:
         return self._labels.weight is not self._source._labels.weight
-
-    @property
-    def _is_large(self) -> bool:
-        return self._study is None or not self._study.data.owned
 
     @cached_property
     def _correction(self) -> Correction:
@@ -196,14 +194,11 @@ class _Rescored(HeldOutRisk):
         return super()._correction
 
     @cached_property
-    def _pairs(self) -> PairSample:
+    def _pairs(self) -> Pairs:
         if not self._is_large and not self._is_part:
             return super()._pairs
         source = self._source
         if not self._is_large:
             source = source._under(self._loss, source._labels.weight, Correction())
         # The losses are taken to be as strongly correlated as the source's.
-        none = PairSample.empty()
-        return replace(
-            none, pairs=none.pairs.with_noise(source._shared**0.5 * self._standard_error)
-        )
+        return NO_PAIRS.with_noise(source._shared**0.5 * self._standard_error)

@@ -1,16 +1,14 @@
 """All scores of a result in one frame, for all rows or for each level or target."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from leaveout._api.risk import HeldOutRisk
 from leaveout._api.scoring import Scorer
 from leaveout._data.containers import as_column, is_pandas
 from leaveout._inference.scores import CALL_SCORES, UndefinedScoreError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _MOST_LEVELS = 200
 
@@ -22,9 +20,7 @@ def score_table(
     confidence_level: float,
     threshold: float | None = None,
     **options: Any,
-) -> "pd.DataFrame":
-    import pandas as pd
-
+) -> pd.DataFrame:
     if threshold is not None and result._labels.classes is None:
         raise ValueError("threshold= is for a classifier, and this model predicts numbers.")
     title, parts = ("", {None: {}}) if by is None else _parts(result, by)
@@ -46,8 +42,6 @@ def score_table(
 
 def _parts(result: HeldOutRisk, by: Any) -> tuple[str, dict[Any, dict[str, Any]]]:
     """The name of `by`, and the options of `Scorer.estimate` for each of its levels."""
-    import pandas as pd
-
     splits = result._splits
     if isinstance(by, str) and by == "target":
         return by, {name: {"target": name} for name in result._labels.targets}

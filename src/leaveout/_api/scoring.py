@@ -173,9 +173,7 @@ class Scorer:
         """RMSE or R², or their mean over the targets."""
         result, y = self._result, self._labels.y
         mass, centres, errors, spreads = target_sums(y, result._run.outputs, weight)
-        chosen = (
-            np.arange(y.shape[1]) == column if column is not None else np.ones(len(errors), bool)
-        )
+        chosen = (np.arange(len(errors)) == column) | (column is None)
         if name == "r2" and not spreads[chosen].all():
             which = f"target {self._labels.targets[(chosen & (spreads == 0)).argmax()]!r}"
             raise UndefinedScoreError(f"{which if len(errors) > 1 else 'y'} has only one value")
@@ -189,7 +187,7 @@ class Scorer:
             base = sizes.mean() / 2 * (name == "rmse")
             loss = weighted_errors(shares / 2 if base else shares, base)
         risk, unit = result._under(loss, weight), shares.max() if single else 1.0
-        errors = (errors + risk._offset * mass)[chosen]
+        errors = (errors + risk._run.offset * mass)[chosen]
         if name == "rmse":
             value = float(np.mean(np.sqrt(errors / mass)))
             square = 1.0 if single else 2 * value
@@ -246,7 +244,8 @@ class Scorer:
         y, classes = np.asarray(self._labels.y), self._labels.classes
         entries = np.arange(len(y)) if weight is None else np.flatnonzero(np.asarray(weight))
         present = list(range(y.shape[1])) if classes is None else np.unique(y[entries]).tolist()
-        columns = [column] if column is not None else [1] if _binary(classes) else present
+        usual = [1] if self._labels.n_classes == 2 else present
+        columns = usual if column is None else [column]
         if classes is None and not np.ptp(y[entries][:, columns], axis=0).all():
             raise UndefinedScoreError("y has only one value")
         if classes is not None and (len(present) < 2 or columns[0] not in present):
@@ -287,7 +286,7 @@ class Scorer:
         risk = self._result._under(loss, weight, Correction(changes, error=error))
         value = -sign * score.value
         offset = value - weighted_mean(risk._corrected_losses, weight)
-        return replace(risk, risk=value, _offset=offset)
+        return replace(risk, risk=value, _run=replace(risk._run, offset=offset))
 
     def _bounded(self, name: str, score: Linearised, risk: HeldOutRisk) -> ScoreEstimate:
         least = -1.0 if name in _SIGNED else 0.0
@@ -349,10 +348,6 @@ def target_sums(y: Array, outputs: Array, weight: Array | None) -> tuple[Any, ..
     centre = centres[0] + masses @ (centres - centres[0]) / masses.sum()
     between = masses @ (centres - centre) ** 2
     return masses.sum(), centre, errors.sum(axis=0), spreads.sum(axis=0) + between
-
-
-def _binary(classes: np.ndarray | None) -> bool:
-    return classes is not None and len(classes) == 2
 
 
 def _error(risk: HeldOutRisk) -> float:

@@ -12,7 +12,6 @@ from leaveout._data.memory import may_keep
 from leaveout._driver.evaluation import evaluate
 from leaveout._driver.grid import GridRisks, first_least, grid_risks, standard_error
 from leaveout._driver.nested import best_feasible
-from leaveout._driver.rescored import RescoredStudy
 from leaveout._driver.study import Study
 from leaveout._inference.scores import UndefinedScoreError
 from leaveout._losses import Loss
@@ -25,15 +24,6 @@ _FALLING = """C degree gamma k learning_rate max_depth max_features max_iter max
 n_components n_estimators n_features_to_select n_knots percentile"""
 _COMPLEXITY = dict.fromkeys(_RISING.split(), -1) | dict.fromkeys(_FALLING.split(), 1)
 _MOST_FORWARD_CHOICES = 50
-
-
-@dataclass(frozen=True, eq=False)
-class Tuned:
-    """`grid.best` is the chosen candidate. `scores` are NaN where they are undefined."""
-
-    grid: GridRisks
-    scores: Floats | None = None
-    costs: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,17 +50,17 @@ class ChoiceRule:
             )
 
     def __call__(self, study: Study) -> int:
-        own = study if self.loss is None else RescoredStudy(study, self.loss, {})
-        return self.tune(own).grid.best.candidate
+        return self.tune(study if self.loss is None else study.rescored(self.loss)).best.candidate
 
-    def tune(self, study: Study) -> Tuned:
+    def tune(self, study: Study) -> GridRisks:
+        """The grid's risks, with the chosen candidate as the best."""
         if self.score is None:
             found = grid_risks(study)
             if self.rule == "best":
-                return Tuned(found)
+                return found
             chosen = self._pick(study, found.risks, standard_error(study, found.best.losses))
             best = found.best if chosen == found.best.candidate else evaluate(study, chosen)
-            return Tuned(replace(found, best=best))
+            return replace(found, best=best)
         count, runs = len(study.grid), {}
         risks, errors, values, spreads, costs, units = np.full((6, count), np.nan)
         for own in (candidate for route in study.routes for candidate in route.candidates):
@@ -91,8 +81,7 @@ class ChoiceRule:
         costs[np.isnan(costs)] = np.inf
         chosen = self._pick(study, costs, units[first_least(costs)])
         best = runs.get(chosen) or evaluate(study, chosen)
-        grid = GridRisks(risks, errors, best, np.empty(0, int), {}, spreads)
-        return Tuned(grid, values, costs)
+        return GridRisks(risks, errors, best, np.empty(0, int), {}, spreads, values, costs)
 
     def forward_choices(self, study: Study) -> Ints:
         """Each forward split's candidate, by what was known at the last of some even times.
@@ -104,7 +93,8 @@ class ChoiceRule:
         seen, ranks = splits.timeline.seen, splits.timeline.ranks[splits.rows]
         choices, least = np.zeros(len(splits), int), 2
         if splits.warm_up is not None:
-            choices += best_feasible(study.on(replace(study.data, splits=splits.warm_up)), self)
+            early = replace(study.data, splits=splits.warm_up)
+            choices += best_feasible(replace(study, data=early), self)
             least = max(least, splits.warm_up.n_entries)
         results = [HeldOutRisk.on(study, evaluate(study, c)) for c in range(len(study.grid))]
         scorers, times = [Scorer(result) for result in results], np.unique(seen)

@@ -1,11 +1,12 @@
 """`stability`: how much one row moves the model's loss."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from leaveout._api.result import Panel, Plottable, retained
 from leaveout._data.per_row import frozen
@@ -16,9 +17,6 @@ from leaveout._inference.norms import norm
 from leaveout._notes import Note
 from leaveout._text import figure
 from leaveout._types import Floats, Ints
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _NAMED_ROWS = 10
 _LEAST_CURVE_ROWS = 20
@@ -175,16 +173,13 @@ class Stability(Plottable):
         subsets = order[: size * min(repeats, self.n_rows // size)].reshape(-1, size)
         grid, found = [at_fraction(study.model, size / self.n_rows)], []
         for rows in subsets:
-            data = study.data.subset(np.sort(rows))
-            part = study.on(data, grid)
+            part = replace(study.within(np.sort(rows)), grid=grid)
             found.append(_norms(measure_changes(part, self._budget), self.q)[0])
         by_order = zip(np.transpose(found), self.q, strict=True)
         return np.array([np.linalg.norm(v, q) / len(v) ** (1 / q) for v, q in by_order])
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """The value and standard error for each q."""
-        import pandas as pd
-
         columns = {"stability": self.values, "standard_error": self.standard_errors}
         return pd.DataFrame(columns, pd.Index(self.q, name="q"))
 
@@ -211,7 +206,6 @@ class Stability(Plottable):
                 f"{which} {self.n_pairs:,} pairs of {self.n_rows:,} rows, {self.loss} loss",
             ),
             ("most influential rows", ", ".join(map(str, names))),
-            *(("note", note.message) for note in self.notes),
         ]
 
 
@@ -243,10 +237,8 @@ class StabilityCurve(Plottable):
         logs = np.log(self.sizes) - np.log(self.sizes).mean()
         return -(logs @ np.log(np.where(self.values > 0, self.values, np.nan))) / (logs @ logs)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row for each size, and one column for each q."""
-        import pandas as pd
-
         return pd.DataFrame(
             self.values, pd.Index(self.sizes, name="rows"), pd.Index(self.q, name="q")
         )

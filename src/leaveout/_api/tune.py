@@ -4,31 +4,29 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import ParameterGrid
 
 from leaveout._api.loo import LooResult
 from leaveout._api.result import Panel, Plottable
 from leaveout._api.scoring import Score, score_name
-from leaveout._api.selection import ChoiceRule, Tuned
+from leaveout._api.selection import ChoiceRule
 from leaveout._data.per_row import frozen
 from leaveout._driver.evaluation import evaluate
 from leaveout._driver.grid import GridRisks, standard_error
 from leaveout._driver.nested import nest, nest_by, with_choices
 from leaveout._driver.predictor import Predictor, make_predictor
-from leaveout._driver.rescored import RescoredStudy
 from leaveout._driver.study import Study
 from leaveout._losses import resolve_loss
 from leaveout._notes import Note
 from leaveout._text import figure
 from leaveout._types import Floats, Mask
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+_COUNTS = ("degree", "k", "max_depth", "min_samples_leaf", "n_components", "n_neighbors")
 
 
 def tune(
@@ -83,24 +81,10 @@ def tune(
     grid = grid_candidates(param_grid)
     selection = ChoiceRule(score, rule, score_options)
     selection.check(grid)
-    study = Study.of(
-        model,
-        X,
-        y,
-        grid=grid,
-        loss=loss,
-        groups=groups,
-        cv=cv,
-        sample_weight=sample_weight,
-        method=method,
-        n_jobs=n_jobs,
-        rng=rng,
-    )
-    tuned = selection.tune(study)
-    found = tuned.grid
-    best = replace(found.best, notes=found.best.notes + _edge_notes(grid, found.best.candidate))
-    tuned = replace(tuned, grid=replace(found, best=best))
-    result = TuneResult(LooResult.of(study, best), tuple(grid), tuned, selection)
+    study = Study.of(model, X, y, loss, groups, cv, sample_weight, method, n_jobs, rng, grid)
+    found = selection.tune(study)
+    found = replace(found, best=found.best.noting(*_edge_notes(grid, found.best.candidate)))
+    result = TuneResult(LooResult.of(study, found.best), tuple(grid), found, selection)
     if not study.data.owned:
         _ = result.best_estimator  # Fit it now: the caller may go on to change X.
     return result
@@ -118,7 +102,7 @@ class TuneResult(Plottable):
 
     best_result: LooResult
     _candidates: tuple[dict[str, Any], ...]
-    _tuned: Tuned
+    _grid: GridRisks
     _selection: ChoiceRule
     _nested: dict[tuple[int | None, str | None], LooResult] = field(default_factory=dict)
 
@@ -140,7 +124,7 @@ class TuneResult(Plottable):
     @property
     def scores(self) -> Floats | None:
         """Each candidate's `score`, NaN where it is undefined; None if the risk made the choice."""
-        return frozen(self._tuned.scores)
+        return frozen(self._grid.scores)
 
     @cached_property
     def standard_errors(self) -> Floats:
@@ -223,10 +207,9 @@ class TuneResult(Plottable):
             best, choose = self._grid.best, self._selection if len(study.grid) > 1 else None
             judge, plain = study, self.best_result
             if loss not in (None, plain.loss):
-                judge = RescoredStudy(study, resolve_loss(loss, study.data.labels), {})
-                best = evaluate(judge, best.candidate)
+                judge = study.rescored(resolve_loss(loss, study.data.labels))
+                best = evaluate(judge, best.candidate).noting(*best.notes)
                 choose = None if choose is None else replace(choose, loss=study.loss)
-                best = replace(best, notes=tuple(dict.fromkeys(self._grid.best.notes + best.notes)))
                 plain = LooResult.of(judge, best)
             if choose is None or choose.is_plain:
                 nested = nest(study, self._grid, max_folds, judge, best)
@@ -235,42 +218,31 @@ class TuneResult(Plottable):
             else:
                 nested = nest_by(judge, best, choose, max_folds)
             self._nested[max_folds, loss] = LooResult.of(
-                judge,
-                nested.result,
-                _offset=nested.offset,
-                _offset_error=nested.error,
-                _plain=plain,
-                _choose=choose,
+                judge, nested, _plain=plain, _choose=choose
             )
         return self._nested[max_folds, loss]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row for each candidate: its settings, its risk, whether exact, and any score."""
-        import pandas as pd
-
         frame = pd.DataFrame(self.params).assign(risk=self.risks, exact=self.exact)
         if self._selection.score is not None:
             frame[score_name(self._selection.score)] = self.scores
         return frame
 
-    @property
-    def _grid(self) -> GridRisks:
-        return self._tuned.grid
-
     def _panels(self, *, several: bool = True) -> list[Panel]:
         from leaveout._plots.style import RiskScale
         from leaveout._plots.tuning import draw_tuning
 
-        score, tuned = self._selection.score, self._tuned
+        score = self._selection.score
         draw = partial(
             draw_tuning,
             params=self.params,
-            risks=self.risks if tuned.scores is None else tuned.scores,
+            risks=self.risks if self.scores is None else self.scores,
             exact=self.exact,
             best=self.best_index,
             scale=RiskScale.plain(self.best_result.loss, score and score_name(score)),
             errors=self.standard_errors,
-            costs=tuned.costs,
+            costs=self._grid.costs,
         )
         return [draw]
 
@@ -283,8 +255,11 @@ class TuneResult(Plottable):
         if self.scores is not None:
             how += f", with {score_name(self._selection.score)} {self.scores[self.best_index]:.4g}"
         how += ": the simplest within one standard error" * (self._selection.rule == "one_se")
-        caution = ("caution", "The best of a grid is optimistic; nested() allows for that.")
-        return [("best", how), *self.best_result._rows(), caution]
+        return [("best", how), *self.best_result._rows()]
+
+    def _printed(self) -> list[tuple[str, str]]:
+        caution = "The best of a grid is optimistic; nested() allows for that."
+        return [*super()._printed(), ("caution", caution)]
 
 
 def grid_candidates(param_grid: Grid) -> list[dict[str, Any]]:
@@ -300,7 +275,7 @@ def _edge_notes(grid: list[dict[str, Any]], best: int) -> tuple[Note, ...]:
         if any(isinstance(other, bool) or not isinstance(other, Real) for other in tried):
             continue
         # Nothing lies below a penalty of 0 or a count of 1.
-        at_floor = value == 0 or (value == 1 and name.endswith("n_neighbors"))
+        at_floor = value == 0 or (value == 1 and name.rpartition("__")[2] in _COUNTS)
         if len(set(tried)) > 1 and (value == max(tried) or (value == min(tried) and not at_floor)):
             side = "largest" if value == max(tried) else "smallest"
             edges.append(f"The best {name.rpartition('__')[2]}, {value:.4g}, is the {side} tried.")

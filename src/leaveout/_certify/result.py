@@ -55,7 +55,6 @@ class Certificate(Result):
             ("guarantee", self.statement),
             ("method", f"{self.method}, on {self.n_rows:,} rows{seeded}"),
             *(("assumes", assumption) for assumption in self.assumptions),
-            *(("note", note.message) for note in self.notes),
         ]
 
 

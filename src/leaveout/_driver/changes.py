@@ -9,8 +9,8 @@ from leaveout._data.row_sets import RowSets
 from leaveout._driver.evaluation import evaluate, fitted_outputs
 from leaveout._driver.study import Study
 from leaveout._driver.two_out import NeighbourTwoOut, TwoOut, two_out
-from leaveout._driver.two_out.sample import draw_pairs
 from leaveout._inference.norms import Stratum
+from leaveout._inference.pairs import draw_pairs
 from leaveout._types import Floats, Ints
 
 ALL_PAIRS_ROWS = 200
@@ -41,13 +41,11 @@ def measure_changes(study: Study, n_pairs: int | None) -> Changes:
     most = _MOST_PAIRS * (50 if local else 1)
     budget = n_pairs or int(np.clip(_PAIR_SECONDS / strategy.seconds(0), _LEAST_PAIRS, most))
     if local and strategy.is_exact(0) and not study.route(0).encoding.watches:
-        return _among_all_neighbours(study)
+        return _among_all_neighbours(study)[1]
     if n_rows * (n_rows - 1) // 2 <= budget or (n_pairs is None and n_rows <= ALL_PAIRS_ROWS):
         first, second = np.triu_indices(n_rows, 1)
         changes = _changes(study, first, second)
-        totals = np.bincount(second, changes[:, 0], n_rows) + np.bincount(
-            first, changes[:, 1], n_rows
-        )
+        totals = np.bincount(np.r_[second, first], changes.T.ravel(), n_rows)
         strata = [Stratum(changes, 1.0, True)]
         return Changes(strata, np.arange(n_rows), totals / (n_rows - 1), changes.size)
     return _near_and_far(study, budget) if local else _leaders_and_rest(study, budget)
@@ -60,24 +58,19 @@ def _changes(study: Study, first: Ints, second: Ints) -> Floats:
     return abs(TwoOut(study).losses(0, first, second) - alone[back].reshape(-1, 2))
 
 
-def _neighbour_changes(study: Study) -> tuple[Ints, Floats]:
-    """Each row's (rows, k) neighbours, and the absolute change when each of them is removed."""
-    others, changes = zip(*NeighbourTwoOut(study).changes(evaluate(study, 0)), strict=True)
-    return np.concatenate(others), abs(np.concatenate(changes))
-
-
-def _among_all_neighbours(study: Study) -> Changes:
-    n_rows = study.data.n_rows
-    others, changes = _neighbour_changes(study)
-    influences = np.bincount(others.ravel(), changes.ravel(), n_rows) / (n_rows - 1)
-    stratum = Stratum(changes, others.shape[1] / (n_rows - 1), True)
-    return Changes([stratum], np.arange(n_rows), influences, n_rows * (n_rows - 1))
+def _among_all_neighbours(study: Study) -> tuple[Ints, Changes]:
+    """Each row's (rows, k) neighbours, and the changes when each of them is removed."""
+    n_rows, parts = study.data.n_rows, NeighbourTwoOut(study).changes(evaluate(study, 0))
+    others, changes = map(np.concatenate, zip(*parts, strict=True))
+    stratum = Stratum(abs(changes), others.shape[1] / (n_rows - 1), True)
+    influences = np.bincount(others.ravel(), stratum.values.ravel(), n_rows) / (n_rows - 1)
+    return others, Changes([stratum], np.arange(n_rows), influences, n_rows * (n_rows - 1))
 
 
 def _near_and_far(study: Study, budget: int) -> Changes:
     """Neighbours under refitted steps, where a far row still moves the scale a little."""
     n_rows, rng = study.data.n_rows, study.data.random("stability")
-    others, rough = _neighbour_changes(study)
+    others, rough = _among_all_neighbours(study)
     near_share = others.shape[1] / (n_rows - 1)
     slots = rng.choice(others.size, min(others.size, budget), replace=False)
     near = _changes(study, slots // others.shape[1], others.ravel()[slots])[:, :1]
@@ -88,8 +81,7 @@ def _near_and_far(study: Study, budget: int) -> Changes:
         Stratum(near, near_share, len(slots) == others.size),
         Stratum(far, 1 - near_share, False),
     ]
-    influences = np.bincount(others.ravel(), rough.ravel(), n_rows) / (n_rows - 1)
-    return Changes(strata, np.arange(n_rows), influences, near.size + far.size)
+    return Changes(strata, rough.rows, rough.influences, near.size + far.size)
 
 
 def _leaders_and_rest(study: Study, budget: int) -> Changes:

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.sparse.csgraph import connected_components
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
@@ -34,8 +36,7 @@ def without_columns(study: Study, columns: Ints) -> Study:
     except NoColumnsLeft:
         baseline = DummyRegressor() if labels.classes is None else DummyClassifier()
         return Study(baseline, study.grid, data, study.loss)
-    data = data.with_columns(kept)
-    return Study(model, study.grid, data, study.loss, study.method, study.n_jobs)
+    return replace(study, model=model, data=data.with_columns(kept))
 
 
 def quickly_without(
@@ -78,8 +79,6 @@ class NarrowedTwoOut(QuickTwoOut):
 
 def correlated_sets(study: Study, sets: Sequence[Ints]) -> list[Ints]:
     """Clusters of positions in `sets`, linked by a high plain or partial correlation."""
-    import pandas as pd
-
     if not 2 <= len(sets) <= sum(map(len, sets)) <= _MOST_CORRELATED:
         return []
     rows = take_rows(study.data.X, study.data.probe_rows[:_MOST_CORRELATED])

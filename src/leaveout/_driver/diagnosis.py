@@ -25,25 +25,29 @@ def diagnose(study: Study, result: Evaluation, summary: LossSummary) -> list[Not
     together = splits.codes if splits.is_partition else splits.groups
     folds = probe.positions if together is None else together[probe.positions]
     found = [doubts.duplicate_rows(with_targets(row_hashes(probe.X), probe.y), folds, data.n_rows)]
-    if splits.is_dependent:
-        summary = summarise(result.losses, study.labels.weight)
-    if np.isinf(study.loss.upper) and study.loss.lower == 0:
-        found.append(
-            doubts.concentrated_risk(
-                summary, "rows" if splits.groups is None or splits.is_dependent else "groups"
-            )
-        )
-    if splits.is_forward and splits.units is not None:
-        weight = study.labels.weights_at(np.arange(splits.n_entries))
-        found.append(doubts.drift(*unit_means(result.losses, weight, splits.units)))
-    elif splits.groups is not None and not splits.is_dependent:
-        found.append(doubts.few_groups(summary.count))
-    elif splits.is_partition:
+    found += diagnose_losses(study, result, summary)
+    if splits.is_partition and splits.groups is None:
         found.append(_serial_errors(study, result) or _like_rows(study, design))
     numbers, names = numeric_columns(take_rows(probe.X, slice(0, _READ_ROWS)))
     if names:
         names = [column.name for column in design.columns] or names
         found.append(doubts.leaking_feature(numbers, probe.y[:_READ_ROWS], names))
+    return [note for note in found if note is not None]
+
+
+def diagnose_losses(study: Study, result: Evaluation, summary: LossSummary) -> list[Note]:
+    """The checks that need no look at X."""
+    splits, found = study.data.splits, []
+    grouped = splits.groups is not None and not splits.is_dependent
+    if splits.is_dependent:
+        summary = summarise(result.losses, study.labels.weight)
+    if np.isinf(study.loss.upper) and study.loss.lower == 0:
+        found.append(doubts.concentrated_risk(summary, "groups" if grouped else "rows"))
+    if splits.is_forward and splits.units is not None:
+        weight = study.labels.weights_at(np.arange(splits.n_entries))
+        found.append(doubts.drift(*unit_means(result.losses, weight, splits.units)))
+    elif grouped:
+        found.append(doubts.few_groups(summary.count))
     return [note for note in found if note is not None]
 
 

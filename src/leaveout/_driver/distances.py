@@ -13,7 +13,7 @@ from leaveout._types import Floats
 def held_out_distances(study: Study, result: Evaluation) -> dict[str, Floats]:
     """The leverage, T² and Q of each entry, or nothing if the model has no components."""
     splits = np.arange(len(study.data.splits))
-    chosen, twin = result.candidates_of(splits), study.on(study.data)
+    chosen, twin = result.candidates_of(splits), replace(study)
     found = np.full((3, study.data.splits.n_entries), np.nan)
     for candidate in np.unique(chosen).tolist():
         engine = study.engine(candidate)[0]

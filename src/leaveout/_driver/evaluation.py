@@ -8,7 +8,7 @@ import numpy as np
 
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block
-from leaveout._data.per_row import frozen, rows_where, rowwise, weighted_mean
+from leaveout._data.per_row import frozen, rows_where, weighted_mean
 from leaveout._driver.any_splits import split_outputs
 from leaveout._driver.study import Study
 from leaveout._engines.base import HeldOut, Method, Pass
@@ -22,25 +22,31 @@ class Evaluation:
     """Arrays follow the entries of the splits.
 
     `error` bounds the error of `risk`, and is NaN if nothing does. After nested tuning, `choices`
-    has each split's own candidate, if all were found.
+    has each split's own candidate, if all were found. If not, `risk` includes a sampled cost of
+    tuning, `offset` ± `offset_error`, which is in no entry's loss.
     """
 
     candidate: int
     outputs: Array
     losses: Array
     risk: float
-    method: Method
-    error: float
-    probabilistic: bool
-    leverage: Array | None
-    fitted: Array | None
-    notes: tuple[Note, ...]
+    method: Method = "exact"
+    error: float = 0.0
+    probabilistic: bool = False
+    leverage: Array | None = None
+    fitted: Array | None = None
+    notes: tuple[Note, ...] = ()
     choices: Ints | None = None
+    offset: float = 0.0
+    offset_error: float = 0.0
 
     def candidates_of(self, splits: Ints) -> Ints:
-        return (
-            np.full(len(splits), self.candidate) if self.choices is None else self.choices[splits]
-        )
+        if self.choices is None:
+            return np.full(len(splits), self.candidate)
+        return self.choices[splits]
+
+    def noting(self, *notes: Note) -> "Evaluation":
+        return replace(self, notes=tuple(dict.fromkeys(self.notes + notes)))
 
 
 def evaluate(study: Study, candidate: int, given: Pass | None = None) -> Evaluation:
@@ -62,31 +68,27 @@ def evaluate(study: Study, candidate: int, given: Pass | None = None) -> Evaluat
         _redo(study, candidate, outputs, np.arange(data.n_rows))
     elif given.accuracy == "estimated":
         method, error = "approximate" if method == "exact" else method, np.nan
-    if study.method == "exact":
-        method = "exact"
     result = _scored(study, candidate, parts, method, error)
     if not len(redone):
         return result
     count = f"{len(redone):,} of {data.n_rows:,} rows"
-    note = Note(
-        "refitted_rows", f"{count} could not be left out in closed form, and were refitted."
-    )
-    return replace(result, notes=(*result.notes, note))
+    message = f"{count} could not be left out in closed form, and were refitted."
+    return result.noting(Note("refitted_rows", message))
 
 
 def evaluations(study: Study, candidates: Sequence[int] | Ints) -> Iterator[Evaluation]:
     """Some candidates under splits that are no partition, which always gives exact outputs."""
     for route in study.routes:
         if members := [candidate for candidate in route.candidates if candidate in candidates]:
-            method = "exact" if study.method == "exact" else study.engine(members[0])[0].method
+            method = study.engine(members[0])[0].method
             for candidate, outputs in zip(members, split_outputs(study, members), strict=True):
                 yield _scored(study, candidate, {"outputs": outputs}, method, 0.0)
 
 
 def scored_losses(study: Study, outputs: Array) -> tuple[Array, float]:
     """The loss of each entry, and the risk."""
-    losses = rowwise(partial(_row_losses, study.loss), outputs, study.labels.y)
-    return frozen(losses), weighted_mean(losses, study.labels.weight)
+    losses = study.loss.of_rows(study.labels.y, outputs)
+    return losses, weighted_mean(losses, study.labels.weight)
 
 
 def with_outputs(study: Study, result: Evaluation, outputs: Array) -> Evaluation:
@@ -102,7 +104,7 @@ def _scored(
         candidate,
         frozen(parts["outputs"]),
         *scored_losses(study, parts["outputs"]),
-        method,
+        "exact" if study.method == "exact" else method,
         error,
         study.engine(candidate)[0].probabilistic,
         frozen(parts.get("leverage")),
@@ -114,10 +116,6 @@ def _scored(
 def fitted_outputs(study: Study, result: Evaluation) -> Array:
     """The outputs at each row of the model fitted on all rows, which a pass may have brought."""
     return study.fitted(result.candidate).own_outputs if result.fitted is None else result.fitted
-
-
-def _row_losses(loss: Callable[[Array, Array], Array], outputs: Floats, y: Array) -> Floats:
-    return loss(y, outputs)
 
 
 def _unknown(outputs: Floats) -> Array:

@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from leaveout._data.arrays import beside, namespace, sums_by, to_host, weighted_sums
-from leaveout._data.blocks import Block
+from leaveout._data.arrays import sums_by, to_host, weighted_sums
+from leaveout._data.blocks import Block, add_pairs
 from leaveout._data.per_row import at
 from leaveout._driver.evaluation import Evaluation, evaluate, evaluations
 from leaveout._driver.study import Study
-from leaveout._driver.summaries import summarise_entries
 from leaveout._engines.base import EXACT_RISK, HeldOut, Pass
+from leaveout._inference.units import summarise_entries
 from leaveout._losses import Loss
 from leaveout._types import Array, Floats, Ints
 
@@ -27,6 +27,7 @@ class GridRisks:
 
     For nesting, `losses` has the `split_sums` at `splits` of the candidates that were evaluated one
     by one. `standard_errors` are NaN where they are cheap to find later, or X is large.
+    If a score made the choice, `scores` are NaN where it is undefined, and `costs` rank them.
     """
 
     risks: Floats
@@ -35,6 +36,8 @@ class GridRisks:
     splits: Ints
     losses: dict[int, Floats]
     standard_errors: Floats
+    scores: Floats | None = None
+    costs: Floats | None = None
 
 
 def first_least(values: Floats) -> Ints:
@@ -101,20 +104,26 @@ def target_risks(study: Study) -> Floats:
 
 def standard_error(study: Study, losses: Array) -> float:
     """That of the mean of `losses`, if the units were independent."""
-    splits, weight = study.data.splits, study.labels.weight
-    return summarise_entries(np.asarray, losses, splits=splits, weight=weight).usual_error
+    return summarise_entries(losses, study.data.splits, study.labels.weight).usual_error
 
 
 def split_sums(study: Study, values: Array, splits: Ints) -> Floats:
-    """The weighted sum of one value a row, over each split in an array of them."""
-    codes, labels = study.data.splits.codes, study.labels
+    """The weighted sum of one value a row, over each of some splits."""
+    codes, weight = study.data.splits.codes, study.labels.weight
     if codes is None:
-        return (at(values, splits.ravel()) * labels.weights_at(splits.ravel())).reshape(
-            splits.shape
-        )
-    return sums_by(codes, np.asarray(values if labels.weight is None else values * labels.weight))[
-        splits
-    ]
+        return at(values, splits) * study.labels.weights_at(splits)
+    return sums_by(codes, np.asarray(values if weight is None else values * weight))[splits]
+
+
+def known_sums(losses: Array, block: Block) -> tuple[Floats, Ints]:
+    """The weighted sums of a block's (slots, rows) losses, and the (slot, row) of each NaN."""
+    sums = weighted_sums(losses, block.weight)
+    if not np.isnan(sums).any():
+        return sums, np.empty((0, 2), np.intp)
+    missing = np.isnan(losses := to_host(losses))
+    slots, rows = np.nonzero(missing)
+    sums = weighted_sums(np.where(missing, 0, losses), block.weight)
+    return sums, np.column_stack([slots, block.positions[rows]])
 
 
 def _remembered_splits(study: Study) -> Ints:
@@ -131,56 +140,35 @@ def _remembered_splits(study: Study) -> Ints:
     return np.sort(data.random("folds").permutation(len(data.splits))[:count])
 
 
-@dataclass(frozen=True)
-class _Tally:
-    """Weighted sums for each candidate, less the (candidate, row) entries in `unknown`."""
-
-    losses: Floats
-    slack: Floats
-    weight: float
-    unknown: list[Ints]
-
-    def __add__(self, other: "_Tally") -> "_Tally":
-        return _Tally(
-            self.losses + other.losses,
-            self.slack + other.slack,
-            self.weight + other.weight,
-            self.unknown + other.unknown,
-        )
-
-
-def _screen(study: Study, candidates: list[int], given: Pass) -> tuple[Floats, Floats]:
+def _screen(study: Study, candidates: list[int], given: Pass) -> Floats:
+    """The (2, candidates) risks, and the limits on their errors."""
     design = study.route(candidates[0]).encoding.design
     work = partial(_tally, given.on, study.loss, study.fragile_rows(candidates[0]))
-    tally = design.blocks.reduce(work, _Tally.__add__, given.width)
-    totals, splits = tally.losses, study.data.splits
-    unknown = np.concatenate([np.empty((0, 2), np.intp), *tally.unknown])
+    sums, lacking = design.blocks.reduce(work, add_pairs, given.width)
+    unknown, splits = np.concatenate(lacking), study.data.splits
     for local in np.unique(unknown[:, 0]):
         rows = unknown[unknown[:, 0] == local, 1]
         redone, outputs = study.scored(np.unique(splits.split_of(rows)), candidates[local])
         wanted = np.isin(redone, rows)
         block = design.take(redone[wanted])
         losses = study.loss(block.y, outputs[wanted])
-        totals[local] += weighted_sums(losses, block.weight)
-    return totals / tally.weight, tally.slack / tally.weight
+        sums[0, local] += weighted_sums(losses, block.weight)
+    return sums / (splits.n_entries * study.mean_weight)
 
 
-def _tally(on: Callable[[Block], HeldOut], loss: Loss, fragile: Ints, block: Block) -> _Tally:
-    result = on(block)
+def _tally(
+    on: Callable[[Block], HeldOut], loss: Loss, fragile: Ints, block: Block
+) -> tuple[Floats, list[Ints]]:
+    """The (2, candidates) sums of losses and of their slack, and the entries that those lack."""
+    result, slack = on(block), None
     losses = loss(block.y, result.outputs)
-    slack = None
     if result.low is not None and result.high is not None:
         slack = loss.slack(block.y, losses, result.low, result.high)
-    totals, unknown = weighted_sums(losses, block.weight), []
-    skipped = np.isin(block.positions, fragile) if len(fragile) else np.False_
-    if np.isnan(totals).any() or skipped.any():
-        xp = namespace(losses)
-        missing = to_host(xp.isnan(losses)) | skipped
-        locals_, rows = np.nonzero(missing)
-        unknown = [np.column_stack([locals_, block.positions[rows]])]
-        gaps, zeros = beside(missing, losses), xp.zeros_like(losses)
-        totals = weighted_sums(xp.where(gaps, zeros, losses), block.weight)
-        slack = None if slack is None else xp.where(gaps, zeros, slack)
-    slacks = np.zeros(len(totals)) if slack is None else weighted_sums(slack, block.weight)
-    mass = len(block) if block.weight is None else float(weighted_sums(block.weight, None))
-    return _Tally(totals, slacks, mass, unknown)
+    if len(fragile):
+        losses = np.where(np.isin(block.positions, fragile), np.nan, to_host(losses))
+    sums = np.zeros((2, losses.shape[0]))
+    sums[0], unknown = known_sums(losses, block)
+    if slack is not None:
+        slack = np.where(np.isnan(to_host(losses)), 0, to_host(slack)) if len(unknown) else slack
+        sums[1] = weighted_sums(slack, block.weight)
+    return sums, [unknown]

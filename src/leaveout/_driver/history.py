@@ -22,7 +22,7 @@ def forward_choices(study: Study) -> tuple[Ints, Floats]:
     assert splits.timeline is not None
     totals = _known_losses(study, every, splits.timeline.seen)
     if splits.warm_up is not None:
-        early = study.on(replace(study.data, splits=splits.warm_up))
+        early = replace(study, data=replace(study.data, splits=splits.warm_up))
         totals += _feasible_losses(early, splits.timeline.seen)
     choices = first_least(totals)
     own, outputs = choices[splits.split_of(np.arange(splits.n_entries))], None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from operator import add
 
@@ -36,27 +36,19 @@ _LEAST_BLOCKS, _MOST_BLOCKS = 5, 12
 Chooser = Callable[[Study], int]
 
 
-@dataclass(frozen=True, eq=False)
-class Nested:
-    """`offset` is a sampled cost of tuning, which the losses of `result` do not include."""
-
-    result: Evaluation
-    offset: float = 0.0
-    error: float = 0.0
-
-
 def nest(
     study: Study, grid: GridRisks, most_splits: int | None, judge: Study, best: Evaluation
-) -> Nested:
+) -> Evaluation:
     """Each split's losses under the candidate that the other splits choose.
 
     The choice goes by the loss of `study`. The result has that of `judge`, as `best` does.
     """
     splits = study.data.splits
     if len(study.grid) == 1:
-        return Nested(best)
+        return best
     if splits.is_forward:
-        return _nested(judge, best, *forward_choices(study))
+        choices, outputs = forward_choices(study)
+        return replace(with_outputs(judge, best, outputs), choices=choices)
     _check_enough_folds(len(splits))
     count, strategy, exact = (
         (most_splits, TwoOut(study), True) if most_splits else nesting_effort(study)
@@ -66,15 +58,11 @@ def nest(
             "The choice without each row was made by a quick, approximate leave-two-out. The "
             "losses of the chosen models are exact."
         )
-        best = replace(best, notes=(*best.notes, Note("quick_nesting", message)))
+        best = best.noting(Note("quick_nesting", message))
     if count < len(splits):
         return _sampled(strategy, grid, count, judge, best)
     sums = strategy.inner_sums(np.arange(len(study.grid)), np.arange(len(splits)))
     return with_choices(judge, best, first_least(sums))
-
-
-def _nested(study: Study, best: Evaluation, choices: Ints, outputs: Floats) -> Nested:
-    return Nested(replace(with_outputs(study, best, outputs), choices=choices))
 
 
 def _check_enough_folds(count: int) -> None:
@@ -82,7 +70,7 @@ def _check_enough_folds(count: int) -> None:
         raise ValueError(f"Nested tuning needs at least 3 folds, and there are {count}.")
 
 
-def nest_by(study: Study, best: Evaluation, choose: Chooser, most_blocks: int | None) -> Nested:
+def nest_by(study: Study, best: Evaluation, choose: Chooser, most_blocks: int | None) -> Evaluation:
     """Like `nest`, for any way to choose: that is redone without each split, or block of them."""
     splits, share = study.data.splits, _share_of_budget(study)
     _check_enough_folds(len(splits))
@@ -95,16 +83,16 @@ def nest_by(study: Study, best: Evaluation, choose: Chooser, most_blocks: int | 
             f"The choice was redone without each of {count} blocks of the "
             f"{'rows' if splits.by_row else 'folds'}. The losses of the chosen models are exact."
         )
-        best = replace(best, notes=(*best.notes, Note("blocked_nesting", message)))
+        best = best.noting(Note("blocked_nesting", message))
     return with_choices(study, best, choices[blocks])
 
 
-def with_choices(study: Study, best: Evaluation, choices: Ints) -> Nested:
+def with_choices(study: Study, best: Evaluation, choices: Ints) -> Evaluation:
     """Each split's losses under its own candidate."""
     outputs = np.array(best.outputs)
     for entries, values in _rechosen(study, np.arange(len(choices)), choices, best.candidate):
         outputs[entries] = values
-    return _nested(study, best, choices, outputs)
+    return replace(with_outputs(study, best, outputs), choices=choices)
 
 
 def choices_without_pairs(study: Study, first: Ints, second: Ints, choose: Chooser) -> Ints:
@@ -140,9 +128,7 @@ def _dealt(study: Study, count: int) -> Ints:
 
 def _choice_without(study: Study, gone: Mask, choose: Chooser) -> int:
     removed = study.data.splits.removed_by(np.flatnonzero(gone)).rows
-    return best_feasible(
-        study.on(study.data.subset(complement(removed, study.data.n_rows))), choose
-    )
+    return best_feasible(study.within(complement(removed, study.data.n_rows)), choose)
 
 
 def best_feasible(study: Study, choose: Chooser) -> int:
@@ -153,7 +139,7 @@ def best_feasible(study: Study, choose: Chooser) -> int:
     # A candidate that cannot be fitted on these fewer rows is never chosen.
     for candidate, params in enumerate(study.grid):
         with suppress(ValueError):
-            risks[candidate] = evaluate(study.on(study.data, [params]), 0).risk
+            risks[candidate] = evaluate(replace(study, grid=[params]), 0).risk
     if np.isinf(risks).all():
         raise ValueError(f"Too few rows to redo the tuning without each pair: {failure}")
     return int(first_least(risks))
@@ -205,7 +191,7 @@ def _rechosen(study: Study, outer: Ints, choices: Ints, best: int) -> list[tuple
 
 def _sampled(
     strategy: TwoOut, grid: GridRisks, count: int, judge: Study, best: Evaluation
-) -> Nested:
+) -> Evaluation:
     """Redo the choice for `count` splits, drawn by how much it could change their loss."""
     study, splits = strategy.study, strategy.splits
     pool, losses, labels = grid.splits, _remembered_losses(study, grid), study.labels
@@ -230,8 +216,8 @@ def _sampled(
     )
     if not offset and not error:
         message = f"Tuning was redone without each of a sample of the {unit}, and added no error."
-    notes = (*best.notes, Note("sampled_nesting", message))
-    return Nested(replace(best, risk=best.risk + offset, notes=notes), offset, error)
+    best = best.noting(Note("sampled_nesting", message))
+    return replace(best, risk=best.risk + offset, offset=offset, offset_error=error)
 
 
 def _remembered_losses(study: Study, grid: GridRisks) -> Floats:
@@ -245,18 +231,15 @@ def _remembered_losses(study: Study, grid: GridRisks) -> Floats:
         blocks = engine.design.blocks
         if not blocks.resident and not route.reading.streams:
             for candidate in (route.candidates[local] for local in wanted):
-                losses[candidate] = split_sums(
-                    study, evaluate(study, candidate).losses, grid.splits
-                )
+                own = evaluate(study, candidate).losses
+                losses[candidate] = split_sums(study, own, grid.splits)
             continue
         if blocks.resident or splits.codes is None:
             blocks = ArrayBlocks(engine.design.take(splits.entries_of(grid.splits).rows), 1)
         for given in engine.passes(splits.entries, wanted):
             work = partial(_pooled_losses, given.on, study.loss, splits.codes, grid.splits)
             sums = blocks.reduce(work, add, given.width)
-            losses |= {
-                route.candidates[i]: own for i, own in zip(given.candidates, sums, strict=True)
-            }
+            losses.update(zip(np.take(route.candidates, given.candidates), sums, strict=True))
     table = np.array([losses[candidate] for candidate in range(len(study.grid))])
     # A row that a pass could not vouch for may well matter.
     return np.where(np.isnan(table), 2 * table[grid.best.candidate], table)

@@ -42,8 +42,6 @@ class Correction:
 
 def share_correction(study: Study, result: Evaluation, standard_error: float) -> Correction:
     """No correction unless a pilot, and then all the splits, show that one matters."""
-    if study.labels.classes is None or study.data.splits.is_forward:
-        return Correction()
     unit = max(standard_error, 1e-9 * abs(result.risk), 1e-300)
     try:
         found = _Rebalancer(study, result, unit).correction()

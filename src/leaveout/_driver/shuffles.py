@@ -131,10 +131,10 @@ class QuickRisks:
     def _as_targets(self, candidate: int, y: Floats) -> Floats:
         """The (targets, entries) outputs of one study of many targets."""
         study, labels = self._study, replace(self._study.data.labels, y=y, flat=False)
-        stacked = study.on(
-            study.data.with_labels(labels, study.data.splits), [study.grid[candidate]]
+        data = study.data.with_labels(labels, study.data.splits)
+        stacked = replace(
+            study, grid=[study.grid[candidate]], data=data, loss=resolve_loss(None, labels)
         )
-        stacked.loss = resolve_loss(None, labels)
         return evaluate(stacked, 0).outputs.T
 
 

@@ -1,6 +1,7 @@
 """A model's candidates on a data set, and the engines that serve them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,7 @@ from leaveout._data.memory import at_once
 from leaveout._data.per_row import weighted_mean
 from leaveout._data.row_sets import RowSets
 from leaveout._dispatch.ensembles import clonable
-from leaveout._dispatch.refitter import Params, check_estimator
+from leaveout._dispatch.refitter import Params, check_estimator, is_pairwise
 from leaveout._dispatch.routes import Route, find_routes
 from leaveout._driver.fitted import FullFit
 from leaveout._driver.guarded import GuardedModels
@@ -23,23 +24,28 @@ from leaveout._notes import Note
 from leaveout._steps.watch import changed_sets
 from leaveout._types import Floats, Ints
 
+_MOST_KEPT = 2**16
 
+
+@dataclass(eq=False)
 class Study:
-    """Candidates are positions in `grid`, a list of parameter settings for `model`."""
+    """Candidates are positions in `grid`, a list of parameter settings for `model`.
 
-    def __init__(
-        self,
-        model: Any,
-        grid: Sequence[Params],
-        data: Dataset,
-        loss: Loss,
-        method: str = "auto",
-        n_jobs: int | None = None,
-    ) -> None:
-        self.model, self.grid, self.data = model, list(grid), data
-        self.loss, self.method, self.n_jobs = loss, method, n_jobs
-        self._current: tuple[Route, Engine] | None = None
-        self._fit: FullFit | None = None
+    `replace` gives a study of the other settings or data, which has computed nothing yet.
+    """
+
+    model: Any
+    grid: Sequence[Params]
+    data: Dataset
+    loss: Loss
+    method: str = "auto"
+    n_jobs: int | None = None
+
+    def __post_init__(self) -> None:
+        # The last one asked for, under the route's first candidate or under its own.
+        self._engines: dict[int, Engine] = {}
+        self._fits: dict[int, FullFit] = {}
+        self._answers: dict[bytes, Floats] | None = None
 
     @classmethod
     def of(
@@ -47,20 +53,22 @@ class Study:
         model: Any,
         X: Any,
         y: Any,
-        *,
-        grid: Sequence[Params] = ({},),
         loss: Any = None,
+        groups: Any = None,
+        cv: Any = None,
+        sample_weight: Any = None,
         method: str = "auto",
         n_jobs: int | None = None,
-        **data_options: Any,
+        rng: Any = 0,
+        grid: Sequence[Params] = ({},),
     ) -> "Study":
-        """Check the caller's arguments. `data_options` are those of `Dataset.of`."""
+        """Check the caller's arguments, which are those of `loo` in the same order."""
         check_estimator(model)
         classifier = hasattr(model, "__sklearn_tags__") and is_classifier(model)
-        data = Dataset.of(X, y, classifier=classifier, n_jobs=n_jobs, **data_options)
-        return cls(
-            clone(clonable(model)), grid, data, resolve_loss(loss, data.labels), method, n_jobs
-        )
+        rows = {"groups": groups, "cv": cv, "sample_weight": sample_weight}
+        data = Dataset.of(X, y, classifier=classifier, n_jobs=n_jobs, rng=rng, **rows)
+        model = clone(clonable(model))
+        return cls(model, grid, data, resolve_loss(loss, data.labels), method, n_jobs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Study, (self.model, self.grid, self.data, self.loss, self.method, self.n_jobs)
@@ -79,33 +87,40 @@ class Study:
     def mean_weight(self) -> float:
         return 1.0 if self.labels.weight is None else weighted_mean(self.labels.weight, None)
 
-    def on(self, data: Dataset, grid: Sequence[Params] | None = None) -> "Study":
-        """The same model on other data, and perhaps with other candidates."""
-        return Study(self.model, grid or self.grid, data, self.loss, self.method, self.n_jobs)
+    def within(self, rows: Ints) -> "Study":
+        """The study of some ascending rows. A precomputed kernel loses those columns too."""
+        data = self.data.subset(rows)
+        return replace(self, data=data.with_columns(rows) if is_pairwise(self.model) else data)
+
+    def rescored(self, loss: Loss, answers: dict[bytes, Floats] | None = None) -> "Study":
+        """The study under another loss. It shares the engines, and keeps small `answers`."""
+        twin = replace(self, loss=loss)
+        twin.routes, twin.labels = self.routes, self.labels
+        twin._engines, twin._fits, twin._answers = self._engines, self._fits, answers
+        return twin
 
     def route(self, candidate: int) -> Route:
         return next(route for route in self.routes if candidate in route.candidates)
 
     def engine(self, candidate: int) -> tuple[Engine, int]:
         """The candidate's engine, and its position there. One engine is kept at a time."""
-        route, current = self.route(candidate), self._current
-        if current is None or current[0] is not route:
+        route = self.route(candidate)
+        if (engine := self._engines.get(route.candidates[0])) is None:
             self.release()
-            reading = route.reading
-            engine = reading.engine(
-                route.encoding.design, reading.spec, route.values, self.data.seed
+            reading, design = route.reading, route.encoding.design
+            engine = reading.engine(design, reading.spec, route.values, self.data.seed)
+            self._engines[route.candidates[0]] = engine
+        if self.loss.needs_probabilities and not engine.probabilistic:
+            raise ValueError(
+                f"The {self.loss.name} loss needs probabilities, and this model has no "
+                'predict_proba. Use loss="zero_one".'
             )
-            if self.loss.needs_probabilities and not engine.probabilistic:
-                raise ValueError(
-                    f"The {self.loss.name} loss needs probabilities, and this model has no "
-                    'predict_proba. Use loss="zero_one".'
-                )
-            self._current = current = (route, engine)
-        return current[1], route.candidates.index(candidate)
+        return engine, route.candidates.index(candidate)
 
     def release(self) -> None:
         """Free the factorisation; it is made again if it is needed."""
-        self._current = self._fit = None
+        self._engines.clear()
+        self._fits.clear()
 
     def notes(self, candidate: int) -> list[Note]:
         reason = self.route(candidate).reason
@@ -125,11 +140,12 @@ class Study:
 
     def fitted(self, candidate: int) -> FullFit:
         """The candidate fitted on all rows. The last one asked for is kept with its engine."""
-        engine, local = self.engine(candidate)
-        if self._fit is None or self._fit.local != local:
-            route = self.route(candidate)
-            self._fit = FullFit(self.model, self.grid[candidate], self.data, route, engine, local)
-        return self._fit
+        if (fit := self._fits.get(candidate)) is None:
+            served = self.route(candidate), *self.engine(candidate)
+            fit = FullFit(self.model, self.grid[candidate], self.data, *served)
+            self._fits.clear()
+            self._fits[candidate] = fit
+        return fit
 
     def dependence(self, candidate: int) -> Dependence | None:
         splits = self.data.splits
@@ -142,7 +158,13 @@ class Study:
 
     def held_out(self, sets: RowSets, candidate: int, scored: RowSets | None = None) -> Floats:
         """Exact outputs without each set: at its own rows, or just at those that are `scored`."""
-        return self.without(sets, candidate).held_out(scored)
+        if self._answers is None or len(sets.rows) > _MOST_KEPT:
+            return self.without(sets, candidate).held_out(scored)
+        parts = [array for own in (sets, scored or sets) for array in (own.rows, own.bounds)]
+        key = b"|".join([str(candidate).encode(), *(part.tobytes() for part in parts)])
+        if key not in self._answers:
+            self._answers[key] = self.without(sets, candidate).held_out(scored)
+        return self._answers[key].copy()
 
     def scored(
         self, which: Ints, candidate: int, further: RowSets | None = None
@@ -155,7 +177,6 @@ class Study:
             own, removed = splits.entries_of(which[part]), splits.removed_by(which[part])
             if further is not None:
                 removed = removed.beside(further.select(np.arange(part.start, part.stop)))
-            parts.append(
-                self.held_out(removed, candidate, RowSets(splits.row_of(own.rows), own.bounds))
-            )
+            rows = RowSets(splits.row_of(own.rows), own.bounds)
+            parts.append(self.held_out(removed, candidate, rows))
         return entries.rows, np.concatenate(parts)

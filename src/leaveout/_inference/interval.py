@@ -8,12 +8,12 @@ and a small s, so s is stretched on the side of the long tail.
 The constants come from benchmarks/real_tables.py and benchmarks/error_bars.py.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from leaveout._inference.pairs import Pairs
 from leaveout._inference.summary import LossSummary
 from leaveout._types import Floats
 
@@ -33,30 +33,6 @@ class Interval(NamedTuple):
     high: float
 
 
-@dataclass(frozen=True, eq=False)
-class Pairs:
-    """Leave-two-out changes of the loss, on sampled pairs of units (i, j).
-
-    Attributes
-    ----------
-    forward, backward
-        D_ij and D_ji, multiplied by the relative weights of i and of j.
-    share
-        The fraction of all pairs that each listed pair stands for.
-    """
-
-    forward: Floats
-    backward: Floats
-    share: float
-
-    def with_noise(self, error: float) -> "Pairs":
-        """Add to the variance the standard `error` of a sampled part of the estimate."""
-        if not error:
-            return self
-        kept = np.sqrt(self.share) * (self.forward @ self.backward > 0)
-        return Pairs(np.r_[self.forward * kept, error], np.r_[self.backward * kept, error], 1.0)
-
-
 def risk_interval(
     summary: LossSummary,
     pairs: Pairs,
@@ -73,7 +49,7 @@ def risk_interval(
     if binary:
         return _error_rate_interval(summary, pairs, tail)
     mean, skew, unit = summary.mean, summary.skewness, _unit(summary)
-    error, shared = summary.usual_error, unit * np.sqrt(_covariance(pairs, unit))
+    error, shared = summary.usual_error, unit * np.sqrt(pairs.covariance(unit))
     t = _student(summary, tail)
     stretched = error * _stretch(summary, skew, mean - summary.least)
     # Within a known range, the stretch adds no more than one worst case would.
@@ -134,7 +110,7 @@ def _deletions(
     huge win then cannot hide many small ones by swelling s.
     """
     count, unit = summary.count, _unit(summary)
-    usual, covariance = (summary.usual_error / unit) ** 2, _covariance(pairs, unit)
+    usual, covariance = (summary.usual_error / unit) ** 2, pairs.covariance(unit)
     # Two equally good methods give fitted models whose risks differ by the luck of the sample.
     covariance += min(covariance, usual / 4)
     opposite = -np.sort(sign * summary.contributions)[: min(_MOST_DELETED, count // 10)]
@@ -149,16 +125,21 @@ def _deletions(
 
 
 def _error_rate_interval(summary: LossSummary, pairs: Pairs, tail: float) -> Interval:
-    """Clopper and Pearson's interval, for the number of coin flips that has the same variance."""
+    """The interval for the number of coin flips that has the same variance."""
     rate, flips = summary.mean, summary.effective_count
     if summary.scale > 0 and 0 < rate < 1:
-        variance = summary.usual_error**2 + _covariance(pairs, 1.0)
+        variance = summary.usual_error**2 + pairs.covariance(1.0)
         # The variance is itself estimated, which matters when the units are a few groups.
         discount = (special.ndtri(0.975) / _student(summary, 0.025)) ** 2
         flips = discount * min(rate * (1 - rate) / variance, flips)
-    wrong, right = rate * flips, (1 - rate) * flips
-    low = special.betaincinv(wrong, right + 1, tail) if wrong > 0 else 0.0
-    high = special.betainccinv(wrong + 1, right, tail) if right > 0 else 1.0
+    return coin_interval(rate, flips, tail)
+
+
+def coin_interval(rate: float, flips: float, tail: float) -> Interval:
+    """Clopper and Pearson's interval for a coin that shows heads at this rate."""
+    heads, tails = rate * flips, (1 - rate) * flips
+    low = special.betaincinv(heads, tails + 1, tail) if heads > 0 else 0.0
+    high = special.betainccinv(heads + 1, tails, tail) if tails > 0 else 1.0
     return Interval(float(min(low, rate)), float(max(high, rate)))
 
 
@@ -179,11 +160,6 @@ def _uninformative(summary: LossSummary) -> bool:
 def _unit(summary: LossSummary) -> float:
     """The length that counts as 1, so that squares neither overflow nor vanish."""
     return summary.scale or abs(summary.mean) or 1.0
-
-
-def _covariance(pairs: Pairs, unit: float) -> float:
-    """E[D_ij D_ji] over the squared unit; a negative estimate is not trusted to narrow the bar."""
-    return max(0.0, pairs.share * float((pairs.forward / unit) @ (pairs.backward / unit)))
 
 
 def _student(summary: LossSummary, tail: float) -> float:

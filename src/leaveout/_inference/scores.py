@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from leaveout._data.arrays import sums_by
+from leaveout._inference.interval import coin_interval
 from leaveout._types import Array, Floats
 
 CALL_SCORES = ("balanced_accuracy", "recall", "specificity", "precision", "f1", "mcc")
@@ -43,11 +44,7 @@ def bounded_interval(
     variance = variance * (_UNDERSTATED + _FEW_UNITS / units) + _UNSEEN / count**2
     variance *= (special.stdtrit(max(units - 1, 1), 0.975) / special.ndtri(0.975)) ** 2
     inner = (value * count + _UNSEEN) / (count + 2 * _UNSEEN)
-    flips = inner * (1 - inner) / variance
-    hits, misses = value * flips, (1 - value) * flips
-    low = special.betaincinv(hits, misses + 1, tail) if hits else 0.0
-    high = special.betainccinv(hits + 1, misses, tail) if misses else 1.0
-    return float(min(low, value)), float(max(high, value))
+    return coin_interval(value, inner * (1 - inner) / variance, tail)
 
 
 def call_score(name: str, table: Floats, n_rows: float, classes: list[str]) -> Linearised:

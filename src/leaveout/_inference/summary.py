@@ -113,8 +113,6 @@ def summarise(values: Floats, weights: Floats | None = None) -> LossSummary:
         cubes = np.einsum("i,i,i", deviations, deviations, deviations)
         sums = [count, deviations.sum(), np.einsum("i,i", deviations, deviations), cubes]
         moments = np.outer([count**-2.0, count**-3.0], sums)
-        kept = _extremes(deviations)
-        kept_shares = np.full(len(kept), 1 / count)
     else:
         deviations *= shares
         moments = np.zeros((2, 4))
@@ -122,16 +120,16 @@ def summarise(values: Floats, weights: Floats | None = None) -> LossSummary:
             for power in range(order + 1):
                 factors = [deviations] * power + [shares] * (order - power)
                 moments[order - 2, power] = np.einsum(",".join("i" * order), *factors)
-        kept = _extremes(deviations)
-        kept_shares = shares[kept]
+    kept = _extremes(deviations)
+    kept_shares = np.full(len(kept), 1 / count) if shares is None else shares[kept]
     return LossSummary(count, weight, mean, least, most, moments, values[kept], kept_shares)
 
 
 def merge(summaries: Iterable[LossSummary]) -> LossSummary:
     """The summary of all the blocks together."""
     parts = [part for part in summaries if part.count]
-    if not parts:
-        return _without_spread(0, 0.0, np.nan)
+    if len(parts) < 2:
+        return parts[0] if parts else _without_spread(0, 0.0, np.nan)
     count, weight = sum(part.count for part in parts), sum(part.weight for part in parts)
     means = np.array([part.mean for part in parts])
     if not np.isfinite(means).all():

@@ -4,18 +4,24 @@ import numpy as np
 from scipy.special import stdtrit
 
 from leaveout._data.arrays import sums_by
-from leaveout._inference.summary import LossSummary, summarise
-from leaveout._types import Floats, Ints
+from leaveout._data.per_row import by_chunk
+from leaveout._data.splits import Splits
+from leaveout._inference.summary import LossSummary, merge, summarise
+from leaveout._types import Array, Floats, Ints
 
 
-def summarise_units(
-    values: Floats, weight: Floats, units: Ints, series: Ints | None
+def summarise_entries(
+    values: Array, splits: Splits, weight: Array | None, threads: int = 1
 ) -> LossSummary:
-    """The summary of each unit's mean.
+    """The summary of one value an entry, by the mean of each unit that is independent.
 
-    Where `series` run across the units, as in a panel, the values are alike in both directions. The
+    Where series run across the units, as in a panel, the values are alike in both directions. The
     units' spread is then stretched by what the series add to the variance of the mean.
     """
+    if (units := splits.units) is None:
+        return merge(by_chunk(summarise, values, weight, threads=threads))
+    values, series = np.asarray(values), splits.series
+    weight = np.ones(len(units)) if weight is None else np.asarray(weight)
     means, masses = unit_means(values, weight, units)
     if series is not None and len(masses) > 1:
         cells = np.unique(units * (series.max() + 1) + series, return_inverse=True)[1]
@@ -24,9 +30,8 @@ def summarise_units(
         doubt = stdtrit(max(series.max(), 1), 0.975) / stdtrit(len(masses) - 1, 0.975)
         if own > 0 and across > shared:
             mean = np.average(means, weights=masses)
-            means = mean + (means - mean) * np.sqrt(
-                1 + min(doubt, 2) ** 2 * (across - shared) / own
-            )
+            added = min(doubt, 2) ** 2 * (across - shared) / own
+            means = mean + (means - mean) * np.sqrt(1 + added)
     return summarise(means, masses)
 
 

@@ -8,9 +8,8 @@ from leaveout._data.arrays import sums_by
 from leaveout._data.blocks import Block
 from leaveout._data.per_row import at
 from leaveout._driver.evaluation import Evaluation, evaluate
-from leaveout._driver.two_out.sample import PairSample
 from leaveout._driver.two_out.sets import LEAST_PAIRS, TwoOut
-from leaveout._inference.interval import Pairs
+from leaveout._inference.pairs import NO_PAIRS, Pairs
 from leaveout._threads import spread
 from leaveout._types import Floats, Ints
 
@@ -44,7 +43,7 @@ class NeighbourTwoOut(TwoOut):
         others, outputs = neighbours(block)
         return others, self._changes(block, outputs.swapaxes(0, 1), at(losses, block.positions)).T
 
-    def _sample(self, result: Evaluation) -> PairSample:
+    def _sample(self, result: Evaluation) -> Pairs:
         design = self.study.route(result.candidate).encoding.design
         sample = design.probe.part(slice(0, min(_SAMPLED_ROWS, len(design.probe))))
         others, changes = self._around(result.candidate, result.losses, sample)
@@ -54,13 +53,13 @@ class NeighbourTwoOut(TwoOut):
             sample, others, changes = sample.part(slice(0, size)), others[:size], changes[:size]
         which, slot = np.nonzero(changes)
         if not len(which):
-            return PairSample.empty()
+            return NO_PAIRS
         first = sample.positions[which]
         second, back = np.unique(others[which, slot], return_inverse=True)
         theirs, their_changes = self._around(result.candidate, result.losses, design.take(second))
         backward = (their_changes[back] * (theirs[back] == first[:, None])).sum(axis=1)
-        pairs = Pairs(changes[which, slot], backward, 1 / (len(sample) * (design.n_rows - 1)))
-        return PairSample(pairs, first, second[back])
+        share = 1 / (len(sample) * (design.n_rows - 1))
+        return Pairs(changes[which, slot], backward, share, np.stack([first, second[back]]))
 
     def _shortcut_sums(self, members: list[int], outer: Ints) -> Floats:
         study, n_rows = self.study, self.splits.n_rows

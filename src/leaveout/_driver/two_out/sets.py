@@ -14,9 +14,8 @@ from leaveout._data.row_sets import RowSets
 from leaveout._data.splits import pass_width
 from leaveout._driver.evaluation import Evaluation
 from leaveout._driver.study import Study
-from leaveout._driver.two_out.sample import PairSample, draw_pairs
 from leaveout._engines.base import FoldOutputs
-from leaveout._inference.interval import Pairs
+from leaveout._inference.pairs import NO_PAIRS, Pairs, draw_pairs
 from leaveout._losses import Loss
 from leaveout._types import Array, Floats, Ints
 
@@ -77,18 +76,20 @@ class TwoOut:
         size = max(affordable, min(LEAST_PAIRS, count), paying // 25)
         return min(size, _MOST_PAIRS, count * (count - 1) // 2)
 
-    def sample(self, result: Evaluation) -> PairSample:
+    def sample(self, result: Evaluation) -> Pairs:
         """Changes of the loss on a sample of pairs, for the error bar."""
         # A forward split never trains on the rows of a later one, so one of two changes is 0.
         if len(self.splits) < 3 or self.splits.is_forward:
-            return PairSample.empty()
+            return NO_PAIRS
         if (dependence := self.study.dependence(result.candidate)) is not None:
-            return PairSample.summed(dependence.covariance * self._usual_variance(result))
+            return NO_PAIRS.with_noise(
+                np.sqrt(dependence.covariance * self._usual_variance(result))
+            )
         try:
             return self._sample(result)
         except ValueError:
             # The model cannot be fitted on so few rows, or without a rare class or level.
-            return PairSample.empty()
+            return NO_PAIRS
 
     def inner_sums(self, candidates: Ints, outer: Ints) -> Floats:
         """(candidates, outer) total losses of the other splits, when an outer one is gone too."""
@@ -118,7 +119,7 @@ class TwoOut:
             return np.nan
         return self._totals(partial(self._losses_in_a_pass, members), outer)
 
-    def _sample(self, result: Evaluation) -> PairSample:
+    def _sample(self, result: Evaluation) -> Pairs:
         study, count = self.study, len(self.splits)
         size = self.sample_size(result.candidate)
         first, second = draw_pairs(count, size, study.data.random("pairs"))
@@ -127,8 +128,8 @@ class TwoOut:
         changes = self.losses(result.candidate, first, second)
         changes -= sums_by(entries.owners, alone, len(entries)).reshape(-1, 2)
         changes /= study.mean_weight * self.splits.n_entries / count
-        pairs = Pairs(changes[:, 0], changes[:, 1], 1 / len(first))
-        return self._free_of_classes(PairSample(pairs, first, second))
+        pairs = Pairs(changes[:, 0], changes[:, 1], 1 / len(first), np.stack([first, second]))
+        return self._free_of_classes(pairs)
 
     def _usual_variance(self, result: Evaluation) -> float:
         """The variance that the risk would have if the splits were independent."""
@@ -137,11 +138,11 @@ class TwoOut:
         terms = (np.asarray(result.losses) - result.risk) * weights / weights.sum()
         return float((sums_by(self.splits.split_of(entries), terms) ** 2).sum())
 
-    def _free_of_classes(self, sample: PairSample) -> PairSample:
+    def _free_of_classes(self, sample: Pairs) -> Pairs:
         labels = self.study.labels
-        if labels.classes is None:
+        if labels.classes is None or sample.splits is None:
             return sample
-        entries = self.splits.entries_of(np.r_[sample.first, sample.second])
+        entries = self.splits.entries_of(sample.splits.ravel())
         classes = np.asarray(labels.y)[entries.rows]
         leading = classes[entries.bounds[:-1]]
         if (classes != leading[entries.owners]).any():
