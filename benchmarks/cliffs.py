@@ -123,7 +123,7 @@ def log_uniform(rng, ends):
 
 
 class Trial:
-    def __init__(self, seed, model=None, question=None):
+    def __init__(self, seed, model=None, question=None, splits=None):
         self.seed, self.rng = seed, np.random.default_rng(seed)
         rng = self.rng
         self.name = model or list(MODELS)[seed % len(MODELS)]
@@ -134,7 +134,8 @@ class Trial:
         self.kind = pick(rng, list(DATA))
         self._draw_rows()
         self._draw_steps()
-        self.splits = rng.choice(list(SPLITS), p=SPLIT_SHARES)
+        drawn = rng.choice(list(SPLITS), p=SPLIT_SHARES)
+        self.splits = splits or drawn
         no_partition = self.question == "intervals" and self.splits in ("forward", "buffered")
         self.splits = "rows" if self.question in BY_ROW or no_partition else self.splits
         self.options = SPLITS[self.splits](len(self.y), rng)
@@ -276,11 +277,12 @@ def main():
     parser.add_argument("--only", type=int, nargs="+", metavar="SEED")
     parser.add_argument("--model", choices=MODELS)
     parser.add_argument("--question", choices=QUESTIONS)
+    parser.add_argument("--splits", choices=SPLITS)
     parser.add_argument("--patience", type=float, default=20, help="seconds for one call")
     options = parser.parse_args()
     found = defaultdict(list)
     for seed in options.only or range(*options.seeds):
-        trial = Trial(seed, options.model, options.question)
+        trial = Trial(seed, options.model, options.question, options.splits)
         if trial.name not in found:
             load(trial.name)
         outcomes = found[trial.name]

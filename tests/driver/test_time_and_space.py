@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from oracle import assert_close, classification, fit_without, mixed_table, regression, rows_of
-from sklearn.compose import make_column_transformer
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.feature_selection import VarianceThreshold
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
@@ -56,6 +57,12 @@ CASES = {
     "no intercept": (pipe(StandardScaler(), Ridge(fit_intercept=False)), numbers, 0),
     "least squares": (LinearRegression(), numbers, 0),
     "cut": (LinearRegression(tol=0.5), numbers, N),
+    "transformed": (
+        TransformedTargetRegressor(Ridge(), func=np.arcsinh, inverse_func=np.sinh),
+        numbers,
+        0,
+    ),
+    "selected": (pipe(VarianceThreshold(1.0), KernelRidge(kernel="rbf")), numbers, N),
     "ranges": (pipe(MinMaxScaler(), Ridge()), numbers, 0),
     "quartiles": (pipe(RobustScaler(), Ridge()), numbers, 0),
     "table": (pipe(table(MEAN, StandardScaler()), Ridge()), with_a_late_level, 0),
@@ -122,7 +129,7 @@ def test_buffered_equals_refits(name):
     )
 
 
-@pytest.mark.parametrize("name", ["ridge", "least squares", "table"])
+@pytest.mark.parametrize("name", ["ridge", "least squares", "table", "transformed"])
 def test_buffered_ridge_is_solved_directly(name):
     model, make, _ = CASES[name]
     study = Study.of(model, *make(), cv=lo.Buffered(PLACES, 0.2))

@@ -156,7 +156,7 @@ def test_quick_pairs_equal_the_general_path(name):
 
 def break_engine(kind, value, monkeypatch):
     """Make a class of engine give `value` for every fold. The driver's own refits still work."""
-    without, passes = kind.without, kind.passes
+    without, outputs_at, passes = kind.without, kind.outputs_at, kind.passes
 
     class Broken:
         def __init__(self, models):
@@ -166,6 +166,10 @@ def break_engine(kind, value, monkeypatch):
     def broken_without(engine, sets, candidate):
         models = without(engine, sets, candidate)
         return Broken(models) if len(sets.rows) and not inside else models
+
+    def broken_outputs_at(*arguments):
+        outputs = outputs_at(*arguments)
+        return outputs if inside else np.full_like(outputs, value)
 
     def broken_pass(given):
         def on(block):
@@ -182,6 +186,7 @@ def break_engine(kind, value, monkeypatch):
 
     inside = []
     monkeypatch.setattr(kind, "without", broken_without)
+    monkeypatch.setattr(kind, "outputs_at", broken_outputs_at)
     monkeypatch.setattr(kind, "passes", broken_passes)
 
 

@@ -62,7 +62,7 @@ class StatesEngine(Engine):
 
     def without(self, row_sets: RowSets, candidate: int) -> Deferred:
         return Deferred(
-            partial(self._held_out, row_sets, candidate),
+            partial(self.outputs_at, row_sets, row_sets, candidate),
             partial(self._predict, row_sets, candidate),
         )
 
@@ -92,15 +92,17 @@ class StatesEngine(Engine):
         fresh = _ENGINE_SECONDS / (1 if self.spec.small_fit is None else 4)
         return self._usual.set_cost(size) + self.spec.varying.novelty() * fresh
 
-    def _held_out(self, sets: RowSets, candidate: int) -> Floats:
-        members = self._members(sets)
-        parts = self._by_small_fit(sets, members, [candidate])[candidate]
-        parts += [
-            (slots, engine.without(sets.select(which), candidate).held_out())
-            for _, engine, which in self._served(members)
-            if len(slots := sets.slots(which))
-        ]
-        return self._assembled(parts, (len(sets.rows),))
+    def outputs_at(self, row_sets: RowSets, scored: RowSets, candidate: int) -> Floats:
+        members = self._members(row_sets)
+        parts = self._by_small_fit(row_sets, members, [candidate])[candidate]
+        outputs = self._assembled(parts, (len(row_sets.rows),))
+        if not scored.equals(row_sets):
+            outputs = outputs[row_sets.find(scored.owners, scored.rows)]
+        for _, engine, which in self._served(members):
+            if len(slots := scored.slots(which)):
+                own = row_sets.select(which), scored.select(which)
+                outputs[slots] = engine.outputs_at(*own, candidate)
+        return outputs
 
     def _predict(self, sets: RowSets, candidate: int, X: Array) -> Floats:
         parts = []

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import softmax
 
-from leaveout._data.arrays import as_float64, to_host
+from leaveout._data.arrays import as_float64, sums_left, to_host
 from leaveout._engines.scatter import LEAST_SHARE_LEFT
 from leaveout._engines.stacked import DelegatingEngine, Predict
 from leaveout._types import Array, Floats, Ints
@@ -62,7 +62,12 @@ class CountBayesEngine(DelegatingEngine):
         design, spec, gone = self.design, self.spec, self._members[table].mT
         removed, before = self.rows_at(table), self._members.sum(axis=0)
         totals = before - gone.sum(axis=2)
-        unsure = (totals <= LEAST_SHARE_LEFT * before).any(axis=1)
+        # A class that loses its last row is gone, unless it has a prior or is complemented.
+        needed = spec.priors is not None or "complement" in spec.kind
+        absent = sums_left(design.whole.y, np.ones(design.n_rows), len(before), table) == 0
+        absent &= not needed
+        totals[absent] = 0
+        unsure = ((totals <= LEAST_SHARE_LEFT * before) & ~absent).any(axis=1)
         if design.steps.refitted:
             steps = design.affine(table, removed)
             X, rows = steps.apply(X), steps.apply(to_host(design.whole.X))
@@ -77,6 +82,7 @@ class CountBayesEngine(DelegatingEngine):
         else:
             whole = self._counts
             counts = whole - gone @ self._counted(removed)
+        counts = np.where(absent[..., None], 0.0, counts)
         if spec.kind == "categorical":
             sizes, rare = self._categories
             unsure |= ((np.trunc(removed) == sizes - 1).sum(axis=1) >= rare).any(axis=1)
@@ -86,9 +92,8 @@ class CountBayesEngine(DelegatingEngine):
             slopes, offsets = self._logs(counts, totals[..., None], alpha)
             scores = X @ slopes.mT + offsets[:, None]
             scores += 0 if "complement" in spec.kind else np.log(priors)[:, None]
-            scores[unsure | (counts + alpha < LEAST_SHARE_LEFT**2 * whole).any(axis=(1, 2))] = (
-                np.nan
-            )
+            cancelled = (counts + alpha < LEAST_SHARE_LEFT**2 * whole) & ~absent[..., None]
+            scores[unsure | cancelled.any(axis=(1, 2))] = np.nan
             outputs.append(softmax(scores, axis=2))
         return np.array(outputs)
 

@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block, batch_size, slices
@@ -117,26 +118,26 @@ def delegated(design: Design, fit: Callable[..., Predict], value: Any) -> Predic
 
 
 class DelegatingEngine(StackedEngine):
-    """Leaves the fit on all rows, and so each hard fold, to `spec.fit`."""
+    """Leaves to `spec.fit` a fit on all rows, and so a hard fold, that it cannot vouch for."""
 
     def on_all_rows(self, value: Any) -> Predict:
-        predict = delegated(self.design, self.spec.fit, value)
-        return lambda X: predict(X)[:, : self.n_outputs]
+        fallback = cache(partial(delegated, self.design, self.spec.fit, value))
+        nothing = np.empty((1, 0), np.intp)
+
+        def predict(X: Array) -> Floats:
+            parts = slices(X.shape[0], at_once(X.shape[1]) if issparse(X) else X.shape[0])
+            found = [self.vouched(nothing, to_host(X[part])[None], [value])[0, 0] for part in parts]
+            if np.isnan(outputs := np.concatenate(found)).any():
+                return fallback()(X)[:, : self.n_outputs]
+            return outputs
+
+        return predict
 
 
 class SelfCheckingEngine(DelegatingEngine):
-    """Solves each fit until it meets its conditions of optimality, and delegates only failures."""
+    """Solves each fit until it meets its conditions of optimality."""
 
     method = "approximate"
-
-    def on_all_rows(self, value: Any) -> Predict:
-        fallback, nothing = cache(partial(super().on_all_rows, value)), np.empty((1, 0), np.intp)
-
-        def predict(X: Array) -> Floats:
-            outputs = self.vouched(nothing, to_host(X)[None], [value])[0, 0]
-            return fallback()(X) if np.isnan(outputs).any() else outputs
-
-        return predict
 
 
 def _rows_of(outputs: Floats, block: Block) -> HeldOut:

@@ -45,6 +45,13 @@ class TransformedEngine(Engine):
         models, back = self._engine.without(row_sets, candidate), self._back
         return Deferred(lambda: back(models.held_out()), lambda X: back(models.predict(X)))
 
+    def outputs_at(self, row_sets: RowSets, scored: RowSets, candidate: int) -> Floats:
+        return self._back(self._engine.outputs_at(row_sets, scored, candidate))
+
+    def under(self, splits: Splits, candidates: Sequence[int]) -> Floats | None:
+        found = self._engine.under(splits, candidates)
+        return None if found is None else self._back(found)
+
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         for given in self._engine.passes(folds, candidates):
             yield replace(given, on=partial(self._mapped_pass, given.on))

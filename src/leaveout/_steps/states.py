@@ -71,6 +71,10 @@ class Expansion:
 class Expansions(Varying):
     """A state has the fills, centres and scales of each step's inputs."""
 
+    def __init__(self, steps: Sequence[tuple[int, Any]]) -> None:
+        super().__init__(steps)
+        self._made: list[Column] = []
+
     def features(self, state: tuple[bytes, ...], X: Array) -> Floats:
         X = np.array(to_host(X), dtype=float)
         for (start, step), own in zip(self.steps, state, strict=True):
@@ -99,8 +103,9 @@ class Expansions(Varying):
         return list(zip(*parts, strict=True))
 
     def _columns(self, state: Any, columns: Sequence[Column]) -> list[Column]:
-        made = list(columns)
-        for start, step in self.steps:
-            for j in range(start, start + step.inputs.n_columns):
-                made[j] = replace(made[j], imputer=None, new_gaps=False)
-        return made
+        if not self._made:  # They are the same in every state.
+            self._made = list(columns)
+            for start, step in self.steps:
+                for j in range(start, start + step.inputs.n_columns):
+                    self._made[j] = replace(columns[j], imputer=None, new_gaps=False)
+        return self._made
