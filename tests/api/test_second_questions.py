@@ -4,8 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import leaveout as lo
@@ -35,3 +38,13 @@ def test_a_count_of_one_is_no_edge_of_a_grid():
     tuned = lo.tune(DecisionTreeRegressor(), {"max_depth": [1, 2]}, steps, steps[:, 0], n_jobs=1)
     assert tuned.best_params == {"max_depth": 1}
     assert "grid_edge" not in [note.code for note in tuned.notes]
+
+
+@pytest.mark.parametrize("fitted", [False, True])
+def test_later_changes_to_the_model_do_not_reach_a_result(fitted):
+    model = make_pipeline(StandardScaler(), Ridge(alpha=np.array([3.0])))
+    expected = clone(model).fit(X, Y).predict(X)
+    result = lo.loo(model.fit(-X, Y) if fitted else model, X, Y)
+    model[0].with_std, model[1].alpha[0], model[1].fit_intercept = False, 100, False
+    model.steps.pop(0)
+    assert result.predictor().predict(X) == pytest.approx(expected)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 
 from leaveout._data.blocks import slices
 from leaveout._data.dataset import Dataset, Labels
@@ -25,6 +25,7 @@ from leaveout._steps.watch import changed_sets
 from leaveout._types import Floats, Ints
 
 _MOST_KEPT = 2**16
+_USUAL_CLONE = BaseEstimator.__sklearn_clone__
 
 
 @dataclass(eq=False)
@@ -67,8 +68,14 @@ class Study:
         classifier = hasattr(model, "__sklearn_tags__") and is_classifier(model)
         rows = {"groups": groups, "cv": cv, "sample_weight": sample_weight}
         data = Dataset.of(X, y, classifier=classifier, n_jobs=n_jobs, rng=rng, **rows)
-        model = clone(clonable(model))
-        return cls(model, grid, data, resolve_loss(loss, data.labels), method, n_jobs)
+        return cls(
+            _unfitted_copy(clonable(model)),
+            grid,
+            data,
+            resolve_loss(loss, data.labels),
+            method,
+            n_jobs,
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Study, (self.model, self.grid, self.data, self.loss, self.method, self.n_jobs)
@@ -180,3 +187,20 @@ class Study:
             rows = RowSets(splits.row_of(own.rows), own.bounds)
             parts.append(self.held_out(removed, candidate, rows))
         return entries.rows, np.concatenate(parts)
+
+
+def _unfitted_copy(value: Any) -> Any:
+    """What `clone` gives. That reads each signature twice, which is a quarter of a small call."""
+    if isinstance(value, str | int | float | None):
+        return value
+    if type(value) in (list, tuple):
+        return type(value)(map(_unfitted_copy, value))
+    theirs = type(value).__module__.startswith("sklearn.")
+    if theirs and getattr(type(value), "__sklearn_clone__", None) is _USUAL_CLONE:
+        settings = vars(value)
+        # Any underscore at an end marks a fit, a request for metadata or the like.
+        if all(name == name.strip("_") for name in settings):
+            twin = object.__new__(type(value))
+            vars(twin).update(zip(settings, map(_unfitted_copy, settings.values()), strict=True))
+            return twin
+    return clone(value, safe=False)

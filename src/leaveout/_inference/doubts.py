@@ -169,7 +169,8 @@ def _monotone_copies(X: Floats, y: Floats) -> Ints:
     # Ranking every column is slow, so first see which rise or fall over a few rows.
     order = np.unique(y, return_index=True)[1]
     steps = np.diff(X[order[:: len(order) // _LEAST_ROWS + 1]], axis=0)
-    hopeful = np.minimum((steps > 0).sum(axis=0), (steps < 0).sum(axis=0)) <= 1
+    rises, falls = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
+    hopeful = (np.minimum(rises, falls) <= 1) & ((rises != falls) | np.isnan(steps).any(axis=0))
     found = []
     for column in np.flatnonzero(hopeful & (np.fmax.reduce(X) > np.fmin.reduce(X))):
         known = np.isfinite(X[:, column])
