@@ -43,7 +43,12 @@ class Stored(BaseEstimator):
             )
         if version < FORMAT and "_model" in state:  # Without one, format 1 is today's.
             raise ValueError("This was stored by leaveout 0.1.0. Open it with leaveout.load(path).")
+        requests = state.pop("_metadata_request", None)
         super().__setstate__(state)
+        if requests is not None:
+            # imbalanced-learn adds methods to routing, which stored requests would lack.
+            self._metadata_request = self.get_metadata_routing()
+            vars(self._metadata_request).update(vars(requests))
         self._derive()
 
 

@@ -62,7 +62,7 @@ CASES = {
         numbers,
         0,
     ),
-    "selected": (pipe(VarianceThreshold(1.0), KernelRidge(kernel="rbf")), numbers, N),
+    "selected": (pipe(VarianceThreshold(1.0), KNeighborsRegressor()), numbers, N),
     "ranges": (pipe(MinMaxScaler(), Ridge()), numbers, 0),
     "quartiles": (pipe(RobustScaler(), Ridge()), numbers, 0),
     "table": (pipe(table(MEAN, StandardScaler()), Ridge()), with_a_late_level, 0),
@@ -134,6 +134,14 @@ def test_buffered_ridge_is_solved_directly(name):
     model, make, _ = CASES[name]
     study = Study.of(model, *make(), cv=lo.Buffered(PLACES, 0.2))
     assert np.isfinite(study.engine(0)[0].under(study.data.splits, [0])).all()
+
+
+def test_a_wide_forward_model_is_refitted_unless_the_engine_is_demanded():
+    X, y = classification(100, 90)
+    model, cv = LogisticRegression(solver="newton-cholesky", tol=1e-12), lo.Forward(start=97)
+    quick, demanded = (lo.loo(model, X, y, cv=cv, method=how) for how in ("auto", "exact"))
+    assert (quick.method, demanded.method) == ("refit", "exact")
+    assert_close(quick.probabilities, demanded.probabilities, 1e-8)
 
 
 def test_a_running_median():

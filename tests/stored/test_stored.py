@@ -129,3 +129,12 @@ def test_a_file_that_is_no_whole_pickle(content, tmp_path):
     (tmp_path / "file").write_bytes(content)
     with pytest.raises(ValueError, match="not a pickle, or is cut short"):
         lo.load(tmp_path / "file")
+
+
+def test_stored_requests_get_methods_that_routing_has_gained(monkeypatch):
+    from sklearn.utils import _metadata_requests as routing
+
+    monkeypatch.setattr(routing, "SIMPLE_METHODS", [*routing.SIMPLE_METHODS, "fit_more"])
+    requests = opened(HERE / "v1.joblib.xz")["fitted"]["routed"][0].get_metadata_routing()
+    assert requests.fit.requests["sample_weight"] is True
+    assert requests.fit_more.requests == {}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import joblib
 import numpy as np
@@ -76,6 +76,13 @@ def has_probabilities(model: Any) -> bool:
     return hasattr(model, "predict_proba")
 
 
+class _Recipe(NamedTuple):
+    params: Params
+    model: Any
+    pairwise: bool
+    weights_as: str | None
+
+
 @dataclass(frozen=True, eq=False)
 class Refitter:
     """A model with the rows to fit it on. It is sent whole to worker processes.
@@ -88,6 +95,7 @@ class Refitter:
     labels: Labels
     seed: int
     threads: int | None = None
+    _recipes: dict[int, _Recipe] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, model: Any, data: Dataset) -> Self:
@@ -119,15 +127,22 @@ class Refitter:
         return [[fitted.outputs(table) for table in X] for fitted in fits]
 
     def _fit(self, params: Params, kept: Ints) -> "Fitted":
-        model, labels = seeded(configured(self.model, params), self.seed), self.labels
-        tame(model, self.threads)
-        fitted = Fitted(model, labels.classes, kept if is_pairwise(model) else None)
-        options = {}
-        if labels.weight is not None and (keyword := weight_keyword(model)):
-            options[keyword] = labels.weight[kept]
+        recipe, labels = self._recipe(params), self.labels
+        fitted = Fitted(clone(recipe.model), labels.classes, kept if recipe.pairwise else None)
+        options = {recipe.weights_as: labels.weight[kept]} if recipe.weights_as else {}
         X = self.rows(kept) if len(kept) < len(labels.y) else self.X
-        model.fit(fitted.columns_of(X), labels.decoded(labels.y[kept]), **options)
+        fitted.model.fit(fitted.columns_of(X), labels.decoded(labels.y[kept]), **options)
         return fitted
+
+    def _recipe(self, params: Params) -> _Recipe:
+        """Reading a model's settings takes half as long as a small fit, so it is done once."""
+        recipe = self._recipes.get(id(params))
+        if recipe is None or recipe.params is not params:
+            model = seeded(configured(self.model, params), self.seed)
+            tame(model, self.threads)
+            keyword = None if self.labels.weight is None else weight_keyword(model)
+            recipe = self._recipes[id(params)] = _Recipe(params, model, is_pairwise(model), keyword)
+        return recipe
 
     def _blame_values(self, params: Params, kept: Ints, error: ValueError) -> None:
         """Name a missing or infinite value, if the fit that failed works without such rows."""

@@ -46,6 +46,8 @@ if TYPE_CHECKING:
 
 METHODS = ("auto", "exact", "approximate", "refit")
 _TRIED_STATES = 16
+# With more coefficients, solving to convergence outweighs the checks that an engine saves.
+_MOST_ITERATED_FORWARD = 80
 _PARAMETER_NAMES: dict[type, list[str]] = {}
 
 
@@ -131,7 +133,8 @@ class _Router:
         if encoding.varying is None:
             reading = check(encoding.design)
             return (key, reading.engine, reading.spec), Route(base, reading, encoding)
-        if reading.inverts and encoding.varying.novelty() == 1:
+        unshared = self._weighs_speed and splits.is_forward
+        if reading.inverts and (unshared or encoding.varying.novelty() == 1):
             raise Unsupported("the steps give each fold other columns, and so another kernel")
         state, design = self._once((key, "state"), lambda: _usual_state(encoding))
         from leaveout._engines.small_fits import linear_fit
@@ -222,6 +225,10 @@ def _checked(
     reading: Reading, is_sparse: bool, splits: Splits, weighs_speed: bool, design: Design
 ) -> Reading:
     reading = reading.checked(design, is_sparse)
+    if weighs_speed and splits.is_forward and reading.method == "approximate":
+        scores = max((design.n_classes or 0) - 1, 1)
+        if min(design.n_rows, design.n_columns) * scores > _MOST_ITERATED_FORWARD:
+            raise Unsupported("each forward split is solved anew, which scikit-learn does sooner")
     if weighs_speed and reading.check_speed is not None:
         reading.check_speed(reading, design, splits)
     if reading.for_single_rows is not None and splits.by_row:
