@@ -254,6 +254,6 @@ COLUMN_TRANSFORMER = Reader(
     ColumnTransformer,
     _column_transformer,
     {"transformers", "remainder", "sparse_threshold"},
-    {"n_jobs", "verbose", "verbose_feature_names_out"},
+    {"n_jobs", "verbose", "verbose_feature_names_out", "force_int_remainder_cols"},
     {"transformer_weights": (None,)},
 )
