@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from importlib import import_module
+from math import isinf
 from numbers import Integral, Real
 from types import ModuleType
 from typing import Any
@@ -87,9 +89,8 @@ class Reading:
 
     def checked(self, design: Design, is_sparse: bool) -> "Reading":
         """The reading with the spec that `check` gives."""
-        if self.check is None:
-            return self
-        return replace(self, spec=self.check(self.spec, design, is_sparse))
+        spec = self.spec if self.check is None else self.check(self.spec, design, is_sparse)
+        return self if spec is self.spec else replace(self, spec=spec)
 
 
 @dataclass(frozen=True)
@@ -140,22 +141,23 @@ class Reader:
 OWN_READERS: dict[type, Reader] = {}
 
 
-def find_reader(package: ModuleType, estimator: Any) -> Reader | None:
+@lru_cache
+def find_reader(package: ModuleType, kind: type) -> Reader | None:
     """The reader of exactly this type among a package's `ADAPTERS`.
 
     Names only say which adapter to import: loading them all would take most of a second.
     """
     for module, names in package.ADAPTERS.items():
-        if type(estimator).__name__ in names:
+        if kind.__name__ in names:
             for reader in import_module(f"{package.__name__}.{module}").READERS:
-                if type(estimator) is reader.estimator:
+                if kind is reader.estimator:
                     return reader
     return None
 
 
 def read_model(model: Any, params: Params | None = None) -> Any:
     """The `Reading`, `Wrapping` or `InnerSearch` of a model without steps, perhaps by `params`."""
-    reader = OWN_READERS.get(type(model)) or find_reader(models, model)
+    reader = OWN_READERS.get(type(model)) or find_reader(models, type(model))
     if reader is None:
         raise Unsupported(f"{type(model).__name__} has no closed form without a row")
     return reader.read(reader.params(model, params))
@@ -164,7 +166,7 @@ def read_model(model: Any, params: Params | None = None) -> Any:
 def number(params: Mapping[str, Any], key: str, low: float = 0, high: float = np.inf) -> float:
     """The parameter `key` as a finite number in [low, high]."""
     value = params[key]
-    if not isinstance(value, Real) or not low <= float(value) <= high or np.isinf(float(value)):
+    if not isinstance(value, Real) or not low <= float(value) <= high or isinf(value):
         raise Unsupported(f"{key}={value!r} is not a single finite number from {low} to {high}")
     return float(value)
 

@@ -122,8 +122,9 @@ class _Router:
             return self._wrapped(base_key, base, SplitParams.at(f"{reading.parameter}__", own))
         if not isinstance(reading, Reading):
             return object(), self._searched(reading, steps)
-        base_key, base, reading = with_last_step(base, split, reading)
-        steps = unpack(base)[0]
+        if steps:
+            base_key, base, reading = with_last_step(base, split, reading)
+            steps = unpack(base)[0]
         key = (base_key, reading.name, reading.counts_columns, reading.takes_sparse)
         encoding = self._once(key, lambda: _encode(steps, reading, self._data))
         if not self._data.blocks.resident and not (reading.streams or reading.tiles):
