@@ -1,5 +1,6 @@
 """Work that is spread over threads."""
 
+import threading
 import time
 
 import pytest
@@ -35,3 +36,38 @@ def test_the_first_error_is_raised_whether_in_drawing_or_in_work():
         list(spread(str, items(), 3))
     with pytest.raises(ZeroDivisionError):
         list(spread(slow_failure, items(), 3))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize("count", [0, 1, 2, 200])
+def test_results_keep_their_order_even_when_nested(count, threads):
+    def work(n):
+        return sum(spread(abs, range(-n, 0), threads))
+
+    assert list(spread(work, range(count), threads)) == [n * (n + 1) // 2 for n in range(count)]
+
+
+def test_all_threads_work_at_once():
+    barrier = threading.Barrier(3, timeout=60)
+    assert sorted(spread(lambda _: barrier.wait(), range(3), 3)) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("drawn", [False, True])
+def test_an_error_comes_in_its_turn(drawn):
+    def check(n):
+        if n >= 7:
+            raise KeyError(n)
+        return n
+
+    results = spread(abs, map(check, range(50)), 3) if drawn else spread(check, range(50), 3)
+    assert [next(results) for _ in range(7)] == list(range(7))
+    with pytest.raises(KeyError, match="7"):
+        next(results)
+
+
+def test_nothing_is_drawn_after_closing():
+    items = iter(range(1000))
+    results = spread(abs, items, 2)
+    assert next(results) == 0
+    results.close()
+    assert next(items) <= 6

@@ -1,11 +1,12 @@
 """One thread per core, with BLAS held to one thread in each."""
 
+import os
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -17,6 +18,8 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_MOST_THREADS = 1024
 
 # glibc hands large arrays back to the system until it has seen a larger one freed. Without this,
 # every block's working arrays fault their pages in anew, which can double the time of a pass.
@@ -97,33 +100,60 @@ def _configured(config: dict[str, Any], work: Callable[..., Result], *arguments:
         return work(*arguments)
 
 
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Threads start only when none is idle. A forked `process` has none of its parent's."""
+    return ThreadPoolExecutor(_MOST_THREADS, "leaveout")
+
+
 def spread(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """Map `work` over `items` in order. Each thread draws its own item, so none waits in memory."""
+    """Map `work` over `items` in order. Each thread draws its own item, so none waits in memory.
+
+    The caller is one of the `threads`, so a short job does not wait for the others to wake.
+    """
     items = iter(items)
     head = deque(islice(items, 2))
     source = chain((head.popleft() for _ in range(len(head))), items)
     if threads == 1 or len(head) < 2:
         yield from map(work, source)
         return
-
-    def step(turn: threading.Event, drawn: threading.Event) -> list[Result]:
-        turn.wait()
-        try:
-            item = list(islice(source, 1))
-        finally:
-            drawn.set()
-        return list(map(work, item))
-
+    # One for each item drawn, in order: a list of its result, which is empty past the last item.
     pending: deque[Future[list[Result]]] = deque()
-    turn, task = threading.Event(), with_config(step)
-    turn.set()
-    with serial_blas(), ThreadPoolExecutor(threads) as pool:
+    drawing, stopped = threading.Lock(), threading.Event()
+
+    def step() -> bool:
+        """Do one item, unless enough results wait already."""
+        future: Future[list[Result]] = Future()
+        try:
+            with drawing:
+                if stopped.is_set() or len(pending) > 2 * threads:
+                    return False
+                pending.append(future)
+                if not (item := list(islice(source, 1))):
+                    stopped.set()
+            future.set_result(list(map(work, item)))
+        except BaseException as error:
+            stopped.set()
+            future.set_exception(error)
+            raise
+        return True
+
+    help_out = with_config(lambda: all(iter(step, False)))
+    helpers: list[Future[bool]] = []
+    with serial_blas():
         try:
             while True:
-                while len(pending) <= 2 * threads:
-                    pending.append(pool.submit(task, turn, turn := threading.Event()))
-                if not (results := pending.popleft().result()):
+                helpers = [helper for helper in helpers if not helper.done()]
+                while len(helpers) < threads - 1 and not stopped.is_set():
+                    helpers.append(_pool(os.getpid()).submit(help_out))
+                # An error is raised in its item's turn.
+                with suppress(Exception):
+                    while not (pending and pending[0].done()) and step():
+                        pass
+                if not (results := pending[0].result()):
                     return
+                pending.popleft()
                 yield results.pop()
         finally:
-            pool.shutdown(cancel_futures=True)
+            stopped.set()
+            wait([helper for helper in helpers if not helper.cancel()])
