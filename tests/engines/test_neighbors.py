@@ -1,9 +1,11 @@
 """The neighbour engine against literal refits."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -27,7 +29,7 @@ from leaveout._data.row_sets import RowSets, complement
 from leaveout._dispatch.models.neighbors import READERS
 from leaveout._dispatch.reader import Unsupported
 from leaveout._engines.neighbors import NeighborsEngine, NeighborsSpec, geometry, search
-from leaveout._engines.neighbors.compiled import integers, join
+from leaveout._engines.neighbors.compiled import join, rounding, simd
 from leaveout._engines.neighbors.coordinates import Coordinates
 from leaveout._engines.neighbors.index import Index
 from leaveout._engines.neighbors.models import GridModels
@@ -347,39 +349,81 @@ def test_tied_weighted_votes_are_exactly_equal():
         assert_array_equal(held_out(engine_for(X, y, [2], by_distance=True))[0, 0], [0.5, 0.5])
 
 
+needs_integers = pytest.mark.skipif(not rounding.MOST_INTEGER_COLUMNS, reason="It needs AVX2.")
+BOUNDED_KINDS = ["plain", "offset", "outliers", "clusters", "huge", "decimals", "grid"]
+
+
 @pytest.fixture
-def integer_tiles(monkeypatch):
-    """Choose as a processor without AVX-512 would. The list gains each tile of 16-bit scores."""
-    if "+avx2" not in integers.cpu_features():
-        pytest.skip("The 16-bit kernel needs AVX2.")
-    tiles, scores = [], integers._scores
-    monkeypatch.setattr(integers, "cpu_features", lambda: {"+avx2"})
-    monkeypatch.setattr(integers, "_scores", lambda *given: tiles.append(scores(*given)))
-    return tiles
+def words(monkeypatch):
+    """Gains the type of the words in each tile of the compiled search."""
+    seen, scan = set(), join._scan
+    monkeypatch.setattr(join, "_scan", lambda *a: seen.add(a[0][0].dtype.name) or scan(*a))
+    return seen
 
 
-BOUNDED_KINDS = ["plain", "offset", "outliers", "clusters", "huge", "decimals"]
-
-
-@pytest.mark.parametrize("d", [24, 33, 700])
+@needs_integers
+@pytest.mark.parametrize("d", [2, 33, 700])
 @pytest.mark.parametrize("kind", BOUNDED_KINDS)
-def test_the_16_bit_kernel_gives_true_lower_bounds(kind, d, integer_tiles, monkeypatch):
+def test_the_16_bit_kernel_gives_true_lower_bounds(kind, d, words, monkeypatch):
     assert_lower_bounds(kind, d, 2, [search.INTEGERS], monkeypatch)
-    assert integer_tiles
+    assert words == {"int32"}
 
 
+@needs_integers
+@pytest.mark.parametrize("kind", ["plain", "grid"])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_the_16_bit_kernel_finds_the_neighbours(metric, integer_tiles, monkeypatch):
+def test_the_16_bit_kernel_finds_the_neighbours(metric, kind, words, monkeypatch):
     """No other search of all pairs runs, and hardly a row needs a second one."""
-    monkeypatch.delattr(join, "_float_scores")
+    monkeypatch.delattr(search.Tiles, "nearest")
     monkeypatch.setattr(search.Search, "by_tree", False)
     asked, nearest = [], search.Search.nearest
     monkeypatch.setattr(search.Search, "nearest", lambda *a: asked.append(len(a[1])) or nearest(*a))
     rng = np.random.default_rng(16)
-    X, y = rng.normal(size=(2500, 41)), rng.normal(size=(2500, 1))
+    X, y = awkward(kind, rng, 2500, 41), rng.normal(size=(2500, 1))
     assert_matches_refits(engine_for(X, y, [3, 10], metric, True), most=20)
-    assert integer_tiles
+    assert words == {"int32"}
     assert sum(asked) < 250
+
+
+@pytest.mark.parametrize("power", [1, 2])
+@pytest.mark.parametrize("care", [search.INTEGERS, search.SINGLE])
+def test_only_small_whole_numbers_need_no_measuring(care, power, monkeypatch):
+    monkeypatch.setattr(search, "_SMALL", 0)
+    monkeypatch.setattr(search.Search, "by_tree", False)
+    X, labels = np.random.default_rng(17).integers(-250, 251, (150, 9)) * 1.0, np.arange(150)
+    nearly = X.copy()
+    nearly[-1, -1] = 1e-20
+    for points, queries, tight in [
+        (X, X[:40] + 1, True),
+        (X + 2.0**50, X[:40] + 2.0**50, True),
+        (X, X[:40] + 0.5, False),
+        (X, X[:40] * 30_001, False),
+        (X * 30_001, X[:40], False),
+        (nearly, X[:40], False),
+    ]:
+        finder = search.Search(Coordinates(points), power, None, 1)
+        found = finder.nearest(Coordinates(queries), 7, (np.full(40, -1), labels), care)
+        true = np.sort(cdist(queries, points, "cityblock" if power == 1 else "euclidean"))[:, :7]
+        assert found.tight == tight
+        assert (found.bounds == true).all() if tight else (found.bounds <= true).all()
+
+
+@pytest.mark.parametrize("count", range(1, 10))
+def test_rounds_visit_each_pair_of_blocks_once(count):
+    assert sorted(join._rounds(count)) == list(zip(*np.triu_indices(count), strict=True))
+
+
+@pytest.mark.skipif("+avx512bw" not in simd.FEATURES, reason="The other tests have run it.")
+def test_the_kernels_for_avx2_alone():
+    script = (
+        "import pytest, test_neighbors as t;"
+        "assert t.simd.REGISTER_BYTES == 32;"
+        "t.assert_lower_bounds('plain', 33, 2, [t.search.INTEGERS], pytest.MonkeyPatch())"
+    )
+    folders = [*map(str, Path(__file__).parents[:2]), *sys.path]
+    settings = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    settings["PYTHONPATH"] = os.pathsep.join(folders)
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | settings)
 
 
 @pytest.mark.parametrize("power", [1, 2])
@@ -391,7 +435,7 @@ def test_searches_give_true_lower_bounds(kind, power, monkeypatch):
 def assert_lower_bounds(kind, d, power, cares, monkeypatch):
     monkeypatch.setattr(search, "_SMALL", 0)
     monkeypatch.setattr(search.Search, "by_tree", False)
-    X, labels = awkward(kind, np.random.default_rng(15), 200, d), np.arange(200) // 10
+    X, labels = awkward(kind, np.random.default_rng(15), 200, d) * 1.0, np.arange(200) // 10
     true = cdist(X, X, "minkowski", p=power) * (1 + 1e-14)
     true[labels[:, None] == labels] = np.inf
     finder = search.Search(Coordinates(X), power, None, 1)
@@ -404,7 +448,7 @@ def assert_lower_bounds(kind, d, power, cares, monkeypatch):
             np.put_along_axis(unlisted, found.points, np.inf, 1)
             assert (found.bounds <= listed).all()
             assert (found.bounds[:, -1] <= unlisted.min(axis=1)).all()
-            if kind in ("plain", "offset"):
+            if kind in ("plain", "offset") and d > 2:
                 assert_allclose(found.bounds, listed, rtol=1e-3)
 
 

@@ -19,6 +19,9 @@ class Coordinates:
         return len(self.dense)
 
     def __getitem__(self, rows: slice | Ints) -> "Coordinates":
+        """It may be a view: consecutive rows are not copied."""
+        if not isinstance(rows, slice) and len(rows) and (rows[1:] - rows[:-1] == 1).all():
+            rows = slice(rows[0], rows[-1] + 1)
         dense = self.dense[rows] if isinstance(rows, slice) else self.dense.take(rows, axis=0)
         return Coordinates(dense, None if self.sparse is None else self.sparse[rows])
 

@@ -5,6 +5,7 @@ vectors, whose square is twice scikit-learn's cosine distance.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -73,7 +74,8 @@ class Geometry:
     def under(self, base: Fits, points: Coordinates) -> "Geometry":
         """For these points, and these base steps."""
         if self.metric != "cosine":
-            return replace(self, base=base, pivot=typical(points.dense))
+            scales = (base.weight != 1).any()
+            return replace(self, base=base, pivot=typical(points.dense) if scales else 0.0)
         norms = np.sqrt(self._features(points, base).powers(2))
         least = norms.min(), norms.min(where=norms > 0, initial=np.inf)
         return replace(self, base=base, least_norms=least)
@@ -87,9 +89,14 @@ class Geometry:
         sparse.sum_duplicates()
         return Coordinates(X[:, self.dense].toarray(order="C"), sparse)
 
-    @property
+    @cached_property
     def embeds_exactly(self) -> bool:
         return self.metric != "cosine" and bool((self.base.weight == 1).all())
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the points are their own embedding."""
+        return self.embeds_exactly and not self.must_be_dense.any()
 
     def embed(self, rows: Coordinates, fits: Fits | None = None) -> Coordinates:
         """Coordinates in which the distance is plainly Euclidean or Manhattan."""
@@ -109,6 +116,7 @@ class Geometry:
         """
         fill, weight = (np.ascontiguousarray(a[:, self.dense]) for a in (fits.fill, fits.weight))
         power, cosine = self.power, self.metric == "cosine"
+        plain = self.is_plain and fits is self.base
 
         def sums(origin: Floats, factors: Floats, target: Floats, sparse: Array) -> Floats:
             """Of |(point - origin) * weight * factor - target| to the power, in the dense part.
@@ -118,7 +126,7 @@ class Geometry:
             if compiled or self.sparse is not None:
                 from leaveout._engines.neighbors.compiled import gaps
 
-                given = fill, origin, weight, factors, target, cosine
+                given = fill, origin, weight, factors, target, cosine, plain
                 gaps.dense(points.dense, chosen, given, power, found := np.empty(chosen.shape))
                 if self.sparse is not None:
                     own = gaps.parts(csr_array((len(chosen), 1)) if sparse is None else sparse)
@@ -126,10 +134,10 @@ class Geometry:
                     gaps.add_sparse(gaps.parts(points.sparse), chosen, own, scaling, power, found)
                 return found
             terms = points.dense.take(chosen, axis=0)
-            if np.isnan(points.dense).any():
+            if self.must_be_dense.any():
                 np.copyto(terms, fill[:, None], where=np.isnan(terms))
             terms -= origin[:, None]
-            if (weight != 1).any():
+            if not plain:
                 terms *= weight[:, None]
             if cosine:
                 terms = terms * factors[:, :, None] - target[:, None]

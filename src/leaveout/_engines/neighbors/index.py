@@ -12,6 +12,7 @@ import numpy as np
 
 from leaveout._data.arrays import on_device
 from leaveout._data.blocks import batch_size, slices
+from leaveout._data.hashing import scrambled
 from leaveout._data.memory import at_once
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.neighbors.coordinates import Coordinates
@@ -25,7 +26,7 @@ from leaveout._types import Array, Ints, Mask
 
 _WIDEST = 4096
 _FEW_QUERIES = 16
-_PILOT_QUERIES = 96
+_PILOT_QUERIES = 64
 _MANY_TERMS = 5e7
 
 
@@ -70,7 +71,7 @@ class Index:
 
     @cached_property
     def _search(self) -> Search:
-        embedded = self.geometry.embed(self.points)
+        embedded = self.points if self.geometry.is_plain else self.geometry.embed(self.points)
         return Search(embedded, self.geometry.power, self.like, self.threads)
 
     def _nearest(self, queries: Queries, k: int) -> Neighbours:
@@ -119,17 +120,18 @@ class Index:
         tight = search.by_tree and not refitted
         spare = (1 if tight else 4 + depth // 16) + on_device(self.like) * (depth + 8)
         usual = depth + spare
-        if len(queries) < 24 * _PILOT_QUERIES or (tight and n_points == n_rows):
+        if len(queries) < 36 * _PILOT_QUERIES or (tight and n_points == n_rows):
             return min(usual + (2 + depth // 8) * refitted, n_points), SINGLE
-        sample = queries[np.random.default_rng(0).integers(len(queries), size=_PILOT_QUERIES)]
-        for care in search.cares:
-            width = depth * n_points // n_rows + spare
-            while width < min((4 if care == INTEGERS else 24) * usual, n_points / 4, _WIDEST):
-                unclear = len(self._settle(sample, k, width, care)[1]) / len(sample)
-                if unclear < 0.04:
+        sample = queries[scrambled(np.arange(_PILOT_QUERIES)) % len(queries)]
+        for care in (cares := search.cares):
+            width, unclear = depth * n_points // n_rows + spare, sample
+            widest = (4 if care == INTEGERS != cares[-1] else 24) * usual
+            while width < min(widest, n_points / 4, _WIDEST):
+                unclear = unclear[self._settle(unclear, k, width, care)[1]]
+                if (share := len(unclear) / len(sample)) < 0.04:
                     # A doubt in the sample stands for many, and each costs a search of its own.
-                    return width + (2 + width // 8) * (unclear > 0), care
-                width += max(2, int(width * (0.15 + 0.85 * unclear**2)))
+                    return width + (2 + width // 8) * (share > 0), care
+                width += max(2, int(width * (0.15 + 0.85 * share**2)))
         return min(usual, n_points), SINGLE
 
     def _settle(

@@ -11,15 +11,14 @@ from leaveout._engines.neighbors.tiles import Candidates, Skipped, Tiles
 from leaveout._types import Array, Ints
 
 if TYPE_CHECKING:
+    from leaveout._engines.neighbors.compiled.join import Join
     from leaveout._engines.neighbors.compiled.tree import Tree
 
 # Degrees of care: products of 16-bit integers, of float32 or of float64; float64 differences.
 INTEGERS, SINGLE, DOUBLE, DIFFERENCES = range(4)
 # Below this many nanoseconds for all pairs, NumPy does the work and numba is never imported.
 _SMALL = 4e6
-_SAMPLE_POINTS = 2048
-_SAMPLE_FLOATS = 2**18
-_FEW_COLUMNS = 32
+_LEAST_SAMPLE = 512
 
 
 class Search:
@@ -30,7 +29,8 @@ class Search:
         self._per_pair = 1 + points.dense.shape[1] * (1.0 if power == 1 else 0.02)
         self.large = len(points) ** 2 * self._per_pair > _SMALL
         self._compiled = self.large and points.sparse is None and not on_device(like)
-        self._tiles: dict[tuple[type, float], Tiles] = {}
+        self._tiles: dict[type, Tiles] = {}
+        self._joins: dict[bool, Join] = {}
 
     @cached_property
     def by_tree(self) -> bool:
@@ -40,16 +40,16 @@ class Search:
         from leaveout._engines.neighbors.compiled.tree import Tree
 
         n_points, n_columns = self.points.dense.shape
-        if n_columns > _FEW_COLUMNS:
-            if n_points < _SAMPLE_POINTS:
+        if n_columns > np.log2(n_points):
+            # A tree then helps only if the points fill few dimensions, which a sample shows.
+            if n_points < 4 * _LEAST_SAMPLE:
                 return False
-            size = np.clip(_SAMPLE_FLOATS // n_columns, _SAMPLE_POINTS // 4, _SAMPLE_POINTS)
-            sample = self.points.dense[:: max(8, n_points // size)].copy()
-            probe = Tree(sample, self.power, 1)
+            step = min(8 + n_columns // 32, n_points // _LEAST_SAMPLE)
+            probe = Tree(self.points.dense[::step].copy(), self.power, 1)
             if probe.leaves_visited() > 0.6 * probe.n_leaves:
                 return False
         # Nanoseconds for each query.
-        per_column = 0.04 if self.power == 1 else 0.016 if self._integer_rounding else 0.024
+        per_column = 0.04 if self.power == 1 else 0.012 if self._has_integers else 0.024
         join = n_points / 2 * (0.15 + n_columns * per_column)
         return self._tree.leaves_visited() * (10 + 3 * n_columns) < join + 500
 
@@ -58,17 +58,21 @@ class Search:
         """The degrees of care worth trying, quickest first."""
         if self.by_tree:
             return range(SINGLE, DOUBLE)
-        return range(SINGLE if self._integer_rounding is None else INTEGERS, DIFFERENCES + 1)
+        first = INTEGERS if self._has_integers else SINGLE
+        exact = self._compiled and self._join(first).points.exact
+        return range(first, (first if exact else DIFFERENCES) + 1)
 
     def nearest(self, queries: Coordinates, width: int, labels: Skipped, care: int) -> Candidates:
-        if self._takes_tree(width, care) or (self._keeps_lists(width) and self.power == 1):
+        if self._takes_tree(width, care):
             return self._tree.nearest(queries.dense, width, labels)
+        if self._keeps_lists(width) and care <= SINGLE:
+            return self._join(care).nearest(queries, width, labels)
         single = care <= SINGLE and self.points.sparse is None
         if on_device(self.like):
-            single = single and self._tiles_of(np.float32, care).is_accurate()
+            single = single and self._tiles_of(np.float32).is_accurate()
         else:
             single = single and self.power == 2
-        tiles = self._tiles_of(np.float32 if single else np.float64, care)
+        tiles = self._tiles_of(np.float32 if single else np.float64)
         return tiles.nearest(queries, width, labels)
 
     def among_themselves(self, width: int, labels: Ints, care: int) -> Candidates:
@@ -76,9 +80,7 @@ class Search:
         if self._takes_tree(width, care):
             return self._tree.among_themselves(width, labels)
         if self._keeps_lists(width) and care <= SINGLE:
-            from leaveout._engines.neighbors.compiled.join import self_join
-
-            return self_join(self._tiles_of(np.float32, care), width, labels)
+            return self._join(care).among_themselves(width, labels)
         return self.nearest(self.points, width, (labels, labels), care)
 
     @cached_property
@@ -92,21 +94,31 @@ class Search:
         return self._compiled and 1.5 * width * (width - 100) < len(self.points) * self._per_pair
 
     def _takes_tree(self, width: int, care: int) -> bool:
-        if care >= DIFFERENCES and self.large and self.points.sparse is None:
+        # Manhattan has no products to make float64 tiles quick.
+        if (
+            care > (DOUBLE if self.power == 2 or not self._compiled else SINGLE)
+            and self.large
+            and self.points.sparse is None
+        ):
             return True
         return self.by_tree and (care > SINGLE or self._keeps_lists(width))
 
     @cached_property
-    def _integer_rounding(self) -> float | None:
+    def _has_integers(self) -> bool:
         if not self._compiled or self.power == 1:
-            return None
-        from leaveout._engines.neighbors.compiled.integers import typical_rounding
+            return False
+        from leaveout._engines.neighbors.compiled.rounding import MOST_INTEGER_COLUMNS
 
-        return typical_rounding(self.points.dense.shape[1])
+        return self.points.dense.shape[1] < MOST_INTEGER_COLUMNS
 
-    def _tiles_of(self, dtype: type, care: int) -> Tiles:
-        """Only the self-join has integers. Other searches at that care are as loose, to try it."""
-        key = dtype, (self._integer_rounding or 0.0) if care == INTEGERS else 0.0
-        if key not in self._tiles:
-            self._tiles[key] = Tiles(self.points, self.power, *key, self.like, self.threads)
-        return self._tiles[key]
+    def _join(self, care: int) -> "Join":
+        from leaveout._engines.neighbors.compiled.join import Join
+
+        if (integers := care <= INTEGERS and self._has_integers) not in self._joins:
+            self._joins[integers] = Join(self._tiles_of(np.float32), integers)
+        return self._joins[integers]
+
+    def _tiles_of(self, dtype: type) -> Tiles:
+        if dtype not in self._tiles:
+            self._tiles[dtype] = Tiles(self.points, self.power, dtype, self.like, self.threads)
+        return self._tiles[dtype]

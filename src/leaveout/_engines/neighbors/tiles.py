@@ -12,9 +12,9 @@ from scipy.spatial.distance import cdist
 
 from leaveout._data.arrays import beside, namespace, on_device, to_host
 from leaveout._data.blocks import batch_size, slices
+from leaveout._engines.batches import in_batches
 from leaveout._engines.neighbors.coordinates import Coordinates
 from leaveout._engines.neighbors.selection import LARGEST_GROUP, least
-from leaveout._progress import progress
 from leaveout._threads import serial_blas, spread
 from leaveout._types import Array, Floats, Ints
 
@@ -51,15 +51,12 @@ class Candidates:
 
 
 class Tiles:
-    """The `points`, centred and rounded to `dtype`, wherever the array `like` lives.
-
-    `slack` loosens the bounds as if each point had that relative error too.
-    """
+    """The `points`, centred and rounded to `dtype`, wherever the array `like` lives."""
 
     def __init__(
-        self, points: Coordinates, power: int, dtype: type, slack: float, like: Array, threads: int
+        self, points: Coordinates, power: int, dtype: type, like: Array, threads: int
     ) -> None:
-        self.points, self.power, self.dtype, self.slack = points, power, dtype, slack
+        self.points, self.power, self.dtype = points, power, dtype
         self.like, self.threads = like, threads
         sample = points.dense[:: max(1, len(points) // _SAMPLE_ROWS)]
         self.center = np.sort(sample, axis=0)[len(sample) // 2]
@@ -97,12 +94,9 @@ class Tiles:
         queries[:, -2:] = rows[:, :-3:-1]
         return queries
 
-    def bounds(self, scores: Array, queries: Coordinates) -> Floats:
-        """The distances that the (queries, width) host `scores` prove."""
-        bounds = np.subtract(scores, self.underflow, dtype=float)
-        if self.power == 1:
-            lengths = np.abs(self._centred(queries)).sum(axis=1)
-            bounds -= self.error * (bounds + 2 * lengths[:, None])
+    def bounds(self, scores: Array, exact: bool = False) -> Floats:
+        """The distances that the (queries, width) host `scores` prove, or are if `exact`."""
+        bounds = np.subtract(scores, 0 if exact else self.underflow, dtype=float)
         np.maximum(bounds, 0, out=bounds)
         bounds **= 1 / self.power
         bounds[scores >= self.far / 2] = np.inf
@@ -138,15 +132,16 @@ class Tiles:
                     scores = xp.where(own_there[tile, :] == masked, self.far, scores)
                 best.append(least(scores, width))
             scores, points = (to_host(xp.concat(parts)) for parts in zip(*best, strict=True))
-            found.bounds[part] = self.bounds(scores, some)
+            if self.power == 1:
+                lengths = np.abs(self.centred(some)).sum(axis=1)
+                scores = scores - self.error * (scores + 2 * lengths[:, None])
+            found.bounds[part] = self.bounds(scores)
             dropped = (scores >= self.far / 2) | (theirs.take(points, mode="clip") == own[part])
             found.points[part] = np.where(dropped, -1, points)
 
         # Woken for one tile, BLAS's own threads would spin on through the work that follows.
-        with serial_blas(), progress("Searching for neighbours", len(queries)) as advance:
-            parts = slices(len(queries), batch)
-            for part, _ in zip(parts, spread(search, parts, threads), strict=True):
-                advance(part.stop - part.start)
+        with serial_blas():
+            in_batches("Searching for neighbours", search, len(queries), batch, threads)
         return found
 
     def is_accurate(self) -> bool:
@@ -163,20 +158,19 @@ class Tiles:
     def _by_column(self) -> tuple[Array, Floats]:
         return self.points.sparse.tocsc(), self._sparse_lengths(self.points)
 
-    def _centred(self, rows: Coordinates) -> Floats:
+    def centred(self, rows: Coordinates) -> Floats:
         centred = rows.dense - self.center
         with np.errstate(over="ignore"):
             centred /= self.unit
         return np.clip(centred, -self.largest, self.largest, out=centred)
 
     def _rounded(self, rows: Coordinates) -> Array:
-        centred = self._centred(rows)
+        centred = self.centred(rows)
         if self.power == 1:
             return centred.astype(self.dtype, copy=False)
         rounded = np.ones((len(rows), centred.shape[1] + 2), self.dtype)
         rounded[:, :-2] = centred
-        shortened = 1 - 2 * (self.error + self.slack)
-        rounded[:, -2] = Coordinates(centred, rows.sparse).powers(2) * shortened
+        rounded[:, -2] = Coordinates(centred, rows.sparse).powers(2) * (1 - 2 * self.error)
         return rounded
 
     def _sparse_lengths(self, rows: Coordinates) -> Floats:

@@ -17,19 +17,24 @@ def parts(matrix: Array) -> Parts:
 def dense(points: Floats, chosen: Ints, terms: Array, power: int, sums: Floats) -> None:
     """Sums of |(point - origin) * weight * factor - target| to the power; infinite for point -1.
 
-    Each of the `terms` has one row for all queries, or one for each. The last two need `scaled`.
+    Each of the `terms` has one row for all queries, or one for each. The last two need `scaled`,
+    and only the origin is read if they are `plain`.
     """
-    fill, origin, weight, factors, target, scaled = terms
+    fill, origin, weight, factors, target, scaled, plain = terms
     for query in range(len(chosen)):
         fit, base = min(query, len(weight) - 1), min(query, len(origin) - 1)
         own = min(query, len(factors) - 1)
         for place in range(chosen.shape[1]):
             point, factor, total = chosen[query, place], factors[own, place], 0.0
             for j in range(points.shape[1]):
-                value, filler = points[point, j], fill[fit, j]
-                gap = difference(value if value == value else filler, origin[base, j])
-                gap *= weight[fit, j]
-                gap = gap * factor - target[own, j] if scaled else gap
+                value = points[point, j]
+                if plain:
+                    gap = difference(value, origin[base, j])
+                else:
+                    filler = fill[fit, j]
+                    gap = difference(value if value == value else filler, origin[base, j])
+                    gap *= weight[fit, j]
+                    gap = gap * factor - target[own, j] if scaled else gap
                 total += abs(gap) if power == 1 else gap * gap
             sums[query, place] = total if point >= 0 else np.inf
 

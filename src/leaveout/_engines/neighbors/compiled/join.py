@@ -1,113 +1,134 @@
-"""Every point's candidates from the upper triangle alone: each tile serves both sides."""
+"""Candidates from all pairs, a few at a time. Among the points themselves, a pair serves both."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
 from threading import Lock
 
 import numpy as np
 
 from leaveout._data.blocks import slices
+from leaveout._engines.batches import in_batches
 from leaveout._engines.neighbors.compiled import simd
-from leaveout._engines.neighbors.compiled.integers import Spans, integer_scores
-from leaveout._engines.neighbors.compiled.simd import LANES, address, kernel
-from leaveout._engines.neighbors.tiles import Candidates, Tiles
-from leaveout._progress import progress
-from leaveout._threads import spread
+from leaveout._engines.neighbors.compiled.rounding import Rounded
+from leaveout._engines.neighbors.compiled.scores import PATCH_COLUMNS, PATCH_ROWS, patch
+from leaveout._engines.neighbors.compiled.simd import LANES, Arrays, address, kernel
+from leaveout._engines.neighbors.coordinates import Coordinates
+from leaveout._engines.neighbors.tiles import Candidates, Skipped, Tiles
 from leaveout._types import Array, Ints
 
-_SIDE = 768
-_TILES_A_TASK = 8
+_SIDE = 2048
 
 
-def self_join(tiles: Tiles, width: int, labels: Ints) -> Candidates:
-    """The candidates of each point among those with another label, or with -1."""
-    n_points = len(tiles.points)
-    # Sorted rows would keep displacing each other's neighbours.
-    order = np.random.default_rng(0).permutation(n_points)
-    padded = len(tiles.references)
-    kind = integer_scores if tiles.slack else _float_scores
-    fill = kind(tiles, np.r_[order, n_points:padded])
-    labels = np.r_[labels.take(order), np.full(padded - n_points, -1)]
+class Join:
+    """Searches the points of float32 `tiles`, as 16-bit `integers` or as they are."""
 
-    length = -(-width // 8) * 8
-    scores = np.full((padded, length), tiles.far / 2, np.float32)
-    points = np.full((padded, length), -1, np.int32)
-    limits = np.where(np.arange(padded) < n_points, scores[:, 0], np.float32(-np.inf))
-    lists = labels, scores.ravel(), points.ravel(), limits
+    def __init__(self, tiles: Tiles, integers: bool) -> None:
+        self.tiles, self.integers = tiles, integers
+        # Sorted rows would keep displacing each other's neighbours.
+        self.order = np.random.default_rng(0).permutation(len(tiles.points))
+        self.points = Rounded.of(tiles.points, self.order, tiles, integers)
+        runs = self.points.words.reshape(-1, PATCH_COLUMNS, self.points.words.shape[1])
+        self.runs = simd.aligned(runs.transpose(0, 2, 1))
 
-    side = min(_SIDE, max(4 * LANES, padded // 8))
-    runs = slices(padded // LANES, side // LANES)
-    blocks = [(part.start * LANES, part.stop * LANES) for part in runs]
-    locks = [Lock() for _ in blocks]
+    def nearest(self, queries: Coordinates, width: int, labels: Skipped) -> Candidates:
+        order = np.arange(len(queries))
+        rounded = Rounded.of(queries, order, self.tiles, self.integers)
+        return self._search(rounded, order, width, labels)
 
-    def visit(task: tuple[int, slice]) -> int:
-        first, others = task
-        tile = np.empty(side * side, np.float32)
-        for second in range(others.start, others.stop):
-            fill(spans := (*blocks[first], *blocks[second]), tile)
+    def among_themselves(self, width: int, labels: Ints) -> Candidates:
+        return self._search(self.points, self.order, width, (labels, labels))
+
+    def _search(self, queries: Rounded, order: Ints, width: int, labels: Skipped) -> Candidates:
+        tiles, points, mutual = self.tiles, self.points, queries is self.points
+        exact, absolute = queries.exact and points.exact, tiles.power == 1
+        # A score is lowered by this share of its two points' norms, and so is a lower bound.
+        error = 0.0 if exact else 2 * tiles.error + 1.01 * (queries.error + points.error)
+        factor, share = (1 - error, -error) if absolute else (-2, 1 - error)
+
+        def side(words: Array, some: Rounded, factor: float, labels: Ints) -> Arrays:
+            offsets = (share * some.norms).astype(np.float32)
+            offsets[len(labels) :] = tiles.far
+            return words.ravel(), some.scales * factor, offsets, np.resize(labels, len(offsets))
+
+        own = side(queries.words, queries, factor, labels[0].take(order))
+        theirs = side(self.runs, points, 1, labels[1].take(self.order))
+        shape = len(queries.words), simd.list_length(width, 4)
+        scores = simd.aligned(np.full(shape, tiles.far / 2, np.float32))
+        found = simd.aligned(np.full(shape, -1, np.int32))
+        lists = scores.ravel(), found.ravel(), scores[:, 0].copy()
+        size = max(LANES, min(_SIDE, shape[0] // (6 * tiles.threads)))
+        blocks = [
+            (r.start * LANES, r.stop * LANES) for r in slices(shape[0] // LANES, size // LANES)
+        ]
+        locks = [Lock() for _ in blocks]
+        pairs = list(_rounds(len(blocks))) if mutual else [(i, i) for i in range(len(blocks))]
+
+        def visit(pair: slice) -> None:
+            first, second = pairs[pair.start]
+            spans = *blocks[first], *(blocks[second] if mutual else (0, len(points.words)))
+            scratch = simd.aligned(np.empty(LANES**2, np.float32)), np.empty(2 * LANES, np.int64)
             with locks[first], locks[second] if second != first else Lock():
-                _scan(tile, spans, lists, width)
-        return others.stop - others.start
+                _scan(own, theirs, spans, (absolute, mutual, width), lists, scratch)
 
-    tasks = [
-        (first, slice(start, min(start + _TILES_A_TASK, len(blocks))))
-        for offset in range(0, len(blocks), _TILES_A_TASK)
-        for first, start in enumerate(range(offset, len(blocks)))
-    ]
-    with progress("Searching for neighbours", len(blocks) * (len(blocks) + 1) // 2) as advance:
-        for done in spread(visit, tasks, tiles.threads):
-            advance(done)
-
-    places = np.argsort(order)
-    points = np.append(order, -1).astype(np.int32).take(points[places, :width])
-    return Candidates(points, tiles.bounds(scores[places, :width], tiles.points))
+        in_batches("Searching for neighbours", visit, len(pairs), 1, tiles.threads)
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        found = np.append(self.order, -1).astype(np.int32).take(found[places, :width])
+        return Candidates(found, tiles.bounds(scores[places, :width], exact), exact)
 
 
-def _float_scores(tiles: Tiles, order: Ints) -> Callable[[Spans, Array], None]:
-    """What fills a tile of scores among the padded points, in this `order`."""
-    references = tiles.references.take(order, axis=0)
-    if tiles.power == 2:
-        return partial(_products, tiles.as_queries(references), references)
-    runs = references.reshape(-1, LANES, references.shape[1]).transpose(0, 2, 1)
-    return partial(_manhattan, references.ravel(), runs.ravel(), references.shape[1])
-
-
-def _products(queries: Array, references: Array, spans: Spans, tile: Array) -> None:
-    rows, columns = queries[spans[0] : spans[1]], references[spans[2] : spans[3]]
-    np.matmul(rows, columns.T, out=tile[: len(rows) * len(columns)].reshape(len(rows), -1))
+def _rounds(count: int) -> Iterator[tuple[int, int]]:
+    """All pairs of `count` blocks, the lower first. Pairs that share a block come far apart."""
+    for total in range(count):
+        for first in range(-(-total // 2), (total + count) // 2 + 1):
+            ends = first % count, (total - first) % count
+            yield min(ends), max(ends)
 
 
 @kernel
-def _manhattan(queries: Array, runs: Array, n_columns: int, spans: Spans, tile: Array) -> None:
-    """`runs` holds the points `LANES` at a time, each run column by column."""
-    first_row, end_row, first_column, end_column = spans
-    for j in range(first_column, end_column, LANES):
-        for i in range(first_row, end_row):
-            out = address(tile, (i - first_row) * (end_column - first_column) + j - first_column)
-            run, query = address(runs, j * n_columns), address(queries, i * n_columns)
-            simd.lane_distances(run, LANES, query, n_columns, True, out)
+def _scan(
+    own: Arrays, theirs: Arrays, spans: Arrays, options: Arrays, lists: Arrays, scratch: Arrays
+) -> None:
+    """Offer each score of a tile to the list of its row and, if `mutual`, to that of its column.
 
-
-@kernel
-def _scan(tile: Array, spans: Spans, lists: tuple[Array, ...], width: int) -> None:
-    """Offer each score to the lists of both its points; `limits` holds each list's worst."""
-    labels, scores, points, limits = lists
+    Each side has words, scales, offsets and labels. `limits` holds each list's worst score.
+    """
+    down = address(own[0], 0), address(own[1], 0), address(own[2], 0)
+    across = address(theirs[0], 0), address(theirs[1], 0), address(theirs[2], 0)
+    row_labels, labels = address(own[3], 0), address(theirs[3], 0)
     first_row, end_row, first_column, end_column = spans
-    length = len(scores) // len(limits)
-    for row in range(first_row, end_row):
-        start = (row - first_row) * (end_column - first_column) - first_column
-        label, limit = labels[row], limits[row]
-        for j in range(max(first_column, row - row % LANES), end_column, LANES):
-            hits = simd.below(address(tile, start + j), limit, address(limits, j))
-            while hits:
-                column = j + simd.lowest_bit(hits)
-                hits &= hits - 1
-                if column < row or (label >= 0 and labels[column] == label):
-                    continue
-                score, own, its = tile[start + column], row * length, column * length
-                if score < limit:
-                    simd.insert(address(scores, own), address(points, own), length, score, column)
-                    limit = limits[row] = scores[own + width - 1]
-                if score < limits[column] and column != row:
-                    simd.insert(address(scores, its), address(points, its), length, score, row)
-                    limits[column] = scores[its + width - 1]
+    absolute, mutual, width = options
+    scores, points, limits = lists
+    square, hits = scratch
+    n_words, length = len(own[0]) // len(limits), len(scores) // len(limits)
+    # A band of rows stays in the second cache while all columns pass.
+    band = LANES * max(1, 2**11 // n_words)
+    for top in range(first_row, end_row, band):
+        for j in range(first_column, end_column, LANES):
+            for i in range(top, min(top + band, end_row, j + 1 if mutual else end_row), LANES):
+                for c in range(j, j + LANES, PATCH_COLUMNS):
+                    for r in range(i, i + LANES, PATCH_ROWS):
+                        corner = address(square, (r - i) * LANES + c - j)
+                        patch((r, *down), (c, *across), n_words, absolute, corner)
+                # A bit for each score that enters a list, and in `todo` one for each word of those.
+                todo = 0
+                for r in range(LANES):
+                    hits[r] = simd.below(address(square, r * LANES), limits[i + r])
+                    todo |= (hits[r] != 0) << r
+                if mutual and i != j:
+                    for r in range(LANES):
+                        hits[LANES + r] = simd.below(address(square, r * LANES), address(limits, j))
+                        todo |= (hits[LANES + r] != 0) << (LANES + r)
+                # One loop with no branch in it: which scores enter cannot be predicted.
+                while todo:
+                    word = simd.lowest_bit(todo)
+                    r, c = word & (LANES - 1), simd.lowest_bit(hits[word])
+                    hits[word] &= hits[word] - 1
+                    todo ^= (hits[word] == 0) << word
+                    label, score = row_labels[i + r], address(square, r * LANES + c)[0]
+                    skipped = (label >= 0) & (labels[j + c] == label)
+                    swap = ((i + r) ^ (j + c)) & -(word // LANES)
+                    owner, other = (i + r) ^ swap, (j + c) ^ swap
+                    best = address(scores, owner * length)
+                    score = np.float32(np.inf) if skipped else score
+                    simd.insert(best, address(points, owner * length), length, score, other)
+                    address(limits, owner)[0] = best[width - 1]

@@ -8,20 +8,39 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils
+from numba import config, extending, types
+from numba.core import cgutils, codegen
 
 from leaveout._engines.compilation import compiler
+from leaveout._types import Array
 
 LANES = 32
-# A sorted list is stored in a multiple of this many bytes.
-REGISTER_BYTES = 32
+# Those of the processor that numba compiles for, under which it also files what it caches.
+_CHOSEN: str | None = getattr(config, "CPU_FEATURES", None)
+FEATURES = (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
+REGISTER_BYTES = 64 if "+avx512bw" in FEATURES else 32
+
+Arrays = tuple[Array, ...]
 
 # Callers leave out the first argument of an intrinsic, which a type checker cannot know.
 intrinsic: Callable[[Any], Any] = extending.intrinsic
 _INT = ir.IntType(32)
 kernel = compiler(fastmath={"contract", "reassoc", "nsz"})
+
+
+def list_length(width: int, item_bytes: int) -> int:
+    """A sorted list is stored in whole registers."""
+    return width + -width % (REGISTER_BYTES // item_bytes)
+
+
+def aligned(values: Array) -> Array:
+    """A copy in which no register's worth of values straddles two cache lines."""
+    room = np.empty(values.nbytes + REGISTER_BYTES, np.uint8)
+    copy = np.ndarray(values.shape, values.dtype, room, -room.ctypes.data % REGISTER_BYTES)
+    copy[...] = values
+    return copy
 
 
 def vector_code(result: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -69,6 +88,19 @@ class Vectors:
     def shuffle(self, first: Any, second: Any, order: list[int]) -> Any:
         return self.builder.shuffle_vector(first, second, ir.VectorType(_INT, len(order))(order))
 
+    def call(self, name: str, result: Any, *arguments: Any) -> Any:
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
+        return self.builder.call(function, arguments)
+
+    def abs(self, vector: Any) -> Any:
+        kind = vector.type
+        return self.call(f"llvm.fabs.v{kind.count}{kind.element.intrinsic_name}", kind, vector)
+
+    def add_product(self, total: Any, first: Any, second: Any) -> Any:
+        product = self.builder.fmul(first, second, flags=["contract"])
+        return self.builder.fadd(total, product, flags=["contract"])
+
     def below(self, values: Any, limits: Any) -> Any:
         flags = self.builder.fcmp_ordered("<", values, limits)
         return self.builder.zext(self.builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
@@ -77,18 +109,14 @@ class Vectors:
         """The sum over j < count of |gap(j)| or its square, as vectors of that `element` type."""
         builder, kind = self.builder, ir.VectorType(element, LANES)
         total = cgutils.alloca_once_value(builder, kind(None))
-        name = f"llvm.fabs.v{LANES}{element.intrinsic_name}"
-        fabs = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name)
         with builder.if_else(absolute) as branches:
             for squared, branch in enumerate(branches):
                 with branch, cgutils.for_range(builder, count) as loop:
-                    term = gap(loop.index)
+                    term, old = gap(loop.index), builder.load(total)
                     if squared:
-                        term = builder.fmul(term, term, flags=["contract"])
+                        builder.store(self.add_product(old, term, term), total)
                     else:
-                        term = builder.call(fabs, [term])
-                    term = builder.fadd(builder.load(total), term, flags=["contract"])
-                    builder.store(term, total)
+                        builder.store(builder.fadd(old, self.abs(term), flags=["contract"]), total)
         return builder.load(total)
 
 
@@ -105,13 +133,10 @@ def lowest_bit(code: Vectors, mask: Any) -> Any:
 
 
 @vector_code(types.int64)
-def below(code: Vectors, values: Any, limit: Any, limits: Any) -> Any:
-    """One bit for each lane whose value is below `limit`, or its own of `limits` unless None."""
-    greater = code.splat(limit)
-    if limits.type == values.type:
-        own = code.load(limits)
-        greater = code.builder.select(code.builder.fcmp_ordered(">", greater, own), greater, own)
-    return code.below(code.load(values), greater)
+def below(code: Vectors, values: Any, limit: Any) -> Any:
+    """One bit for each lane whose value is below `limit`: a number, or the address of one each."""
+    limits = code.load(limit) if limit.type == values.type else code.splat(limit)
+    return code.below(code.load(values), limits)
 
 
 @vector_code(types.void)

@@ -4,17 +4,15 @@ import numpy as np
 
 from leaveout._data.blocks import slices
 from leaveout._engines.neighbors.compiled import simd
-from leaveout._engines.neighbors.compiled.simd import LANES, address, kernel
+from leaveout._engines.neighbors.compiled.simd import LANES, Arrays, address, kernel
 from leaveout._engines.neighbors.tiles import Candidates, Skipped
 from leaveout._threads import spread
-from leaveout._types import Array, Floats, Ints
+from leaveout._types import Floats, Ints
 
 _SAMPLE = 15
 _GROUPS_A_TASK = 128
 _PROBE_QUERIES = 16
 _PROBE_WIDTH = 16
-
-Arrays = tuple[Array, ...]
 
 
 class Tree:
@@ -57,7 +55,7 @@ class Tree:
     def _search(
         self, queries: Floats, turns: Ints, starts: Ints, width: int, labels: Skipped
     ) -> tuple[Candidates, int]:
-        shape, length = (len(queries), width), -(-width // 4) * 4
+        shape, length = (len(queries), width), simd.list_length(width, 8)
         out = np.empty(shape, np.int32), np.empty(shape)
         own, theirs = labels[0], labels[1].take(self.order)
         # A query skips at once a node that lies wholly in its own fold.
@@ -71,7 +69,8 @@ class Tree:
             groups = edges[part.start : part.stop + 1]
             some = turns[groups[0] : groups[-1]]
             asked = queries.take(some, axis=0).ravel(), own.take(some), some, groups - groups[0]
-            best = np.empty(LANES * length), np.empty(LANES * length, np.int32), np.empty(LANES)
+            lists = (simd.aligned(np.empty(LANES * length, kind)) for kind in (float, np.int32))
+            best = *lists, np.empty(LANES)
             scratch = np.zeros(LANES * queries.shape[1]), np.empty(LANES), np.empty(len(first), int)
             return int(_walk(tree, self.absolute, asked, best, scratch, out))
 
@@ -193,7 +192,7 @@ def _walk(
                 visited += 1
                 query = address(queries, (first + lane) * n_columns)
                 simd.lane_distances(leaf, size, query, n_columns, absolute, address(gaps, 0))
-                hits = simd.below(address(gaps, 0), limits[lane], None) & ((1 << size) - 1)
+                hits = simd.below(address(gaps, 0), limits[lane]) & ((1 << size) - 1)
                 at, label = lane * length, query_labels[first + lane]
                 own_scores, own_points = address(scores, at), address(best, at)
                 while hits:
