@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 from itertools import combinations
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn import metrics
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import KFold, RepeatedKFold
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -331,3 +333,25 @@ def test_a_forward_choice_never_looks_ahead(how):
     early = first.rows <= 50
     assert first.predictions[early] == pytest.approx(second.predictions[early])
     assert not np.array_equal(first._run.choices, second._run.choices)
+
+
+def test_many_targets_need_no_table_of_all_pairs_and_targets():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 3))
+    y = X[:, :1] + rng.normal(size=(200, 500))
+    result = lo.loo(Ridge(), X, y, n_jobs=1)
+    tracemalloc.start()
+    low, high = result.confidence_interval()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 60 * y.nbytes  # All pairs would take 200 times y, for each working array.
+    assert low < 1 + 4 / 200 < high
+
+
+def test_the_auc_of_many_classes_is_the_same_from_a_sample_of_pairs(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(240, 2))
+    y = (X @ [1, 0.5] + np.random.default_rng(1).normal(size=240)).argsort().argsort() // 20
+    whole = lo.loo(GaussianNB(), X, y).score("auc")
+    monkeypatch.setattr("leaveout._driver.contests._MOST_OUTPUTS", 12 * 5_000)
+    sampled = lo.loo(GaussianNB(), X, y).score("auc")
+    assert 0 < abs(sampled - whole) < 0.005

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from oracle import classification, refit_predictions
 from sklearn.dummy import DummyClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.model_selection import KFold, ShuffleSplit
 from sklearn.svm import SVC
 
@@ -127,3 +127,22 @@ def test_one_huge_group_does_not_strip_the_other_fits():
     study = Study.of(DummyClassifier(), X, y, groups=groups)
     further = _Rebalancer(study, evaluate(study, 0), 0.1)._further_rows(np.arange(7))
     assert further.sizes.max() <= 25
+
+
+def test_a_sample_of_the_splits_grows_only_while_it_is_too_rough(monkeypatch):
+    sizes, exact = [], _Rebalancer._exact_changes
+
+    def counting(self, chosen):
+        sizes.append(len(np.unique(chosen)))
+        return exact(self, chosen)
+
+    monkeypatch.setattr(_Rebalancer, "_exact_changes", counting)
+    monkeypatch.setattr(_Rebalancer, "_pilot_finds_shift", lambda *_: True)
+    monkeypatch.setattr("leaveout._driver.shares._DRAW_SECONDS", 0)
+    y = np.arange(3000) % 2
+    X = np.random.default_rng(0).normal(size=(3000, 2)) + y[:, None]
+    signal = lo.loo(RidgeClassifier(), X, y)
+    assert signal.corrected_risk == signal.risk
+    assert sizes == [400]
+    assert lo.loo(DummyClassifier(), X, y).corrected_risk == pytest.approx(0.5)
+    assert sizes[1:] == [400, 3000]

@@ -22,7 +22,7 @@ from leaveout._driver.two_out import QuickTwoOut, TwoOut
 from leaveout._engines.base import Narrowed
 from leaveout._types import Array, Ints
 
-_LEAST_CORRELATION = 0.7
+_LEAST_CORRELATION, _MANY_ROWS = 0.7, 5_000
 _MOST_LEVELS, _MOST_CORRELATED = 20, 1_000
 
 
@@ -66,8 +66,10 @@ class NarrowedTwoOut(QuickTwoOut):
     """The pairs without a column, or with all of them. Each column pays for its own sample."""
 
     def __init__(self, study: Study, found: Narrowed | None = None) -> None:
-        super().__init__(study, repeated=True)
+        super().__init__(study)
         self._found = found
+        if study.data.n_rows >= _MANY_ROWS:
+            self.sampled_rows //= 2
 
     def table(self, candidate: int, removed: Ints, block: Block) -> Array:
         if self._found is None:

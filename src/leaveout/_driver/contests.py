@@ -18,6 +18,8 @@ from leaveout._types import Floats, Ints
 
 _MOST_PAIRS, _QUICK_PAIRS, _LEAST_PARTNERS = 250_000, 20_000, 16
 _LEAST_SETS = 2_000
+# Each pair holds all outputs, so with many classes or targets fewer pairs are drawn.
+_MOST_OUTPUTS = 2_500_000
 # By the engines' cost formulas.
 _SET_SECONDS, _TRIFLING_SECONDS = 2.0, 0.01
 
@@ -91,14 +93,17 @@ def _draw(
     within = not splits.is_forward and _within_splits(study, sides)
     seconds, total = TwoOut(study).seconds(candidate), sum(len(a) * len(b) for a, b in sides)
     sets = max(_LEAST_SETS, int(_SET_SECONDS / seconds))
-    most = _MOST_PAIRS if within or len(splits) ** 2 / 2 <= sets else min(sets, _MOST_PAIRS)
+    width = study.labels.n_classes or study.labels.y.shape[1]
+    room = int(np.clip(_MOST_OUTPUTS // width, _LEAST_SETS, _MOST_PAIRS))
+    most = room if within or len(splits) ** 2 / 2 <= sets else min(sets, room)
     # Forward predictions are pooled, since they are ranked just so when the model is in use.
     most = _LEAST_SETS if splits.is_forward else most
     if not tuned and total * seconds > _TRIFLING_SECONDS:
         strategy = two_out(study, candidate)
         quick = strategy if isinstance(strategy, QuickTwoOut) else None
     if quick is not None and total > most:
-        drawn = [_rectangle(a, b, _QUICK_PAIRS // len(sides), rng) for a, b in sides]
+        count = min(_QUICK_PAIRS, room) // len(sides)
+        drawn = [_rectangle(a, b, count, rng) for a, b in sides]
     else:
         cells = splits.split_of(np.arange(splits.n_entries)) * within
         drawn = [_cross(a, b, cells, max(1, most // len(sides)), rng) for a, b in sides]

@@ -99,13 +99,18 @@ class _Rebalancer:
         if pilot < count and not self._pilot_finds_shift(pilot):
             return Correction()
         # Refits already cost a fit for each split, so one more each is in proportion.
-        size = count if self._result.method == "refit" else int(_MOST_SECONDS / seconds)
-        chosen, chances = self._drawn(max(size, _LEAST_SPLITS), np.arange(count))
-        draws = _draws(seconds, len(chosen))
-        entries = self._splits.entries_of(chosen)
-        found = self._exact_changes(np.tile(chosen, draws)).reshape(draws, -1).mean(axis=0)
-        terms = self._terms(entries, found)
-        shift, error = estimated_total(terms, chances)
+        least = count if self._result.method == "refit" else _LEAST_SPLITS
+        size, most = (max(least, int(time / seconds)) for time in (_DRAW_SECONDS, _MOST_SECONDS))
+        while True:
+            chosen, chances = self._drawn(size, np.arange(count))
+            draws, entries = _draws(seconds, len(chosen)), self._splits.entries_of(chosen)
+            found = self._exact_changes(np.tile(chosen, draws)).reshape(draws, -1).mean(axis=0)
+            terms = self._terms(entries, found)
+            shift, error = estimated_total(terms, chances)
+            # A larger sample is drawn only if this one's own error could pass for a shift.
+            if size == most or not (doubt := error / (_LEAST_SHIFT * self._unit)) > 1:
+                break
+            size = int(min(most, 2 * size * doubt * doubt))
         # In by degrees, so that models which are nearly the same get nearly the same correction.
         large = abs(shift) / self._unit
         steady = np.clip(max(_t_statistic(terms), 3 * large) - 1.5, 0, 1)

@@ -17,6 +17,8 @@ _MOST_COLUMNS = 200
 
 def duplicate_rows(keys: np.ndarray, folds: Ints, n_rows: int) -> Note | None:
     """`keys` are hashes of the features and target of a random sample of rows."""
+    if np.diff(np.sort(keys)).all():
+        return None
     order = np.lexsort((folds, keys))
     keys, folds = keys[order], folds[order]
     repeats = int(((keys[1:] == keys[:-1]) & (folds[1:] != folds[:-1])).sum())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import isqrt
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from leaveout._data.blocks import Block, add_pairs, slices
 from leaveout._data.per_row import at
 from leaveout._driver.evaluation import Evaluation
 from leaveout._driver.grid import known_sums
-from leaveout._driver.study import Study
 from leaveout._driver.two_out.sets import TwoOut
 from leaveout._inference.pairs import Pairs
 from leaveout._losses import Loss
@@ -18,19 +18,14 @@ from leaveout._threads import serial_blas
 from leaveout._types import Array, Floats, Ints
 
 _OUTER_ROWS_AT_ONCE = 256
-_SAMPLED_ROWS, _MANY_ROWS, _MANY_TARGETS = 200, 5_000, 4
+# With many targets, fewer rows are sampled, so that pairs times targets stay near the first.
+_SAMPLED_OUTPUTS, _LEAST_SAMPLED_ROWS = 400_000, 64
 # Pairs of rows times candidates: all are done up to the first, and otherwise about the second.
 _MOST_PAIRS, _SAMPLED_PAIRS = 10**9, 3 * 10**7
 
 
 class QuickTwoOut(TwoOut):
-    def __init__(self, study: Study, repeated: bool = False) -> None:
-        """`repeated` says that many samples will be taken, as in effect for many targets."""
-        super().__init__(study)
-        repeated |= study.labels.y.shape[1:] > (_MANY_TARGETS,)
-        # Among many rows the pairs add little to the error bar, so a rougher sample serves.
-        rougher = repeated and study.data.n_rows >= _MANY_ROWS
-        self._sampled_rows = _SAMPLED_ROWS // (2 if rougher else 1)
+    sampled_rows = 200
 
     def is_exact(self, candidate: int) -> bool:
         return self.study.engine(candidate)[0].pairs_are_exact
@@ -50,7 +45,8 @@ class QuickTwoOut(TwoOut):
 
     def _sample(self, result: Evaluation) -> Pairs:
         probe = self.study.engine(result.candidate)[0].design.probe
-        block = probe.part(slice(0, min(self._sampled_rows, len(probe))))
+        affordable = max(isqrt(_SAMPLED_OUTPUTS // probe.y[0].size), _LEAST_SAMPLED_ROWS)
+        block = probe.part(slice(0, min(self.sampled_rows, affordable, len(probe))))
         rows = block.positions
         outputs = self.table(result.candidate, rows, block)
         changes = self._changes(block, outputs, at(result.losses, rows))
