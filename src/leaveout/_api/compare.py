@@ -101,7 +101,7 @@ class Comparison(Plottable):
 
     confidence_level: float
     _ranked: dict[str, LooResult]
-    _figures: dict[str, tuple[float, ...]]  # each one's risk or score, and its interval
+    _figures: dict[str, tuple[float, float, float]]  # each one's risk or score, and its interval
     _differences: dict[tuple[str, str], Difference]
     _against_best: dict[str, float]
     _score: Any  # its name, or None for the risk

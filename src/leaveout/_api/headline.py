@@ -49,7 +49,8 @@ def _baseline(result: HeldOutRisk) -> dict[str, float]:
     """The baseline's held-out scores under the same splits, with no look at X."""
     labels, splits, outputs = result._labels, result._splits, result._run.outputs
     if labels.n_classes is not None and not splits.is_forward:
-        sizes = sum(by_chunk(partial(sums_by, count=labels.n_classes), labels.y, labels.weight))
+        parts = by_chunk(partial(sums_by, count=labels.n_classes), labels.y, labels.weight)
+        sizes = np.sum(parts, axis=0)
         return {"accuracy": sizes.max() / sizes.sum(), "balanced_accuracy": 1 / sum(sizes > 0)}
     loss = resolve_loss(None, labels)
     if splits.by_row:

@@ -1,5 +1,6 @@
 """The method "stability": the leave-one-out risk, give or take a half-width known beforehand."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,6 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
 
 from leaveout import bounds
-from leaveout._api.loo import loo
 from leaveout._certify.affine import fit_affine
 from leaveout._certify.leave_many_out import LeaveManyOut
 from leaveout._certify.question import Answer, Question, row_name
@@ -16,7 +16,8 @@ from leaveout._certify.transfer import linear_predictor
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block
 from leaveout._dispatch.reader import Unsupported, read_model
-from leaveout._dispatch.routes import Route, find_routes
+from leaveout._driver.evaluation import evaluate
+from leaveout._driver.study import Study
 from leaveout.predictors import NeighborsPredictor
 
 # Rows that were scaled to a length can exceed it by rounding.
@@ -39,10 +40,10 @@ def knn_stability(question: Question, n_classes: int | None) -> Answer:
             f"{data.n_rows}."
         )
     data.blocks.in_memory("A certified kNN classifier keeps its rows, so it", "use loo")
-    (route,) = find_routes(model, [{}], data, "exact", None)
-    predictor = NeighborsPredictor(route.encoding.stages, classes)._expecting(data)
-    predictor._keep(route.encoding.design, reading.spec, k, data.seed)
-    risk = _loo_risk(question)
+    study = Study(model, [{}], data, question.loss, "exact")
+    encoding, risk = study.route(0).encoding, evaluate(study, 0).risk
+    predictor = NeighborsPredictor(encoding.stages, classes)._expecting(data)
+    predictor._keep(encoding.design, reading.spec, k, data.seed)
     share = 0.0 if weighted else _SHARE_LEAVING_MANY_OUT
     width = bounds.knn_half_width(
         data.n_rows, k=k, delta=(1 - share) * question.delta, n_classes=n_classes, weighted=weighted
@@ -55,15 +56,16 @@ def knn_stability(question: Question, n_classes: int | None) -> Answer:
     subject = "the classifier fitted on all rows, with ties in distance settled by random tags,"
     low, high = max(risk - width, 0.0), min(risk + width, 1.0)
     if share:
-        high = min(high, _leaving_many_out(question, route, k, question.budget - np.log(share)))
+        high = min(high, _leaving_many_out(study, k, question.budget - np.log(share)))
     return Answer("stability", min(low, high), high, predictor, subject, tuple(assumptions))
 
 
-def _leaving_many_out(question: Question, route: Route, k: int, budget: float) -> float:
-    data, design, y = question.data, route.encoding.design, np.asarray(question.data.labels.y)
+def _leaving_many_out(study: Study, k: int, budget: float) -> float:
+    data, y = study.data, np.asarray(study.labels.y)
     bound = LeaveManyOut(data.n_rows, k, budget)
-    engine = route.reading.engine(design, route.reading.spec, [bound.depth], data.seed)
-    ranked = engine.neighbour_pairs(0)
+    engine, local = replace(study, grid=[{"n_neighbors": bound.depth}]).engine(0)
+    design, ranked = engine.design, engine.neighbour_pairs(local)
+    assert ranked is not None
     blocks = design.whole.split(bound.depth * (design.n_classes or 1))
     total = sum(bound.errors(y[ranked(block)[0]] != block.y[:, None]).sum() for block in blocks)
     return bound.high(total / data.n_rows)
@@ -94,7 +96,7 @@ def ridge_stability(question: Question, x_bound: float | None) -> Answer:
                 f"X has length {found[1]} at {row_name(found[0], data.labels)}, more than "
                 f"x_bound={x_bound}. Give a bound that no row of the population can exceed."
             )
-    risk, width = _loo_risk(question), min(widths.values())
+    risk, width = evaluate(Study(model, [{}], data, question.loss), 0).risk, min(widths.values())
     return Answer(
         "stability",
         max(risk - width, 0.0),
@@ -106,12 +108,6 @@ def ridge_stability(question: Question, x_bound: float | None) -> Answer:
             "alpha and any scaling of X were fixed without looking at these rows.",
         ),
     )
-
-
-def _loo_risk(question: Question) -> float:
-    data = question.data
-    y = data.labels.decoded(data.labels.y)
-    return loo(question.model, data.X, y, n_jobs=data.blocks.threads, rng=data.seed).risk
 
 
 def _first_long_row(x_bound: float, block: Block) -> tuple[int, float] | None:

@@ -48,9 +48,8 @@ class FullFit:
             return np.broadcast_to(constant, (design.n_rows, constant.shape[1]))
         if self.route.reading.method == "out-of-bag":  # Each call grows the trees again.
             return models.predict(design.whole.to_host().X)[0]
-        return design.blocks.gather(partial(_predicted, models.predict), design.n_columns)[
-            "outputs"
-        ]
+        work = partial(_predicted, models.predict)
+        return design.blocks.gather(work, design.n_columns)["outputs"]
 
     @cached_property
     def coefficients(self) -> LinearModels | None:

@@ -50,9 +50,7 @@ def nest(
         choices, outputs = forward_choices(study)
         return replace(with_outputs(judge, best, outputs), choices=choices)
     _check_enough_folds(len(splits))
-    count, strategy, exact = (
-        (most_splits, TwoOut(study), True) if most_splits else nesting_effort(study)
-    )
+    count, strategy, exact = nesting_effort(study, most_splits)
     if not exact:
         message = (
             "The choice without each row was made by a quick, approximate leave-two-out. The "
@@ -162,8 +160,10 @@ def exact_outer_splits(study: Study) -> int:
     return count if affordable >= count / 2 else affordable
 
 
-def nesting_effort(study: Study) -> tuple[int, TwoOut, bool]:
+def nesting_effort(study: Study, asked: int | None = None) -> tuple[int, TwoOut, bool]:
     """How many outer splits to do, by which strategy, and whether that is exact."""
+    if asked:
+        return asked, TwoOut(study), True
     count, offered, exact = len(study.data.splits), [], True
     for route in study.routes:
         offered.append(two_out(study, route.candidates[0]))

@@ -1,6 +1,7 @@
 """Nearest-neighbour classifiers under the 0-1 loss."""
 
 import math
+from functools import partial
 
 from leaveout.bounds import _checks as check
 from leaveout.bounds._inverse import rows_needed
@@ -122,8 +123,5 @@ def knn_rows_needed(
     >>> knn_rows_needed(0.05, k=5, n_classes=2)
     9620
     """
-    return rows_needed(
-        lambda n: knn_half_width(n, k=k, delta=delta, n_classes=n_classes, weighted=weighted),
-        half_width,
-        least=check.count("k", k, 1) + 2,
-    )
+    width_at = partial(knn_half_width, k=k, delta=delta, n_classes=n_classes, weighted=weighted)
+    return rows_needed(width_at, half_width, least=check.count("k", k, 1) + 2)

@@ -1,6 +1,7 @@
 """Half-widths for ridge regression without an intercept."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -153,17 +154,6 @@ def ridge_rows_needed(
     >>> ridge_rows_needed(0.05, lam=1, x_bound=1, y_bound=1)
     10672
     """
-
-    def width_at(n: int) -> float:
-        return ridge_half_width(
-            n,
-            lam=lam,
-            x_bound=x_bound,
-            y_bound=y_bound,
-            y_mean=y_mean,
-            y_subgaussian=y_subgaussian,
-            delta=delta,
-            form=form,
-        )
-
+    width_at = partial(ridge_half_width, lam=lam, x_bound=x_bound, delta=delta, form=form)
+    width_at = partial(width_at, y_bound=y_bound, y_mean=y_mean, y_subgaussian=y_subgaussian)
     return rows_needed(width_at, half_width, least=3)

@@ -1,5 +1,7 @@
 """Leave-two-out: the error bar, nesting and stability all ask what a second split changes."""
 
+from contextlib import suppress
+
 from leaveout._driver.study import Study
 from leaveout._driver.two_out.neighbours import NeighbourTwoOut
 from leaveout._driver.two_out.quick import QuickTwoOut
@@ -10,11 +12,10 @@ def two_out(study: Study, candidate: int) -> TwoOut:
     """The cheapest strategy that the candidate's engine offers."""
     engine, local = study.engine(candidate)
     if study.data.splits.by_row and study.data.n_rows > 2:
-        try:
+        # Two rows fewer may be too few, which each use of the plain strategy reports.
+        with suppress(ValueError):
             if engine.neighbour_pairs(local) is not None:
                 return NeighbourTwoOut(study)
             if engine.pairs(engine.design.head.positions[:1], local) is not None:
                 return QuickTwoOut(study)
-        except ValueError:
-            pass  # Two rows fewer are too few, which each use of the plain strategy reports.
     return TwoOut(study)

@@ -17,9 +17,6 @@ _SAMPLED_ROWS = 2_000
 
 
 class NeighbourTwoOut(TwoOut):
-    def is_exact(self, candidate: int) -> bool:
-        return self.study.engine(candidate)[0].pairs_are_exact
-
     def outer_splits(self) -> int:
         return len(self.splits)
 

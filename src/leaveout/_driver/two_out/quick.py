@@ -27,9 +27,6 @@ _MOST_PAIRS, _SAMPLED_PAIRS = 10**9, 3 * 10**7
 class QuickTwoOut(TwoOut):
     sampled_rows = 200
 
-    def is_exact(self, candidate: int) -> bool:
-        return self.study.engine(candidate)[0].pairs_are_exact
-
     def outer_splits(self) -> int:
         count = len(self.splits)
         each = count * len(self.study.grid)

@@ -1,6 +1,7 @@
 """The leave-two-out that every engine and split has: fit without the rows of both splits."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from operator import add
 
@@ -16,6 +17,7 @@ from leaveout._driver.evaluation import Evaluation
 from leaveout._driver.study import Study
 from leaveout._engines.base import FoldOutputs
 from leaveout._inference.pairs import NO_PAIRS, Pairs, draw_pairs
+from leaveout._inference.units import summarise_entries
 from leaveout._losses import Loss
 from leaveout._types import Array, Floats, Ints
 
@@ -32,8 +34,8 @@ class TwoOut:
         self.study, self.splits = study, study.data.splits
 
     def is_exact(self, candidate: int) -> bool:
-        """Whether the shortcut gives what refits would."""
-        return True
+        """Whether a subclass's shortcut gives what refits would."""
+        return self.study.engine(candidate)[0].pairs_are_exact
 
     def seconds(self, candidate: int) -> float:
         """The cost of `losses` for each pair, by the engine's formula."""
@@ -82,9 +84,7 @@ class TwoOut:
         if len(self.splits) < 3 or self.splits.is_forward:
             return NO_PAIRS
         if (dependence := self.study.dependence(result.candidate)) is not None:
-            return NO_PAIRS.with_noise(
-                np.sqrt(dependence.covariance * self._usual_variance(result))
-            )
+            return NO_PAIRS.with_noise(np.sqrt(dependence.covariance) * self._usual_error(result))
         try:
             return self._sample(result)
         except ValueError:
@@ -131,12 +131,10 @@ class TwoOut:
         pairs = Pairs(changes[:, 0], changes[:, 1], 1 / len(first), np.stack([first, second]))
         return self._free_of_classes(pairs)
 
-    def _usual_variance(self, result: Evaluation) -> float:
-        """The variance that the risk would have if the splits were independent."""
-        entries = np.arange(self.splits.n_entries)
-        weights = self.study.labels.weights_at(entries)
-        terms = (np.asarray(result.losses) - result.risk) * weights / weights.sum()
-        return float((sums_by(self.splits.split_of(entries), terms) ** 2).sum())
+    def _usual_error(self, result: Evaluation) -> float:
+        """The standard error that the risk would have if the splits were independent."""
+        by_split = replace(self.splits, groups=self.splits.codes)
+        return summarise_entries(result.losses, by_split, self.study.labels.weight).standard_error
 
     def _free_of_classes(self, sample: Pairs) -> Pairs:
         labels = self.study.labels
