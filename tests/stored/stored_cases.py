@@ -50,7 +50,7 @@ def cases():
     tied, gappy = np.round(X), np.where(new > 1, np.nan, new)
     frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1] > 0, "kind": labels[::-1]})
     unseen = frame.assign(kind=["other", *labels[1:]])
-    wide = sparse.random_array((300, 1000), density=0.01, format="csr", rng=0).sign()
+    wide = sparse.random_array((300, 1000), density=0.01, format="csr", random_state=0).sign()
     wide = sparse.vstack([wide, wide[:10], np.ones((1, 1000))], format="csr")
     columns = partial(make_column_transformer, remainder="passthrough")
     certify = partial(lo.certify, y_range=(-1, 1), rng=3)

@@ -178,7 +178,7 @@ class Steps:
             center[:, part], scale[:, part] = scaler.without(left)
         if (unsure := np.isnan(variance)).any():
             # A mean loses its digits together with the sum of squares.
-            scale[unsure & self._by_moments] = np.nan
+            scale[unsure & self.reads_moments] = np.nan
         lost = np.broadcast_to(False, shape)
         if self._levels.any() and np.all(n < self.moments.n_rows):
             lost = self._levels & (mean * n < 0.5)
@@ -230,7 +230,8 @@ class Steps:
         return {scaler: np.array(at) for scaler, at in found if scaler is not None}
 
     @cached_property
-    def _by_moments(self) -> Mask:
+    def reads_moments(self) -> Mask:
+        """The columns whose steps read the mean or the variance."""
         reads = self.where(lambda column: column.scaler is not None and not column.scaler.ordered)
         by_mean = self.where(lambda c: bool(c.imputer and c.imputer.fraction is None))
         reads[self.gaps] |= by_mean[self.gaps]

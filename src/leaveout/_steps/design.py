@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from leaveout._data.arrays import take_rows, to_host
-from leaveout._data.blocks import ArrayBlocks, Block, Blocks, add_pairs
+from leaveout._data.arrays import take_columns, take_rows, to_host
+from leaveout._data.blocks import PROBE_ROWS, ArrayBlocks, Block, Blocks, add_pairs, slices
 from leaveout._data.finite import check_finite
+from leaveout._data.memory import at_once
 from leaveout._steps.columns import Affine, Column, Steps, numbered_columns
 from leaveout._steps.moments import ColumnMoments
 from leaveout._steps.order import ColumnOrder
@@ -168,24 +169,30 @@ class Design:
         if removed is None:
             removed = to_host(self.take(rows.ravel()).X)
             removed = removed.reshape(*rows.shape, self.n_columns)
-        affine = self.steps.without(removed)
-        if len(unsure := np.flatnonzero(np.isnan(affine.scale).any(axis=1))):
-            affine = replace(affine, fill=affine.fill.copy(), center=affine.center.copy())
-        for index in unsure:
-            fit = self.afresh(rows[index], removed[index])
-            affine.fill[index], affine.center[index] = fit.fill, fit.center
-            affine.scale[index] = fit.scale
-        return affine
+        steps = self.steps
+        if steps.moments is None:
+            return steps.without(removed)
+        rest = steps.moments.minus(removed)
+        if (unsure := np.isnan(rest.squares) & steps.reads_moments).any():
+            rest = replace(rest, pivot=np.tile(rest.pivot, (len(rows), 1)))
+            pairs = np.argwhere(unsure)
+            for part in slices(len(pairs), at_once(rows.shape[1] + PROBE_ROWS)):
+                sets, columns = cells = tuple(pairs[part].T)
+                own = self._remaining(partial(_cells_without, rows[sets], columns), columns)
+                rest.pivot[cells], rest.offset[cells] = own.pivot, own.offset
+                rest.squares[cells] = own.squares
+        return steps.without(removed, rest)
 
     def afresh(self, rows: Ints, removed: Floats) -> Affine:
         """The steps fitted without `rows`, in two passes. Only order statistics read `removed`."""
-
-        def remaining(pivot: Floats) -> ColumnMoments:
-            return self.reduce(partial(_moments_without, pivot, rows), add, self.n_columns)
-
-        # The usual pivot can lie among the removed rows, far from all others.
-        moments = remaining(remaining(self.pivot).mean)
+        moments = self._remaining(partial(_moments_without, rows), np.arange(self.n_columns))
         return self.steps.without(removed[None], moments)[0]
+
+    def _remaining(self, work: Callable[..., ColumnMoments], columns: Ints) -> ColumnMoments:
+        """What `work(pivot, block)` adds up to, about its own mean."""
+        # The usual pivot can lie among the removed rows, far from all others.
+        first = self.reduce(partial(work, self.pivot[columns]), add, len(columns))
+        return self.reduce(partial(work, first.mean), add, len(columns))
 
 
 def typical(values: Floats) -> Floats:
@@ -208,6 +215,14 @@ def _moments(pivot: Floats, block: Block) -> ColumnMoments:
     return ColumnMoments.of(block.X, pivot)
 
 
-def _moments_without(pivot: Floats, rows: Ints, block: Block) -> ColumnMoments:
+def _moments_without(rows: Ints, pivot: Floats, block: Block) -> ColumnMoments:
     kept = np.flatnonzero(~np.isin(block.positions, rows))
     return ColumnMoments.of(take_rows(block.X, kept), pivot)
+
+
+def _cells_without(rows: Ints, columns: Ints, pivot: Floats, block: Block) -> ColumnMoments:
+    """The moments of each of `columns`, without its own row of the (columns, size) `rows`."""
+    X = to_host(take_columns(block.X, columns)).astype(float)
+    slots, places = np.nonzero(np.isin(rows, block.positions))
+    X[np.searchsorted(block.positions, rows[slots, places]), slots] = np.nan
+    return ColumnMoments.of(X, pivot)

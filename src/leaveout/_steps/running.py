@@ -79,21 +79,18 @@ class _RunningOrder:
     """Like `ColumnOrder`, for sets that are told by how many of the rows of X they keep."""
 
     X: Floats
-    _found: dict[tuple[int, float], Floats] = field(default_factory=dict)
+    _found: dict[tuple[bytes, float], Floats] = field(default_factory=dict)
 
     def quantiles(
         self, seen: Ints, fraction: float, columns: Ints, fill: Floats | None = None
     ) -> Floats:
         seen = seen if seen.size else np.array([len(self.X)])  # No rows are removed.
-        found = np.column_stack([self._running(j, fraction)[seen - 1] for j in columns])
+        if (key := (columns.tobytes(), fraction)) not in self._found:
+            self._found[key] = running_quantiles(self.X[:, columns], fraction)
+        found = self._found[key][seen - 1]
         if fill is not None:
             found[:, np.isnan(self.X[: seen.max(), columns]).any(axis=0)] = np.nan
         return found
 
     def extremes(self, seen: Ints, columns: Ints) -> Floats:
         return np.stack([self.quantiles(seen, fraction, columns) for fraction in (0.0, 1.0)])
-
-    def _running(self, column: int, fraction: float) -> Floats:
-        if (column, fraction) not in self._found:
-            self._found[column, fraction] = running_quantiles(self.X[:, [column]], fraction)[:, 0]
-        return self._found[column, fraction]

@@ -91,6 +91,8 @@ def _tuned_lasso(estimator: type, params: Params) -> Reading:
     from leaveout._engines.penalised.lasso import TunedLassoEngine, TunedLassoSpec
 
     ratios = _listed({"l1_ratio": 1.0} | params, "l1_ratio", partial(number, high=1))
+    if isinstance(params["alphas"], str) and params["alphas"] == "warn":
+        params = params | {"alphas": 100}
     if relative := isinstance(params["alphas"], Integral):
         if not all(ratios) or not number(params, "eps", high=1) > 0:
             raise Unsupported("a grid of alphas needs l1_ratio and eps above 0")
@@ -130,7 +132,8 @@ READERS = [
             partial(_tuned_lasso, estimator),
             {"eps", "alphas", "l1_ratio", "fit_intercept", "cv", "positive"},
             {"copy_X", *_HARMLESS},
-            {"precompute": ("auto", False, True), "selection": ("cyclic", "random")},
+            {"precompute": ("auto", False, True), "selection": ("cyclic", "random")}
+            | {"n_alphas": ("deprecated",)},
         )
         for estimator in (LassoCV, ElasticNetCV)
     ),
