@@ -256,6 +256,35 @@ def test_margins_hold_for_every_row(impute, scale, metric, monkeypatch):
         assert_allclose(found, expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_folds_whose_steps_defeat_the_bounds_get_a_search_each(metric, monkeypatch):
+    rng = np.random.default_rng(18)
+    X = rng.standard_cauchy(size=(150, 400))
+    columns = marked_columns(400, scale="standard")
+    engine = engine_for(X, rng.normal(size=(150, 1)), [4], metric, True, columns)
+    measured, distances = [], geometry.Geometry.distances
+    monkeypatch.setattr(
+        geometry.Geometry, "distances", lambda *a: measured.append(a[4].size) or distances(*a)
+    )
+    assert_matches_refits(engine, RowSets.partition(np.arange(150) % 5))
+    assert sum(measured) < 150 * 12
+    assert_matches_refits(engine, most=5)
+
+
+@pytest.mark.parametrize("scale", [None, "standard"])
+def test_only_the_scored_rows_are_searched_for(scale, monkeypatch):
+    rng = np.random.default_rng(19)
+    X, columns = rng.normal(size=(90, 3)), marked_columns(3, scale=scale)
+    engine = engine_for(X, rng.normal(size=(90, 1)), [4], columns=columns)
+    scored = RowSets.singles(np.arange(90))
+    buffers = RowSets.of([np.flatnonzero(near) for near in cdist(X, X) < 1.2])
+    asked, nearest = [], Index.nearest
+    monkeypatch.setattr(Index, "nearest", lambda *a: asked.append(len(a[1])) or nearest(*a))
+    expected = [refit(engine, buffers[row], X[[row]])[0, 0] for row in range(90)]
+    assert_allclose(engine.outputs_at(buffers, scored, 0), expected)
+    assert asked == [90]
+
+
 def test_a_whole_mean_is_at_distance_zero():
     rng = np.random.default_rng(14)
     for _ in range(20):

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from leaveout._data.arrays import beside
 from leaveout._data.blocks import Block
 from leaveout._data.row_sets import RowSets
-from leaveout._engines.base import Engine, HeldOut, Pass
+from leaveout._engines.base import Deferred, Engine, HeldOut, Pass
 from leaveout._engines.neighbors.fits import refits
 from leaveout._engines.neighbors.geometry import RIGHT_ANGLE, Geometry, Metric
-from leaveout._engines.neighbors.models import GridModels, NeighborsModels, Voters
+from leaveout._engines.neighbors.models import GridModels, Voters
 from leaveout._engines.neighbors.queries import Removal
 from leaveout._engines.neighbors.ranking import Members, Neighbours, Ranking
 from leaveout._engines.neighbors.votes import Ballot
@@ -34,12 +34,12 @@ class NeighborsEngine(Engine):
     # Candidates that are asked for in turn without the same sets share their work.
     _latest: GridModels | None = None
 
-    def without(self, row_sets: RowSets, candidate: int) -> NeighborsModels:
-        k, grid = self.values[candidate], self._latest
-        self._check_rows_left(k, row_sets.sizes.max(initial=0))
-        if grid is None or not _same(grid.removal.sets, row_sets):
-            grid = self._latest = GridModels(self._voters, self._removal(row_sets), self.values)
-        return NeighborsModels(grid, k)
+    def without(self, row_sets: RowSets, candidate: int) -> Deferred:
+        grid, k = self._grid(row_sets, row_sets, candidate), self.values[candidate]
+        return Deferred(partial(grid.held_out, k), partial(grid.predict, k=k))
+
+    def outputs_at(self, row_sets: RowSets, scored: RowSets, candidate: int) -> Floats:
+        return self._grid(row_sets, scored, candidate).held_out(self.values[candidate])
 
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         ks, voters = [self.values[candidate] for candidate in candidates], self._voters
@@ -85,6 +85,13 @@ class NeighborsEngine(Engine):
     def _voters(self) -> Voters:
         return Voters(self.design, self.spec.metric, self.spec.by_distance, self.seed)
 
+    def _grid(self, sets: RowSets, scored: RowSets, candidate: int) -> GridModels:
+        self._check_rows_left(self.values[candidate], sets.sizes.max(initial=0))
+        grid = self._latest
+        if grid is None or not (grid.removal.sets.equals(sets) and grid.scored.equals(scored)):
+            grid = self._latest = GridModels(self._voters, self._removal(sets), scored, self.values)
+        return grid
+
     def _removal(self, sets: RowSets) -> Removal:
         design, vary = self.design, self._steps_vary(sets.sizes.max(initial=0))
         fits = refits(design, sets, design.steps.gaps) if vary else None
@@ -108,10 +115,6 @@ class NeighborsEngine(Engine):
                 f"n_neighbors={k} is more than the {n_rows - size} rows left to fit on when {size} "
                 f"of {n_rows} are left out. Choose a smaller n_neighbors."
             )
-
-
-def _same(first: RowSets, second: RowSets) -> bool:
-    return np.array_equal(first.bounds, second.bounds) and np.array_equal(first.rows, second.rows)
 
 
 @dataclass(frozen=True, eq=False)

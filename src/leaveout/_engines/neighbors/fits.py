@@ -46,7 +46,7 @@ class Fits:
 def refits(design: Design, sets: RowSets, filled: Ints) -> Callable[[Ints], Fits]:
     """The steps without each of any of the `sets`; kept for all if that takes little room."""
     fit = partial(_fits_without, design, sets, filled)
-    small = len(sets) == 1 or may_keep(16 * len(sets) * design.n_columns)
+    small = len(sets) == 1 or may_keep(6 * len(sets) * design.n_columns)
     return fit(np.arange(len(sets))).__getitem__ if small else fit
 
 

@@ -47,7 +47,7 @@ class Geometry:
 
     @classmethod
     def of(cls, metric: Metric, steps: Steps) -> "Geometry":
-        dense = steps.where(lambda column: column.shifted and metric == "cosine")
+        dense = steps.where(lambda column: metric == "cosine" and column.shifted)
         dense[steps.gaps] = True
         return cls(metric, Fits.of(steps.full.repeated(1), steps, steps.gaps), dense)
 
@@ -140,7 +140,8 @@ class Geometry:
             if not plain:
                 terms *= weight[:, None]
             if cosine:
-                terms = terms * factors[:, :, None] - target[:, None]
+                terms *= factors[:, :, None]
+                terms -= target[:, None]
             found = Coordinates(terms.reshape(chosen.size, -1)).powers(power)
             return np.where(chosen < 0, np.inf, found.reshape(chosen.shape))
 
@@ -171,7 +172,8 @@ class Geometry:
 
     def clearance(self, radius: Floats, queries: Coordinates, fits: Fits) -> Floats:
         """How near, under `fits`, a point can be that is embedded at least `radius` away."""
-        everything_seen = np.isinf(radius)
+        if (everything_seen := np.isinf(radius)).all():
+            return radius
         radius = np.where(everything_seen, 0, radius) * (1 - (self.base.weight.size + 8) * EPS)
         if not self.embeds_exactly:
             embedded = self.embed(queries)

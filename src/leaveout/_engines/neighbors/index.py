@@ -27,7 +27,9 @@ from leaveout._types import Array, Ints, Mask
 _WIDEST = 4096
 _FEW_QUERIES = 16
 _PILOT_QUERIES = 64
-_MANY_TERMS = 5e7
+_TRIAL_QUERIES = 8
+# In this many terms of distances, NumPy takes as long as an index to set up, or numba to load.
+_FEW_TERMS, _MANY_TERMS = 5e5, 5e7
 
 
 @dataclass(eq=False)
@@ -76,26 +78,33 @@ class Index:
 
     def _nearest(self, queries: Queries, k: int) -> Neighbours:
         width, care, table = self._first_search(queries, k)
-        nearest, pending = self._settle(queries, k, width, care, table)
+        if care is None:
+            nearest, pending = Neighbours.blank(len(queries), k), np.arange(len(queries))
+            care = SINGLE
+        else:
+            nearest, pending = self._settle(queries, k, width, care, table)
         if len(pending):
-            pending = self._settle_by_set(queries, nearest, pending)
+            pending = self._settle_by_set(queries, nearest, pending, self._wider(width))
         # A few doubts are mostly ties or steps, for which width is enough.
         care -= 10 * len(pending) < len(queries)
         while len(pending):
             # Queries at the same point then share a search.
             pending = pending[np.argsort(queries.which[pending], kind="stable")]
-            width, care = 4 * width, care + 1
-            if len(pending) <= _FEW_QUERIES or width > min(_WIDEST, len(self.points) / 2):
-                width = len(self.points)
-            nearest[pending], unclear = self._settle(queries[pending], k, width, care)
+            width = len(self.points) if len(pending) <= _FEW_QUERIES else self._wider(width)
+            nearest[pending], unclear = self._settle(queries[pending], k, width, care := care + 1)
             pending = pending[unclear]
         return nearest
 
-    def _first_search(self, queries: Queries, k: int) -> tuple[int, int, Candidates | None]:
+    def _wider(self, width: int) -> int:
+        return 4 * width if 4 * width <= min(_WIDEST, len(self.points) / 2) else len(self.points)
+
+    def _first_search(self, queries: Queries, k: int) -> tuple[int, int | None, Candidates | None]:
         """A width and a care that suit most queries, and every point's candidates if that pays."""
         removal, own, n_points = queries.removal, queries.source is None, len(self.points)
         depth = k if removal.grouped else k + min(max(removal.most - own, 0), k + 2)
         table, deepest, care = self._table
+        if self._steps_defeat(queries, k, widest := min(24 * (depth + 4), n_points // 4, _WIDEST)):
+            return widest, None, None
         if table is None or deepest < depth or removal.grouped or not own:
             width, care = self._pilot(queries, k, depth)
             partly = removal.grouped and len(removal.sets.rows) < removal.n_rows
@@ -110,6 +119,14 @@ class Index:
         whole = table.points.shape[1]
         return min(whole, whole * (depth + 8) // (deepest + 8) + 2), care, table
 
+    def _steps_defeat(self, queries: Queries, k: int, width: int) -> bool:
+        """Whether the folds' steps differ so much that even `width` candidates would be in vain."""
+        terms = len(queries) * (k + 8) * self.geometry.base.weight.size
+        if queries.removal.fits is None or terms < _FEW_TERMS or len(queries) < 4 * _TRIAL_QUERIES:
+            return False
+        trial = _sample(queries, _TRIAL_QUERIES)
+        return width <= k or 2 * len(self._settle(trial, k, width, SINGLE)[1]) > len(trial)
+
     def _pilot(self, queries: Queries, k: int, depth: int) -> tuple[int, int]:
         """The least width and care that settle nearly all of a sample of the queries.
 
@@ -122,13 +139,12 @@ class Index:
         usual = depth + spare
         if len(queries) < 36 * _PILOT_QUERIES or (tight and n_points == n_rows):
             return min(usual + (2 + depth // 8) * refitted, n_points), SINGLE
-        sample = queries[scrambled(np.arange(_PILOT_QUERIES)) % len(queries)]
         for care in (cares := search.cares):
-            width, unclear = depth * n_points // n_rows + spare, sample
+            width, unclear = depth * n_points // n_rows + spare, _sample(queries, _PILOT_QUERIES)
             widest = (4 if care == INTEGERS != cares[-1] else 24) * usual
             while width < min(widest, n_points / 4, _WIDEST):
                 unclear = unclear[self._settle(unclear, k, width, care)[1]]
-                if (share := len(unclear) / len(sample)) < 0.04:
+                if (share := len(unclear) / _PILOT_QUERIES) < 0.04:
                     # A doubt in the sample stands for many, and each costs a search of its own.
                     return width + (2 + width // 8) * (share > 0), care
                 width += max(2, int(width * (0.15 + 0.85 * share**2)))
@@ -142,7 +158,7 @@ class Index:
         compiled = self._search.large or len(queries) * width * n_columns > _MANY_TERMS
         numbers = width * (1 + min(n_columns, 512) // 64) if compiled else width * n_columns // 2
         numbers += n_columns * (queries.removal.fits is not None)
-        size = batch_size(numbers, least=1 if width > _WIDEST else 64)
+        size = batch_size(numbers, least=64 if compiled and width <= _WIDEST else 1)
         nearest, clear = Neighbours.blank(len(queries), k), np.empty(len(queries), bool)
 
         def rank(part: slice) -> None:
@@ -201,12 +217,20 @@ class Index:
         labels[members.point_of[removal.set_of != labels[members.point_of]]] = -1
         return labels
 
-    def _settle_by_set(self, queries: Queries, nearest: Neighbours, pending: Ints) -> Ints:
-        """A set that leaves many queries in doubt gets a search that skips it, under its steps."""
+    def _settle_by_set(
+        self, queries: Queries, nearest: Neighbours, pending: Ints, width: int
+    ) -> Ints:
+        """A set that leaves many queries in doubt gets a search that skips it, under its steps.
+
+        The others are returned, to be tried with `width` candidates.
+        """
         removal, owners = queries.removal, queries.owners[pending]
         if removal.fits is None and (removal.grouped or removal.most <= 4 * _FEW_QUERIES):
             return pending
         many = np.clip(len(queries) // 200, 4 * _FEW_QUERIES, 32 * _FEW_QUERIES)
+        if removal.fits is not None:
+            embedding = _FEW_TERMS / self.geometry.base.weight.size + 4 * len(self.points)
+            many = min(many, embedding * (4 if self._search.large else 1) / width)
         troubled = np.bincount(owners) > many
         for index in np.argwhere(troubled):
             own, some = self, pending[owners == index]
@@ -215,3 +239,7 @@ class Index:
             alone = queries[some].without(removal.sets.select(index))
             nearest[some] = own._nearest(alone, nearest.rows.shape[1])
         return pending[~troubled[owners]]
+
+
+def _sample(queries: Queries, count: int) -> Queries:
+    return queries[scrambled(np.arange(count)) % len(queries)]

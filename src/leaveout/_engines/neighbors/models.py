@@ -76,17 +76,22 @@ def _describe(block: Block, threads: int = 1) -> dict[str, Array]:
 
 
 class GridModels:
-    """The models without some sets of rows, for each of the `ks` that enough rows are left for."""
+    """The models without some sets of rows, for each of the `ks` that enough rows are left for.
 
-    def __init__(self, voters: Voters, removal: Removal, ks: Sequence[int]) -> None:
-        self.voters, self.ballot, self.removal = voters, voters.ballot, removal
+    Their held-out outputs are wanted at the `scored` rows of each set.
+    """
+
+    def __init__(
+        self, voters: Voters, removal: Removal, scored: RowSets, ks: Sequence[int]
+    ) -> None:
+        self.voters, self.ballot, self.removal, self.scored = voters, voters.ballot, removal, scored
         self._ks = {k for k in ks if k + removal.most <= removal.n_rows}
         self._asked: set[int] = set()
         self._outputs: dict[int, Floats] = {}
 
     def held_out(self, k: int) -> Floats:
         """Asked for a second k, it ranks once for all that remain."""
-        removal, sets, ks = self.removal, self.removal.sets, sorted(self._ks - self._asked | {k})
+        removal, sets, ks = self.removal, self.scored, sorted(self._ks - self._asked | {k})
         if k not in self._outputs:
             size = len(ks) * len(sets.rows) * self.ballot.n_outputs
             ks = ks if self._asked and may_keep(size) else [k]
@@ -162,10 +167,3 @@ class GridModels:
         low, high, shift = geometry.distortion(fits)
         loses = ((fits.weight == 0) & (geometry.base.weight > 0)).any(axis=1)
         return np.stack([np.where(loses, np.nan, high / low * (1 + 4 * TIE)), shift])
-
-
-class NeighborsModels:
-    """The models of a grid for one k."""
-
-    def __init__(self, grid: GridModels, k: int) -> None:
-        self.held_out, self.predict = partial(grid.held_out, k), partial(grid.predict, k=k)

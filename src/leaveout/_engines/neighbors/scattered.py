@@ -66,7 +66,7 @@ def _packed(queries: Queries) -> Queries:
 def _among(tags: Ints, geometry: Geometry, k: int, queries: Queries, block: Block) -> Neighbours:
     first, sets = int(block.positions[0]), queries.removal.sets
     inside = (first <= sets.rows) & (sets.rows < first + len(block))
-    sets = RowSets(sets.rows[inside] - first, np.r_[0, np.cumsum(inside)][sets.bounds])
+    sets = RowSets(sets.rows - first, sets.bounds).where(inside)
     queries = replace(queries, removal=Removal(sets, len(block), queries.removal.fits))
     members = Members(lambda: tags[block.rows].argsort().argsort(), row_hashes(block.X))
     nearest = Index(*geometry.holding(members.distinct(block.X)), members).nearest(queries, k)

@@ -23,7 +23,7 @@ _PADDING = LARGEST_GROUP
 _HOST_SCORES = 2**18
 _DEVICE_SCORES = 2**28
 _DEVICE_QUERIES = 2**15
-_SAMPLE_ROWS = 127
+_SAMPLE_ROWS = 63
 _MOST_DROPPED = 4
 
 # Labels of the queries and of the points. A query skips the points with its own, unless that is -1.
@@ -58,7 +58,7 @@ class Tiles:
     ) -> None:
         self.points, self.power, self.dtype = points, power, dtype
         self.like, self.threads = like, threads
-        sample = points.dense[:: max(1, len(points) // _SAMPLE_ROWS)]
+        sample = points.dense[:: max(1, len(points) // _SAMPLE_ROWS, min(len(points) // 15, 8))]
         self.center = np.sort(sample, axis=0)[len(sample) // 2]
         self.unit = 1.0
         if points.sparse is None:
