@@ -273,8 +273,9 @@ def test_a_guarantee_for_a_file_left_on_disk(frame, tmp_path, monkeypatch):
 
 
 def test_long_work_is_announced_first(file, monkeypatch, capsys):
-    # The advice compares two timings, which a busy machine can put in either order.
-    monkeypatch.setattr("leaveout._api.plan._fold_seconds", lambda study, route: 0.01)
+    # The machine grows busier with each timing, which must not cost the advice.
+    seconds = (0.01 * 3**at for at in range(99))
+    monkeypatch.setattr("leaveout._api.plan._fold_seconds", lambda study, route: next(seconds))
     options = "--model boosting --param trees=2 --folds 20"
     answer(file, options)
     assert capsys.readouterr().err == ""

@@ -196,3 +196,16 @@ def test_a_dropped_identifier_is_named_in_the_headline(command):
     frame = X.assign(y=RISK, patient=np.arange(N) // 3)
     assert "not kept together" in command(frame, "--model ols --drop patient")["summary"][1]
     assert "together" not in str(command(frame, "--model ols --drop noise --category patient"))
+
+
+def test_errors_are_alike_in_a_series_but_not_in_a_file_sorted_by_a_known_category(command):
+    def warned(frame, models):
+        return "are alike" in " ".join(command(frame, f"--model {models}")["warnings"])
+
+    kind = np.arange(N) // 20
+    assert not warned(X.assign(y=RISK + 9 * kind, kind=np.array([*"pqr"])[kind]), "baseline,ols")
+    walk = np.random.default_rng(0).normal(size=N).cumsum()
+    assert warned(X.assign(y=walk), "baseline,ols")
+    assert warned(X.assign(y=walk), "baseline")
+    # The best model hides the dependence, by leaning on the neighbouring days.
+    assert warned(pd.DataFrame({"day": range(N), "y": walk}), "baseline,ols,knn")

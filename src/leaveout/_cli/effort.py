@@ -23,8 +23,12 @@ def announce_long_work(job: Job) -> None:
     if slowest.grid:
         advice = f"Fixing {' and '.join(slowest.grid)} with --param would be quicker"
     if job.n_folds > QUICK_FOLDS and job.trained_on is None:
-        fewer, _ = _cost(slowest, job, cv=job.splitter(QUICK_FOLDS))
-        if (quicker := total - seconds + fewer) < total / 1.5:
+        # A second timing would compare the machine's load at two moments.
+        fewer, now = (
+            formula_seconds(slowest, job, job.options | changes, bar=False)
+            for changes in ({"cv": job.splitter(QUICK_FOLDS)}, {})
+        )
+        if (quicker := total - seconds * (1 - fewer / now)) < total / 1.5:
             advice = f"--folds {QUICK_FOLDS} would take about {duration(quicker)}"
     LOGGER.setLevel(logging.ERROR)  # Its parts need no announcement of their own.
     print(
@@ -47,7 +51,7 @@ def _plan(model: Model, job: Job, options: dict[str, Any]) -> Any:
     return make(Call("leaveout.plan", pipeline, *job.data, param_grid=grid, **options))
 
 
-def _cost(model: Model, job: Job, **changes: Any) -> tuple[float, bool]:
+def _cost(model: Model, job: Job) -> tuple[float, bool]:
     """Return a rough time in seconds, and whether it goes on refits."""
-    plan = _plan(model, job, job.options | changes)
+    plan = _plan(model, job, job.options)
     return plan.seconds + plan.nested_seconds, plan.refits > 0

@@ -44,7 +44,11 @@ def sorted_doubts(analysis: Analysis) -> tuple[list[str], list[str]]:
     """Return the warnings and the details. Each is given once."""
     warnings: dict[str, str] = {}
     details: dict[str, list[str]] = {}
-    for run in (run for run in analysis.ranked if run in analysis.runs):
+    for run in analysis.ranked:
+        # A baseline ignores the columns, so its errors show all that they would have explained,
+        # such as the category that the file is sorted by.
+        if run in (analysis.baseline, analysis.last) and run is not analysis.best:
+            continue
         for note in run.notes:
             decisive = run is analysis.best and note.code not in _ABOUT_THE_METHOD
             if decisive or note.code in _ABOUT_THE_DATA:
