@@ -355,3 +355,13 @@ def test_the_auc_of_many_classes_is_the_same_from_a_sample_of_pairs(monkeypatch)
     monkeypatch.setattr("leaveout._driver.contests._MOST_OUTPUTS", 12 * 5_000)
     sampled = lo.loo(GaussianNB(), X, y).score("auc")
     assert 0 < abs(sampled - whole) < 0.005
+
+
+def test_a_split_that_lacks_a_class_does_not_spoil_the_ranking_of_the_others():
+    rng = np.random.default_rng(0)
+    y = np.r_[np.arange(57) % 2, 2, 2, 2]
+    X = rng.normal(size=(60, 3)) + 8 * np.eye(3)[y]
+    rest = [(np.delete(np.arange(60), own), own) for own in np.arange(60).reshape(10, 6).T]
+    lacking = np.r_[0:3, 57:60]
+    result = lo.loo(RidgeClassifier(), X, y, cv=[*rest, (np.arange(3, 57), lacking)])
+    assert 0.5 < result.score("average_precision", positive=2) <= 1

@@ -334,3 +334,29 @@ def test_the_last_known_value_has_a_frame_and_scores_but_no_predictor():
     assert "duplicate_rows" not in [note.code for note in result.notes]
     with pytest.raises(ValueError, match="no fitted model"):
         result.predictor()
+
+
+def test_the_last_known_class_takes_any_loss_for_classes():
+    result = lo.last_known([0, 0, 1, 1, 0], cv=lo.Forward(start=1), loss="brier")
+    assert result.losses.tolist() == [0, 1, 0, 1]
+
+
+def test_scored_rows_of_no_weight_are_refused_but_early_ones_are_not():
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    y, early = X.sum(axis=1), np.arange(40) < 5
+    with pytest.raises(ValueError, match="Every row that these splits score has a sample_weight"):
+        lo.loo(Ridge(), X, y, cv=lo.Forward(start=20), sample_weight=1.0 * early)
+    weight = 1.0 * (early | (np.arange(40) > 32))
+    for rule in ("best", "one_se"):
+        options = {"cv": lo.Forward(start=20), "sample_weight": weight, "rule": rule}
+        assert np.isfinite(lo.tune(Ridge(), {"alpha": [1, 9]}, X, y, **options).nested().risk)
+
+
+def test_the_error_bar_of_a_panel_follows_the_scale_of_y():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    y = X[:, 0] + np.arange(60) % 3
+    panel = {"cv": lo.Forward(np.arange(60) // 3), "groups": np.arange(60) % 3}
+    plain, huge = (lo.loo(Ridge(), X, y * unit, **panel) for unit in (1, 1e100))
+    assert np.divide(huge.confidence_interval(), 1e200) == pytest.approx(
+        plain.confidence_interval()
+    )

@@ -29,7 +29,7 @@ def last_known(
     Parameters
     ----------
     y : array
-        Numbers, unless it holds labels or `loss` is "zero_one".
+        Numbers, unless it holds labels or `loss` is one for classes.
     cv : Forward, or another splitter that goes forward in time
     groups : array of shape (rows,), optional
         The series of a panel. Each uses its own past, or that of all if it has none yet.
@@ -42,7 +42,7 @@ def last_known(
     >>> last_known([1.0, 2.0, 4.0, 8.0], cv=Forward(start=1)).predictions
     array([1., 2., 4.])
     """
-    labelled = loss == "zero_one" or np.asarray(y).dtype.kind not in "iuf"
+    labelled = loss in ("zero_one", "log", "brier") or np.asarray(y).dtype.kind not in "iuf"
     model, X = DummyClassifier() if labelled else DummyRegressor(), np.zeros((len(y), 1))
     study = Study.of(model, X, y, cv=cv, groups=groups, loss=loss, sample_weight=sample_weight)
     splits, labels = study.data.splits, study.data.labels

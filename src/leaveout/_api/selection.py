@@ -1,5 +1,6 @@
 """How `tune` picks a candidate: by the risk or a score, and the best or the simplest near it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -94,12 +95,13 @@ class ChoiceRule:
         choices, least = np.zeros(len(splits), int), 2
         if splits.warm_up is not None:
             early = replace(study.data, splits=splits.warm_up)
-            choices += best_feasible(replace(study, data=early), self)
+            with suppress(ValueError):  # Then nothing is known yet, and the first candidate serves.
+                choices += best_feasible(replace(study, data=early), self)
             least = max(least, splits.warm_up.n_entries)
         results = [HeldOutRisk.on(study, evaluate(study, c)) for c in range(len(study.grid))]
         scorers, times = [Scorer(result) for result in results], np.unique(seen)
         for time in times[:: -(-len(times) // _MOST_FORWARD_CHOICES)]:
-            if (known := ranks < time).sum() >= least:
+            if (known := ranks < time).sum() >= least and results[0]._weight_within(known).any():
                 found = [self._known(*each, known) for each in zip(results, scorers, strict=True)]
                 costs, errors = np.transpose(found)
                 if np.isfinite(costs).any():

@@ -139,7 +139,7 @@ def best_feasible(study: Study, choose: Chooser) -> int:
         with suppress(ValueError):
             risks[candidate] = evaluate(replace(study, grid=[params]), 0).risk
     if np.isinf(risks).all():
-        raise ValueError(f"Too few rows to redo the tuning without each pair: {failure}")
+        raise ValueError(f"Too few rows are left to redo the tuning: {failure}")
     return int(first_least(risks))
 
 

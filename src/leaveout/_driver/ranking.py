@@ -186,7 +186,8 @@ class Ranker:
         """Outputs as they are, but probabilities as log odds. A 0 counts as half the least seen."""
         n_classes = self._study.labels.n_classes
         if n_classes is None or not self._result.probabilistic:
-            return outputs[..., :n_classes]
+            # The score of a class that a fit lacks is so low that its square would overflow.
+            return outputs if n_classes is None else outputs[..., :n_classes].clip(-1e100, 1e100)
         p = outputs[..., :n_classes]
         rest = p @ (1 - np.eye(n_classes))
         return np.log(p.clip(self._least_chance)) - np.log(rest.clip(self._least_chance))
@@ -203,7 +204,8 @@ class Ranker:
         centres, spreads = self._scales[..., column]
         live = spreads > 1e-13 * abs(centres)
         stretch = live * spreads / (spreads[live].mean() if live.any() else 1)
-        aligned = centres.mean() + live * (p - centres) / np.where(live, stretch, 1)
+        middle = centres[live].mean() if live.any() else 0.0
+        aligned = middle + live * (p - centres) / np.where(live, stretch, 1)
         if keep_ties:
             ties = np.unique(p, return_inverse=True)[1]
             aligned = (sums_by(ties, aligned) / np.bincount(ties))[ties] if live.any() else aligned

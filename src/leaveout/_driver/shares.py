@@ -233,7 +233,7 @@ def _surplus(totals: Ints, removed: Ints, most: Ints) -> Ints:
     if (most <= np.maximum(1, _MOST_SHARE_DROPPED * totals)).all():
         target = np.broadcast_to(totals - most, kept.shape)
     else:
-        left = kept / totals
+        left = kept[:, totals > 0] / totals[totals > 0]
         share = np.maximum(left.min(axis=1), (1 - _MOST_SHARE_DROPPED) * left.max(axis=1))
         target = np.rint(share[:, None] * totals).astype(int)
     return np.maximum(kept - np.maximum(target, 1), 0)

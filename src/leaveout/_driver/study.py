@@ -88,7 +88,11 @@ class Study:
     def labels(self) -> Labels:
         """The labels of the entries of the splits."""
         labels, rows = self.data.labels, self.data.splits.rows
-        return labels if rows is None else labels.take(rows)
+        if rows is None:
+            return labels
+        if not labels.weights_at(rows).any():
+            raise ValueError("Every row that these splits score has a sample_weight of zero.")
+        return labels.take(rows)
 
     @cached_property
     def mean_weight(self) -> float:

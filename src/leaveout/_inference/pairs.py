@@ -37,7 +37,7 @@ class Pairs:
         """Add to the variance the standard `error` of a sampled part of the estimate."""
         if not error:
             return self
-        kept = np.sqrt(self.share) * (self.forward @ self.backward > 0)
+        kept = np.sqrt(self.share) * (self.covariance(abs(self.forward).max(initial=error)) > 0)
         return Pairs(np.r_[self.forward * kept, error], np.r_[self.backward * kept, error], 1.0)
 
     def minus(self, other: "Pairs") -> "Pairs":

@@ -25,12 +25,12 @@ def summarise_entries(
     means, masses = unit_means(values, weight, units)
     if series is not None and len(masses) > 1:
         cells = np.unique(units * (series.max() + 1) + series, return_inverse=True)[1]
-        own, across, shared = (_variance(values, weight, codes) for codes in (units, series, cells))
+        own, across, shared = (_error(values, weight, codes) for codes in (units, series, cells))
         # Few series tell their spread as poorly as few units would.
         doubt = stdtrit(max(series.max(), 1), 0.975) / stdtrit(len(masses) - 1, 0.975)
         if own > 0 and across > shared:
             mean = np.average(means, weights=masses)
-            added = min(doubt, 2) ** 2 * (across - shared) / own
+            added = min(doubt, 2) ** 2 * ((across / own) ** 2 - (shared / own) ** 2)
             means = mean + (means - mean) * np.sqrt(1 + added)
     return summarise(means, masses)
 
@@ -41,5 +41,5 @@ def unit_means(values: Floats, weight: Floats, codes: Ints) -> tuple[Floats, Flo
     return sums_by(codes, values * weight) / np.where(masses > 0, masses, 1), masses
 
 
-def _variance(values: Floats, weight: Floats, codes: Ints) -> float:
-    return summarise(*unit_means(values, weight, codes)).usual_error ** 2
+def _error(values: Floats, weight: Floats, codes: Ints) -> float:
+    return summarise(*unit_means(values, weight, codes)).usual_error
