@@ -34,6 +34,10 @@ def row_hashes(X: Any, threads: int = 1) -> Hashes:
     return np.concatenate([np.empty(0, np.uint64), *sums])
 
 
+def has_repeats(hashes: Hashes) -> bool:
+    return not np.diff(np.sort(hashes)).all()
+
+
 def with_targets(hashes: Hashes, y: Array) -> Hashes:
     """The hashes of rows together with their targets."""
     return scrambled(hashes) + row_hashes(y)

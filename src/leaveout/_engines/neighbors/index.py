@@ -87,12 +87,14 @@ class Index:
             pending = self._settle_by_set(queries, nearest, pending, self._wider(width))
         # A few doubts are mostly ties or steps, for which width is enough.
         care -= 10 * len(pending) < len(queries)
+        few = _FEW_TERMS // (len(self.points) * self.geometry.base.weight.size)
         while len(pending):
             # Queries at the same point then share a search.
             pending = pending[np.argsort(queries.which[pending], kind="stable")]
-            width = len(self.points) if len(pending) <= _FEW_QUERIES else self._wider(width)
+            width = len(self.points) if len(pending) <= few else self._wider(width)
             nearest[pending], unclear = self._settle(queries[pending], k, width, care := care + 1)
-            pending = pending[unclear]
+            # For the last few, measuring all points costs less than preparing a finer search.
+            pending, few = pending[unclear], max(few, _FEW_QUERIES)
         return nearest
 
     def _wider(self, width: int) -> int:

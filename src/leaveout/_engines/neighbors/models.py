@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 
 from leaveout._data.arrays import gap_columns, on_device, to_host
 from leaveout._data.blocks import Block, batch_size, slices
-from leaveout._data.hashing import row_hashes
+from leaveout._data.hashing import Hashes, has_repeats, row_hashes
 from leaveout._data.memory import at_once, may_keep
 from leaveout._data.row_sets import RowSets
 from leaveout._engines.neighbors.fits import Fits, refits
@@ -30,20 +30,18 @@ class Voters:
     def __init__(self, design: Design, metric: Metric, by_distance: bool, seed: int) -> None:
         self.design, blocks = design, design.blocks
         self.geometry = Geometry.of(metric, design.steps)
+        self.finder: Index | Scattered
         if blocks.resident:
-            parts = _describe(design.whole, blocks.threads)
+            rows = {name: np.array(part) for name, part in _labels(design.whole).items()}
+            self.finder = _index(design, self.geometry, partial(draw_tags, seed=seed, **rows))
+            self.members = Members(partial(getattr, self.finder.members, "tags"))
         else:
             design.check_finite()
             parts = blocks.gather(_describe, design.n_columns)
-        rows = {name: np.array(part) for name, part in parts.items()}
-        self.members = Members(partial(draw_tags, seed=seed, **rows))
+            rows = {name: np.array(part) for name, part in parts.items()}
+            self.members = Members(partial(draw_tags, seed=seed, **rows))
+            self.finder = Scattered(design, self.members, self.geometry)
         self.ballot = Ballot(rows["y"], design.n_classes, -by_distance * (1 + (metric == "cosine")))
-        self.finder: Index | Scattered = Scattered(design, self.members, self.geometry)
-        if blocks.resident:
-            members = Members(partial(getattr, self.members, "tags"), rows["hashes"])
-            like = X if on_device(X := design.resident.X) else None
-            geometry, points = self.geometry.holding(members.distinct(design.whole.X))
-            self.finder = Index(geometry, points, members, like, blocks.threads)
         # The candidates of a grid are asked for again one by one.
         self._others = self._outside = Neighbours.blank(design.n_rows, 0)
         self._folds: RowSets | None = None
@@ -70,9 +68,26 @@ class Voters:
         return self._outside.first(k)
 
 
-def _describe(block: Block, threads: int = 1) -> dict[str, Array]:
-    parts = {"hashes": row_hashes(block.X, threads), "y": block.y}
-    return parts if block.weight is None else parts | {"weight": block.weight}
+def _index(design: Design, geometry: Geometry, tags: Callable[[Hashes], Ints]) -> Index:
+    X, threads = design.whole.X, design.blocks.threads
+    if issparse(X) or has_repeats(row_hashes(X[:, :2])):
+        hashes = row_hashes(X, threads)
+        members = Members(partial(tags, hashes), hashes)
+        geometry, points = geometry.holding(members.distinct(X))
+    else:
+        # Two columns have shown that all rows differ, so only a tie will need their hashes.
+        geometry, points = geometry.holding(X)
+        members = Members(lambda: tags(row_hashes(points.dense, threads)))
+    like = design.resident.X
+    return Index(geometry, points, members, like if on_device(like) else None, threads)
+
+
+def _labels(block: Block) -> dict[str, Array]:
+    return {"y": block.y} if block.weight is None else {"y": block.y, "weight": block.weight}
+
+
+def _describe(block: Block) -> dict[str, Array]:
+    return {"hashes": row_hashes(block.X), **_labels(block)}
 
 
 class GridModels:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from leaveout._data.hashing import Hashes, with_targets
+from leaveout._data.hashing import Hashes, has_repeats, with_targets
 from leaveout._data.memory import require_memory
 from leaveout._engines.neighbors.selection import along
 from leaveout._types import Array, Floats, Ints, Mask
@@ -39,7 +39,8 @@ class Neighbours:
         return self[:, :k]
 
     def joined(self, other: "Neighbours") -> "Neighbours":
-        return Neighbours(np.c_[self.rows, other.rows], np.c_[self.distances, other.distances])
+        rows, distances = (self.rows, other.rows), (self.distances, other.distances)
+        return Neighbours(np.hstack(rows), np.hstack(distances))
 
     @classmethod
     def blank(cls, n_queries: int, k: int) -> "Neighbours":
@@ -71,7 +72,7 @@ class Members:
     def __init__(self, tags: Callable[[], Ints], hashes: Hashes | None = None) -> None:
         self._draw = tags
         self.point_of: Ints | None = None
-        if hashes is None or np.diff(np.sort(hashes)).all():
+        if hashes is None or not has_repeats(hashes):
             return
         # Equal hashes stand for equal rows: a million rows collide with probability 3e-8.
         self.point_of = np.unique(hashes, return_inverse=True)[1]

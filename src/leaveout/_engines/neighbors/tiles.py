@@ -63,7 +63,7 @@ class Tiles:
         self.unit = 1.0
         if points.sparse is None:
             extent = np.sort(np.abs(sample - self.center).max(axis=1))[len(sample) // 2]
-            self.unit = float(np.ldexp(1.0, np.frexp(extent)[1]))
+            self.unit = float(np.ldexp(1.0, max(np.frexp(extent)[1], -1000)))
         terms = points.dense.shape[1] + 8 + (0 if points.sparse is None else points.sparse.shape[1])
         limits = np.finfo(dtype)
         self.error = terms * float(limits.eps)
@@ -133,7 +133,7 @@ class Tiles:
                 best.append(least(scores, width))
             scores, points = (to_host(xp.concat(parts)) for parts in zip(*best, strict=True))
             if self.power == 1:
-                lengths = np.abs(self.centred(some)).sum(axis=1)
+                lengths = np.abs(self._centred(some)).sum(axis=1)
                 scores = scores - self.error * (scores + 2 * lengths[:, None])
             found.bounds[part] = self.bounds(scores)
             dropped = (scores >= self.far / 2) | (theirs.take(points, mode="clip") == own[part])
@@ -158,14 +158,14 @@ class Tiles:
     def _by_column(self) -> tuple[Array, Floats]:
         return self.points.sparse.tocsc(), self._sparse_lengths(self.points)
 
-    def centred(self, rows: Coordinates) -> Floats:
+    def _centred(self, rows: Coordinates) -> Floats:
         centred = rows.dense - self.center
         with np.errstate(over="ignore"):
             centred /= self.unit
         return np.clip(centred, -self.largest, self.largest, out=centred)
 
     def _rounded(self, rows: Coordinates) -> Array:
-        centred = self.centred(rows)
+        centred = self._centred(rows)
         if self.power == 1:
             return centred.astype(self.dtype, copy=False)
         rounded = np.ones((len(rows), centred.shape[1] + 2), self.dtype)

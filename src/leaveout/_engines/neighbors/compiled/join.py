@@ -25,13 +25,11 @@ class Join:
         self.tiles, self.integers = tiles, integers
         # Sorted rows would keep displacing each other's neighbours.
         self.order = np.random.default_rng(0).permutation(len(tiles.points))
-        self.points = Rounded.of(tiles.points, self.order, tiles, integers)
-        runs = self.points.words.reshape(-1, PATCH_COLUMNS, self.points.words.shape[1])
-        self.runs = simd.aligned(runs.transpose(0, 2, 1))
+        self.points = Rounded.of(tiles.points.dense, self.order, tiles, integers)
 
     def nearest(self, queries: Coordinates, width: int, labels: Skipped) -> Candidates:
         order = np.arange(len(queries))
-        rounded = Rounded.of(queries, order, self.tiles, self.integers)
+        rounded = Rounded.of(queries.dense, order, self.tiles, self.integers)
         return self._search(rounded, order, width, labels)
 
     def among_themselves(self, width: int, labels: Ints) -> Candidates:
@@ -50,10 +48,10 @@ class Join:
             return words.ravel(), some.scales * factor, offsets, np.resize(labels, len(offsets))
 
         own = side(queries.words, queries, factor, labels[0].take(order))
-        theirs = side(self.runs, points, 1, labels[1].take(self.order))
+        theirs = side(points.runs, points, 1, labels[1].take(self.order))
         shape = len(queries.words), simd.list_length(width, 4)
-        scores = simd.aligned(np.full(shape, tiles.far / 2, np.float32))
-        found = simd.aligned(np.full(shape, -1, np.int32))
+        scores, found = simd.aligned(shape, np.float32), simd.aligned(shape, np.int32)
+        scores[:], found[:] = tiles.far / 2, -1
         lists = scores.ravel(), found.ravel(), scores[:, 0].copy()
         size = max(LANES, min(_SIDE, shape[0] // (6 * tiles.threads)))
         blocks = [
@@ -65,7 +63,7 @@ class Join:
         def visit(pair: slice) -> None:
             first, second = pairs[pair.start]
             spans = *blocks[first], *(blocks[second] if mutual else (0, len(points.words)))
-            scratch = simd.aligned(np.empty(LANES**2, np.float32)), np.empty(2 * LANES, np.int64)
+            scratch = simd.aligned(LANES**2, np.float32), np.empty(2 * LANES, np.int64)
             with locks[first], locks[second] if second != first else Lock():
                 _scan(own, theirs, spans, (absolute, mutual, width), lists, scratch)
 

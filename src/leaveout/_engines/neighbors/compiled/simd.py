@@ -35,12 +35,10 @@ def list_length(width: int, item_bytes: int) -> int:
     return width + -width % (REGISTER_BYTES // item_bytes)
 
 
-def aligned(values: Array) -> Array:
-    """A copy in which no register's worth of values straddles two cache lines."""
-    room = np.empty(values.nbytes + REGISTER_BYTES, np.uint8)
-    copy = np.ndarray(values.shape, values.dtype, room, -room.ctypes.data % REGISTER_BYTES)
-    copy[...] = values
-    return copy
+def aligned(shape: int | tuple[int, ...], kind: type) -> Array:
+    """An empty array in which no register's worth of values straddles two cache lines."""
+    room = np.empty(np.prod(shape) * np.dtype(kind).itemsize + REGISTER_BYTES, np.uint8)
+    return np.ndarray(shape, kind, room, -room.ctypes.data % REGISTER_BYTES)
 
 
 def vector_code(result: Any) -> Callable[[Callable[..., Any]], Any]:

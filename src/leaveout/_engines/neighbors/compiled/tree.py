@@ -11,7 +11,7 @@ from leaveout._types import Floats, Ints
 
 _SAMPLE = 15
 _GROUPS_A_TASK = 128
-_PROBE_QUERIES = 16
+_PROBE_QUERIES = 12
 _PROBE_WIDTH = 16
 
 
@@ -69,7 +69,7 @@ class Tree:
             groups = edges[part.start : part.stop + 1]
             some = turns[groups[0] : groups[-1]]
             asked = queries.take(some, axis=0).ravel(), own.take(some), some, groups - groups[0]
-            lists = (simd.aligned(np.empty(LANES * length, kind)) for kind in (float, np.int32))
+            lists = (simd.aligned(LANES * length, kind) for kind in (float, np.int32))
             best = *lists, np.empty(LANES)
             scratch = np.zeros(LANES * queries.shape[1]), np.empty(LANES), np.empty(len(first), int)
             return int(_walk(tree, self.absolute, asked, best, scratch, out))
