@@ -23,6 +23,8 @@ _MOST_SOLVED_PER_REMOVED = 2
 _LEAST_SOLVED = 32
 # If the steps of that many most doubtful pairs miss by less than this share, the others stand.
 _HARMLESS_MISS = _LARGEST_DOUBT / 3
+# Sets with one step may use this share of the tolerance. The rest is for those with two.
+_UNSTEPPED_SHARE = 0.7
 # Fewer folds than this are all solved to convergence.
 LEAST_STEPPED_FOLDS = 50
 
@@ -73,8 +75,12 @@ class GlmFit(PathFit):
             slack = np.where(radius > 0, np.where(np.isnan(slack), np.inf, slack), 0)
             return slack, losses.sum(where=slack[owner] < np.inf)
 
-        if len(which := worst_rows(*slack_and_deviance())):
-            limits.narrow(which, lambda: worst_rows(*slack_and_deviance()))
+        def doubtful() -> Ints:
+            slack, deviance = slack_and_deviance()
+            return worst_rows(slack, _UNSTEPPED_SHARE * deviance)
+
+        if len(which := doubtful()):
+            limits.narrow(which, doubtful)
             settle = partial(self.settle, scores, radius, folds=first.sets)
             slack = slack_and_deviance()[0]
             refine(slack, lambda: self._losses(scores)[0].sum(where=slack[owner] < np.inf), settle)

@@ -22,6 +22,9 @@ _FAR_OUT = 2.0
 _SAFETY = 3.0
 # Past this relative change of the Hessian, or of one step to the next, no radius is given.
 _MOST_CHANGE = 0.5
+_LEAST_TELLING = 1e3 * TOLERANCE
+# A sample costs more in Python than it gains, if it can save fewer multiplications than this.
+_WORTH_SAMPLING = 2e7
 
 
 class Limits:
@@ -35,15 +38,20 @@ class Limits:
         self._singles = singles
         # How far each set's scores move, at most, for each unit of relative change.
         self._reach = first.deviation * first.length / first.room
+        # The relative change of the Hessian along a step is about in proportion to this.
+        self._scale = first.deviation * first.length + first.drift
         self.scores, self.radius = first.scores.T.copy(), self._worst_case()
 
     def narrow(self, which: Ints, doubtful: Callable[[], Ints]) -> None:
         """Do what is cheaper than convergence for some sets, or those that stay `doubtful`."""
-        hopeful = self.first.drift < _MOST_CHANGE * self.first.room
-        if len(which) > 2 * _SAMPLED_RANKS and hopeful.sum() > 4 * _SAMPLED_RANKS:
-            order = np.argsort(-self.first.deviation)
-            hopeful[self._calibrate(order[hopeful[order]])] = False
-            which = doubtful()
+        first = self.first
+        hopeful = first.drift < _MOST_CHANGE * first.room
+        if (len(which) - 2 * _SAMPLED_RANKS) * self.fit.problem.gradient_cost > _WORTH_SAMPLING:
+            # A step that is exact but for rounding says nothing about the others.
+            order = np.flatnonzero(hopeful & (self._reach * self._scale > _LEAST_TELLING))
+            if len(order) > 4 * _SAMPLED_RANKS:
+                hopeful[self._calibrate(order[np.argsort(-first.deviation[order])])] = False
+                which = doubtful()
         self._improve(which[hopeful[which]])
 
     def _worst_case(self) -> Floats:
@@ -96,9 +104,9 @@ class Limits:
         first = self.first
         spaced = [space(1, len(order), _SAMPLED_RANKS) for space in (np.geomspace, np.linspace)]
         ranks = np.unique(np.rint(spaced).astype(np.intp) - 1)
-        sample, scale = order[ranks], first.deviation * first.length + first.drift
+        sample, scale = order[ranks], self._scale
         # A set that the second step fails on says that sets like it are as bad as can be.
-        ratios = np.fmin(self._improve(sample) / ((self._reach * scale)[sample] + TOLERANCE), 1)
+        ratios = np.fmin(self._improve(sample) / (self._reach * scale)[sample], 1)
         worst = np.maximum.accumulate(ratios[::-1])[::-1]
         ratio = worst[np.searchsorted(ranks, np.arange(len(order)) // 4)]
         change = _SAFETY * ratio * scale[order] + self._strain[order]

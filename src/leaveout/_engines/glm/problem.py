@@ -97,6 +97,11 @@ class Problem:
         return self.slope(coef @ self.features.T) @ self.features + self.penalty * coef
 
     @property
+    def gradient_cost(self) -> int:
+        """In multiplications, with a row's slope counted as a hundred."""
+        return self.family.n_scores * (2 * self.features.size + 100 * len(self.y))
+
+    @property
     def sets_at_once(self) -> int:
         """How many folds to solve side by side."""
         ample = min(_AMPLE_SETS, at_once(16 * self.features.shape[1]))
