@@ -287,7 +287,7 @@ def precise_wide(X, y, new, alpha, intercept, scaled):
 
 @pytest.mark.parametrize(("noise", "alpha"), [(1e-4, 1e-6), (0, 1e-6), (1e-6, 1e-8)])
 def test_smooth_curves_with_a_scaler_need_no_refits(noise, alpha, monkeypatch):
-    monkeypatch.setattr("leaveout._engines.ridge.base.factor", None)
+    monkeypatch.setattr("leaveout._engines.ridge.base.refit", None)
     rng, at = np.random.default_rng(0), np.linspace(0, 1, 50)
     amounts = rng.lognormal(0, 0.3, (24, 6))
     X = amounts @ np.exp(-(((at - rng.random((6, 1))) / 0.2) ** 2))

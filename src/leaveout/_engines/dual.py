@@ -20,6 +20,8 @@ from leaveout._engines.linalg.small_systems import guarded_inverse
 from leaveout._types import EPS, Array, Floats, Ints, Mask
 
 _LEAST_MARGIN = 1e-6
+# A row with less than this in the null space has only noise there, which 1/alpha would magnify.
+LEAST_LOADING = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +58,8 @@ class Spectrum:
         null = abs(values) <= noise
         values = np.where(null, 0, values)
         if null.any():
-            # A row outside the null space has only noise there, which 1/alpha would magnify.
             loadings = to_host(take_rows(vectors.T, np.flatnonzero(null)))
-            outside = np.linalg.norm(loadings, axis=0) < 1e-7
+            outside = np.linalg.norm(loadings, axis=0) < LEAST_LOADING
             vectors = vectors * beside(1.0 - np.outer(outside, null), vectors)
         least = abs(values[~null] + alpha).min(initial=size + alpha)
         return cls(vectors, values, (size + alpha) / least if least else 1.0)

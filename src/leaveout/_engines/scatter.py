@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from leaveout._engines.linalg.small_systems import stack_times
 from leaveout._steps.design import typical
 from leaveout._types import Floats, Ints, Mask
 
@@ -151,11 +152,11 @@ class FoldScatter:
     def project(self, directions: Floats) -> Floats:
         """The (sets, k, rows) centred values of all rows, along (sets, k, columns) directions."""
         lifted = self._lifted(directions)
-        return _product(lifted, self.whole.rows.T) - lifted @ self.shift.mT
+        return stack_times(lifted, self.whole.rows.T) - lifted @ self.shift.mT
 
     def scores(self, directions: Floats) -> Floats:
         lifted = self._lifted(directions)
-        return np.concatenate([_product(lifted, self.whole.factor.T), lifted @ self.extra.mT], 2)
+        return np.concatenate([stack_times(lifted, self.whole.factor.T), lifted @ self.extra.mT], 2)
 
     def signed(self, scores: Floats) -> Floats:
         """What to multiply other scores by, for their inner products over the rows left."""
@@ -166,7 +167,7 @@ class FoldScatter:
     def loadings(self, scores: Floats) -> Floats:
         """The (sets, k, columns) inner products of the features with some scores."""
         own, extra = np.split(scores, [len(self.whole.factor)], axis=2)
-        lifted = _product(own, self.whole.factor) + (extra * self.signs[:, None]) @ self.extra
+        lifted = stack_times(own, self.whole.factor) + (extra * self.signs[:, None]) @ self.extra
         return self.lowered(lifted) * self.units[:, None]
 
     def _lifted(self, directions: Floats) -> Floats:
@@ -174,11 +175,6 @@ class FoldScatter:
         if not len(self.whole.gaps):
             return directions
         return np.concatenate([directions, directions[..., self.whole.gaps] * self._fills], axis=2)
-
-
-def _product(stack: Floats, matrix: Floats) -> Floats:
-    """`stack @ matrix` as one large product, which is several times as fast."""
-    return (stack.reshape(-1, len(matrix)) @ matrix).reshape(*stack.shape[:2], -1)
 
 
 def distances(count: Floats, standard: Floats, residual: Floats) -> Floats:

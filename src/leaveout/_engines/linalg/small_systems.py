@@ -1,8 +1,16 @@
-"""Inverses of many small matrices at once."""
+"""Inverses and products of many small matrices at once."""
 
 import numpy as np
 
-from leaveout._types import Floats
+from leaveout._data.arrays import beside, namespace
+from leaveout._types import Array, Floats
+
+
+def stack_times(stack: Array, matrix: Floats) -> Array:
+    """A stack of row vectors times a host matrix, as one product: several times as fast as `@`."""
+    xp, (sets, size, width) = namespace(stack), stack.shape
+    product = xp.reshape(stack, (sets * size, width)) @ beside(matrix, stack)
+    return xp.reshape(product, (sets, size, matrix.shape[1]))
 
 
 def guarded_inverse(matrices: Floats) -> tuple[Floats, Floats]:

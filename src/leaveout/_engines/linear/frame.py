@@ -22,7 +22,7 @@ from leaveout._data.arrays import (
 )
 from leaveout._data.blocks import Block
 from leaveout._steps.columns import Affine
-from leaveout._types import Array, Floats, Ints
+from leaveout._types import Array, Floats, Ints, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,30 +79,36 @@ class Frame:
         return rows if block.weight is None else rows * namespace(rows).sqrt(block.weight)[:, None]
 
     def features(self, rows: Floats, fit: Affine) -> Floats:
-        """The (rows, parameters) features of one fit of the steps, from augmented host rows."""
-        features = rows[:, : self.marks.start].copy()
+        """The (..., parameters) features under `fit`, from (..., width) augmented host rows."""
+        features = rows[..., : self.marks.start].copy()
         if len(self.gaps):
-            features[:, 1 + self.gaps] += rows[:, self.marks] * (fit.fill - self.pivot)[self.gaps]
+            features[..., 1 + self.gaps] += rows[..., self.marks] * self._fills(fit)
         if self.intercept:
             return features
-        return features[:, 1:] + np.outer(rows[:, 0], self.pivot - fit.center)
+        return features[..., 1:] + rows[..., :1] * (self.pivot - fit.center)
 
     def lift(self, parameters: Floats, fit: Affine) -> Floats:
-        """(parameters, k) vectors as (n_inputs, k) ones that act on augmented rows."""
-        slopes = parameters[int(self.intercept) :]
-        if self.intercept and not len(self.gaps):
+        """(..., parameters) vectors as (..., n_inputs) ones that act on augmented rows."""
+        if not self.intercept:
+            at_pivot = np.vecdot(parameters, self.pivot - fit.center)
+            parameters = np.concatenate([at_pivot[..., None], parameters], axis=-1)
+        if not len(self.gaps):
             return parameters
-        at_pivot = parameters[0] if self.intercept else (self.pivot - fit.center) @ slopes
-        filled = (fit.fill - self.pivot)[self.gaps, None] * slopes[self.gaps]
-        return np.vstack([at_pivot, slopes, filled])
+        return np.concatenate([parameters, parameters[..., 1 + self.gaps] * self._fills(fit)], -1)
+
+    def _fills(self, fit: Affine) -> Floats:
+        return fit.fill[..., self.gaps] - self.pivot[self.gaps]
+
+    def emptied(self, nonzeros: Array, fit: Affine) -> Mask:
+        """The columns that a fold gives no slope, from its counts for the augmented columns."""
+        empty = nonzeros[..., 1 : self.marks.start] == 0
+        empty[..., self.gaps] &= nonzeros[..., self.marks] == 0
+        return fit.lost | empty & (self.intercept or fit.center == self.pivot)
 
     def models(self, parameters: Floats, fits: Affine) -> "LinearModels":
         """From (sets, targets, parameters) and one fit of the steps for each set."""
-        slopes = parameters[..., int(self.intercept) :]
-        if self.intercept:
-            at_pivot = parameters[..., 0]
-        else:
-            at_pivot = np.einsum("stp,sp->st", slopes, self.pivot - fits.center)
+        lifted = self.lift(parameters, fits[:, None])
+        at_pivot, slopes = lifted[..., 0], lifted[..., 1 : self.marks.start]
         return LinearModels(self.pivot, at_pivot + self.y_pivot, slopes, np.array(fits.fill))
 
 

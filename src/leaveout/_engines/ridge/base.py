@@ -1,7 +1,7 @@
 """What tall and wide ridge share: batches of sets, and stable refits where the update is unsafe."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -17,7 +17,7 @@ from leaveout._data.splits import Splits
 from leaveout._engines.base import Engine
 from leaveout._engines.linear.frame import Frame, LinearModels
 from leaveout._engines.ridge.direct import direct_outputs, solves_directly
-from leaveout._engines.ridge.solve import factor, shortened
+from leaveout._engines.ridge.solve import refit, shortened
 from leaveout._progress import progress
 from leaveout._steps.columns import Affine
 from leaveout._steps.design import typical
@@ -167,23 +167,29 @@ class RidgeEngine(Engine):
             self._core = (union.tobytes(), self.root_without(union))
         core, block = self._core[1], design.take(union)
         local = RowSets(np.searchsorted(union, sets.rows), sets.bounds)
-        fits = (design.affine(union[own][None], to_host(block.X[own])[None]) for own in local)
+        fits = [design.affine(union[own][None], to_host(block.X[own])[None]) for own in local]
         rows = to_host(self.frame.weighted_rows(block))
-        return self.refits_from(core, rows, local, fits, candidate)
+        return self.refits_from(core, rows, local, joined_fits(fits), candidate)
 
     def refits_from(
-        self, core: Floats, rows: Floats, sets: RowSets, fits: Iterable[Affine], candidate: int
+        self, core: Floats, rows: Floats, sets: RowSets, fits: Affine, candidate: int
     ) -> LinearModels:
         """For each set and its steps, the fit on `core` and the weighted `rows` outside the set."""
-        roots, models = _roots(core, rows, np.arange(len(rows)), list(sets)), []
+        roots, found, cut = _roots(core, rows, np.arange(len(rows)), list(sets)), [], self.spec.cut
         with progress("Refitting a few folds", len(sets)) as advance:
-            for root, fit in zip(roots, fits, strict=True):
-                found = factor(self.frame, root, fit[0], self.values[candidate], self.spec.cut)
-                if found.truncated:
-                    self.note("singular_value_cut", _CUT.format(self.spec.cut))
-                models.append(self.frame.models((found.whiten @ found.solution).T[None], fit))
+            for index, root in enumerate(roots):
+                own, truncated = refit(self.frame, root, fits[index], self.values[candidate], cut)
+                if truncated:
+                    self.note("singular_value_cut", _CUT.format(cut))
+                found.append(own)
                 advance(1)
-        return LinearModels.joined(models)
+        return self.frame.models(np.array(found), fits)
+
+
+def joined_fits(fits: Sequence[Affine]) -> Affine:
+    """The fits of some sets, one after another."""
+    parts = ((fit.fill, fit.center, fit.scale, fit.lost) for fit in fits)
+    return Affine(*map(np.vstack, zip(*parts, strict=True)))
 
 
 def _roots(root: Floats, rows: Floats, pending: Ints, sets: list[Ints]) -> Iterator[Floats]:
@@ -196,7 +202,7 @@ def _roots(root: Floats, rows: Floats, pending: Ints, sets: list[Ints]) -> Itera
     if len(sets) == 1:
         yield root
         return
-    root = shortened(root, 2)
+    root = shortened(root, 1.2)
     yield from _roots(root, rows, needed, sets[: len(sets) // 2])
     yield from _roots(root, rows, needed, sets[len(sets) // 2 :])
 

@@ -5,7 +5,6 @@ in for them. One pass finds one for every fold, and no row has to leave its bloc
 """
 
 from collections.abc import Iterator
-from dataclasses import astuple
 from functools import partial
 
 import numpy as np
@@ -17,7 +16,7 @@ from leaveout._data.row_sets import RowSets
 from leaveout._data.splits import pass_width
 from leaveout._engines.base import HeldOut
 from leaveout._engines.linear.frame import Frame, LinearModels
-from leaveout._engines.ridge.base import Batch, RidgeEngine
+from leaveout._engines.ridge.base import Batch, RidgeEngine, joined_fits
 from leaveout._engines.ridge.gram import square_root
 from leaveout._engines.ridge.solve import shortened
 from leaveout._steps.columns import Affine, Steps
@@ -68,8 +67,7 @@ class Condensed:
         models = LinearModels.joined([updater.models(batch) for batch in batches])
         if len(unsafe := models.unsafe):
             rows, sets = self._condense(stable=True)[0], RowSets.uniform(own[unsafe])
-            each = (fits[index : index + 1] for index in unsafe)
-            models.put(unsafe, engine.refits_from(rows[:0], rows, sets, each, candidate))
+            models.put(unsafe, engine.refits_from(rows[:0], rows, sets, fits[unsafe], candidate))
         return models
 
     def _condense(self, stable: bool) -> tuple[Floats, Floats]:
@@ -97,8 +95,8 @@ class Condensed:
                 fit = steps.without(nothing, rest)[0]
                 if np.isnan(fit.scale).any():
                     fit = self.design.afresh(self.folds.select(folds).rows, nothing[0])
-                fits.append(astuple(fit))
-            self._fits = {key: Affine(*map(np.array, zip(*fits, strict=True)))}
+                fits.append(fit)
+            self._fits = {key: joined_fits(fits)}
         return self._fits[key]
 
 

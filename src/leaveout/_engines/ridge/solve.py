@@ -1,4 +1,4 @@
-"""The stable solver, for designs that are badly scaled, collinear, or both."""
+"""One ridge problem, from any `root`: a matrix with the Gram matrix of its weighted rows."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,13 @@ import numpy as np
 from numpy.linalg import norm
 from scipy.linalg import block_diag, qr, solve_triangular
 
+from leaveout._engines.linalg.cholesky import scaled_inverse_factor
 from leaveout._engines.linear.frame import Frame
 from leaveout._steps.columns import Affine
 from leaveout._types import EPS, Floats
+
+# A solver may lose this many digits before a slower one takes over.
+_MOST_CONDITION = 1e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,43 +26,87 @@ class Factor:
     solution : (rank, targets)
     condition : float
         Rounding errors in whitened rows are about eps times this.
-    truncated : bool
-        Whether the singular value cut dropped a direction that the data do see.
     """
 
     whiten: Floats
     solution: Floats
     condition: float
-    truncated: bool
 
 
-def factor(frame: Frame, root: Floats, fit: Affine, alpha: float, cut: float) -> Factor:
-    """Ridge under the steps `fit`, in the limit if alpha is 0.
+def refit(frame: Frame, root: Floats, fit: Affine, alpha: float, cut: float) -> tuple[Floats, bool]:
+    """The (targets, parameters) solution under the steps `fit`, by the quickest safe solver.
 
-    `root` may be any matrix with the Gram matrix of the weighted augmented rows. Singular values
-    below `cut` times the largest are dropped, as LinearRegression drops them.
+    Singular values below `cut` times the largest are dropped, as LinearRegression drops them. The
+    second result says whether that dropped a direction that the data do see.
     """
+    features, centred, noise = _centred(frame, root, fit)
+    real, targets = norm(centred, axis=0) > noise, root[:, frame.n_inputs :]
+    columns, unit = centred[:, real] / fit.scale[real], root[:, :1] / norm(root[:, 0])
+    unit *= frame.intercept
+    right, truncated = targets - unit @ (unit.T @ targets), False
+    found = _by_cholesky(columns, unit, right, alpha, cut) if real.any() else right[:0]
+    if found is None and cut:
+        found, _, rank, values = np.linalg.lstsq(columns, right, rcond=cut)
+        # A column may be so small that it is lost in the rounding of the others.
+        floor = norm((noise / fit.scale)[real])
+        small = rank < min(len(root) - 1, real.sum()) and norm(columns, axis=0).min() < floor
+        truncated = bool(small or (values[rank:] > floor).any())
+        found = found if truncated or values[0] < _MOST_CONDITION * values[rank - 1] else None
+    if found is None:
+        stable = factor(frame, root, fit, alpha)
+        return (stable.whiten @ stable.solution).T, False
+    slopes = np.zeros((len(real), targets.shape[1]))
+    slopes[real] = found / fit.scale[real, None]
+    if frame.intercept:
+        level = unit.T @ (targets - features[:, 1:] @ slopes) / norm(root[:, 0])
+        slopes = np.vstack([level, slopes])
+    return slopes.T, truncated
+
+
+def _by_cholesky(
+    columns: Floats, unit: Floats, targets: Floats, alpha: float, cut: float
+) -> Floats | None:
+    """Slopes from the Gram matrix or the kernel, refined once. All is orthogonal to `unit`."""
+    wide = columns.shape[1] >= len(columns)
+    system = columns @ columns.T if wide else columns.T @ columns
+    size = system.trace()
+    if wide:
+        system += size / len(system) * unit * unit.T
+    system[np.diag_indices_from(system)] += alpha
+    found = scaled_inverse_factor(system, _MOST_CONDITION)
+    if found is None or cut**2 * size * norm(whiten := found[0]) ** 2 > 1:
+        return None
+    solution, slopes = np.zeros((len(system), 1)), np.zeros((columns.shape[1], 1))
+    for _ in range(2):
+        rest = targets - columns @ slopes
+        step = whiten @ (whiten.T @ ((rest if wide else columns.T @ rest) - alpha * solution))
+        solution, slopes = solution + step, slopes + (columns.T @ step if wide else step)
+    return slopes
+
+
+def _centred(frame: Frame, root: Floats, fit: Affine) -> tuple[Floats, Floats, Floats]:
+    """The features, their columns less what the intercept explains, and the rounding in each."""
     if not root[:, 0].any():
         raise ValueError("A fold leaves no row with a sample_weight above zero.")
-    features, targets = frame.features(root, fit), root[:, frame.n_inputs :]
-    intercept, scale = frame.intercept, fit.scale
+    features = frame.features(root, fit)
     # What was subtracted from each column sets how much of it is rounding noise.
     offsets = norm(root[:, 0]) * abs(frame.pivot)
-    columns = centred = features[:, int(intercept) :]
-    if intercept:
+    columns = centred = features[:, int(frame.intercept) :]
+    if frame.intercept:
         unit = features[:, 0] / norm(features[:, 0])
         centred = columns - np.outer(unit, unit @ columns)
     noise = 8 * EPS * np.sqrt(min(columns.shape) + 16) * (4 * norm(columns, axis=0) + offsets)
-    seen = _seen_directions(centred, scale, np.where(noise > 0, noise, 1))
-    truncated = False
-    if cut and seen.shape[1]:
-        _, values, vectors = np.linalg.svd(centred / scale, full_matrices=False)
-        kept = int((values > cut * values[0]).sum())
-        if truncated := kept < seen.shape[1]:
-            seen = vectors[:kept].T / scale[:, None]
+    return features, centred, np.where(noise > 0, noise, 1)
+
+
+def factor(frame: Frame, root: Floats, fit: Affine, alpha: float) -> Factor:
+    """Stable for columns that are badly scaled, collinear, or both. An alpha of 0 is the limit."""
+    features, centred, noise = _centred(frame, root, fit)
+    intercept, scale, targets = frame.intercept, fit.scale, root[:, frame.n_inputs :]
+    seen = _seen_directions(centred, scale, noise)
     span = block_diag(1.0, seen) if intercept else seen
     if not span.shape[1]:
-        return Factor(span, np.zeros((0, targets.shape[1])), 1.0, False)
+        return Factor(span, np.zeros((0, targets.shape[1])), 1.0)
     penalty = np.sqrt(alpha) * scale[:, None] * span[int(intercept) :]
     zeros = np.zeros((len(scale), targets.shape[1]))
     system = np.block([[features @ span, targets], [penalty, zeros]])
@@ -66,7 +114,31 @@ def factor(frame: Frame, root: Floats, fit: Affine, alpha: float, cut: float) ->
     triangle = triangle_of(system, norm(system[:, :rank], axis=1))[:rank]
     inverse = solve_triangular(triangle[:, :rank], np.eye(rank), check_finite=False)
     condition = float(norm(norm(triangle[:, :rank], axis=0)[:, None] * inverse, axis=1).max())
-    return Factor(span @ inverse, triangle[:, rank:], condition, truncated)
+    return Factor(span @ inverse, triangle[:, rank:], condition)
+
+
+def unseen_directions(frame: Frame, ones: Floats, whiten: Floats, scale: Floats) -> Floats:
+    """The (parameters, k) directions that `whiten` lacks, orthonormal once standardised.
+
+    `ones` has the products of the intercept's column with the features.
+    """
+    first = int(frame.intercept)
+    seen = np.linalg.qr(scale[:, None] * whiten[first:, first:], mode="complete")[0]
+    slopes = seen[:, whiten.shape[1] - first :] / scale[:, None]
+    return np.vstack([-ones[1:] @ slopes / ones[0], slopes]) if first else slopes
+
+
+def cut_margin(frame: Frame, system: Floats, whiten: Floats, scale: Floats, cut: float) -> float:
+    """A fold that keeps this share of each direction of `system` has nothing under the cut."""
+    if frame.intercept:
+        system = system[1:, 1:] - np.outer(system[0, 1:], system[0, 1:]) / system[0, 0]
+    system, inverse = (
+        system / scale / scale[:, None],
+        scale[:, None] * whiten[int(frame.intercept) :],
+    )
+    if (rough := cut**2 * system.trace() * norm(inverse) ** 2) < 1e-6:
+        return float(rough)
+    return float(cut**2 * np.linalg.eigvalsh(system)[-1] * norm(inverse, 2) ** 2)
 
 
 def triangle_of(rows: Floats, sizes: Floats) -> Floats:
@@ -74,7 +146,7 @@ def triangle_of(rows: Floats, sizes: Floats) -> Floats:
     return np.asarray(np.linalg.qr(rows[np.argsort(-sizes, kind="stable")], mode="r"))
 
 
-def shortened(rows: Floats, most: int) -> Floats:
+def shortened(rows: Floats, most: float) -> Floats:
     """Weighted augmented `rows`, or if they are over `most` times their width, their triangle."""
     return triangle_of(rows, abs(rows[:, 0])) if len(rows) > most * rows.shape[1] else rows
 

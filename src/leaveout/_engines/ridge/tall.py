@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from operator import add
 
 import numpy as np
-from scipy.linalg import null_space
 from scipy.sparse import issparse
 
 from leaveout._data.arrays import gap_columns, namespace, to_host
@@ -25,8 +24,10 @@ from leaveout._engines.ridge.gram import block_gram, moments_and_gram, root
 from leaveout._engines.ridge.narrow import without_each_column
 from leaveout._engines.ridge.passes import AlphaGrid, PairPass
 from leaveout._engines.ridge.refitted import DriftedSteps, RefittedSteps
-from leaveout._engines.ridge.solve import factor
+from leaveout._engines.ridge.solve import cut_margin, factor, unseen_directions
+from leaveout._engines.ridge.unsubtracted import Unsubtracted
 from leaveout._engines.ridge.update import Update
+from leaveout._steps.columns import Affine
 from leaveout._steps.design import Design
 from leaveout._threads import SERIAL_SIZE, serial_blas_if
 from leaveout._types import EPS, Array, Floats, Ints
@@ -35,6 +36,8 @@ from leaveout._types import EPS, Array, Floats, Ints
 _SMALL_WORK = 1e7
 _UNSCREENED_WORK = 1e8
 _FAVOURITES = 3
+# Fewer sets than this are quicker to refit one by one.
+_LEAST_ITERATED = 12
 # The numbers that a sparse row counts as, in a pass that reads only its entries.
 _SPARSE_WIDTH = 30
 
@@ -79,6 +82,19 @@ class TallRidge(RidgeEngine):
             return np.empty((0, self.frame.width))
         return root(self.design.blocks, self.frame, rows)
 
+    def refits_from(
+        self, core: Floats, rows: Floats, sets: RowSets, fits: Affine, candidate: int
+    ) -> LinearModels:
+        if len(sets) < _LEAST_ITERATED or sets.sizes.mean() > self.design.n_columns:
+            return super().refits_from(core, rows, sets, fits, candidate)
+        steps, alpha = self.design.steps, self.values[candidate]
+        solver = Unsubtracted(self.frame, steps, core, rows, alpha, self.spec.cut)
+        models = self.frame.models(solver.parameters(sets, fits), fits)
+        if len(left := models.unsafe):
+            again = super().refits_from(core, rows, sets.select(left), fits[left], candidate)
+            models.put(left, again)
+        return models
+
     @cached_property
     def _most_condition(self) -> float:
         if self._work < _SMALL_WORK:
@@ -103,49 +119,33 @@ class TallRidge(RidgeEngine):
         system[slopes, slopes] += alpha * full.scale**2
         if found := scaled_inverse_factor(system, self._most_condition):
             whiten, margin = found[0], self._least_margin(found[1])
-            lifted, solution = frame.lift(whiten, full), whiten.T @ products[frame.n_inputs :].T
+            lifted, solution = frame.lift(whiten.T, full).T, whiten.T @ products[frame.n_inputs :].T
             basis = Whitening(alpha, whiten, lifted, solution, margin, None, not len(frame.gaps))
         else:
             basis = self._stable_basis(alpha)
         if not self.spec.cut:
             return basis
         np.fill_diagonal(system, unpenalised)
-        return replace(basis, least_margin=max(basis.least_margin, self._cut_margin(system, basis)))
+        margin = cut_margin(frame, system, basis.whiten, full.scale, self.spec.cut)
+        # A fold's own scale can lower the ratio too.
+        margin *= 4 if self.design.steps.refitted else 1
+        return replace(basis, least_margin=max(basis.least_margin, margin))
 
     def _stable_basis(self, alpha: float) -> Whitening:
         (frame, gram), steps = self._summed, self.design.steps
         if self._root is None:
             self._root = root(self.design.blocks, frame, np.empty(0, np.intp), gram)
-        found = factor(frame, self._root, steps.full, alpha, cut=0)
+        found = factor(frame, self._root, steps.full, alpha)
         whiten, solution = found.whiten, found.solution
-        lifted = frame.lift(whiten, steps.full)
+        lifted = frame.lift(whiten.T, steps.full).T
         unseen = len(whiten) - whiten.shape[1]
         if unseen and alpha and steps.refitted:
             # A fold's own scale shares the slopes out differently among collinear columns.
-            scale, first = steps.full.scale[:, None], int(frame.intercept)
-            seen = np.linalg.qr(scale * whiten[first:, first:])[0]
-            slopes = null_space(seen.T) if seen.size else np.eye(len(scale))
-            slopes = slopes / scale / np.sqrt(alpha)
-            if first:
-                ones = frame.features(gram[:1], steps.full)[0]
-                slopes = np.vstack([-ones[1:] @ slopes / ones[0], slopes])
+            ones = frame.features(gram[0], steps.full)
+            slopes = unseen_directions(frame, ones, whiten, steps.full.scale) / np.sqrt(alpha)
             whiten, lifted = np.hstack([whiten, slopes]), np.pad(lifted, ((0, 0), (0, unseen)))
             solution = np.pad(solution, ((0, unseen), (0, 0)))
         return Whitening(alpha, whiten, lifted, solution, self._least_margin(found.condition))
-
-    def _cut_margin(self, system: Floats, basis: Whitening) -> float:
-        """The margin above which no fold's least singular value can fall under the cut."""
-        frame, full = self.frame, self.design.steps.full
-        if frame.intercept:
-            system = system[1:, 1:] - np.outer(system[0, 1:], system[0, 1:]) / system[0, 0]
-        system = system / full.scale / full.scale[:, None]
-        inverse = full.scale[:, None] * basis.whiten[int(frame.intercept) :]
-        # A fold's own scale can lower the ratio too.
-        squared_cut = self.spec.cut**2 * (4 if self.design.steps.refitted else 1)
-        rough = squared_cut * system.trace() * (inverse**2).sum()
-        if rough < basis.least_margin:
-            return float(rough)
-        return float(squared_cut * np.linalg.eigvalsh(system)[-1] * np.linalg.norm(inverse, 2) ** 2)
 
     @cached_property
     def _bands(self) -> dict[float, Whitening]:
@@ -287,6 +287,6 @@ class TallRidge(RidgeEngine):
         width = self.design.n_columns + 2
         if self.spec.cut and self._basis_of(0).least_margin > 0.5:
             return 5e-4 + 3e-9 * width**3
-        solve = 2e-7 + size * width * (1e-8 + 1e-10 * width)
+        solve = 2e-7 + size * width * (1e-8 + 1e-10 * width + 4e-10 * (self.n_outputs - 1))
         solve *= 5 if self.design.steps.refitted else 1
         return solve + (size > 2) * (3e-6 + 1e-10 * min(size, width) ** 2 * max(size, width))

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from leaveout._data.arrays import as_float64, beside, dots, namespace, take_rows
-from leaveout._engines.linalg.small_systems import guarded_inverse
+from leaveout._engines.linalg.small_systems import guarded_inverse, stack_times
 from leaveout._engines.linear.frame import Frame, LinearModels
 from leaveout._engines.ridge.base import Batch
 from leaveout._engines.ridge.basis import Whitening
@@ -166,13 +166,6 @@ class _Change:
         gradient -= stack_times(extra, coupling.T)
         gradient += stack_times(residual[..., :gaps] * self._fills, update.gap_slopes)
         return gradient if self._shift is None else gradient + residual[..., gaps:] * self._shift
-
-
-def stack_times(stack: Array, matrix: Floats) -> Array:
-    """A stack of row vectors times a host matrix, as one product."""
-    xp, (sets, size, width) = namespace(stack), stack.shape
-    product = xp.reshape(stack, (sets * size, width)) @ beside(matrix, stack)
-    return xp.reshape(product, (sets, size, matrix.shape[1]))
 
 
 def _along(features: Array, solution: Array) -> Array:

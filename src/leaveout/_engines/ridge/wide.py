@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 
 import numpy as np
+from numpy.linalg import norm
 from scipy import sparse
+from scipy.linalg.lapack import dgejsv
 
 from leaveout._data.arrays import as_float64, beside, less_pivot, namespace, take_rows, to_host
 from leaveout._data.blocks import Block
@@ -13,6 +15,7 @@ from leaveout._data.memory import may_keep, require_memory
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._engines.base import Pass
 from leaveout._engines.dual import (
+    LEAST_LOADING,
     Smoother,
     SmootherModels,
     Spectrum,
@@ -27,10 +30,9 @@ from leaveout._steps.design import Design
 from leaveout._threads import SERIAL_SIZE, serial_blas_if
 from leaveout._types import EPS, Array, Floats, Ints
 
-# Of the kernel matrix: past the first an SVD replaces it, and past the second, refits.
-_MOST_KERNEL_CONDITION = 1e6
-_MOST_SVD_CONDITION = 1e12
-_MOST_ITERATED_CONDITION = 1e8
+# Of the kernel matrix: past the first an SVD replaces it, and past the second, Jacobi's SVD. That
+# one's condition is measured against the sizes of the rows and columns. Past the third, refits do.
+_MOST_KERNEL_CONDITION, _MOST_SVD_CONDITION, _MOST_JACOBI_CONDITION = 1e6, 1e12, 1e16
 
 
 def _features(design: Design, intercept: bool, X: Array) -> Array:
@@ -47,13 +49,24 @@ def _features(design: Design, intercept: bool, X: Array) -> Array:
     return less_pivot(X, design.pivot) if intercept else as_float64(X)
 
 
-def _directions(columns: Floats, order: Ints, turn: Floats, like: Array) -> Array:
-    return beside((np.linalg.qr(columns)[0] @ turn)[np.argsort(order)[1:]], like)
+def _contrasts(weight: Floats, sizes: Floats) -> Floats:
+    """Helmert's (rows, rows - 1) basis of the weighted rows that have a mean of 0.
+
+    Each row is set against the smaller ones, so that a huge row does not swamp their digits.
+    """
+    order = np.argsort(sizes, kind="stable")
+    roots, mass = np.sqrt(weight[order]), weight[order].cumsum()
+    basis = -np.triu(np.outer(roots, roots[1:] / mass[:-1])) + np.eye(len(roots), k=-1)[:, :-1]
+    return (basis * np.sqrt(mass[:-1] / mass[1:]))[np.argsort(order)]
+
+
+def _spread(sizes: Floats) -> float:
+    return float(sizes.max(initial=0) / sizes[sizes > 0].min(initial=np.inf))
 
 
 class WideRidge(RidgeEngine):
     # After an SVD: the (columns, vectors) slopes of each vector, with digits that a kernel loses.
-    _slopes: Callable[[], Array] | None = None
+    _slopes: Array | None = None
 
     @cached_property
     def _training(self) -> Array:
@@ -88,11 +101,11 @@ class WideRidge(RidgeEngine):
         with serial_blas_if(len(weight) <= SERIAL_SIZE):
             spectrum = Spectrum.of(kernel, self.values, size)
             if self._is_doubtful(spectrum, size, _MOST_KERNEL_CONDITION):
-                spectrum = self._by_svd(spectrum, roots, unit * np.sqrt(middling))
+                spectrum = self._by_svd(spectrum, weight)
         if spectrum is None:
             return None
         vectors, slopes = spectrum.vectors, self._slopes
-        if self.spec.intercept:
+        if intercept and slopes is None:
             # The null space is clear of it already, and its exact zeros must stay.
             along = to_host(beside(unit, vectors) @ vectors) * ~spectrum.null
             vectors -= beside(unit[:, None], vectors) * beside(along, vectors)
@@ -101,7 +114,7 @@ class WideRidge(RidgeEngine):
             X = X if sparse.issparse(X) else beside(to_host(X), training)
             features = _features(design, intercept, X)
             if slopes is not None:
-                return (as_float64(features) - shares @ training) @ slopes()
+                return (as_float64(features) - shares @ training) @ slopes
             return ((as_float64(features @ training.T) - means) * beside(roots, means)) @ vectors
 
         return Smoother(spectrum, design.resident, weights, intercept, place)
@@ -111,26 +124,34 @@ class WideRidge(RidgeEngine):
         hides = spectrum.null.any() and min(self.values) * most < hidden
         return hides or spectrum.condition * self.spec.cut**2 > 0.1 or spectrum.condition > most
 
-    def _by_svd(self, rough: Spectrum, roots: Floats, intercept_column: Floats) -> Spectrum | None:
+    def _by_svd(self, rough: Spectrum, weight: Floats) -> Spectrum | None:
         if sparse.issparse(self._training) and not may_keep(2 * np.prod(self._training.shape)):
             note_conditioning(self, rough)
             return rough
-        rows = to_host(self._training) * roots[:, None]
-        if self.spec.intercept:
-            rows -= np.outer(roots, roots @ rows / (roots @ roots))
-        norms = np.linalg.norm(rows, axis=0)
+        rows, roots, alpha = to_host(self._training), np.sqrt(weight), min(self.values)
+        basis = _contrasts(weight, norm(rows, axis=1)) if self.spec.intercept else np.eye(len(rows))
+        rows = (basis.T * roots) @ rows
         # Large columns go first, or their rounding would swamp the rest.
-        order = np.argsort(-np.r_[np.inf, norms], kind="stable")
-        columns = np.vstack([intercept_column, rows.T])[order]
-        vectors, values, turn = np.linalg.svd(np.asarray(np.linalg.qr(columns, mode="r")).T)
-        self._slopes = cache(partial(_directions, columns, order, turn.T * values, self._training))
-        alpha, size = min(self.values), values[0] ** 2
+        order = np.argsort(-(norms := norm(rows, axis=0)), kind="stable")
+        orthogonal, triangle = np.linalg.qr(rows[:, order].T)
+        left, values, turn = np.linalg.svd(triangle.T)
+        right, size = (orthogonal @ turn.T)[np.argsort(order)], values[0] ** 2
         noise = (8 * EPS) ** 2 * len(values) * size
-        spectrum = Spectrum.from_eigenvalues(vectors, values**2, noise, alpha, size)
-        # Among columns or weights of very different size, a tiny singular value may be real.
-        spread = norms.max() / norms[norms > 0].min(initial=np.inf) * roots.max() / roots.min()
+        spectrum = Spectrum.from_eigenvalues(basis @ left, values**2, noise, alpha, size)
+        # Among columns or rows of very different size, a tiny singular value may be real.
+        lengths = norm(rows, axis=1)
+        spread = _spread(norms) * max(_spread(roots), _spread(lengths[lengths**2 > noise]))
         if self._is_doubtful(spectrum, size * (spread > 1e6), _MOST_SVD_CONDITION):
-            return None
+            if self.spec.cut:
+                return None
+            values, right, left, work, _, failed = dgejsv(rows.T, joba=2)
+            values *= work[0] / work[1]
+            typical = norm(rows / np.where(lengths > 0, lengths, 1)[:, None], axis=0)
+            sizes = lengths**2 @ left**2 * (typical**2 @ right**2)
+            if failed or not (sizes < _MOST_JACOBI_CONDITION * (values**2 + alpha)).all():
+                return None
+            spectrum = Spectrum.from_eigenvalues(basis @ left, values**2, 0, alpha, size)
+        self._slopes = beside(right * values * ~spectrum.null, self._training)
         return replace(spectrum, vectors=beside(spectrum.vectors, self._training))
 
     @property
@@ -153,7 +174,7 @@ class WideRidge(RidgeEngine):
             roots = beside(np.sqrt(weight[weight > 0])[:, None], training)
             slopes = training.T @ (smoother.spectrum.vectors @ amounts * roots)
         else:
-            slopes = self._slopes() @ amounts
+            slopes = self._slopes @ amounts
         at_pivot = self.without(RowSets.nothing(), candidate).predict(pivot[None])[0]
         return LinearModels(
             pivot, at_pivot, to_host(slopes).T[None], self.design.steps.full.fill[None]
@@ -172,19 +193,28 @@ class WideRidge(RidgeEngine):
         smoother, alpha = self._smoother, self.values[candidate]
         if smoother is None or not self.design.steps.refitted:
             return None
-        gains = smoother.spectrum.gains(alpha)
-        condition = max(smoother.spectrum.condition, gains.max() / gains.min())
-        vectors = to_host(smoother.spectrum.vectors)
-        inverse, reach = (vectors * gains) @ vectors.T, 1.0
-        if self._slopes is not None and condition <= _MOST_SVD_CONDITION:
-            # Rounding reaches a prediction only through the part of its row that the other rows
-            # leave unexplained. In smooth curves that part is tiny.
-            reach = min(reach, np.sqrt(len(gains) * gains.min() / inverse.diagonal().min()))
-        if condition * reach > _MOST_ITERATED_CONDITION:
-            return None
-        strictness = max(1.0, condition / _MOST_ITERATED_CONDITION)
-        whole, weights = self.design.whole, self.design.weights()
-        return WideUpdate(self.frame, whole, weights, inverse, alpha, strictness)
+        design, frame, spectrum = self.design, self.frame, smoother.spectrum
+        rows, weight = frame.weighted_rows(design.whole), design.weights()
+        roots = np.sqrt(spectrum.gains(alpha))
+        # A row of no weight is a null direction of its own.
+        root = np.zeros((len(weight), len(roots) + np.count_nonzero(weight == 0)))
+        root[weight > 0, : len(roots)] = to_host(spectrum.vectors) * roots
+        root[weight == 0, len(roots) :] = np.eye(root.shape[1] - len(roots))
+        null = np.r_[spectrum.null, np.ones(root.shape[1] - len(roots), bool)]
+        extra = to_host(rows[:, np.r_[0, frame.marks]])
+        # Copies of a row have the same gaps, so mostly no fold sees the null space either.
+        sizes, extra = np.outer(norm(root, axis=0), norm(extra, axis=0)), root.T @ extra
+        extra[null[:, None] & (abs(extra) < LEAST_LOADING * sizes)] = 0
+        factors: tuple[Array, ...]
+        if self._slopes is not None:
+            padding = [(0, len(null) - len(roots)), (0, 0)]
+            factors = (np.pad((to_host(self._slopes) * roots).T, padding),)
+        elif sparse.issparse(self._training):
+            factors = ((root.T * np.sqrt(weight))[:, weight > 0] * ~null[:, None], self._training)
+        else:
+            weighted = (root.T * np.sqrt(weight))[:, weight > 0] * ~null[:, None]
+            factors = (weighted @ to_host(self._training),)
+        return WideUpdate(frame, rows, design.steps.full, root, null, factors, extra)
 
     def root_without(self, rows: Ints) -> Floats:
         kept = complement(rows, self.design.n_rows)
