@@ -22,6 +22,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import leaveout as lo
+from leaveout._engines.ridge import base, solve
 
 to_exact = np.frompyfunc(mpmath.mpf, 1, 1)
 
@@ -310,3 +311,61 @@ def test_wide_rows_with_a_huge_column_predict_new_rows_precisely(intercept):
     weight, model = np.r_[np.ones(20), np.zeros(4)], Ridge(fit_intercept=intercept)
     found = lo.loo(model, np.r_[X, new], np.r_[y, np.zeros(4)], sample_weight=weight)
     assert_close(found.predictions[20:], expected, 1e-10)
+
+
+def count_refits(monkeypatch):
+    """A list that gains an entry for each fold that gets a factorisation of its own."""
+    calls = []
+    monkeypatch.setattr(base, "refit", lambda *given: calls.append(1) or solve.refit(*given))
+    return calls
+
+
+def with_lone_levels(n=70, lone=20):
+    X, y = regression(n, 3)
+    X[::6, 0] = np.nan
+    return np.c_[X, np.eye(lone + 3)[np.r_[:lone, lone + np.arange(n - lone) % 3]]], y
+
+
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("scaled", [False, True])
+def test_levels_seen_once_share_one_factorisation(scaled, intercept, size, monkeypatch):
+    calls, (X, y) = count_refits(monkeypatch), with_lone_levels()
+    model = make_pipeline(
+        SimpleImputer(), *[StandardScaler()] * scaled, LinearRegression(fit_intercept=intercept)
+    )
+    folds, weight = np.arange(len(y)) % (len(y) // size), uneven_weights(len(y)) + 0.1
+    result = lo.loo(model, X, y, groups=folds if size > 1 else None, sample_weight=weight)
+    assert_close(result.predictions, refit_predictions(model, X, y, weight, folds))
+    assert not calls
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_wild_rows_share_one_factorisation(scaled, monkeypatch):
+    calls, (X, y) = count_refits(monkeypatch), regression(28, 14)
+    X[:13] *= 1e5
+    model = make_pipeline(*[StandardScaler()] * scaled, Ridge(1e-9))
+    found = lo.loo(model, X, y).predictions
+    np.testing.assert_allclose(found, precise_loo(X, y, 1e-9, np.ones(28), 1, scaled), rtol=1e-8)
+    assert not calls
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("size", [1, 3])
+def test_wide_rows_with_copies_and_a_scaler_need_no_refits(size, form, monkeypatch):
+    calls, (X, y) = count_refits(monkeypatch), regression(24, 40)
+    X[1], X[7], X[9], X[1:, 0] = X[0], X[2], X[2], 0
+    folds, scaler = np.arange(24) // size, StandardScaler(with_mean=False)
+    found = lo.loo(make_pipeline(scaler, Ridge(0)), form(X), y, groups=folds).predictions
+    expected = refit_predictions(make_pipeline(scaler, LinearRegression()), X, y, folds=folds)
+    assert_close(found, expected)
+    assert not calls
+
+
+@pytest.mark.parametrize("wild", ["rows", "columns", "cells"])
+def test_wide_rows_of_very_different_sizes_need_no_refits(wild, monkeypatch):
+    calls, (X, y) = count_refits(monkeypatch), regression(12, 16)
+    X[{"rows": np.s_[:3], "columns": np.s_[:, :3], "cells": ([0, 1, 2], [0, 1, 2])}[wild]] *= 1e9
+    found = lo.loo(Ridge(1e-6), X, y).predictions
+    np.testing.assert_allclose(found, precise_loo(X, y, 1e-6, np.ones(12), 1, 0), rtol=1e-8)
+    assert not calls

@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
+from scipy.sparse import issparse
 
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import Block, batch_size, slices
@@ -127,6 +128,9 @@ class RidgeEngine(Engine):
         design, steps = self.design, self.design.steps
         # Rows of no weight can pad large sets to one size, unless steps would count them.
         padded = not steps.refitted and sets.sizes.max(initial=0) > 16
+        # Dense products gain from long batches. Very wide sparse ones gain more from the cache.
+        thin = issparse(design.head.X) and design.n_columns > 10 * design.n_rows
+        least = 4096 if padded else 16 if thin else 256
 
         def work(job: tuple[Ints, Ints]) -> tuple[Ints, Ints, Array]:
             which, slots = job
@@ -143,7 +147,7 @@ class RidgeEngine(Engine):
         def jobs(own: RowSets, first: int) -> Iterator[tuple[Ints, Ints]]:
             for which, slots in own.by_similar_size() if padded else own.by_size():
                 size = max(slots.shape[1], len(self.frame.y_pivot))
-                count = batch_size(size * self.frame.width, least=(4096 if padded else 256) // size)
+                count = batch_size(size * self.frame.width, least=least // size)
                 for part in slices(len(which), count):
                     yield first + which[part], sets.bounds[first] + slots[part]
 

@@ -11,8 +11,8 @@ from leaveout._engines.linear.frame import Frame
 from leaveout._steps.columns import Affine
 from leaveout._types import EPS, Floats
 
-# A solver may lose this many digits before a slower one takes over.
-_MOST_CONDITION = 1e7
+# Past this a quick solver has lost too many digits, and a slower one takes over.
+_MOST_CONDITION = 1e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,8 @@ def refit(frame: Frame, root: Floats, fit: Affine, alpha: float, cut: float) -> 
     features, centred, noise = _centred(frame, root, fit)
     real, targets = norm(centred, axis=0) > noise, root[:, frame.n_inputs :]
     columns, unit = centred[:, real] / fit.scale[real], root[:, :1] / norm(root[:, 0])
-    unit *= frame.intercept
+    # Columns that a scaler has centred leave the mean of y alone, as an intercept does.
+    unit *= frame.intercept or (abs(unit.T @ centred) <= noise).all()
     right, truncated = targets - unit @ (unit.T @ targets), False
     found = _by_cholesky(columns, unit, right, alpha, cut) if real.any() else right[:0]
     if found is None and cut:

@@ -15,7 +15,6 @@ from leaveout._data.memory import may_keep, require_memory
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._engines.base import Pass
 from leaveout._engines.dual import (
-    LEAST_LOADING,
     Smoother,
     SmootherModels,
     Spectrum,
@@ -30,9 +29,9 @@ from leaveout._steps.design import Design
 from leaveout._threads import SERIAL_SIZE, serial_blas_if
 from leaveout._types import EPS, Array, Floats, Ints
 
-# Of the kernel matrix: past the first an SVD replaces it, and past the second, Jacobi's SVD. That
-# one's condition is measured against the sizes of the rows and columns. Past the third, refits do.
-_MOST_KERNEL_CONDITION, _MOST_SVD_CONDITION, _MOST_JACOBI_CONDITION = 1e6, 1e12, 1e16
+# Of the kernel matrix: past the first an SVD replaces it, and past the second, Jacobi's SVD.
+_MOST_KERNEL_CONDITION, _MOST_SVD_CONDITION = 1e6, 1e12
+_MOST_JACOBI_ERROR = 1e-9
 
 
 def _features(design: Design, intercept: bool, X: Array) -> Array:
@@ -58,6 +57,32 @@ def _contrasts(weight: Floats, sizes: Floats) -> Floats:
     roots, mass = np.sqrt(weight[order]), weight[order].cumsum()
     basis = -np.triu(np.outer(roots, roots[1:] / mass[:-1])) + np.eye(len(roots), k=-1)[:, :-1]
     return (basis * np.sqrt(mass[:-1] / mass[1:]))[np.argsort(order)]
+
+
+@np.errstate(all="ignore")
+def _by_jacobi(
+    rows: Floats, basis: Floats, roots: Floats, alpha: float
+) -> tuple[Floats, Floats, Floats] | None:
+    """The SVD of the weighted rows in `basis`, by a method that keeps tiny singular values.
+
+    It does so for most rows and columns of very different size, but not all. So it runs twice, with
+    the last digits changed, and is None unless both runs give the same held-out errors and slopes.
+    """
+    rng, answers = np.random.default_rng(0), []
+    probe = basis.T @ (rng.normal(size=len(rows)) * roots)
+    for nudge in (4 * EPS * rng.normal(size=rows.shape), 0):
+        nudged = (basis.T * roots) @ (rows + rows * nudge)
+        values, right, left, work, _, failed = dgejsv(nudged.T, joba=2)
+        values *= np.nan if failed else work[0] / work[1]
+        vectors, gains = basis @ left, 1 / (values**2 + alpha)
+        amounts = gains * (probe @ left)
+        answers.append(
+            (vectors @ amounts / (vectors**2 @ gains) / roots, right @ (amounts * values))
+        )
+    (errors, slopes), (again, other) = answers
+    agree = (abs(errors - again) < _MOST_JACOBI_ERROR * (1 + abs(again))).all()
+    agree &= norm(slopes - other) < _MOST_JACOBI_ERROR * norm(other)
+    return (left, values, right) if agree else None
 
 
 def _spread(sizes: Floats) -> float:
@@ -130,7 +155,7 @@ class WideRidge(RidgeEngine):
             return rough
         rows, roots, alpha = to_host(self._training), np.sqrt(weight), min(self.values)
         basis = _contrasts(weight, norm(rows, axis=1)) if self.spec.intercept else np.eye(len(rows))
-        rows = (basis.T * roots) @ rows
+        given, rows = rows, (basis.T * roots) @ rows
         # Large columns go first, or their rounding would swamp the rest.
         order = np.argsort(-(norms := norm(rows, axis=0)), kind="stable")
         orthogonal, triangle = np.linalg.qr(rows[:, order].T)
@@ -142,14 +167,9 @@ class WideRidge(RidgeEngine):
         lengths = norm(rows, axis=1)
         spread = _spread(norms) * max(_spread(roots), _spread(lengths[lengths**2 > noise]))
         if self._is_doubtful(spectrum, size * (spread > 1e6), _MOST_SVD_CONDITION):
-            if self.spec.cut:
+            if self.spec.cut or not (found := _by_jacobi(given, basis, roots, alpha)):
                 return None
-            values, right, left, work, _, failed = dgejsv(rows.T, joba=2)
-            values *= work[0] / work[1]
-            typical = norm(rows / np.where(lengths > 0, lengths, 1)[:, None], axis=0)
-            sizes = lengths**2 @ left**2 * (typical**2 @ right**2)
-            if failed or not (sizes < _MOST_JACOBI_CONDITION * (values**2 + alpha)).all():
-                return None
+            left, values, right = found
             spectrum = Spectrum.from_eigenvalues(basis @ left, values**2, 0, alpha, size)
         self._slopes = beside(right * values * ~spectrum.null, self._training)
         return replace(spectrum, vectors=beside(spectrum.vectors, self._training))
@@ -204,13 +224,16 @@ class WideRidge(RidgeEngine):
         extra = to_host(rows[:, np.r_[0, frame.marks]])
         # Copies of a row have the same gaps, so mostly no fold sees the null space either.
         sizes, extra = np.outer(norm(root, axis=0), norm(extra, axis=0)), root.T @ extra
-        extra[null[:, None] & (abs(extra) < LEAST_LOADING * sizes)] = 0
+        extra[null[:, None] & (abs(extra) < 1e-11 * sizes)] = 0
         factors: tuple[Array, ...]
         if self._slopes is not None:
             padding = [(0, len(null) - len(roots)), (0, 0)]
             factors = (np.pad((to_host(self._slopes) * roots).T, padding),)
         elif sparse.issparse(self._training):
-            factors = ((root.T * np.sqrt(weight))[:, weight > 0] * ~null[:, None], self._training)
+            factors = (
+                (root.T * np.sqrt(weight))[:, weight > 0] * ~null[:, None],
+                self._training.tocsr(),
+            )
         else:
             weighted = (root.T * np.sqrt(weight))[:, weight > 0] * ~null[:, None]
             factors = (weighted @ to_host(self._training),)

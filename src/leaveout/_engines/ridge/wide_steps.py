@@ -67,13 +67,21 @@ class WideUpdate:
     def _parameters(self, batch: Batch) -> Floats:
         frame, fits, full, gaps = self.frame, batch.fits, self.full, self.frame.gaps
         ones, targets, counts = self._summaries
-        own = batch.augmented.reshape(*batch.rows.shape, frame.width) * ones[batch.rows, None]
+        own = batch.augmented.reshape(*batch.rows.shape, frame.width) != 0
         spreads = (full.scale / fits.scale) ** 2
-        spreads[frame.emptied(counts - np.count_nonzero(own, axis=1), fits)] = 0
+        counts = counts - own.sum(axis=1, where=ones[batch.rows, None] > 0)
+        spreads[frame.emptied(counts, fits)] = 0
         fills = ((fits.fill[:, gaps] - full.fill[gaps]) / full.scale[gaps])[:, None]
         shift = None if frame.intercept else ((full.center - fits.center) / full.scale)[:, None]
         # Products with sparse features come out by column.
         changes = np.asarray(spreads - 1, order="F" if len(self.factors) > 1 else "C")[:, None]
+        lengths = np.linalg.norm(self.extra, axis=0)
+        moved = abs(fills[:, 0]) @ lengths[1:]
+        moved += 0 if shift is None else np.linalg.norm(shift[:, 0], axis=1) * lengths[0]
+        # A column that keeps some zeros is not constant, so its stretch magnifies no mere noise.
+        varies = counts[:, 1 : frame.marks.start] < counts[:, :1]
+        stretches = np.where(varies, spreads / np.sqrt(_MOST_STRETCH), spreads)
+        unsafe = np.maximum(moved**2, stretches.max(axis=1)) > _MOST_STRETCH
         projected = self._projection(batch.rows)
 
         def slopes_of(dual: Floats, pulls: Floats) -> Floats:
@@ -94,6 +102,7 @@ class WideUpdate:
             return projected(self._values(slopes - pulls) + extra)
 
         dual = projected(targets @ self.root[None])
+        dual[unsafe] = np.nan
         # A slope's error is at most the dual's, and no feature is larger than its column.
         enough = _TOLERANCE**2 * np.vecdot(targets, targets) / self._size
         right = projected(-changed(dual))
@@ -106,11 +115,7 @@ class WideUpdate:
             means = sums / sums[:, :1]
             level = np.matvec(parameters, frame.features(means, fits)[:, 1:])
             parameters = np.dstack([means[:, frame.n_inputs :] - level, parameters])
-        lengths = np.linalg.norm(self.extra, axis=0)
-        moved = abs(fills[:, 0]) @ lengths[1:]
-        moved += 0 if shift is None else np.linalg.norm(shift[:, 0], axis=1) * lengths[0]
-        unsafe = np.maximum(moved**2, spreads.max(axis=1)) > _MOST_STRETCH
-        parameters[unsafe | np.isnan(dual).any(axis=(1, 2))] = np.nan
+        parameters[np.isnan(dual).any(axis=(1, 2))] = np.nan
         return parameters
 
     @cached_property
