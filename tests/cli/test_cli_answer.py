@@ -209,3 +209,15 @@ def test_errors_are_alike_in_a_series_but_not_in_a_file_sorted_by_a_known_catego
     assert warned(X.assign(y=walk), "baseline")
     # The best model hides the dependence, by leaning on the neighbouring days.
     assert warned(pd.DataFrame({"day": range(N), "y": walk}), "baseline,ols,knn")
+
+
+def test_what_befalls_a_part_of_the_file_is_no_remark_about_the_file(command):
+    found = command(X.assign(y=RISK, rare=X["a"].where(X.index < 3)), "--model ols --report r.html")
+    assert found["more_rows"] and found["remarks"] == []
+
+
+def test_no_model_is_called_the_best_behind_a_baseline(command):
+    frame = X.assign(y=np.random.default_rng(0).normal(size=N).cumsum(), day=range(N))
+    found = command(frame, "--features a --model ols,ridge --time day")
+    assert found["last_known"]["risk"] < min(one["risk"] for one in found["results"])
+    assert "best" not in found["summary"][0]

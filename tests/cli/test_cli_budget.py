@@ -44,12 +44,12 @@ def planned(tmp_path, monkeypatch):
 def test_the_defaults_fit_the_allowance_and_say_how(planned, shape, options):
     job = planned(*shape, **options)
     models = [model for name, model in job.models.items() if name != "baseline"]
-    seconds = sum(formula_seconds(model, job, job.options) for model in models)
+    seconds = sum(formula_seconds(model, job) for model in models)
     assert 0 < seconds <= budget.allowance(shape[0])
     assert {"ridge", "logistic"} & set(job.asked)
     assert job.savings
     for name in ("logistic" if shape[1] else "ridge", "knn", "forest"):
-        whole = job.models.get(name) == job.model(name, job.n_training)
+        whole = job.models.get(name) == job.model(name, job.holdout.n_training)
         assert whole != any(saving.startswith(name) for saving in job.savings)
 
 

@@ -119,7 +119,7 @@ def test_rows_far_from_the_known_ones_are_flagged(capsys):
     Path("new.csv").write_text("a,b,g\n1,1.1,p\n30,1,p\n1.2,-1.2,p\n1,1.1,\n")
     flags = ["", "far outside: a", "far outside: its combination of numbers", "new gap: g"]
     assert predicted()["flags"].fillna("").tolist() == flags
-    assert "3 rows unlike the known ones (line 3, 4, 5)" in capsys.readouterr().out
+    assert "3 rows unlike the known ones (lines 3, 4, 5)" in capsys.readouterr().out
 
 
 def test_a_row_of_totals_is_skipped_but_not_a_label_that_sounds_like_one(known, capsys):

@@ -7,6 +7,7 @@ import os
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from leaveout._cli import main, run
@@ -57,6 +58,9 @@ def file(tmp_path, monkeypatch):
         ("data.csv --target y --rows out --report out", "the same file"),
         ("data.csv --target y --report nowhere/out.html", "no folder"),
         ("data.csv --target y --report .", "is a folder"),
+        ("data.csv --target y --report out.pdf", "--report writes HTML"),
+        ("data.csv --target y --rows out.xls", "--rows writes CSV or xlsx"),
+        ("data.csv --target y --drop x g", "No option takes g. Put quotes"),
     ],
 )
 def test_bad_input_gets_one_message_and_status_2(file, capsys, arguments, message):
@@ -179,3 +183,16 @@ def test_users_text_stays_text(tmp_path, capsys, monkeypatch):
 def test_a_report_is_written(file):
     assert main(["data.csv", *OLS, "--report", "out.html"]) == 0
     assert "ols predicts" in (file.parent / "out.html").read_text(encoding="utf-8")
+
+
+def test_rows_named_as_a_workbook_are_one(file):
+    for name in ("out.csv", "out.xlsx"):
+        assert main(["data.csv", *OLS, "--rows", name]) == 0
+    sheet = pd.read_excel("out.xlsx", engine="openpyxl")
+    pd.testing.assert_frame_equal(sheet, pd.read_csv("out.csv"))
+
+
+def test_notes_below_a_sheets_table_are_counted(file, capsys):
+    file.write_text(file.read_text() + ",,\nChecked in May,,\n")
+    assert main(["data.csv", *OLS]) == 0
+    assert "1 row of notes below the table" in capsys.readouterr().out

@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +13,16 @@ from leaveout._cli.arguments import Arguments
 from leaveout._cli.budget import allowance, fit_to_budget
 from leaveout._cli.catalogue import BASELINE, CLASSIFICATION
 from leaveout._cli.cluster import connected
-from leaveout._cli.dependence import serial_dates
 from leaveout._cli.effort import announce_long_work, formula_seconds
 from leaveout._cli.guarantee import certify
+from leaveout._cli.holdout import Holdout
 from leaveout._cli.job import Job
 from leaveout._cli.models import Model, needs_probabilities
 from leaveout._cli.predict import predict
 from leaveout._cli.questions import ask
-from leaveout._cli.recipe import Call, Named, make
+from leaveout._cli.recipe import Call, Named
 from leaveout._errors import RowsError
+from leaveout._inference.doubts import serial_correlation
 from leaveout._report.content import LAST, Analysis, ModelRun
 from leaveout._tables.table import Table, release_buffers
 
@@ -34,18 +34,19 @@ def analyse(arguments: Arguments) -> Analysis:
             fit_to_budget(job)
             announce_long_work(job)
             analysis = _run_models(job)
-            analysis = replace(analysis, findings=ask(analysis, job))
+            with warnings.catch_warnings(action="ignore"):  # They would be about parts of the file.
+                ask(analysis, job)
             if job.new is not None:
-                model = job.chosen(analysis.best.name, analysis.best.params)
-                predicted = predict(analysis, model, job.new, job.script)
-                analysis = replace(analysis, predicted=predicted)
+                best = job.pipeline(job.chosen(analysis.best))
+                analysis.predicted = predict(analysis, best, job.new, job.script)
     messages = dict.fromkeys(str(warning.message).split("\n")[0] for warning in caught)
-    remarks = (*job.table.remarks, *job.remarks, *messages)
-    return replace(analysis, remarks=remarks, savings=tuple(job.savings), code=str(job.script))
+    analysis.remarks = (*job.table.remarks, *job.remarks, *messages)
+    analysis.savings, analysis.code = tuple(job.savings), str(job.script)
+    return analysis
 
 
 def _run_models(job: Job) -> Analysis:
-    arguments, script = job.arguments, job.script
+    arguments, script, splits = job.arguments, job.script, job.holdout
     runs = {name: _run_model(model, job) for name, model in job.models.items()}
     # The last known value is a sure call: it ranks no rows, and some losses of it are infinite.
     graded = needs_probabilities(job.loss, job.score) or job.score in ("auc", "average_precision")
@@ -72,45 +73,65 @@ def _run_models(job: Job) -> Analysis:
         score=job.score if comparison else None,
         log_target=arguments.log_target,
         groups_found=job.table.groups is not None and arguments.groups is None,
-        folds=job.folds,
-        trained_on=job.trained_on,
+        folds=splits.count if splits.cv and not splits.trained_on else None,
+        trained_on=splits.trained_on,
         last=runs.get(LAST),
         runs=tuple(runs[name] for name in job.asked),
         baseline=runs[BASELINE],
         comparison=comparison,
     )
     best = analysis.best
-    if job.wants_guarantee:
-        analysis = replace(analysis, certificate=certify(best, job))
-    if job.trained_on is not None:
+    if arguments.wants_guarantee:
+        analysis.certificate = certify(best, job)
+    if splits.trained_on is not None:
         return analysis
     # A model may hide the dependence by leaning on the neighbouring days, so any model's counts.
-    found = (serial_dates(job.table, run) for run in analysis.runs if run.name != BASELINE)
+    found = (_serial_dates(job.table, run) for run in analysis.rivals)
     if best.name != BASELINE and (dates := next(filter(None, found), None)) is not None:
-        analysis = replace(analysis, forward=_run_forward(analysis, dates, job))
+        analysis.forward = _run_forward(analysis, dates, job)
     quick = best.result.method in ("exact", "approximate") and not job.table.is_streamed
     if arguments.report is not None and quick:
-        pipeline = job.chosen(best.name, best.params)
+        pipeline = job.pipeline(job.chosen(best))
         call = Call("leaveout.stability", pipeline, *job.data, loss=analysis.stability_loss)
-        analysis = replace(analysis, stability=script.assign("stability", call).value)
+        analysis.stability = script.assign("stability", call).value
     return analysis
+
+
+def _serial_dates(table: Table, run: ModelRun) -> str | None:
+    """Return the first column of dates in whose order the model's errors are alike, if any."""
+    names = [column.name for column in table.columns if column.role == "date"]
+    if not names or table.is_streamed:
+        return None
+    result = run.result
+    if result.classes is None:
+        errors = table.y - result.predictions
+    else:
+        commonest = result.classes[np.unique(table.y, return_counts=True)[1].argmax()]
+        errors = 1.0 * (table.y == commonest) - (result.predictions == commonest)
+    series = np.zeros(len(errors), np.intp) if table.groups is None else table.groups
+    if table.groups is not None:  # A held-out group's own level says nothing of time.
+        errors = errors - (np.bincount(series, errors) / np.bincount(series))[series]
+    for name in names:
+        days = table.X[name].to_numpy()
+        usable = np.isfinite(days).all() and len(np.unique(days)) >= 10
+        if usable and serial_correlation(errors[np.lexsort((days, series))]):
+            return name
+    return None
 
 
 def _run_forward(analysis: Analysis, dates: str, job: Job) -> tuple[str, ModelRun] | None:
     """Return as a forecast the best model that there is time for, unless the rows are too few."""
-    days = Named(f"X[{dates!r}]", job.table.X[dates])
-    job.script.add("")
-    options = job.options | {"cv": Call("leaveout.Forward", days)}
-    n_training = len(next(make(options["cv"]).split())[0])
-    names = (run.name for run in analysis.ranked if run.name in job.models and run.name != BASELINE)
+    cv = Call("leaveout.Forward", Named(f"X[{dates!r}]", job.table.X[dates]))
+    n_training = Holdout.of(job.table, cv).n_training
     seconds = math.inf if job.arguments.model else allowance(analysis.n_rows)
-    models = (job.model(name, n_training) for name in names)
-    model = next((m for m in models if formula_seconds(m, job, options) <= seconds), None)
+    models = (job.model(run.name, n_training) for run in analysis.rivals)
+    model = next((m for m in models if formula_seconds(m, job, cv) <= seconds), None)
     if model is None:
         job.savings.append(f'no model was tried as a forecast, which --time "{dates}" does')
         return None
     try:
-        return dates, _assess("forward", model, job, job.data[0], options)
+        job.script.add("")
+        return dates, _assess("forward", model, job, job.data[0], job.options | {"cv": cv})
     except ValueError as error:
         job.remarks.append(f'{model.name} could not be tried forward by "{dates}": {error}')
         return None

@@ -6,7 +6,8 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from leaveout._cli.catalogue import CATALOGUE, CLASSIFICATION, REGRESSION, SCORES, defaults
+from leaveout._cli.catalogue import CATALOGUE, CLASSIFICATION, REGRESSION, defaults
+from leaveout._report.scores import SCORES
 
 
 def _option(group: Group, value: str | None, text: str, *, hyphen: bool = False) -> Parameter:
@@ -50,8 +51,8 @@ class Arguments:
     file: Annotated[str, _columns(None, _FILE_HELP, hyphen=True)]
     _: KW_ONLY
     target: Annotated[str, _columns("COL", "The column to predict.")]
-    features: Annotated[Repeated, _columns("COL", "Use only this column. Repeat for each.")] = ()
-    drop: Annotated[Repeated, _columns("COL", "Leave this column out. Repeatable.")] = ()
+    features: Annotated[Repeated, _columns("COL", "Use only these: a,b. Repeatable.")] = ()
+    drop: Annotated[Repeated, _columns("COL", "Leave these out: a,b. Repeatable.")] = ()
     groups: Annotated[str | None, _columns("COL", _GROUPS_HELP)] = None
     time: Annotated[str | None, _columns("COL", "Predict each row from earlier ones only.")] = None
     gap: Annotated[float | None, _columns("N", _GAP_HELP)] = None
@@ -92,7 +93,7 @@ class Arguments:
     predict_sheet: Annotated[str | None, _output("NAME", "The sheet of NEW to predict.")] = None
     out: Annotated[str | None, _output("OUT.csv", _OUT_HELP)] = None
     rows: Annotated[
-        str | None, _output("OUT.csv", "Write each row's prediction, loss and influence to a CSV.")
+        str | None, _output("OUT.csv", "Each row's held-out prediction and loss, as CSV or xlsx.")
     ] = None
     report: Annotated[str | None, _output("OUT.html", "Write a self-contained HTML page.")] = None
     json: Annotated[bool, _output(None, "Print only JSON.")] = False
@@ -115,3 +116,7 @@ class Arguments:
     keep_case: Annotated[
         bool, _file(None, "Keep apart labels that differ only in letter case.")
     ] = False
+
+    @property
+    def wants_guarantee(self) -> bool:
+        return self.y_range is not None or self.certify

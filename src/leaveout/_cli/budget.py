@@ -6,10 +6,10 @@ down to its next lighter version, and in the end is left out. What the user name
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from leaveout._cli.catalogue import BASELINE, CATALOGUE
 from leaveout._cli.effort import formula_seconds
+from leaveout._cli.holdout import Holdout
 from leaveout._cli.job import Job
 from leaveout._cli.models import Model, needs_probabilities
 
@@ -36,7 +36,7 @@ def fit_to_budget(job: Job) -> None:
     free = [name for name in job.asked if name != BASELINE and not job.given.get(name)]
     if job.arguments.model or not free:
         return
-    allowed, kept = allowance(len(job.table.y)), _thinned(job, free, job.options, job.n_training)
+    allowed, kept = allowance(len(job.table.y)), _thinned(job, free, job.holdout)
 
     def shortfall(kept: dict[str, _Version]) -> tuple[float, bool, bool]:
         seconds, first = sum(version.seconds for version in kept.values()), kept.get(free[0])
@@ -44,26 +44,28 @@ def fit_to_budget(job: Job) -> None:
 
     # Fewer splits change the question a little, so they serve only to keep the first model.
     if shortfall(kept) > (allowed, False, False) and (fewer := job.fewer_splits()) is not None:
-        others = _thinned(job, free, job.options | {"cv": fewer.cv}, fewer.n_training)
+        others = _thinned(job, free, fewer)
         if shortfall(others) < shortfall(kept):
             job.use(fewer)
             kept = others
+            job.savings.append(
+                f"the models were refitted only {fewer.count} times"
+                if fewer.trained_on
+                else f"the rows were held out in {fewer.count} folds"
+            )
     for name in free:
-        if name not in kept or kept[name].saving:
-            saving = kept[name].saving if name in kept else "was left out"
+        if saving := kept[name].saving if name in kept else "was left out":
             job.savings.append(f"{name} {saving}")
-    chosen = {name: job.model(name, job.n_training) for name in job.asked if name not in free}
+    chosen = {n: job.model(n, job.holdout.n_training) for n in job.asked if n not in free}
     chosen |= {name: version.model for name, version in kept.items()}
     job.models = {chosen[name].name: chosen[name] for name in job.asked if name in chosen}
     job.asked = list(job.models)
 
 
-def _thinned(
-    job: Job, names: list[str], options: dict[str, Any], n_training: int
-) -> dict[str, _Version]:
+def _thinned(job: Job, names: list[str], splits: Holdout) -> dict[str, _Version]:
     def priced(name: str) -> Iterator[_Version]:
-        for model, saving in _versions(job, name, n_training):
-            yield _Version(model, saving, formula_seconds(model, job, options))
+        for model, saving in _versions(job, name, splits.n_training):
+            yield _Version(model, saving, formula_seconds(model, job, splits.cv))
 
     ladders = {name: priced(name) for name in names}
     kept = {name: next(ladder) for name, ladder in ladders.items()}
@@ -81,7 +83,7 @@ def _thinned(
 def _versions(job: Job, name: str, n_training: int) -> Iterator[tuple[Model, str]]:
     model, record = job.model(name, n_training), CATALOGUE[name]
     yield model, ""
-    if job.wants_guarantee:  # It must be about a model that the rows had no say in.
+    if job.arguments.wants_guarantee:  # It must be about a model that the rows had no say in.
         return
     if any(len(values) >= _LEAST_THINNED_GRID for values in model.grid.values()):
         grid = {key: values[1::2] for key, values in model.grid.items()}

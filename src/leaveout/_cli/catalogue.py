@@ -6,13 +6,6 @@ from typing import Any
 
 REGRESSION, CLASSIFICATION = "regression", "classification"
 BASELINE = "baseline"
-SCORES = {
-    REGRESSION: ("r2", "rmse", "mae", "mape"),
-    CLASSIFICATION: (
-        *("accuracy", "balanced_accuracy", "auc", "average_precision"),
-        *("sensitivity", "specificity", "f1", "mcc", "log_loss", "brier"),
-    ),
-}
 
 Settings = dict[str, list[Any]]
 

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from cyclopts import App, CycloptsError
+from cyclopts import App, CycloptsError, UnusedCliTokensError
 
 from leaveout._cli.arguments import Arguments
 from leaveout._text import printable
@@ -48,6 +48,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes again on exit, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return READER_GONE
+    except UnusedCliTokensError as error:
+        return _fail(
+            f"No option takes {' '.join(error.unused_tokens or ())}. Put quotes round a name with "
+            "spaces, and commas without spaces between several names."
+        )
     except CycloptsError as error:
         error.verbose = False
         return _fail(f"{error} See leaveout --help.")

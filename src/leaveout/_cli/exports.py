@@ -1,17 +1,16 @@
 """The answer, for other programs: `--json` and `--rows`."""
 
 import json
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from leaveout._cli.spreadsheet import write_csv
+from leaveout._cli.spreadsheet import write_columns
 from leaveout._report.content import CONFIDENCE_LEVEL, Analysis, ModelRun
 from leaveout._report.doubts import sorted_doubts
-from leaveout._report.findings import headline, rises, sections
-from leaveout._report.scores import FollowUp
+from leaveout._report.findings import chance_pvalue, rises, sections
+from leaveout._report.headline import headline
 
 _GUARANTEE_KEYS = ("method", "low", "high", "y_range", "seed", "assumptions")
 
@@ -27,7 +26,9 @@ def as_json(analysis: Analysis) -> str:
             "mean_loss": run.result.risk,
             "low": run.interval[0],
             "high": run.interval[1],
-            "score": analysis.standings.get(run.name) if run in analysis.ranked else None,
+            "score": asdict(analysis.standings[run.name])
+            if analysis.score and run in analysis.ranked
+            else None,
             "method": run.result.method,
             "notes": [asdict(note) for note in run.notes],
         }
@@ -50,7 +51,9 @@ def as_json(analysis: Analysis) -> str:
             "notes": [asdict(note) for note in certificate.notes],
         },
         "predictions": analysis.predicted and analysis.predicted.sentences,
-        **_findings(analysis),
+        "scores": {name: asdict(score) for name, score in analysis.scores.items()},
+        "positive": analysis.positive,
+        **{key: _follow_up(analysis, key) for key in ("importance", "more_rows", "chance")},
         "warnings": warnings,
         "details": details,
         "savings": analysis.savings,
@@ -67,35 +70,20 @@ def as_json(analysis: Analysis) -> str:
     return json.dumps(plain, indent=2)
 
 
-def _findings(analysis: Analysis) -> dict[str, Any]:
-    found, words = analysis.findings, sections(analysis)
-
-    def entry(key: str, answer: FollowUp | None, figures: Callable[[Any], dict[str, Any]]) -> Any:
-        return answer and {
-            "model": answer.model,
-            **figures(answer.result),
-            "summary": words[key][1],
-        }
-
-    def columns(importance: Any) -> dict[str, Any]:
-        frame, unit = rises(analysis, importance)
-        return {"unit": unit.strip(), "columns": frame.reset_index().to_dict("records")}
-
-    def curve(result: Any) -> dict[str, Any]:
+def _follow_up(analysis: Analysis, key: str) -> dict[str, Any] | None:
+    if (answer := analysis.follow_ups.get(key)) is None:
+        return None
+    result = answer.result
+    if key == "importance":
+        frame, unit = rises(analysis, result)
+        figures = {"unit": unit.strip(), "columns": frame.reset_index().to_dict("records")}
+    elif key == "more_rows":
         lines = result.to_frame().to_dict("records")
-        return {"curve": lines, "extrapolated_risk": result.extrapolated_risk}
-
-    def chance(test: Any) -> dict[str, Any]:
-        count = len(test.null_distribution)
-        return {"pvalue": found.pvalue, "permutations": count, "scheme": test.scheme}
-
-    return {
-        "scores": found.scores,
-        "positive": found.positive,
-        "importance": entry("importance", found.columns, columns),
-        "more_rows": entry("more_rows", found.curve, curve),
-        "chance": entry("chance", found.chance, chance),
-    }
+        figures = {"curve": lines, "extrapolated_risk": result.extrapolated_risk}
+    else:
+        pvalue, count = chance_pvalue(analysis, result), len(result.null_distribution)
+        figures = {"pvalue": pvalue, "permutations": count, "scheme": result.scheme}
+    return {"model": answer.run.name, **figures, "summary": sections(analysis)[key][1]}
 
 
 def _difference(analysis: Analysis, other: ModelRun) -> dict[str, Any]:
@@ -105,21 +93,20 @@ def _difference(analysis: Analysis, other: ModelRun) -> dict[str, Any]:
     return {"model": other.name, "minus": analysis.best.name, **values}
 
 
-def write_rows(analysis: Analysis, file: BinaryIO) -> None:
+def write_rows(path: str | None, analysis: Analysis, file: BinaryIO) -> None:
     """Write one line for each row scored: all about the best model, and the others' predictions."""
-    best = analysis.best
-    frame, rows = best.result.to_frame(), best.result.rows
-    table, result = analysis.table, best.result
+    table, result = analysis.table, analysis.best.result
+    frame, rows = result.to_frame(), result.rows
     columns = {"observed": table.y[rows]}
     columns |= {name: frame[name].to_numpy() for name in frame if name not in ("y", "observed")}
     if result.probabilities is not None:
         names = (f"probability_{label}" for label in result.classes)
         columns |= zip(names, result.probabilities.T, strict=True)
     for run in analysis.runs:
-        if run is not best:
+        if run is not analysis.best:
             columns[f"{run.name}_prediction"] = run.result.predictions
     own = [
         (name + " (in the file)" * (name in {"line", *columns}), cells.take(rows))
         for name, cells in table.identifiers.items()
     ]
-    write_csv([("line", table.lines[rows]), *own, *columns.items()], file)
+    write_columns(path, [("line", table.lines[rows]), *own, *columns.items()], file)

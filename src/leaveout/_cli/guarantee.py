@@ -37,7 +37,7 @@ def certify(run: ModelRun, job: Job) -> Any:
     linear = [name for name in possible if CATALOGUE[name].affine and transfers]
     n_bounds = len(possible) - len(linear) + bool(linear)
     if model.name in linear:
-        method, pipeline = "transfer", job.chosen(run.name, run.params)
+        method, pipeline = "transfer", job.pipeline(job.chosen(run))
     else:
         method, pipeline = "averaged", job.pipeline(model, _self_tuning(model, job))
     script.add("")

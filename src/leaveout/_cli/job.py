@@ -1,41 +1,30 @@
 """What is to be run: the table, the models with their grids, and how rows are held out."""
 
-import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from leaveout._cli import catalogue, dependence, models, predict
+from leaveout._cli import catalogue, holdout, models, predict
 from leaveout._cli.arguments import Arguments
 from leaveout._cli.catalogue import BASELINE, CATALOGUE, CLASSIFICATION, REGRESSION, Settings
+from leaveout._cli.checks import check_target
 from leaveout._cli.cluster import why_workers_cannot_read
 from leaveout._cli.models import Model
-from leaveout._cli.recipe import Call, Function, Named, Script, make, without_home
+from leaveout._cli.recipe import Call, Function, Named, Script, without_home
 from leaveout._data.memory import require_memory
-from leaveout._errors import RowsError
+from leaveout._report.content import ModelRun
 from leaveout._tables import Table, read_table
-from leaveout._tables.names import choose, counted, listing
+from leaveout._tables.names import choose, listing
 
-QUICK_FOLDS, _QUICK_PERIODS = 10, 25
 _STEP = "model"
 _WIDE_NUMBERS, _WIDE_ROWS_EACH = 20, 5
 _AFFIRMING = {"1", "true", "t", "yes", "y", "positive", "pos", "+"}
 _COPIES = 3  # of the encoded table, at once
 
 
-@dataclass(frozen=True)
-class FewerSplits:
-    """A splitter, its number of splits, and the fewest rows that tuning would fit on."""
-
-    cv: Call
-    n_folds: int
-    n_training: int
-
-
 class Job:
-    """Checks the arguments, reads the file, and checks them against it. `client` is Dask's.
+    """Reads the file, and checks the arguments against it. `client` is Dask's.
 
     `models` are the ones `asked` for, and the baseline. `options` are the keywords of `loo` and
     `tune`. `savings` say what was given up for time.
@@ -46,13 +35,9 @@ class Job:
         self.arguments, self.script = arguments, Script()
         self.remarks: list[str] = []
         self.savings: list[str] = []
-        self.folds = arguments.folds
-        self.wants_guarantee = arguments.y_range is not None or arguments.certify
         asked = models.model_names(arguments.model)
         loss = arguments.loss and models.loss_name(arguments.loss)
         self.score = arguments.score and models.score_name(arguments.score)
-        _check_numbers(arguments)
-        dependence.check_arguments(arguments)
         self.source = source = self._read(asked, loss, client)
         self.table: Table = source.value
         self.table.y.flags.writeable = False  # The results can then share it.
@@ -61,7 +46,7 @@ class Job:
         models.check_suits_task(
             self.asked, self.loss, self.score, self.table.task, self.table.target
         )
-        _check_target(self.table, arguments, self.loss, self.score)
+        check_target(self.table, arguments, self.loss, self.score)
         self.positive = _positive_class(self.table, arguments.positive)
 
         self.data = [self.script.assign(name, source.attribute(name)) for name in ("X", "y")]
@@ -69,11 +54,10 @@ class Job:
         self.options: dict[str, Any] = {"loss": self.loss}
         if self.table.groups is not None:
             self.options["groups"] = source.attribute("groups")
-        self.trained_on: str | None = None
-        self.n_folds, self.n_training = self._split()
+        self.use(holdout.asked_for(arguments, source))
         self.given = models.read_settings(arguments.param, self.asked, self.table.task)
         names = [*(name for name in self.asked if name != BASELINE), BASELINE]
-        self.models = {name: self.model(name, self.n_training) for name in names}
+        self.models = {name: self.model(name, self.holdout.n_training) for name in names}
         self._prepare = self.script.assign("prepare", self._preparation())
 
     def pipeline(self, model: Model, last_step: Call | None = None) -> Call:
@@ -91,44 +75,26 @@ class Job:
         prefix = f"{_STEP}__{'regressor__' * self.arguments.log_target}" * (model.name != BASELINE)
         return {prefix + key: values for key, values in model.grid.items()}
 
-    def chosen(self, name: str, params: dict[str, Any]) -> Call:
-        """Return a model's pipeline with the settings that its run chose."""
-        return self.pipeline(Model(name, self.table.task, params))
+    def chosen(self, run: ModelRun) -> Model:
+        """Return a model with the settings that its run chose."""
+        return Model(run.name, self.table.task, run.params)
+
+    def call(self, function: str, model: Model, **changes: Any) -> Call:
+        """Return a call of one of the library's functions that take the options of `loo`."""
+        options = self.options | changes
+        return Call(f"leaveout.{function}", self.pipeline(model), *self.data, **options)
 
     def score_options(self, score: str) -> dict[str, Any]:
         one_class = score in ("auc", "average_precision", "sensitivity", "specificity", "f1")
         return {"positive": self.positive} if one_class and self.positive is not None else {}
 
-    def splitter(self, n_folds: int) -> Call:
-        name = "KFold" if self.table.groups is None else "GroupKFold"
-        return Call(f"sklearn.model_selection.{name}", n_folds, shuffle=True, random_state=0)
+    def use(self, splits: holdout.Holdout) -> None:
+        self.holdout = splits
+        if splits.cv is not None:
+            self.options["cv"] = self.script.assign("splits", splits.cv)
 
-    def fewer_splits(self) -> FewerSplits | None:
-        """Return a few folds, or periods of time, if there are far more splits as it is."""
-        timed, y = self.arguments.time is not None, self.table.y
-        count = _QUICK_PERIODS if timed else QUICK_FOLDS
-        if self.n_folds <= 2 * count or self.folds or self.arguments.coordinates:
-            return None
-        cv = (
-            dependence.periods(self.arguments, self.source, count)
-            if timed
-            else self.splitter(count)
-        )
-        try:
-            sizes = [len(train) for train, _ in make(cv).split(y, groups=self.table.groups)]
-        except RowsError:  # The gap leaves no period to train on.
-            return None
-        return FewerSplits(cv, len(sizes), min(sizes) if timed else 2 * min(sizes) - len(y))
-
-    def use(self, fewer: FewerSplits) -> None:
-        self.options["cv"] = self.script.assign("fewer_splits", fewer.cv)
-        self.n_folds, self.n_training = fewer.n_folds, fewer.n_training
-        if self.trained_on is None:
-            self.folds = fewer.n_folds
-            self.savings.append(f"the rows were held out in {fewer.n_folds} folds")
-        else:
-            self.savings.append(f"the models were refitted only {fewer.n_folds} times")
-            self.trained_on += f", up to the start of its period (one of {_QUICK_PERIODS})"
+    def fewer_splits(self) -> holdout.Holdout | None:
+        return holdout.fewer_splits(self.holdout, self.arguments, self.source)
 
     def _read(self, asked: list[str], loss: str | None, client: Any) -> Named:
         arguments, script = self.arguments, self.script
@@ -169,37 +135,6 @@ class Job:
             )
         return [name for name in usual if name not in left]
 
-    def _split(self) -> tuple[int, int]:
-        """Settle the splits. Return their number, and the fewest rows that tuning will fit on."""
-        n_rows = len(self.table.y)
-        if (found := dependence.splitter(self.arguments, self.source)) is None:
-            sizes = self._fold_sizes()
-            # The choice among settings is itself made without a second fold.
-            return len(sizes), n_rows - int(np.partition(sizes, -2)[-2:].sum())
-        self.options["cv"], self.trained_on = self.script.assign("splits", found[0]), found[1]
-        try:
-            sizes = self.options["cv"].value._splits(n_rows).removed.sizes
-        except RowsError as error:
-            raise ValueError(error.worded(self.table.place, self.table.lines.item)) from error
-        return len(sizes), max(1, n_rows - int(sizes.max()) * (2 - bool(self.arguments.time)))
-
-    def _fold_sizes(self) -> np.ndarray:
-        """Settle the folds, and return the number of rows in each."""
-        y, groups, n_folds = self.table.y, self.table.groups, self.arguments.folds
-        sizes = np.ones(len(y), np.int8) if groups is None else np.bincount(groups)
-        units = counted(len(sizes), "usable row" if groups is None else "group")
-        units += "".join(f' of "{c.name}"' for c in self.table.columns if c.role == "groups")
-        if len(sizes) < (least := 3 if groups is None else 2):
-            raise ValueError(f"The file has {units}, and at least {least} are needed.")
-        if n_folds is None:
-            return sizes
-        if n_folds > len(sizes):
-            raise ValueError(f"--folds {n_folds} is more than the file's {units}.")
-        self.options["cv"] = folds = self.script.assign("folds", self.splitter(n_folds))
-        if groups is None:
-            return (len(y) + np.arange(n_folds)) // n_folds
-        return np.array([len(test) for _, test in folds.value.split(y, groups=groups)])
-
     def model(self, name: str, n_training: int) -> Model:
         """Return a model with the settings that suit fits on as few as `n_training` rows."""
         table, y_range, given = self.table, self.arguments.y_range, self.given.get(name, {})
@@ -211,7 +146,7 @@ class Job:
             return 1.0 if y_range else float(np.log(table.y).std()) or 1.0
 
         n_columns = len(table.numbers + table.categories)
-        width = n_columns if self.wants_guarantee else table.n_encoded
+        width = n_columns if self.arguments.wants_guarantee else table.n_encoded
         situation = catalogue.Situation(
             table.task, self.loss, n_training, width, n_columns, spread, given
         )
@@ -249,19 +184,6 @@ class Job:
         return Call("sklearn.compose.ColumnTransformer", steps)
 
 
-def _check_numbers(arguments: Arguments) -> None:
-    if arguments.folds is not None and arguments.folds < 2:
-        raise ValueError(f"--folds must be at least 2; got {arguments.folds}.")
-    if arguments.permutations is not None and arguments.permutations < 1:
-        raise ValueError(f"--permutations must be at least 1; got {arguments.permutations}.")
-    if arguments.seed is not None and not 0 <= arguments.seed < 2**32:
-        raise ValueError(f"--seed must be from 0 to {2**32 - 1}; got {arguments.seed}.")
-    if arguments.y_range is not None:
-        low, high = arguments.y_range
-        if not -math.inf < low < high < math.inf:
-            raise ValueError(f"--y-range takes LO below HI, both finite; got {low:g} and {high:g}.")
-
-
 def _positive_class(table: Table, typed: str | None) -> Any:
     """Return the class that sensitivity and the like are about. Of more than two, None is each."""
     if table.task == REGRESSION:
@@ -278,31 +200,3 @@ def _positive_class(table: Table, typed: str | None) -> Any:
         return None
     affirming = [text for text in labels if text.lower() in _AFFIRMING]
     return labels[affirming[0] if len(affirming) == 1 else str(counts[::-1].idxmin())]
-
-
-def _check_target(table: Table, arguments: Arguments, loss: str, score: str | None) -> None:
-    def refuse(bad: np.ndarray, why: str) -> None:
-        if bad.any():
-            at = bad.argmax()
-            raise ValueError(
-                f'The target "{table.target}" is {table.y[at]:.15g} on {table.place} '
-                f"{table.lines[at]}, {why}."
-            )
-
-    if (arguments.y_range or arguments.certify) and loss in ("log", "poisson"):
-        raise ValueError(f"A guarantee needs a bounded loss, and the {loss} loss has no bound.")
-    if arguments.y_range is not None:
-        if table.task != REGRESSION:
-            raise ValueError("--y-range is for a number. For classes, pass --certify instead.")
-        low, high = arguments.y_range
-        refuse((table.y < low) | (table.y > high), f"outside --y-range {low:g} {high:g}")
-    elif arguments.certify and table.task == REGRESSION:
-        raise ValueError("A guarantee for a number needs its range: pass --y-range LO HI.")
-    if arguments.log_target:
-        if table.task != REGRESSION:
-            raise ValueError(f'--log-target is for a number, and "{table.target}" holds classes.')
-        refuse(table.y <= 0, "and --log-target needs values above zero")
-    if score == "mape":
-        refuse(table.y == 0, "and mape divides by it")
-    if loss == "poisson":
-        refuse(table.y < 0, "and the poisson loss is for counts")

@@ -7,15 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from leaveout._cli.catalogue import (
-    BASELINE,
-    CATALOGUE,
-    CLASSIFICATION,
-    REGRESSION,
-    SCORES,
-    Settings,
-)
+from leaveout._cli.catalogue import BASELINE, CATALOGUE, CLASSIFICATION, REGRESSION, Settings
 from leaveout._cli.recipe import Call, make
+from leaveout._report.scores import SCORE_NAMES, SCORES
 from leaveout._tables.names import choose, listing, quote
 
 LOSSES = {
@@ -63,8 +57,7 @@ def loss_name(typed: str) -> str:
 
 
 def score_name(typed: str) -> str:
-    known = SCORES[REGRESSION] + SCORES[CLASSIFICATION]
-    return choose(_SCORE_SYNONYMS.get(typed.lower(), typed), known, "score")
+    return choose(_SCORE_SYNONYMS.get(typed.lower(), typed), list(SCORE_NAMES), "score")
 
 
 def implied_task(names: Sequence[str], loss: str | None, score: str | None) -> str | None:
@@ -100,7 +93,7 @@ def check_suits_task(
     if loss not in LOSSES[task]:
         refuse(f"The {loss} loss", LOSSES[task])
     if score not in (None, *SCORES[task]):
-        refuse(f"The score {score}", SCORES[task])
+        refuse(f"The score {score}", list(SCORES[task]))
     for name in names:
         if name not in _suited_to(task):
             refuse(name, _suited_to(task))

@@ -13,15 +13,12 @@ from leaveout._cli.arguments import Arguments
 from leaveout._cli.catalogue import REGRESSION
 from leaveout._cli.flags import row_flags
 from leaveout._cli.recipe import Call, Named, Script, without_home
-from leaveout._cli.spreadsheet import write_csv, write_workbook
+from leaveout._cli.spreadsheet import check_fits_sheet, is_workbook, write_columns
 from leaveout._report.content import Analysis
 from leaveout._tables.names import counted, key, listing, quote
 from leaveout._tables.roles import NUMBER
 from leaveout._tables.schema import NewRows
 
-_NOT_WRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".parquet", ".tsv", ".json", ".gz", ".bz2", ".xz")
-# Rows, columns and characters in a cell, less the header and room for the added columns.
-_SHEET_LIMITS = (2**20 - 1, 14_000, 2**15 - 1)
 _PLAIN_NUMBER = r"(-?(0|[1-9]\d{0,14})(\.(0|\d*[1-9]))?)?"
 
 
@@ -32,18 +29,6 @@ class Predicted:
     rows: NewRows
     added: dict[str, Any]
     sentences: list[str]
-
-
-def check_arguments(arguments: Arguments) -> None:
-    new, out, file = arguments.predict, arguments.out, Path(arguments.file)
-    if new is not None and out is None:
-        raise ValueError("--predict needs a file for the predictions: add --out predicted.csv.")
-    if new is None and arguments.predict_sheet is not None:
-        raise ValueError("--predict-sheet needs --predict, with the name of the workbook.")
-    if out is not None and Path(out).suffix.lower() in _NOT_WRITTEN:
-        raise ValueError(f"--out writes CSV or xlsx, so it cannot be named {out}.")
-    if out is not None and new in (None, arguments.file) and (str(file) == "-" or file.is_fifo()):
-        raise ValueError("A pipe can be read only once. Give the rows to predict with --predict.")
 
 
 def read_new_rows(arguments: Arguments, table: Named, script: Script) -> Named | None:
@@ -62,10 +47,8 @@ def read_new_rows(arguments: Arguments, table: Named, script: Script) -> Named |
             f"Every row has a value for {quote(table.value.target)}, so --out has none to predict. "
             "Give new rows with --predict, or write the held-out predictions with --rows."
         )
-    if _is_workbook(arguments.out):
-        longest = max(column.str.len().max() for _, column in cells.items())
-        if np.greater((*cells.shape, longest), _SHEET_LIMITS).any():
-            raise ValueError("The rows to predict do not fit on a sheet. Name --out as a CSV file.")
+    if is_workbook(arguments.out):
+        check_fits_sheet(*cells.shape, max(column.str.len().max() for _, column in cells.items()))
     return script.assign("new", new)
 
 
@@ -122,8 +105,9 @@ def _sentences(rows: NewRows, added: dict[str, Any], shown: dict[str, str]) -> l
         )
     if len(flagged := rows.lines[pd.notna(added["flags"])]):
         words.append(
-            f"Trust less the {counted(len(flagged), 'row')} unlike the known ones ({rows.place} "
-            f"{listing(flagged, 5)}). The column {shown['flags']} says why."
+            f"Trust less the {counted(len(flagged), 'row')} unlike the known ones "
+            f"({rows.place}{'s' * (len(flagged) > 1)} {listing(flagged, 5)}). "
+            f"The column {shown['flags']} says why."
         )
     if renamed := [new for name, new in shown.items() if new != quote(name)]:
         words.append(f"The file's own columns keep their names, hence {listing(renamed)}.")
@@ -134,12 +118,11 @@ def _sentences(rows: NewRows, added: dict[str, Any], shown: dict[str, str]) -> l
 
 def write_predictions(name: str | None, analysis: Analysis, file: BinaryIO) -> None:
     own, added = analysis.predicted.rows.cells.items(), analysis.predicted.added.items()
-    if not _is_workbook(name):
-        return write_csv([*own, *added], file)
-    X, forms = analysis.predicted.rows.X, analysis.table.schema.features.values()
-    numbers = {key(form.name): X[form.name].to_numpy() for form in forms if form.role == NUMBER}
-    typed = [(column, _typed(cells, numbers.get(key(column)))) for column, cells in own]
-    return write_workbook([*typed, *added], file)
+    if is_workbook(name):
+        X, forms = analysis.predicted.rows.X, analysis.table.schema.features.values()
+        numbers = {key(form.name): X[form.name].to_numpy() for form in forms if form.role == NUMBER}
+        own = [(column, _typed(cells, numbers.get(key(column)))) for column, cells in own]
+    write_columns(name, [*own, *added], file)
 
 
 def _typed(cells: pd.Series, as_read: np.ndarray | None) -> Any:
@@ -148,7 +131,3 @@ def _typed(cells: pd.Series, as_read: np.ndarray | None) -> Any:
     if as_read is not None and ((cells == "") | (bare & ~np.isnan(as_read))).all():
         return as_read
     return pd.to_numeric(cells) if cells.str.fullmatch(_PLAIN_NUMBER).all() else cells
-
-
-def _is_workbook(name: str | None) -> bool:
-    return Path(name or "").suffix.lower() == ".xlsx"

@@ -1,28 +1,29 @@
 """One run of the command, from the parsed arguments to what is printed and written."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import BinaryIO
 
 from leaveout._cli.analyse import analyse
 from leaveout._cli.arguments import Arguments
+from leaveout._cli.checks import check_arguments
 from leaveout._cli.exports import as_json, write_rows
 from leaveout._cli.outputs import check_outputs, write_whole
-from leaveout._cli.predict import check_arguments, write_predictions
+from leaveout._cli.predict import write_predictions
 from leaveout._report.content import Analysis
 
 
 def run(arguments: Arguments) -> None:
     check_arguments(arguments)
-    outputs: list[tuple[str, str | None, Callable[[Analysis, BinaryIO], None]]] = [
-        ("--out", arguments.out, partial(write_predictions, arguments.out)),
-        ("--rows", arguments.rows, write_rows),
-        ("--report", arguments.report, _write_report),
-    ]
-    names = {flag: name for flag, name, _ in outputs if name is not None}
+    given = {"--out": arguments.out, "--rows": arguments.rows, "--report": arguments.report}
+    names = {flag: name for flag, name in given.items() if name is not None}
     check_outputs(names, arguments.file, arguments.predict)
     analysis = analyse(arguments)
-    writers = {name: partial(write, analysis) for _, name, write in outputs if name}
+    write = {
+        "--out": partial(write_predictions, arguments.out),
+        "--rows": partial(write_rows, arguments.rows),
+        "--report": _write_report,
+    }
+    writers = {name: partial(write[flag], analysis) for flag, name in names.items()}
     write_whole(writers)
     if arguments.json:
         print(as_json(analysis))

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -17,23 +18,40 @@ Columns = Sequence[tuple[str, Any]]
 _FORMULA = r"^[\s\pZ\pC]*[=+\-@＝＋－＠]"
 _HARMLESS = r"^ *[-+]?([\d.,]*\d([eE][-+]?\d+)?%?)? *$"
 _CONTROLS = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\x{fffe}\x{ffff}]"
+# Rows, columns and characters in a cell, less the header and room for added columns.
+_SHEET_LIMITS = (2**20 - 1, 14_000, 2**15 - 1)
 
 
-def write_csv(columns: Columns, file: BinaryIO) -> None:
+def is_workbook(name: str | None) -> bool:
+    return Path(name or "").suffix.lower() == ".xlsx"
+
+
+def check_fits_sheet(*sizes: int) -> None:
+    if any(size > limit for size, limit in zip(sizes, _SHEET_LIMITS, strict=False)):
+        raise ValueError("The rows to write do not fit on a sheet. Name a CSV file for them.")
+
+
+def write_columns(name: str | None, columns: Columns, file: BinaryIO) -> None:
+    """Write a workbook or a CSV file, as its name says."""
+    write = _write_workbook if is_workbook(name) else _write_csv
+    write(_cells([name for name, _ in columns]), [_cells(values) for _, values in columns], file)
+
+
+def _write_csv(names: pa.Array, arrays: list[pa.Array], file: BinaryIO) -> None:
     """A text that a spreadsheet would run as a formula gets a ' in front."""
-    arrays = [_inert(_cells(values)) for _, values in columns]
-    names = _inert(_cells([name for name, _ in columns]))
+    names, *arrays = map(_inert, (names, *arrays))
     texts = (cells for cells in (names, *arrays) if cells.type == TEXT)
     if any(pc.any(pc.invert(pc.string_is_ascii(cells))).as_py() for cells in texts):
         file.write(codecs.BOM_UTF8)  # Without it, spreadsheets misread accents.
     pyarrow.csv.write_csv(pa.table(arrays, names.to_pylist()), file)
 
 
-def write_workbook(columns: Columns, file: BinaryIO) -> None:
+def _write_workbook(names: pa.Array, arrays: list[pa.Array], file: BinaryIO) -> None:
     """Each cell has its own type, so a text needs no mark."""
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
+    check_fits_sheet(len(arrays[0]))
     book = Workbook(write_only=True)
     sheet = book.create_sheet()
 
@@ -44,8 +62,7 @@ def write_workbook(columns: Columns, file: BinaryIO) -> None:
         text.data_type = "s"  # Or else "=1+1" would be a formula, and "#N/A" an error.
         return text
 
-    sheet.append([cell(name) for name in _cells([name for name, _ in columns]).to_pylist()])
-    for row in zip(*(_cells(values).to_pylist() for _, values in columns), strict=True):
+    for row in (names.to_pylist(), *zip(*(cells.to_pylist() for cells in arrays), strict=True)):
         sheet.append([cell(value) for value in row])
     book.save(file)
 

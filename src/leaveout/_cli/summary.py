@@ -9,7 +9,8 @@ from rich.text import Text
 
 from leaveout._report.content import CONFIDENCE_LEVEL, ROLES, Analysis, has_little_to_tell
 from leaveout._report.doubts import sorted_doubts
-from leaveout._report.findings import headline, sections
+from leaveout._report.findings import sections
+from leaveout._report.headline import headline
 from leaveout._tables.names import listing
 from leaveout._text import printable
 
@@ -83,13 +84,7 @@ def _models(analysis: Analysis) -> Table:
     table.add_column("method")
     table.add_column("settings", overflow="fold")
     for run in analysis.ranked:
-        cells = (
-            run.name,
-            analysis.standing(run),
-            analysis.standing_interval(run),
-            run.result.method,
-            run.settings,
-        )
+        cells = (run.name, *analysis.standing(run), run.result.method, run.settings)
         table.add_row(*(Text(printable(cell)) for cell in cells))
     return table
 

@@ -79,17 +79,17 @@ def charts(analysis: Analysis) -> dict[str, list[Chart]]:
 
 
 def _questions(analysis: Analysis, scale: RiskScale) -> dict[str, list[Chart]]:
-    found, on_scale = analysis.findings, np.vectorize(scale.of, otypes=[float])
+    found, on_scale = analysis.follow_ups, np.vectorize(scale.of, otypes=[float])
     drawn: dict[str, list[Chart]] = {"importance": [], "more_rows": [], "chance": []}
-    if found.columns is not None:
-        frame, unit = rises(analysis, found.columns.result)
+    if answer := found.get("importance"):
+        frame, unit = rises(analysis, answer.result)
         ranked = {name: ends for name, *ends, _ in frame.itertuples()}
         label = f"Rise in the error ({unit.strip()})" if unit else "Rise in the error"
         height = 1 + 0.28 * min(len(ranked), MOST_RANKED)
-        image = _image(found.columns.result._panels()[0], height, {"xlabel": label}, ranked=ranked)
+        image = _image(answer.result._panels()[0], height, {"xlabel": label}, ranked=ranked)
         caption = "A bar that crosses the dashed line may be chance. This shows use, not cause."
         drawn["importance"].append(Chart("Without each column", caption, image))
-    if found.curve is not None and len((result := found.curve.result).rows) > 1:
+    if (answer := found.get("more_rows")) and len((result := answer.result).rows) > 1:
         curve = np.array([result.rows, *on_scale([result.risks, result.low, result.high])])
         label = scale.label + f" ({scale.suffix})" * bool(scale.suffix)
         changes = {"curve": curve, "guess": scale.of(result.extrapolated_risk)}

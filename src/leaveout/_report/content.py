@@ -1,4 +1,4 @@
-"""All that the command found, and the plain words in which the terminal and the page say it.
+"""All that the command found, and its figures as the terminal and the page show them.
 
 Every string here may hold users' text (names, labels), unescaped: whoever shows it escapes it.
 """
@@ -9,18 +9,16 @@ from functools import cached_property
 from typing import Any
 
 from leaveout._notes import Note
-from leaveout._report.scores import SCORE_NAMES, FollowUps, ScoreRange, plain_number, score_figure
+from leaveout._report.scores import SCORE_NAMES, ScoreRange, plain_number
 from leaveout._tables import ColumnUse, Table
+from leaveout._tables.names import counted
 
-_RANGED = (
-    " and the target always lies between {:.12g} and {:.12g}, to which predictions are clipped"
-)
 CONFIDENCE_LEVEL = 0.95
 LAST = "last_known"
 ROLES = ("target", "groups", "number", "category", "date", "dropped")
 
 # The name of the figure that is shown, and what the baseline predicts.
-_LOSS_WORDS = {
+LOSS_WORDS = {
     "squared": ("root mean squared error", "the mean"),
     "absolute": ("mean absolute error", "the median"),
     "zero_one": ("error rate", "the commonest class"),
@@ -32,6 +30,7 @@ _DROPPED_ROWS = {
     "no target": "with no value for the target",
     "totals": "of totals or averages",
     "repeated header": "repeating the header",
+    "notes": "of notes below the table",
 }
 
 
@@ -82,9 +81,17 @@ class ModelRun:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
+class FollowUp:
+    """One of the library's results, and the model that it is about."""
+
+    run: ModelRun
+    result: Any
+
+
+@dataclass(eq=False)
 class Analysis:
-    """One run of the command.
+    """One run of the command. The fields from `forward` on are added as the work goes on.
 
     Attributes
     ----------
@@ -119,8 +126,10 @@ class Analysis:
         Of the best model, where it was asked for.
     predicted : Predicted or None
         The best model's answers for new rows, where they were asked for.
-    findings : FollowUps
-        Further scores, and the answers to a reader's next questions.
+    scores, positive
+        Further scores of the best model, and the class that they are about.
+    follow_ups : dict
+        The answers to a reader's next questions. None is one that there was no time for.
     savings : tuple of str
         What was given up for time.
     code : str
@@ -138,13 +147,15 @@ class Analysis:
     baseline: ModelRun
     trained_on: str | None = None
     last: ModelRun | None = None
-    forward: tuple[str, ModelRun] | None = None
     comparison: Any = None
+    forward: tuple[str, ModelRun] | None = None
     stability: Any = None
     certificate: Any = None
     predicted: Any = None
     remarks: tuple[str, ...] = ()
-    findings: FollowUps = field(default_factory=FollowUps)
+    scores: dict[str, ScoreRange] = field(default_factory=dict)
+    positive: Any = None
+    follow_ups: dict[str, FollowUp | None] = field(default_factory=dict)
     savings: tuple[str, ...] = ()
     code: str = ""
 
@@ -152,7 +163,7 @@ class Analysis:
     def n_rows(self) -> int:
         return len(self.table.y)
 
-    @cached_property
+    @property
     def groups(self) -> str | None:
         """The column whose groups were held out whole."""
         return None if self.table.times is not None else self._grouping
@@ -175,25 +186,18 @@ class Analysis:
         if not self.score:
             return {}
         rows = self.comparison.to_frame().iloc[:, :3].itertuples()
-        return {
-            name: ScoreRange(estimate=value, low=low, high=high) for name, value, low, high in rows
-        }
+        return {name: ScoreRange(*figures) for name, *figures in rows}
 
     def leads(self, run: ModelRun) -> bool:
         """Whether a baseline that was not asked for ranks above `best`."""
         return self.ranked.index(run) < self.ranked.index(self.best)
 
-    def standing(self, run: ModelRun) -> str:
-        """The figure that ranks a model."""
-        if self.score:
-            return score_figure(self.score, self.standings[run.name]["estimate"])
-        return self.with_unit(run.risk)
+    def standing(self, run: ModelRun) -> tuple[str, str]:
+        """The figure that ranks a model, and its interval."""
+        return self.standings[run.name].text(self.score) if self.score else self.risk_text(run)
 
-    def standing_interval(self, run: ModelRun) -> str:
-        if not self.score:
-            return self.interval_text(run)
-        ends = (self.standings[run.name][end] for end in ("low", "high"))
-        return " to ".join(score_figure(self.score, end) for end in ends)
+    def risk_text(self, run: ModelRun) -> tuple[str, str]:
+        return self.with_unit(run.risk), " to ".join(map(self.figure, run.interval))
 
     @property
     def ranking_measure(self) -> str:
@@ -210,15 +214,14 @@ class Analysis:
         return next(run for run in self.ranked if run in self.runs)
 
     @property
-    def runner_up(self) -> ModelRun | None:
-        """The next best, other than the baseline."""
-        others = (run for run in self.ranked if run not in (self.best, self.baseline, self.last))
-        return next(others, None)
+    def rivals(self) -> list[ModelRun]:
+        """The models other than the baselines, the best first."""
+        return [run for run in self.ranked if run not in (self.baseline, self.last)]
 
     @property
     def measure(self) -> str:
         """The name of what `on_scale` gives."""
-        return _LOSS_WORDS[self.loss][0]
+        return LOSS_WORDS[self.loss][0]
 
     def on_scale(self, risk: float) -> float:
         """Return a risk as it is shown: in the target's units, where it has them."""
@@ -227,11 +230,8 @@ class Analysis:
     def figure(self, risk: float) -> str:
         """Return a risk as text, on the scale of `measure`."""
         if self.loss == "zero_one":
-            return f"{risk:.1%}" if risk == 0 or risk >= 0.001 else f"{100 * risk:.2g}%"
+            return f"{100 * risk:.2g}%" if 1e-6 <= risk < 0.001 else f"{risk:.1%}"
         return plain_number(self.on_scale(risk))
-
-    def interval_text(self, run: ModelRun) -> str:
-        return " to ".join(map(self.figure, run.interval))
 
     @property
     def method_sentence(self) -> str:
@@ -259,125 +259,9 @@ class Analysis:
         )
 
     @property
-    def verdict(self) -> list[str]:
-        """The best model, and then how it stands against the baseline and the runner-up."""
-        sentences = (
-            self._best_sentence(),
-            self._forward_sentence(),
-            self._identifier_sentence(),
-            self._ungrouped_sentence(),
-            self._baseline_sentence(),
-            self._last_sentence(),
-            self._runner_up_sentence(),
-        )
-        return [sentence for sentence in sentences if sentence]
-
-    def _best_sentence(self) -> str:
-        best = self.best
-        verb = f'predicts "{self.table.target}"' + " best" * (len(self.runs) > 1)
-        new = (
-            "new groups"
-            if self.groups
-            else "new rows"
-            if self.table.times is None
-            else "later rows"
-        )
-        return (
-            f"{best.name} {verb}: its {self.ranking_measure} on {new} "
-            f"is about {self.standing(best)} "
-            f"({CONFIDENCE_LEVEL:.0%} interval {self.standing_interval(best)})."
-        )
-
-    def _forward_sentence(self) -> str:
-        if self.forward is None:
-            return ""
-        dates, run = self.forward
-        return (
-            f'But the errors are alike from one "{dates}" to the next. As a forecast of the last '
-            f"{len(run.result.rows):,} rows, each from earlier ones, {run.name} has about "
-            f"{self.with_unit(run.risk)} ({self.interval_text(run)}). "
-            f'--time "{dates}" compares all the models in that way.'
-        )
-
-    def _last_sentence(self) -> str:
-        if self.last is None:
-            return ""
-        lead = f"Repeating the last known value has {self.standing(self.last)}"
-        if not self.differs(self.last):
-            return f"{lead}: the data cannot tell it apart from {self.best.name}."
-        verdict = "better" if self.leads(self.last) else "worse"
-        return f"{lead}: {verdict} than {self.best.name}."
-
-    def _identifier_sentence(self) -> str:
-        if not (self.groups_found and self.groups):
-            return ""
-        name = f'"{self.groups}"'
-        return (
-            f"{name} looks like an identifier, so its rows were held out together, and the answer "
-            f"is for a new {name}. For new rows of a known one, pass --category {name}."
-        )
-
-    def _ungrouped_sentence(self) -> str:
-        if self.table.ungrouped is None or self.table.times is not None:
-            return ""
-        name = f'"{self.table.ungrouped}"'
-        return (
-            f"{name} looks like an identifier, but --drop left it out, so its rows were not kept "
-            f"together. For a new {name} the error may be much larger: pass --groups {name}."
-        )
-
-    def _baseline_sentence(self) -> str:
-        best, risk = self.best, self.baseline.risk
-        rule = f"always predicting {_LOSS_WORDS[self.loss][1]}"
-        if best is self.baseline:
-            others = "No model does better than" if len(self.runs) > 1 else "The baseline is"
-            return f"{others} {rule}."
-        lead = f"The baseline, {rule}, has {self.standing(self.baseline)}"
-        if self.leads(self.baseline):
-            return f"{lead}, so {best.name} does no better."
-        if self.score:
-            return self._behind(lead, self.baseline)
-        gain = 1 - self.on_scale(best.risk) / self.on_scale(risk)
-        share = "over 99%" if gain > 0.99 else "under 1%" if gain < 0.01 else f"{gain:.0%}"
-        if self.differs(self.baseline):
-            return f"{lead}, so {best.name} cuts the error by {share}."
-        return f"{lead}. {best.name} is {share} lower, but the data cannot tell the two apart."
-
-    def _runner_up_sentence(self) -> str:
-        other = self.runner_up
-        if other is None or self.best is self.baseline:
-            return ""
-        return self._behind(f"The runner-up, {other.name}, has {self.standing(other)}", other)
-
-    def _behind(self, lead: str, other: ModelRun) -> str:
-        if self.differs(other):
-            return f"{lead}: worse by more than chance explains."
-        return f"{lead}: the data cannot tell it apart from {self.best.name}."
-
-    @property
-    def guarantee_sentence(self) -> str:
-        if self.certificate is None:
-            return ""
-        name = self.best.name
-        if self.certificate.method != "averaged":
-            subject = f"{name}, fitted on all rows,"
-        elif self.loss == "zero_one":
-            subject = f"a random draw among {name} models fitted on growing parts of the rows"
-        else:
-            subject = f"an average of {name} models fitted on growing parts of the rows"
-        limits = self.certificate.y_range
-        ranged = "" if limits is None else _RANGED.format(*limits)
-        return (
-            f"Guarantee: with probability at least {CONFIDENCE_LEVEL:.0%}, the {self.measure} of "
-            f"{subject} is at most {self.with_unit(self.certificate.high, up=True)}, if the "
-            f"{'groups' if self.groups else 'rows'} are independent draws from one population"
-            f"{ranged}. --seed {self.certificate.seed} repeats it."
-        )
-
-    @property
     def dropped_rows_sentence(self) -> str:
         parts = [
-            f"{count:,} row{'s' * (count != 1)} {_DROPPED_ROWS[why]}"
+            f"{counted(count, 'row')} {_DROPPED_ROWS[why]}"
             for why, count in self.table.dropped_rows.items()
         ]
         return f"Dropped: {'; '.join(parts)}." if parts else "No rows were dropped."

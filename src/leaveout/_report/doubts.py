@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from leaveout._notes import Note
 from leaveout._report.content import Analysis
-from leaveout._tables import Table
 from leaveout._tables.identifiers import is_postcode_name
 from leaveout._tables.names import listing, quote
 
@@ -22,6 +21,14 @@ _FIGURES = {
     "no_better_than_constant": (r", which scores \S+ on these rows", ""),
     "sampled_nesting": (r", \S+ ± \S+,", ""),
 }
+# The options that act on a note's advice.
+_OPTIONS = {
+    "serial_correlation": "--time and --groups",
+    "duplicate_rows": "--groups",
+    "leaking_feature": "--drop",
+    "concentrated_risk": "--rows",
+    "grid_edge": "--param",
+}
 _SYNONYMS = [
     set(words.split())
     for words in (
@@ -37,23 +44,23 @@ _MOST_SYNONYMOUS_LEVELS = 12
 
 
 def plain_message(note: Note) -> str:
-    return re.sub(*_FIGURES[note.code], note.message) if note.code in _FIGURES else note.message
+    text = re.sub(*_FIGURES[note.code], note.message) if note.code in _FIGURES else note.message
+    see = f" See {_OPTIONS[note.code]}." if note.code in _OPTIONS else ""
+    return text.replace("narrower y_range", "narrower --y-range") + see
 
 
 def sorted_doubts(analysis: Analysis) -> tuple[list[str], list[str]]:
     """Return the warnings and the details. Each is given once."""
     warnings: dict[str, str] = {}
     details: dict[str, list[str]] = {}
-    for run in analysis.ranked:
-        # A baseline ignores the columns, so its errors show all that they would have explained,
-        # such as the category that the file is sorted by.
-        if run in (analysis.baseline, analysis.last) and run is not analysis.best:
-            continue
+    # A baseline counts only if it is the best. It ignores the columns, so its errors show all that
+    # they would have explained, such as the category that the file is sorted by.
+    for run in dict.fromkeys([analysis.best, *analysis.rivals]):
         for note in run.notes:
             decisive = run is analysis.best and note.code not in _ABOUT_THE_METHOD
             if decisive or note.code in _ABOUT_THE_DATA:
                 warnings.setdefault(note.code, plain_message(note))
-            elif run is not analysis.baseline and note.code not in warnings:
+            elif note.code not in warnings:
                 details.setdefault(plain_message(note), []).append(run.name)
     for note in getattr(analysis.certificate, "notes", ()):
         if note.code in _ABOUT_THE_METHOD:
@@ -65,7 +72,7 @@ def sorted_doubts(analysis: Analysis) -> tuple[list[str], list[str]]:
 
 
 def _misread(analysis: Analysis) -> Iterator[str]:
-    table: Table = analysis.table
+    table = analysis.table
     levels = dict(zip(table.categories, table.levels, strict=True))
     if (classes := analysis.best.result.classes) is not None:
         levels[table.target] = list(map(str, classes))

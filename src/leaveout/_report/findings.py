@@ -5,77 +5,39 @@ from typing import Any
 
 import numpy as np
 
-from leaveout._report.content import Analysis
+from leaveout._report.content import Analysis, FollowUp
 from leaveout._report.doubts import plain_message
-from leaveout._report.scores import FollowUp, FollowUps, plain_number
+from leaveout._report.scores import plain_number
 
-# A class is rare below this part of an equal share.
-_RARE = 0.4
 _MOST_NAMED = 5
 _OUTLOOKS = ((0.1, "would help"), (0.02, "would help a little"), (-np.inf, "would hardly help"))
-
-
-def headline(analysis: Analysis) -> list[str]:
-    """The answer: the best model, the baseline, the runner-up, more scores, and any guarantee."""
-    best, *others = analysis.verdict
-    sentences = best, _rare_class_sentence(analysis), *others, *_score_sentences(analysis)
-    return list(filter(None, (*sentences, analysis.guarantee_sentence)))
-
-
-def _rare_class_sentence(analysis: Analysis) -> str:
-    result = analysis.best.result
-    if result.classes is None:
-        return ""
-    y = np.asarray(result.targets)
-    rare = min((y == label for label in result.classes if (y == label).any()), key=np.sum)
-    if rare.mean() >= _RARE / len(result.classes):
-        return ""
-    missed = int((result.predictions[rare] != y[rare]).sum())
-    return (
-        f'"{y[rare][0]}" is rare, so a low error rate says little about it: '
-        f"{analysis.best.name} misses {missed:,} of its {rare.sum():,} rows."
-    )
-
-
-def _score_sentences(analysis: Analysis) -> list[str]:
-    found, model = analysis.findings, analysis.best.name
-    text = {name: found.score_text(name) for name in found.scores}
-    label = "a class" if found.positive is None else f'"{found.positive}"'
-    sentences = []
-    if "r2" in text:
-        share = found.scores["r2"]["estimate"]
-        part = "none" if share < 0.005 else "over 99%" if share > 0.99 else f"about {share:.0%}"
-        sentences.append(
-            f'{model} accounts for {part} of the variation in "{analysis.table.target}" '
-            f"(R² {text['r2'][0]}, interval {text['r2'][1]})."
-        )
-    if {"sensitivity", "specificity"} <= set(text):
-        (found_share, found_ends), (cleared, cleared_ends) = (
-            text["sensitivity"],
-            text["specificity"],
-        )
-        sentences.append(
-            f"{model} finds {found_share} of the rows of {label}"
-            f"{' on average' * (found.positive is None)} (sensitivity, interval {found_ends}), and "
-            f"rules out {cleared} of the others (specificity, interval {cleared_ends})."
-        )
-    if "auc" in text:
-        sentences.append(
-            f"Its AUC, the chance that it ranks a row of {label} above another row, is "
-            f"{text['auc'][0]} (interval {text['auc'][1]}). Guessing gives 0.5."
-        )
-    return sentences
+_NOT_MEASURED = (
+    "Not measured: it would take too long on this file, or the model cannot be fitted on parts of "
+    "it. --report allows more time than the summary, and leaveout.{} in Python has no limit."
+)
 
 
 def sections(analysis: Analysis) -> dict[str, tuple[str, list[str]]]:
     """Return the title and the sentences of each question that was asked, by its key."""
-    found, parts = analysis.findings, {}
-    if found.asked:
-        parts["importance"] = "Which columns matter?", _column_sentences(analysis)
-        parts["more_rows"] = "Would more rows help?", _curve_sentences(analysis)
-    if found.chance is not None:
-        parts["chance"] = "Could it be chance?", _chance_sentences(found, found.chance)
+    questions = {
+        "importance": ("Which columns matter?", "importance", _column_sentences),
+        "more_rows": ("Would more rows help?", "learning_curve", _curve_sentences),
+        "chance": ("Could it be chance?", "permutation_test", _chance_sentences),
+    }
+    parts, best = {}, analysis.best
+    for key, answer in analysis.follow_ups.items():
+        title, function, words = questions[key]
+        sentences = words(analysis, answer) if answer else [_NOT_MEASURED.format(function)]
+        if answer and answer.run is not best:
+            why = f", since {best.name} would take too long" * (best is not analysis.baseline)
+            sentences.append(f"This is about {answer.run.name}{why}.")
+        parts[key] = title, sentences
     return parts
+
+
+def chance_pvalue(analysis: Analysis, test: Any) -> float:
+    """Return that of a permutation test, allowing for the choice among the models."""
+    return float(min(1, test.pvalue * len(analysis.rivals)))
 
 
 def rises(analysis: Analysis, importance: Any) -> tuple[Any, str]:
@@ -89,9 +51,7 @@ def rises(analysis: Analysis, importance: Any) -> tuple[Any, str]:
     return frame, f" {analysis.table.unit}".rstrip()
 
 
-def _column_sentences(analysis: Analysis) -> list[str]:
-    if (answer := analysis.findings.columns) is None:
-        return [_not_measured("importance")]
+def _column_sentences(analysis: Analysis, answer: FollowUp) -> list[str]:
     frame, unit = rises(analysis, answer.result)
     needed = frame[frame["pvalue"] < 1 - answer.result.confidence_level]
     error = "error of the probabilities" if answer.result.loss == "brier" else analysis.measure
@@ -107,50 +67,35 @@ def _column_sentences(analysis: Analysis) -> list[str]:
     elif len(needed) < len(frame):
         sentences.append("No other is clearly needed, once the rest are known.")
     hidden = (note for note in answer.result.notes if note.code == "hidden_columns")
-    return [*sentences, *map(plain_message, hidden), *_stand_in(analysis, answer)]
+    return [*sentences, *map(plain_message, hidden)]
 
 
-def _curve_sentences(analysis: Analysis) -> list[str]:
-    if (answer := analysis.findings.curve) is None:
-        return [_not_measured("learning_curve")]
-    now, guess = answer.result.risks[-1], answer.result.extrapolated_risk
+def _curve_sentences(analysis: Analysis, answer: FollowUp) -> list[str]:
+    fixed, guess = answer.result.risks[-1], answer.result.extrapolated_risk
     if np.isnan(guess):
         return ["There are too few rows to tell."]
     # The curve is for fixed settings. Start from the figure that the table shows.
-    shown = next(run.risk for run in analysis.runs if run.name == answer.model)
-    now, guess = shown, guess * shown / now if now else shown
+    now = answer.run.risk
+    guess = guess * now / fixed if fixed else now
     gain = 1 - analysis.on_scale(guess) / analysis.on_scale(now) if now else 0
     verdict = next(words for least, words in _OUTLOOKS if gain >= least)
-    change = f"fall from {analysis.with_unit(now)} to" if gain >= 0.005 else "stay at"
+    before, after = analysis.with_unit(now), analysis.with_unit(guess)
+    falls = gain >= 0.005 and before != after
+    change = f"fall from {before} to about {after}" if falls else f"stay at about {before}"
     return [
-        f"More rows {verdict}: with twice as many, the {analysis.measure} might {change} about "
-        f"{analysis.with_unit(guess)}. That is a guess, from how it fell on parts of the file.",
-        *_stand_in(analysis, answer),
+        f"More rows {verdict if falls else _OUTLOOKS[-1][1]}: with twice as many, the "
+        f"{analysis.measure} might {change}. "
+        "That is a guess, from how it fell on parts of the file."
     ]
 
 
-def _chance_sentences(found: FollowUps, answer: FollowUp) -> list[str]:
-    test = answer.result
-    count = len(test.null_distribution)
+def _chance_sentences(analysis: Analysis, answer: FollowUp) -> list[str]:
+    test, n_rivals = answer.result, len(analysis.rivals)
+    pvalue, count = chance_pvalue(analysis, test), len(test.null_distribution)
     as_well = round(test.pvalue * (count + 1)) - 1
-    verdict = "Hardly" if found.pvalue <= 0.05 else "Yes" if as_well else "Too few shuffles to tell"
-    allowing = f", allowing for the choice among {found.n_rivals} models" * (found.n_rivals > 1)
+    verdict = "Hardly" if pvalue <= 0.05 else "Yes" if as_well else "Too few shuffles to tell"
+    allowing = f", allowing for the choice among {n_rivals} models" * (n_rivals > 1)
     return [
-        f"{verdict}. With the target shuffled, {answer.model} did as well in {as_well:,} of "
-        f"{count:,} tries (p = {found.pvalue:.2g}{allowing})."
+        f"{verdict}. With the target shuffled, {answer.run.name} did as well in {as_well:,} of "
+        f"{count:,} tries (p = {pvalue:.2g}{allowing})."
     ]
-
-
-def _stand_in(analysis: Analysis, answer: FollowUp) -> list[str]:
-    best = analysis.best
-    if answer.model == best.name:
-        return []
-    why = f", since {best.name} would take too long" * (best is not analysis.baseline)
-    return [f"This is about {answer.model}{why}."]
-
-
-def _not_measured(function: str) -> str:
-    return (
-        "Not measured: it would take too long on this file. --report allows more time, and "
-        f"leaveout.{function} in Python has no limit."
-    )

@@ -1,7 +1,6 @@
 """An analysis as one HTML page, which loads nothing and runs nothing."""
 
 from collections import Counter
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -13,7 +12,8 @@ from leaveout._report import content
 from leaveout._report.charts import charts
 from leaveout._report.content import Analysis, ModelRun
 from leaveout._report.doubts import sorted_doubts
-from leaveout._report.findings import headline, sections
+from leaveout._report.findings import sections
+from leaveout._report.headline import headline
 from leaveout._report.scores import SCORE_NAMES, plain_number
 from leaveout._tables import ColumnUse
 
@@ -46,8 +46,7 @@ def render(analysis: Analysis) -> str:
         score_names=SCORE_NAMES,
         verdicts={run.name: _verdict(analysis, run) for run in analysis.ranked},
         influential_rows=_influential_rows(analysis),
-        cell=partial(_cell, analysis),
-        number=plain_number,
+        moving_rows=_moving_rows(analysis),
         columns=columns,
         more_columns=more_columns,
         version=version("leaveout"),
@@ -66,8 +65,8 @@ def _verdict(analysis: Analysis, run: ModelRun) -> tuple[str, str]:
     return "better" if analysis.leads(run) else "worse", p
 
 
-def _influential_rows(analysis: Analysis) -> list[tuple[int, Any, float]]:
-    """The rows whose error falls most when the best model may see them: prediction and fall."""
+def _influential_rows(analysis: Analysis) -> dict[str, list[Any]]:
+    """The rows whose error falls most when the best model may see them, as columns."""
     result = analysis.best.result
     frame = result.to_frame()
     losses, on_scale = frame["loss"].to_numpy(), np.vectorize(analysis.on_scale, otypes=[float])
@@ -78,7 +77,25 @@ def _influential_rows(analysis: Analysis) -> list[tuple[int, Any, float]]:
     if result.probabilities is not None:
         sure = np.asarray(result.probabilities.max(axis=1))[rows]
     rows = rows[np.lexsort((-sure, -influence[rows]))[:_MOST_ROWS]]
-    return [(int(result.rows[row]), frame["prediction"].iloc[row], influence[row]) for row in rows]
+    columns = _known(analysis, result.rows[rows])
+    columns["Predicted"] = [_cell(analysis, value) for value in frame["prediction"].iloc[rows]]
+    if analysis.loss != "zero_one":
+        columns["Influence"] = list(map(plain_number, influence[rows]))
+    return columns
+
+
+def _moving_rows(analysis: Analysis) -> dict[str, list[Any]]:
+    """The rows whose removal most changes the errors at others, as columns."""
+    if (stability := analysis.stability) is None:
+        return {}
+    changes = [plain_number(change) for change in stability.influences[:5] if change > 0]
+    return _known(analysis, stability.influential_rows[: len(changes)]) | {"Mean change": changes}
+
+
+def _known(analysis: Analysis, rows: Any) -> dict[str, list[Any]]:
+    table = analysis.table
+    observed = [_cell(analysis, value) for value in table.y[rows]]
+    return {table.place.capitalize(): list(table.lines[rows]), "Observed": observed}
 
 
 def _listed_columns(analysis: Analysis) -> tuple[list[ColumnUse], dict[str, int]]:

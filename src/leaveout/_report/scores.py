@@ -1,71 +1,46 @@
-"""What the answer shows beside the error: scores, their plain names, and further results."""
+"""The scores that the command knows, and how figures are written. `--help` reads this file."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from dataclasses import dataclass
 
-SCORE_NAMES = {
-    "r2": "R²",
-    "rmse": "root mean squared error",
-    "mae": "mean absolute error",
-    "mape": "mean absolute percentage error",
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "auc": "AUC",
-    "average_precision": "average precision",
-    "sensitivity": "sensitivity",
-    "specificity": "specificity",
-    "f1": "F1 score",
-    "mcc": "Matthews correlation",
-    "log_loss": "log loss",
-    "brier": "Brier score",
+SCORES = {
+    "regression": {
+        "r2": "R²",
+        "rmse": "root mean squared error",
+        "mae": "mean absolute error",
+        "mape": "mean absolute percentage error",
+    },
+    "classification": {
+        "accuracy": "accuracy",
+        "balanced_accuracy": "balanced accuracy",
+        "auc": "AUC",
+        "average_precision": "average precision",
+        "sensitivity": "sensitivity",
+        "specificity": "specificity",
+        "f1": "F1 score",
+        "mcc": "Matthews correlation",
+        "log_loss": "log loss",
+        "brier": "Brier score",
+    },
 }
+SCORE_NAMES = SCORES["regression"] | SCORES["classification"]
 _SHARES = ("mape", "accuracy", "balanced_accuracy", "sensitivity", "specificity")
 
 
-class ScoreRange(TypedDict):
+@dataclass(frozen=True)
+class ScoreRange:
     estimate: float
     low: float
     high: float
 
-
-@dataclass(frozen=True)
-class FollowUp:
-    """One of the library's results, and the name of the model that it is about."""
-
-    model: str
-    result: Any
-
-
-@dataclass(frozen=True)
-class FollowUps:
-    """`scores` are the best model's, for the `positive` class if there is one.
-
-    `columns` and `curve` may be missing although they were `asked`, for lack of time. `chance` is
-    about the best of `n_rivals` models.
-    """
-
-    scores: dict[str, ScoreRange] = field(default_factory=dict)
-    positive: Any = None
-    asked: bool = False
-    columns: FollowUp | None = None
-    curve: FollowUp | None = None
-    chance: FollowUp | None = None
-    n_rivals: int = 1
-
-    @property
-    def pvalue(self) -> float:
-        """That of `chance`, allowing for the choice among the models."""
-        return min(1.0, self.chance.result.pvalue * self.n_rivals) if self.chance else math.nan
-
-    def score_text(self, name: str) -> tuple[str, str]:
-        """Return a score, and its interval."""
-        value, low, high = (score_figure(name, end) for end in self.scores[name].values())  # type: ignore[arg-type]
+    def text(self, score: str) -> tuple[str, str]:
+        """Return the value, and its interval."""
+        value, low, high = (_figure(score, end) for end in (self.estimate, self.low, self.high))
         return value, f"{low} to {high}"
 
 
-def score_figure(score: str, value: float) -> str:
-    if score in ("rmse", "mae") or not math.isfinite(value):
+def _figure(score: str, value: float) -> str:
+    if score in ("rmse", "mae") or not abs(value) < 10:
         return plain_number(value)
     return f"{value:.1%}" if score in _SHARES else f"{round(value, 3) + 0:,.3f}"
 
