@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy.special import softmax
 from leaveout._data.arrays import to_host
 from leaveout._engines.scatter import FoldScatter, Scatter
 from leaveout._engines.stacked import DelegatingEngine, Predict
-from leaveout._types import Floats, Ints
+from leaveout._types import Array, Floats, Ints
 
 # A correlation matrix with an eigenvalue below this leaves too few digits.
 _LEAST_EIGENVALUE = 2e-8
@@ -30,26 +31,29 @@ class Spread:
     scatter: Floats
     fourth: Callable[[Floats], Floats]
 
-    def covariance(self, shrinkage: float | str | None, toward_one: bool) -> Floats:
-        """Shrunk toward the mean variance, or 1, or by Ledoit and Wolf's rule if "auto"."""
-        plain = self.scatter / self.count[:, None, None]
-        if not shrinkage:
-            return plain
-        diagonal = np.einsum("sii->si", plain)
+    def covariance(
+        self, shrinkage: float | str | None, toward_one: bool, weight: Array = 1.0
+    ) -> Floats:
+        """Shrunk toward the mean variance, or 1, or by Ledoit and Wolf's rule if "auto".
+
+        It is multiplied by each set's `weight`.
+        """
+        weight, count = np.reshape(weight, (-1, 1)), self.count[:, None]
+        diagonal, share = np.einsum("sii->si", self.scatter) / count, np.zeros((1, 1))
         target = 1.0 if toward_one else diagonal.mean(axis=1, keepdims=True)
         if isinstance(shrinkage, str):
             units = np.where(diagonal > 0, diagonal, 1)
             weights, typical = (diagonal > 0) / units, (diagonal > 0).mean(axis=1)
-            squares = np.vecdot(weights, np.matvec(plain**2, weights))
+            squares = np.vecdot(weights, np.matvec(self.scatter**2, weights)) / self.count**2
             noise = (self.fourth(weights) / self.count - squares) / self.count
             distance = squares - diagonal.shape[1] * typical**2
             share = np.where(distance > 0, np.minimum(noise / distance, 1), 0)[:, None]
             target = typical[:, None] * units
-        else:
-            share = np.full((1, 1), shrinkage)
-        plain *= 1 - share[..., None]
-        diagonal += share * target
-        return plain
+        elif shrinkage:
+            share += shrinkage
+        shrunk = self.scatter * (weight * (1 - share) / count)[..., None]
+        np.einsum("sii->si", shrunk)[:] += weight * share * target
+        return shrunk
 
 
 @dataclass(frozen=True)
@@ -86,9 +90,8 @@ class DiscriminantSpec:
     def _linear(
         self, classes: Sequence[Spread], points: Floats, value: Any, weights: Floats, priors: Floats
     ) -> Floats:
-        pooled = np.zeros_like(classes[0].scatter)
-        for own, weight in zip(classes, weights.T, strict=True):
-            pooled += own.covariance(value, toward_one=False) * weight[:, None, None]
+        parts = (own.covariance(value, False, weights[:, at]) for at, own in enumerate(classes))
+        pooled = reduce(iadd, parts)
         means = np.stack([own.mean for own in classes], axis=1)
         vectors = np.concatenate([means, points], axis=1) - priors[:, None] @ means
         cut = self.tolerance**2 if self.by_svd else None
@@ -153,7 +156,11 @@ class DiscriminantEngine(DelegatingEngine):
         removed, codes = self.rows_at(table), self.design.whole.y[table]
         steps, classes = self.design.affine(table, removed), []
         for code, whole in enumerate(self._classes):
-            fold = FoldScatter(whole, removed, steps.fill, steps.scale, codes == code)
+            # Each set's rows of this class come first, so that most of the others can be dropped.
+            inside = codes == code
+            first = np.argsort(~inside, kind="stable")[:, : inside.sum(axis=1).max()]
+            own = np.arange(len(table))[:, None], first
+            fold = FoldScatter(whole, removed[own], steps.fill, steps.scale, inside[own])
             mean = np.where(fold.unsure[:, None], np.nan, steps.apply(fold.mean[:, None])[:, 0])
             classes.append(Spread(fold.count, mean, fold.matrix(), fold.fourth))
         return np.array([self.spec.probabilities(classes, steps.apply(X), v) for v in values])

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from leaveout._data.arrays import to_host
+from leaveout._data.hashing import row_hashes
 from leaveout._data.row_sets import RowSets, kept_rows
 from leaveout._engines.base import Engine
 from leaveout._engines.linalg.eigenpairs import lanczos_steps, leading_eigenpairs
+from leaveout._engines.neighbors.ranking import draw_tags
 from leaveout._engines.scatter import FoldScatter, Scatter, distances
 from leaveout._engines.small_fits import MOST_QUERIES, FoldFeatures, SmallFit
 from leaveout._engines.stacked import Predict, StackedEngine
@@ -44,6 +46,11 @@ class PcaEngine(StackedEngine):
     def _scatter(self) -> Scatter:
         return Scatter(to_host(self.design.whole.X), self.design.steps.gaps)
 
+    @cached_property
+    def _tags(self) -> Ints:
+        whole = self.design.whole
+        return draw_tags(row_hashes(whole.X), whole.y, whole.weight, self.seed)
+
     @property
     def diagnoser(self) -> type[StackedEngine]:
         return PcaDistances
@@ -70,7 +77,7 @@ class PcaEngine(StackedEngine):
                 sets: Any = (counts == count) & (counts <= usable)
                 sets = slice(None) if sets.all() else sets
                 own = rows[sets, :count], points[sets, :, :count]
-                scores = FoldFeatures(design, table[sets], *own)
+                scores = FoldFeatures(design, table[sets], *own, lambda: self._tags)
                 outputs[slot, sets] = self._finish(
                     scores, value, features[sets], axes[sets, :count]
                 )

@@ -36,12 +36,15 @@ class FoldFeatures:
         The features of all the design's rows.
     points : (sets, points, columns)
         Those of the points to predict.
+    tags : callable
+        Gives the order in which equally near rows are taken.
     """
 
     design: Design
     table: Ints
     rows: Floats
     points: Floats
+    tags: Callable[[], Ints] | None = None
 
     @cached_property
     def kept(self) -> Mask:
@@ -129,22 +132,22 @@ def discriminant(folds: FoldFeatures, spec: Any, shrinkage: Any) -> Floats:
 def neighbours(folds: FoldFeatures, spec: Any, k: int) -> Floats:
     y, power = folds.design.whole.y, 1 + (spec.metric == "euclidean")
     ballot = Ballot(y, folds.design.n_classes, -spec.by_distance)
-    if folds.points.shape[1] > MOST_QUERIES:
+    if folds.points.shape[1] > MOST_QUERIES or k > len(y):
         return np.full((*folds.points.shape[:2], ballot.n_outputs), np.nan)
     lengths = np.where(folds.kept, 0.0, np.inf)[:, None].repeat(folds.points.shape[1], axis=1)
     for own, others in zip(folds.points.transpose(2, 0, 1), folds.rows.swapaxes(0, 1), strict=True):
         lengths += abs(own[..., None] - others[:, None]) ** power
     lengths = lengths.reshape(-1, len(y)) ** (1 / power)
-    rows = np.argpartition(lengths, min(k, len(y)) - 1, axis=1)[:, :k]
-    rows = np.take_along_axis(rows, np.take_along_axis(lengths, rows, 1).argsort(axis=1), 1)
     slack = _TIE * abs(folds.rows[:, 0]).mean(axis=1).repeat(folds.points.shape[1])[:, None]
+    beyond = lengths - np.partition(lengths, k - 1, axis=1)[:, k - 1, None]
+    if ((tied := abs(beyond) <= slack).sum(axis=1) > 1).any() and folds.tags:
+        # Rows that tie for the last place go by their tags, as in the neighbours' own engine.
+        beyond = np.where(tied, folds.tags() / len(y) * slack, beyond)
+    rows = np.argpartition(beyond, k - 1, axis=1)[:, :k]
+    rows = np.take_along_axis(rows, np.take_along_axis(lengths, rows, 1).argsort(axis=1), 1)
     near = np.take_along_axis(lengths, rows, 1)
     outputs = ballot.outputs(Neighbours(rows, near * (near > slack)), [k])[0]
     outputs[~np.isfinite(near[:, -1])] = np.nan
-    # The neighbours' own engine breaks a tie for the last place, if the tied rows' targets differ.
-    for query in np.flatnonzero((lengths <= near[:, -1:] + slack).sum(axis=1) > k):
-        if np.ptp(y[abs(lengths[query] - near[query, -1]) <= slack[query]], axis=0).any():
-            outputs[query] = np.nan
     return outputs.reshape(*folds.points.shape[:2], -1)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as Linear
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as Quadratic
 
-from leaveout._data.row_sets import RowSets
+from leaveout._data.splits import Splits
 from leaveout._dispatch.delegation import EstimatorFit, dense_unweighted
 from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, number, shares
 from leaveout._engines.discriminant import DiscriminantEngine, DiscriminantSpec
@@ -31,16 +31,25 @@ def _read(estimator: type, params: Params) -> Reading:
             raise Unsupported("there are too few rows for so many columns, and no shrinkage")
         if (params.get("n_components") or 0) > min(n_classes - 1, width):
             raise Unsupported("n_components is too large")
-        dense_unweighted(spec, design, is_sparse)
-        if width > _FEW_COLUMNS and not value:
-            some = RowSets.singles(np.arange(1, 4) * design.n_rows // 4)
-            if np.isnan(DiscriminantEngine(design, spec, [value], 0).held_out(some, [0])).all():
-                raise Unsupported("the columns are nearly collinear, and there is no shrinkage")
-        return spec
+        return dense_unweighted(spec, design, is_sparse)
 
     return Reading(
-        "discriminant", DiscriminantEngine, spec, value, counts_columns=True, check=check
+        "discriminant",
+        DiscriminantEngine,
+        spec,
+        value,
+        counts_columns=True,
+        check=check,
+        check_speed=_check_speed,
     )
+
+
+def _check_speed(reading: Reading, design: Design, splits: Splits) -> None:
+    if design.n_columns > _FEW_COLUMNS and not reading.value:
+        some = splits.removed_by(np.unique(np.arange(1, 3) * len(splits) // 3))
+        engine = DiscriminantEngine(design, reading.spec, [reading.value], 0)
+        if np.isnan(engine.held_out(some, [0])).all():
+            raise Unsupported("the columns are nearly collinear, and there is no shrinkage")
 
 
 def _reader(estimator: type, own: str, *solvers: str) -> Reader:

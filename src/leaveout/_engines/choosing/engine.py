@@ -24,6 +24,7 @@ from leaveout._types import Array, Floats, Ints
 
 # For fewer sets, an engine for each is quicker than sorting every row's distances.
 _LEAST_TO_RERANK = 12
+_MOST_STACKED_WORK = 1e7
 _UNDEFINED = (
     "The search's score is undefined on some of its own folds, as R² is on a single row, so it "
     'takes its first candidate, as scikit-learn does. Set scoring="neg_mean_squared_error", or '
@@ -107,7 +108,7 @@ class ChoosingEngine(Engine):
             if self._has_pairs and len(singles := np.flatnonzero(sets.sizes == 1)):
                 risks[singles] = self._risks_by_pairs(sets.rows[sets.bounds[singles]])
             left = np.flatnonzero(np.isnan(risks).any(axis=1))
-            if self._is_ridge:
+            if self._is_ridge and not self._is_large:
                 width = self.design.n_rows * max(self.design.n_columns, risks.shape[1])
                 for which, slots in (some := sets.select(left)).by_size():
                     work, size = by_ridge(left[which], some.rows[slots]), batch_size(width, least=8)
@@ -127,6 +128,13 @@ class ChoosingEngine(Engine):
             return False
         plain = all(isinstance(spec, RidgeSpec) and not spec.cut for spec in specs)
         return plain or rule.loss is signed_squares
+
+    @property
+    def _is_large(self) -> bool:
+        """Whether a ridge engine for each set is quicker than all sets side by side."""
+        n_rows, width = self.design.n_rows, self.design.n_columns
+        large = n_rows > width and n_rows * width**2 > _MOST_STACKED_WORK
+        return large and self.spec.rule.loss is not signed_squares
 
     @cached_property
     def _is_plain_vote(self) -> bool:

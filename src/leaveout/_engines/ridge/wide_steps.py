@@ -106,9 +106,13 @@ class WideUpdate:
         # A slope's error is at most the dual's, and no feature is larger than its column.
         enough = _TOLERANCE**2 * np.vecdot(targets, targets) / self._size
         right = projected(-changed(dual))
-        dual += conjugate_gradients(
+        correction = conjugate_gradients(
             lambda step: (step + changed(step), step), projected, right, enough, _MOST_STEPS
         )
+        # A correction that dwarfs the solution shows a fold whose own steps make it singular.
+        sizes = np.linalg.norm(dual[..., ~self.null], axis=2)
+        correction[np.linalg.norm(correction, axis=2) > np.sqrt(_MOST_STRETCH) * sizes] = np.nan
+        dual += correction
         parameters = slopes_of(dual, self._pulls(dual)) / full.scale
         if frame.intercept:
             sums = (kept_rows(batch.rows, len(ones)) * ones) @ self.rows
