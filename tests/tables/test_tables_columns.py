@@ -276,3 +276,15 @@ def test_evidence_in_a_late_block_reaches_the_early_ones(read, monkeypatch):
     pd.testing.assert_frame_equal(read(columns).X, whole.X)
     assert whole.X["mass"].iloc[0] == 1250
     assert whole.categories == ["rooms"]
+
+
+def test_commas_list_columns_unless_a_name_has_one(read):
+    columns = {"a": [5, 3, 9], "b": [4, 8, 1], "a, b": [7, 1, 2]}
+    assert read(columns, features="b,Z").numbers == ["z", "b"]
+    assert read(columns, drop="a,b").numbers == ["z", "a", "b"]
+
+
+def test_the_names_in_an_unnamed_index_identify_the_rows(tmp_path):
+    (tmp_path / "t.csv").write_text(",x,y\nFiat,5,1\nVolvo,3,2\nMazda,4,7\n")
+    (names,) = read_table(tmp_path / "t.csv", "y", identifiers=True).identifiers.values()
+    assert names.to_pylist() == ["Fiat", "Volvo", "Mazda"]

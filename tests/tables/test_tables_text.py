@@ -289,3 +289,9 @@ def test_text_that_unpacks_without_end_is_refused(read, monkeypatch):
     monkeypatch.setattr(limits, "UNPACKED_BYTES_ALWAYS_ALLOWED", 1_000)
     with pytest.raises(ValueError, match="Unpacked size"):
         read(gzip.compress(b"x,price\n" + b"1,2\n" * 500_000))
+
+
+def test_a_bad_byte_far_down_is_named_by_its_line(read):
+    content = b"x,price\n" + b"1.5,2\n" * 5_000 + b"\xff,3\n"
+    with pytest.raises(ValueError, match="Line 5002 is not valid utf-8"):
+        read(content, encoding="utf-8")

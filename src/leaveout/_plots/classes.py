@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from leaveout._plots.labels import distinct_labels, keep_literal, shortened
-from leaveout._plots.style import ACCENT, SHADES, add_diagonal, compact, dress, number_ticks
+from leaveout._plots.style import ACCENT, SHADES, add_diagonal, compact, dress
 from leaveout._types import Floats, Ints
 
 _MOST_CLASSES = 12
@@ -35,9 +35,7 @@ def draw_confusion(
     size = "medium" if n_shown <= 5 else "small" if n_shown <= 7 else "x-small"
     for (row, column), count in np.ndenumerate(counts):
         if count or n_shown <= 5:
-            text = (
-                f"{count:,.0f}" if n_shown <= 3 and count >= 100 else _brief(count.item(), n_shown)
-            )
+            text = _brief(count.item(), n_shown)
             colour = "white" if shares[row, column] > 0.65 else "#1b2733"
             ax.text(column, row, text, ha="center", va="center", fontsize=size, color=colour)
     labels = distinct_labels(classes[shown], 14)
@@ -51,7 +49,7 @@ def draw_confusion(
     keep_literal(*ax.get_xticklabels(), *ax.get_yticklabels())
     remarks = [f"The {n_shown} commonest of {len(classes):,} classes"] * cut
     remarks += ["Sums of weights"] * (weights is not None)
-    dress(ax, "Predicted", "Observed", grid=None, remark=". ".join(remarks))
+    dress(ax, "Predicted", "Observed", grid="", remark=". ".join(remarks))
     ax.spines[:].set_visible(False)
 
 
@@ -81,14 +79,14 @@ def draw_calibration(
     ax.vlines(x, 100 * (centre - reach), 100 * (centre + reach), ACCENT, alpha=0.35, linewidth=1.5)
     ax.scatter(x, 100 * share, 14 + 70 * mass / mass.max(), ACCENT, linewidths=0, zorder=3)
     add_diagonal(ax, 0, 100)
-    dress(ax, *labels)
-    for axis in (ax.xaxis, ax.yaxis):
-        number_ticks(axis, "%")
-        axis.set_ticks(range(0, 101, 25))
+    dress(ax, *labels, suffix="%")
+    ax.set(xticks=range(0, 101, 25), yticks=range(0, 101, 25))
 
 
 def _brief(count: float, n_classes: int) -> str:
     """A count that fits its cell."""
+    if n_classes <= 3 and count >= 100:
+        return f"{count:,.0f}"
     if n_classes > 7 and 1000 <= count < 999_500:
         return f"{count / 1000:.0f}k"
     return compact(count, 2)

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from leaveout._plots.style import ACCENT, GREY, add_legend, dress, loss_words, number_ticks
+from leaveout._plots.style import ACCENT, GREY, dress, loss_words
 from leaveout._types import Floats, Ints
 
 
@@ -21,8 +21,6 @@ def draw_over_time(
     ax.axhline(np.average(losses, weights=weights), color=GREY, linestyle="--", label="Overall")
     ax.set_ylim(bottom=min(0, np.nanmin(means)))
     dress(ax, "Time", f"Mean {loss_words(loss)}", grid="y")
-    number_ticks(ax.yaxis)
     if times.dtype.kind == "M":
         ax.xaxis.set_major_locator(locator := AutoDateLocator(maxticks=7))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    add_legend(ax)

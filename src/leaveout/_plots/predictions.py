@@ -58,5 +58,3 @@ def draw_predictions(ax: Axes, observed: Array, predicted: Array, name: str = ""
     add_diagonal(ax, low, high)
     name = shortened(name, 30)
     dress(ax, f"Predicted {name}".strip(), f"Observed {name}".strip(), remark="; ".join(remarks))
-    number_ticks(ax.xaxis)
-    number_ticks(ax.yaxis)

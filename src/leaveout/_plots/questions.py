@@ -12,7 +12,6 @@ from leaveout._plots.style import (
     GREY,
     HIGHLIGHT,
     RiskScale,
-    add_legend,
     dress,
     loss_words,
     number_ticks,
@@ -41,7 +40,6 @@ def draw_permutations(ax: Axes, null: Floats, risk: float, pvalue: float, loss: 
     ax.margins(y=0.25)
     dress(ax, RiskScale.plain(loss).label, "Permutations", grid="y")
     number_ticks(ax.xaxis)
-    add_legend(ax)
 
 
 def draw_learning_curve(
@@ -61,6 +59,3 @@ def draw_learning_curve(
     ax.set_xscale("log")
     ax.set_ylim(top=min(top, ax.get_ylim()[1]) if top > 0 else None)
     dress(ax, "Rows", RiskScale.plain(loss).label)
-    number_ticks(ax.xaxis)
-    number_ticks(ax.yaxis)
-    add_legend(ax)

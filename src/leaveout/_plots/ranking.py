@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from leaveout._plots.labels import distinct_labels, keep_literal
-from leaveout._plots.style import ACCENT, HIGHLIGHT, RiskScale, dress, number_ticks
+from leaveout._plots.style import ACCENT, HIGHLIGHT, RiskScale, dress
 from leaveout._types import Floats
 
 MOST_RANKED = 15
@@ -44,9 +44,8 @@ def draw_ranking(
     keep_literal(*ax.get_yticklabels())
     ax.set_ylim(len(names) - 0.4, -0.6)
     remark = f"The best {len(names)} of {n_ranked:,}" * (n_ranked > len(names))
-    dress(ax, scale.label, "", grid="x", remark=remark)
+    dress(ax, scale.label, "", grid="x", suffix=scale.suffix, remark=remark)
     ax.spines["left"].set_visible(False)
-    number_ticks(ax.xaxis, scale.suffix)
 
 
 def _colours(count: int) -> list[str]:

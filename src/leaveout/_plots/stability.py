@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from leaveout._plots.style import ACCENT, GREY, SERIES, add_legend, dress, loss_words, number_ticks
+from leaveout._plots.style import ACCENT, GREY, SERIES, dress, loss_words
 from leaveout._text import figure
 from leaveout._types import Floats, Ints
 
@@ -23,7 +23,6 @@ def draw_stability(ax: Axes, q: Floats, values: Floats, errors: Floats | None, l
     ax.margins(y=0.12)
     ax.set(xlim=(-0.7, len(order) - 0.3), ylim=(0, None))
     dress(ax, "Order q", f"Change in {loss_words(loss)}", grid="y")
-    number_ticks(ax.yaxis)
 
 
 def draw_stability_curve(
@@ -61,9 +60,6 @@ def draw_stability_curve(
     remarks = [f"{len(shown)} of {len(q)} orders"] * (len(shown) < len(q))
     remarks += ["Values of 0 are not drawn"] * bool(logarithmic and not positive.all())
     dress(ax, "Rows", f"Change in {loss_words(loss)}", remark=". ".join(remarks))
-    number_ticks(ax.xaxis)
-    number_ticks(ax.yaxis)
-    add_legend(ax)
 
 
 def _order(q: float) -> str:

@@ -91,8 +91,13 @@ def new_axes(count: int) -> list[Axes]:
     return [figure.add_subplot(rows, columns, at + 1) for at in range(count)]
 
 
-def dress(ax: Axes, xlabel: str, ylabel: str, *, grid: Any = "both", remark: str = "") -> None:
-    """Label the axes and quieten their frame. `remark` goes above them, in small type."""
+def dress(
+    ax: Axes, xlabel: str, ylabel: str, grid: str = "xy", suffix: str = "", remark: str = ""
+) -> None:
+    """Finish a drawing: label the axes, quieten their frame, and add a legend if it needs one.
+
+    The axes in `grid` get lines and plain numbers. `remark` goes above, in small type.
+    """
     keep_literal(ax.set_xlabel(xlabel), ax.set_ylabel(ylabel))
     if remark:
         keep_literal(ax.set_title(remark, loc="left", fontsize="small"))
@@ -101,13 +106,12 @@ def dress(ax: Axes, xlabel: str, ylabel: str, *, grid: Any = "both", remark: str
     ax.tick_params(length=0, pad=5)
     ax.set_axisbelow(True)
     ax.grid(False)
-    if grid:
-        ax.grid(True, axis=grid, color=GREY, alpha=0.18, linewidth=0.7)
-
-
-def add_legend(ax: Axes) -> None:
-    legend = ax.legend(fontsize="small", edgecolor="#dde3ea", handlelength=1.6, labelspacing=0.3)
-    keep_literal(*legend.get_texts())
+    for axis in (ax.xaxis if name == "x" else ax.yaxis for name in grid):
+        axis.grid(True, color=GREY, alpha=0.18, linewidth=0.7)
+        number_ticks(axis, suffix)
+    if ax.get_legend_handles_labels()[0]:
+        box = ax.legend(fontsize="small", edgecolor="#dde3ea", handlelength=1.6, labelspacing=0.3)
+        keep_literal(*box.get_texts())
 
 
 def add_diagonal(ax: Axes, low: float, high: float) -> None:

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from leaveout._plots.labels import shortened
 from leaveout._plots.ranking import MOST_RANKED, draw_ranking
-from leaveout._plots.style import HIGHLIGHT, SERIES, RiskScale, add_legend, dress, number_ticks
+from leaveout._plots.style import HIGHLIGHT, SERIES, RiskScale, dress, number_ticks
 from leaveout._types import Floats, Mask
 
 _MOST_MARKERS = 30
@@ -65,16 +65,13 @@ def draw_tuning(
         hollow: dict[str, Any] = {"markersize": 4, "markerfacecolor": "white", "color": SERIES[0]}
         ax.plot(x[rough], risks[rough], "o", label="approximate", **hollow)
     ax.plot(x[best], risks[best], "o", color=HIGHLIGHT, markersize=7.5, zorder=4)
-    _scale_settings(ax, x)
     if np.nanmax(risks[visible]) > _WIDE * risks[best] > 0:
         ax.set_yscale("log")
     remark = f"Best: {shortened(_describe({along: x[best]}), 40)}"
     remark += f". Top {len(drawn)} of {len(curves):,} curves" * (len(curves) > len(drawn))
     remark += ". Bars: ± 1 standard error" * (errors is not None)
-    dress(ax, shortened(along, 40), scale.label, remark=remark)
-    number_ticks(ax.yaxis, scale.suffix)
-    if ax.get_legend_handles_labels()[0]:
-        add_legend(ax)
+    dress(ax, shortened(along, 40), scale.label, suffix=scale.suffix, remark=remark)
+    _scale_settings(ax, x)
 
 
 def _varied(candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -5,12 +5,13 @@ user can say whether it is a gap, so finding one is an error that names both opt
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from leaveout._tables.names import counted, listing, quote
+from leaveout._tables.roles import ColumnForm
 from leaveout._types import Floats, Ints
 
 _KEPT = 20  # different values at each end of a column
@@ -105,15 +106,21 @@ def _far_above(values: Floats, n_codes: int) -> bool:
 
 
 def refuse_codes(
-    columns: Mapping[str, Ends], units: Mapping[str, str], numbers: Collection[float], place: str
+    forms: Mapping[int, ColumnForm],
+    blocks: Iterable[tuple[int, Floats, Ints]],
+    numbers: Collection[float],
+    place: str,
 ) -> None:
     """Raise one error for all the columns' codes, but those that the user says are `numbers`."""
+    columns = {column: Ends() for column in forms}
+    for column, values, lines in blocks:
+        columns[column].add(values, lines)
     found: dict[str, list[str]] = {}
-    for name, ends in columns.items():
-        for at in ends.codes(money=is_money(name + units[name])):
+    for form, ends in zip(forms.values(), columns.values(), strict=True):
+        for at in ends.codes(money=is_money(form.name + form.unit)):
             if ends.values[at] not in numbers:
                 found.setdefault(repr(float(ends.values[at])).removesuffix(".0"), []).append(
-                    f"{quote(name)} ({counted(ends.counts[at], 'time')}, first on {place} "
+                    f"{quote(form.name)} ({counted(ends.counts[at], 'time')}, first on {place} "
                     f"{ends.lines[at]})"
                 )
     if found:

@@ -20,7 +20,7 @@ from leaveout._tables import limits
 from leaveout._tables.blocks import RawRows, TableFile
 from leaveout._tables.cells import TEXT
 from leaveout._tables.layout import HEAD_ROWS, Row, find_layout
-from leaveout._tables.names import counted, key, quote
+from leaveout._tables.names import counted, key
 from leaveout._tables.options import Options
 
 _BLOCK_CHARACTERS = 16 * 2**20
@@ -38,7 +38,6 @@ _ENCODINGS = (
 _DELIMITERS = "\t;|, "
 _COMMENT = re.compile(r"\s*(#+(\s|$)|(source|notes?):)", re.IGNORECASE)
 _LONE_NOTE = re.compile(r"\s*([#*(]|```|\x1a)")
-_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class Delimited(TableFile):
@@ -100,20 +99,16 @@ class Delimited(TableFile):
     def _text(self) -> Iterator[IO[str]]:
         with self._open() as file:
             try:
-                # Bytes that do not decode are kept, so that the error can name their line.
-                text = io.TextIOWrapper(file, self._encoding, errors="surrogateescape")
-            except LookupError:
-                raise ValueError(f"--encoding: {quote(self._encoding)} is not known.") from None
-            try:
-                yield text
+                yield io.TextIOWrapper(file, self._encoding)
             except UnicodeError as error:
-                raise self._not_in_encoding("The file") from error
-
-    def _not_in_encoding(self, what: str) -> ValueError:
-        return ValueError(
-            f"{what} is not valid {self._encoding} text. Name the file's encoding with "
-            "--encoding, for example --encoding cp1252."
-        )
+                with io.TextIOWrapper(self._open(), self._encoding, "replace") as again:
+                    line = next(
+                        (n for n, text in enumerate(_lines(again), 1) if "\ufffd" in text), 1
+                    )
+                raise ValueError(
+                    f"Line {line} is not valid {self._encoding} text. Name the file's encoding "
+                    "with --encoding, for example --encoding cp1252."
+                ) from error
 
     def _one_row_a_line(self, chunk: str, line: int, columns: Sequence[int]) -> RawRows | None:
         """Parse a chunk with Arrow; return None unless each of its lines is one full row."""
@@ -121,9 +116,8 @@ class Delimited(TableFile):
         if self.delimiter == " ":
             return None
         chunk = chunk if chunk.endswith("\n") else chunk + "\n"
-        names = [str(at) for at in range(len(self.header))]
+        names, data = [str(at) for at in range(len(self.header))], chunk.encode()
         try:
-            data = chunk.encode()
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
                 pyarrow.csv.ReadOptions(
@@ -140,7 +134,7 @@ class Delimited(TableFile):
                     column_types=dict.fromkeys(names, TEXT), check_utf8=False
                 ),
             )
-        except (pa.ArrowInvalid, UnicodeEncodeError):
+        except pa.ArrowInvalid:
             return None
         quote_left_open = table.column(len(names) - 1)[-1].as_py().endswith("\n")
         n_lines = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
@@ -196,8 +190,6 @@ class Delimited(TableFile):
             while start < n_lines:
                 cells = next(reader)
                 own_lines = lines[start : reader.line_num]
-                if not all(map(str.isascii, own_lines)) and any(map(_UNDECODED.search, own_lines)):
-                    raise self._not_in_encoding(f"Line {first_line + start}")
                 if len(own_lines) > 1 or (cells and cells[-1].endswith("\n")):
                     # A quote left open swallows the rows that follow; strict parsing tells.
                     list(csv.reader(own_lines, strict=True, **self._dialect))
@@ -242,7 +234,7 @@ def _detect_dialect(lines: list[str], options: Options) -> dict[str, Any]:
     if "'" in sample or "\\" in sample:
         import clevercsv
 
-        found = clevercsv.Detector().detect(_UNDECODED.sub("", sample).replace("\0", ""), delimiter)
+        found = clevercsv.Detector().detect(sample.replace("\0", ""), delimiter)
     return {
         "delimiter": delimiter,
         "quotechar": "'" if found and found.quotechar == "'" else '"',

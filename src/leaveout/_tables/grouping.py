@@ -7,10 +7,8 @@ import pyarrow.compute as pc
 
 from leaveout._tables.cells import distinct, standard
 from leaveout._tables.identifiers import claim_to_group, may_identify
-from leaveout._tables.names import counted, quote
-from leaveout._tables.options import Options
+from leaveout._tables.names import counted
 from leaveout._tables.scan import Scan
-from leaveout._tables.selection import Selection
 from leaveout._tables.tally import Kind
 from leaveout._types import Ints
 
@@ -24,36 +22,29 @@ class Grouping:
     detail: str
 
 
-def read_groups(scan: Scan, selection: Selection, options: Options) -> Grouping | None:
+def read_groups(scan: Scan) -> Grouping | None:
     """Return the groups, if there are any."""
+    selection = scan.selection
     if (at := selection.groups) is None:
         # To name an identifier in an option is to say what becomes of it.
         named = {selection.target, *selection.insisted, *selection.dropped, *selection.placing}
-        return by_identifier(scan, set(range(len(selection.names))) - named, selection, options)
-    groups, labels = _labelled(at, scan, options)
-    if (missing := groups < 0).any():
-        raise ValueError(
-            f"The groups column {quote(selection.names[at])} has no value on {scan.place} "
-            f"{scan.outcomes.lines[missing.argmax()]} ({counted(int(missing.sum()), 'row')} in "
-            "all). Every row needs a group."
-        )
+        return by_identifier(scan, set(range(len(selection.names))) - named)
+    groups, labels = _labelled(at, scan)
+    scan.refuse_gaps(at, "groups", groups < 0)
     also = "; also a feature" * (at in selection.candidates)
     return Grouping(at, groups, f"{len(labels):,} groups{also}")
 
 
-def by_identifier(
-    scan: Scan, columns: set[int], selection: Selection, options: Options
-) -> Grouping | None:
+def by_identifier(scan: Scan, columns: set[int]) -> Grouping | None:
     """Return the groups of the repeated identifier among `columns`, if there is one."""
     claims = []
     for at in sorted(columns):
-        name = selection.names[at]
-        tally = scan.tallies.get(at)
+        name, tally = scan.selection.names[at], scan.tallies.get(at)
         if tally and Kind.DATE in tally.kinds:
             continue
         spellings = list(tally.spellings or ()) if tally and Kind.WORD in tally.kinds else []
         if may_identify(name, spellings):
-            groups, labels = _labelled(at, scan, options)
+            groups, labels = _labelled(at, scan)
             if rank := claim_to_group(name, groups[groups >= 0], labels):
                 claims.append((rank, at, groups))
     if not claims:
@@ -66,10 +57,12 @@ def by_identifier(
     return Grouping(at, groups, detail)
 
 
-def _labelled(at: int, scan: Scan, options: Options) -> tuple[Ints, list[str]]:
+def _labelled(at: int, scan: Scan) -> tuple[Ints, list[str]]:
     """Return each row's place among a column's labels (-1 for a gap), and those labels in order."""
     texts, which = distinct(scan.column(at))
-    keys = pc.if_else(scan.gaps.anywhere(standard(texts)), None, options.label_keys(texts))
+    keys = pc.if_else(
+        scan.options.gaps.anywhere(standard(texts)), None, scan.options.label_keys(texts)
+    )
     labels = pc.unique(keys.drop_null()).sort()
     places = pc.index_in(keys, labels).fill_null(-1).to_numpy().astype(np.intp)
     return places[which], labels.to_pylist()

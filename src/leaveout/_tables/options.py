@@ -57,6 +57,10 @@ class Options:
                 raise ValueError(
                     f"--delimiter takes one ASCII character, tab or space, not {mark!r}."
                 )
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"--encoding: {self.encoding!r} is not known.") from None
         if self.header_line is not None and self.header_line < 1:
             raise ValueError(f"--header-line counts from 1; got {self.header_line}.")
         self.gaps = Gaps(self.missing, self.not_missing)

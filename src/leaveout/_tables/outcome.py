@@ -9,8 +9,7 @@ import pandas as pd
 from leaveout._tables import limits
 from leaveout._tables.convert import as_category, as_numbers
 from leaveout._tables.names import counted, listing, quote
-from leaveout._tables.options import Options
-from leaveout._tables.roles import CATEGORY, NUMBER, ColumnForm, Judge
+from leaveout._tables.roles import CATEGORY, NUMBER, ColumnForm
 from leaveout._tables.scan import Scan
 from leaveout._tables.tally import Kind
 
@@ -18,11 +17,10 @@ _FEW_VALUES = 10
 _class_name = partial(np.format_float_positional, trim="-")
 
 
-def read_target(
-    scan: Scan, at: int, judge: Judge, options: Options
-) -> tuple[ColumnForm, np.ndarray]:
+def read_target(scan: Scan) -> tuple[ColumnForm, np.ndarray]:
     """Read the target, strays and all, and narrow the scan to the rows that have one."""
-    form = scan.by_content(at, judge)
+    at, judge, options = scan.selection.target, scan.judge, scan.options
+    form = scan.by_content(at)
     tally, name = scan.tallies[at], quote(form.name)
     if form.role == NUMBER:
         y = as_numbers(scan.column(at), form, options.gaps)

@@ -15,7 +15,7 @@ from leaveout._tables.identifiers import is_id_name
 from leaveout._tables.names import counted, quote, tidy
 from leaveout._tables.numbers import is_currency
 from leaveout._tables.options import DATE_ORDERS, Options
-from leaveout._tables.tally import Kind, Seen, Tally
+from leaveout._tables.tally import MAX_UNITS, Kind, Seen, Tally
 
 NUMBER, CATEGORY, DATE, DROPPED = "number", "category", "date", "dropped"
 ID_LIKE = "ID-like"
@@ -51,9 +51,8 @@ class ColumnForm:
     def contents(self) -> str:
         """What each cell of numbers or dates should hold, in words."""
         if self.role == DATE:
-            return "dates" + f" ({_ORDER_NAMES[self.date_orders[0]]})" * (
-                len(self.date_orders) == 1
-            )
+            order, *others = self.date_orders
+            return "dates" if others else f"dates ({_ORDER_NAMES[order]})"
         unit = f" in {self.unit}" * bool(self.unit)
         return f"numbers{unit}" + " with a decimal comma" * (self.decimal == ",")
 
@@ -226,7 +225,7 @@ def _are_codes(tally: Tally) -> bool:
     usual = max(tally.units, key=lambda unit: tally.units[unit].count)
     if usual != "th" and tally.units[usual].count > 0.9 * tally.count(Kind.NUMBER):
         return False  # The others are strays.
-    return tally.has_many_units() or tally.n_distinct <= min(2 * _FEW, tally.n_filled / 2)
+    return len(tally.units) > MAX_UNITS or tally.n_distinct <= min(2 * _FEW, tally.n_filled / 2)
 
 
 def _proved_marks(tally: Tally) -> dict[str, int]:

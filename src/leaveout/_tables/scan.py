@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 
 from leaveout._tables import limits
 from leaveout._tables.blocks import RawRows, Reader, TableFile
-from leaveout._tables.cells import Gaps, is_text
+from leaveout._tables.cells import is_text
 from leaveout._tables.convert import checked_numbers
 from leaveout._tables.identifiers import is_id_name
-from leaveout._tables.names import quote
-from leaveout._tables.roles import CATEGORY, ColumnForm, Judge
+from leaveout._tables.names import counted, quote
+from leaveout._tables.options import Options
+from leaveout._tables.roles import CATEGORY, NUMBER, ColumnForm, Judge
 from leaveout._tables.rows import NO_TARGET, other_rows, rows_of_data
 from leaveout._tables.selection import Selection
 from leaveout._tables.sources import read_errors_explained
@@ -37,11 +38,13 @@ class Scan:
         The cells of the target and the groups, and the line of each row of data.
     dropped : Counter
         Rows that are not data, by reason.
+    judge : Judge
+        Decides on the tallies.
     """
 
-    def __init__(self, source: TableFile, selection: Selection, gaps: Gaps) -> None:
-        self._source, self._selection, self.gaps = source, selection, gaps
-        self.place = source.place
+    def __init__(self, source: TableFile, selection: Selection, options: Options) -> None:
+        self._source, self.selection, self.options = source, selection, options
+        self.place, gaps = source.place, options.gaps
         self._whole: RawRows | None = None
         self.settled = self._settled_by_statistics()
         outcome_columns = [at for at in (selection.target, selection.groups) if at is not None]
@@ -71,6 +74,7 @@ class Scan:
             raise ValueError(f'No row has a value in the target column "{name}".')
         self._keep = np.concatenate(kept)
         self.outcomes = RawRows.join(outcomes)
+        self.judge = Judge(source, options, self.tallies.values(), usual_marks={",": "."})
 
     @property
     def is_small(self) -> bool:
@@ -102,16 +106,26 @@ class Scan:
         """Return a column's tally with every spelling, which may take counting it again."""
         if self.tallies[at].all_spelled:
             return self.tallies[at]
-        tally = Tally(self.tallies[at].name, self.gaps, labels=True)
+        tally = Tally(self.tallies[at].name, self.options.gaps, labels=True)
         for block in self._again([at]):
             tally.add(block.cells[at], block.lines)
         tally.labels, self.tallies[at] = self.tallies[at].labels, tally
         return tally
 
-    def by_content(self, at: int, judge: Judge) -> ColumnForm:
+    def by_content(self, at: int) -> ColumnForm:
         """Judge a column. What passes for labels may be numbers, once all its values are seen."""
-        form = judge.by_content(self.tallies[at])
-        return judge.by_content(self.as_labels(at)) if form.role == CATEGORY else form
+        if at in self.settled:
+            return ColumnForm(self.selection.names[at], NUMBER)
+        form = self.judge.by_content(self.tallies[at])
+        return self.judge.by_content(self.as_labels(at)) if form.role == CATEGORY else form
+
+    def refuse_gaps(self, at: int, use: str, gaps: Mask) -> None:
+        if gaps.any():
+            raise ValueError(
+                f"The {use} column {quote(self.selection.names[at])} has no value on {self.place} "
+                f"{self.outcomes.lines[gaps.argmax()]} ({counted(int(gaps.sum()), 'row')} in all). "
+                "Every row needs one."
+            )
 
     def range(self, at: int) -> tuple[float, float]:
         """Return the least and the greatest value of a column of numbers."""
@@ -124,7 +138,7 @@ class Scan:
 
     def numbers(self, forms: Mapping[int, ColumnForm]) -> Iterator[tuple[int, Floats, Ints]]:
         """Read columns of numbers again. Yield a position, some values, and their lines."""
-        return checked_numbers(self._again(list(forms)), forms, self.gaps, self.place)
+        return checked_numbers(self._again(list(forms)), forms, self.options.gaps, self.place)
 
     def _again(self, columns: list[int]) -> Iterator[RawRows]:
         if self.outcomes.cells.keys() >= set(columns):
@@ -158,13 +172,13 @@ class Scan:
         yield from spread(lambda block: (block, False), rest, threads=2)
 
     def _is_known_large(self) -> bool:
-        n_cells = (self._source.n_rows or 0) * len(self._selection.candidates)
+        n_cells = (self._source.n_rows or 0) * len(self.selection.candidates)
         return 8 * n_cells > limits.IN_MEMORY_BYTES
 
     def _settled_by_statistics(self) -> dict[int, tuple[float, float]]:
         if not self._is_known_large():
             return {}
-        selection = self._selection
+        selection = self.selection
         candidates = set(selection.candidates) - selection.categories
         return {
             at: (low, high)
@@ -172,7 +186,7 @@ class Scan:
             if at in candidates
             and -np.inf < low < high < np.inf
             and not is_id_name(selection.names[at])
-            and not {low, high} & set(self.gaps.codes)
+            and not {low, high} & set(self.options.gaps.codes)
         }
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from leaveout._data.memory import require_memory
 from leaveout._tables.blocks import RawRows, TableFile
 from leaveout._tables.cells import as_text
-from leaveout._tables.codes import Ends, refuse_codes
+from leaveout._tables.codes import refuse_codes
 from leaveout._tables.convert import as_category, checked_numbers
 from leaveout._tables.names import choose, key, listing, quote, suggestion
 from leaveout._tables.options import Options
@@ -23,8 +23,8 @@ from leaveout._tables.sources import open_source, read_errors_explained
 from leaveout._tables.tally import Tally
 from leaveout._types import Ints
 
-_LAYOUT_OPTIONS = {"sheet", "header_line", "encoding", "delimiter", "decimal", "date_order"}
-_FILE_OPTIONS = _LAYOUT_OPTIONS | {"missing", "not_missing"}
+_FILE_OPTIONS = {"sheet", "header_line", "encoding", "delimiter", "decimal", "date_order"}
+_FILE_OPTIONS |= {"missing", "not_missing"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,6 @@ class Schema:
     header_units: dict[str, str]  # every column's entry in the row of units, if there is one
     usual_marks: dict[str | None, str]  # the decimal mark that goes with a delimiter
 
-    @read_errors_explained()
     def read(self, path: str | os.PathLike[str], **file_options: Any) -> NewRows:
         """Read another file as the table was read.
 
@@ -95,17 +94,18 @@ class Schema:
             missing=[*known.missing, *own.missing],
             not_missing=[*known.not_missing, *own.not_missing],
         )
-        return self._read(open_source(path, options), options)
+        return self._read(path, options)
 
-    @read_errors_explained()
     def without_target(self, path: str | os.PathLike[str]) -> NewRows:
         """Read the table's own file again, for the rows that have no target."""
-        rows = self._read(open_source(path, self.options), self.options)
+        rows = self._read(path, self.options)
         keep = pd.isna(rows.y)
         per_row = ("X", "y", "cells", "new_levels", "new_gaps", "lines")
         return replace(rows, **{name: getattr(rows, name)[keep] for name in per_row})
 
-    def _read(self, source: TableFile, options: Options) -> NewRows:
+    @read_errors_explained()
+    def _read(self, path: str | os.PathLike[str], options: Options) -> NewRows:
+        source = open_source(path, options)
         names, expected = list(self.features), self._find(source)
         block, dropped = _rows(source, expected, self.target, options)
         tallies = {
@@ -116,9 +116,9 @@ class Schema:
         judge = Judge(source, options, tallies.values(), self.usual_marks)
         forms = {at: judge.like(expected[at], tally) for at, tally in tallies.items()}
         X = frame(forms, options, source.place, block)
-        measures = {r.name: r.unit for r in forms.values() if r.role == NUMBER}
-        ends = {name: Ends().add(X[name].to_numpy(), block.lines) for name in measures}
-        refuse_codes(ends, measures, options.gaps.not_codes, source.place)
+        measures = {at: form for at, form in forms.items() if form.role == NUMBER}
+        values = ((at, X[form.name].to_numpy(), block.lines) for at, form in measures.items())
+        refuse_codes(measures, values, options.gaps.not_codes, source.place)
         found, target = {form.name: form for form in forms.values()}, self.target.name
         y = target_values(X[target], found[target]) if target in found else None
         X = X[names]

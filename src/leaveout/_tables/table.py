@@ -19,10 +19,10 @@ from leaveout._tables.names import listing, quote
 from leaveout._tables.options import Options
 from leaveout._tables.outcome import read_target, settle_task
 from leaveout._tables.placing import read_placing
-from leaveout._tables.roles import CATEGORY, DROPPED, ID_LIKE, Judge
+from leaveout._tables.roles import CATEGORY, DROPPED, ID_LIKE
 from leaveout._tables.scan import Scan
 from leaveout._tables.schema import Schema, frame
-from leaveout._tables.selection import Selection
+from leaveout._tables.selection import INDEX, Selection
 from leaveout._tables.sources import open_source, read_errors_explained
 from leaveout._types import Ints
 
@@ -166,7 +166,8 @@ def read_table(
     target : str
         The column to predict. In any name, letter case, spaces and underscores need not match.
     features, drop : sequence of str
-        The only columns to use, even if they look like IDs; columns to leave out.
+        The only columns to use, even if they look like IDs; columns to leave out. Here and in
+        `category`, "a,b" names two columns, unless one has that name.
     groups : str, optional
         The column that says which rows belong together. By default a repeated identifier, such
         as "subject", unless `features`, `category` or `drop` names it.
@@ -225,19 +226,13 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
         selection = Selection(source.header, options)
     except ValueError as error:  # The cause may be the sheet, header or encoding that was taken.
         raise ValueError(" ".join([str(error), *source.remarks])) from None
-    names, scan = selection.names, Scan(source, selection, options.gaps)
-    judge = Judge(source, options, scan.tallies.values(), usual_marks={",": "."})
-    target, y = read_target(scan, selection.target, judge, options)
-    grouping = read_groups(scan, selection, options)
+    names, scan = selection.names, Scan(source, selection, options)
+    target, y = read_target(scan)
+    grouping = read_groups(scan)
     identifier = grouping.column if grouping and selection.groups is None else None
-    candidates = [at for at in selection.candidates if at != identifier]
-    forms = read_features(scan, selection, candidates, judge, target)
-    times = None
-    if selection.time is not None:
-        times = read_placing(selection.time, names[selection.time], scan, judge, is_time=True)
-    places = [
-        read_placing(at, names[at], scan, judge, is_time=False) for at in selection.coordinates
-    ]
+    forms = read_features(scan, [at for at in selection.candidates if at != identifier], target)
+    times = None if selection.time is None else read_placing(scan, selection.time, "time")
+    places = [read_placing(scan, at, "coordinate") for at in selection.coordinates]
     task, target, y = settle_task(target, y, options.task)
 
     uses = {at: (DROPPED, why) for at, why in selection.left_out.items()}
@@ -255,14 +250,13 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
             advice += f" {name} identifies the groups; --category {name} makes it a feature."
         raise ValueError(f"No column is left to predict {quote(target.name)} from.{advice}")
 
-    dropped = selection.dropped - selection.placing
-    ungrouped = None if grouping else by_identifier(scan, dropped, selection, options)
+    ungrouped = None if grouping else by_identifier(scan, selection.dropped - selection.placing)
     naming = [
         at
         for at, (role, detail) in sorted(uses.items())
         if at == selection.time
         or role == "groups"
-        or (role == DROPPED and (detail.startswith(ID_LIKE) or may_identify(names[at])))
+        or (role == DROPPED and (detail.startswith((ID_LIKE, INDEX)) or may_identify(names[at])))
     ]
     decode = partial(frame, used, options, source.place)
     stream = Stream([Part(*section, decode) for section in scan.sections(list(used))], source)
@@ -290,5 +284,5 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
         columns=columns,
         dropped_rows=dict(scan.dropped),
         remarks=tuple(source.remarks),
-        schema=Schema(numeric | labelled, target, options, units, judge.usual_marks),
+        schema=Schema(numeric | labelled, target, options, units, scan.judge.usual_marks),
     )

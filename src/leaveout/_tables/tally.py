@@ -15,7 +15,7 @@ from leaveout._types import Floats, Ints, Mask
 
 # Each level may come in a few spellings.
 _MAX_SPELLINGS = 4 * limits.MAX_LEVELS
-_MAX_UNITS = 8
+MAX_UNITS = 8
 
 
 class Kind(Enum):
@@ -155,8 +155,8 @@ class Tally:
         self.high = np.inf if infinite.any() else self.high
         if number.any():
             self._add_range(values[which][number[which]])
-            for unit in pc.unique(written.units.filter(number))[: _MAX_UNITS + 1]:
-                if unit.as_py() in self.units or len(self.units) <= _MAX_UNITS:
+            for unit in pc.unique(written.units.filter(number))[: MAX_UNITS + 1]:
+                if unit.as_py() in self.units or len(self.units) <= MAX_UNITS:
                     note(self.units, unit.as_py(), number & as_mask(pc.equal(written.units, unit)))
         self._add_range(np.fmax.reduce(days)[date])
         self.n_distinct_words = max(self.n_distinct_words, int(word.sum()))
@@ -173,9 +173,6 @@ class Tally:
             texts, self.n_distinct = pa.array(list(self.spellings), TEXT), 0
         clean = standard(texts)
         self.n_distinct += len(pc.unique(clean.filter(~self.gaps.anywhere(clean))))
-
-    def has_many_units(self) -> bool:
-        return len(self.units) > _MAX_UNITS
 
 
 def _note(table: dict, key: object, count: int, line: int, text: str) -> None:
