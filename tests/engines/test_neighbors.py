@@ -285,6 +285,15 @@ def test_only_the_scored_rows_are_searched_for(scale, monkeypatch):
     assert asked == [90]
 
 
+def test_many_wide_rows_at_three_points():
+    rng = np.random.default_rng(20)
+    X, columns = (
+        rng.normal(size=(3, 500))[np.arange(120) % 3],
+        marked_columns(500, scale="standard"),
+    )
+    assert_matches_refits(engine_for(X, rng.normal(size=(120, 1)), [4], columns=columns), most=4)
+
+
 def test_a_whole_mean_is_at_distance_zero():
     rng = np.random.default_rng(14)
     for _ in range(20):
@@ -411,7 +420,8 @@ def test_the_16_bit_kernel_finds_the_neighbours(metric, kind, words, monkeypatch
     X, y = awkward(kind, rng, 2500, 41), rng.normal(size=(2500, 1))
     assert_matches_refits(engine_for(X, y, [3, 10], metric, True), most=20)
     assert words == {"int32"}
-    assert sum(asked) < 250
+    assert asked.count(2500) == 1
+    assert sum(asked) < 2750
 
 
 @pytest.mark.parametrize("power", [1, 2])
@@ -470,7 +480,7 @@ def assert_lower_bounds(kind, d, power, cares, monkeypatch):
     finder = search.Search(Coordinates(X), power, None, 1)
     for care in cares:
         for found in (
-            finder.among_themselves(9, labels, care),
+            finder.nearest(finder.points, 9, (labels, labels), care),
             finder.nearest(Coordinates(X), 9, (labels, labels), care),
         ):
             listed, unlisted = np.take_along_axis(true, found.points, 1), true.copy()

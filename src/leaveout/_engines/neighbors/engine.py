@@ -72,7 +72,9 @@ class NeighborsEngine(Engine):
 
     def pass_cost(self, n_sets: int, size: int) -> float:
         n_rows = self.design.n_rows
-        search = 3e-11 * n_rows * min(n_rows, n_sets * size) * (self.design.n_columns + 16)
+        per_column = 3e-11 if self.spec.metric == "manhattan" else 8e-12
+        per_pair = 5e-10 + per_column * self.design.n_columns
+        search = n_rows * min(n_rows, n_sets * size) * per_pair
         return search + n_sets * self.set_cost(size)
 
     def set_cost(self, size: int) -> float:

@@ -105,7 +105,8 @@ class Index:
         removal, own, n_points = queries.removal, queries.source is None, len(self.points)
         depth = k if removal.grouped else k + min(max(removal.most - own, 0), k + 2)
         table, deepest, care = self._table
-        if self._steps_defeat(queries, k, widest := min(24 * (depth + 4), n_points // 4, _WIDEST)):
+        widest = min(max(min(24 * (depth + 4), n_points // 4, _WIDEST), depth + 8), n_points)
+        if self._steps_defeat(queries, k, widest):
             return widest, None, None
         if table is None or deepest < depth or removal.grouped or not own:
             width, care = self._pilot(queries, k, depth)
@@ -114,7 +115,8 @@ class Index:
                 return width, care, None
             # The same rows are asked for next under the steps of the full fit, a little deeper.
             more = 0 if removal.fits is None else 2
-            table = self._search.among_themselves(width + more, self._labels(removal), care)
+            labels = self._labels(removal)
+            table = self._search.nearest(self._search.points, width + more, (labels, labels), care)
             deepest = depth + more
             if not removal.grouped:
                 self._table = table, deepest, care
@@ -127,7 +129,7 @@ class Index:
         if queries.removal.fits is None or terms < _FEW_TERMS or len(queries) < 4 * _TRIAL_QUERIES:
             return False
         trial = _sample(queries, _TRIAL_QUERIES)
-        return width <= k or 2 * len(self._settle(trial, k, width, SINGLE)[1]) > len(trial)
+        return 2 * len(self._settle(trial, k, width, SINGLE)[1]) > len(trial)
 
     def _pilot(self, queries: Queries, k: int, depth: int) -> tuple[int, int]:
         """The least width and care that settle nearly all of a sample of the queries.

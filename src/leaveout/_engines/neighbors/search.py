@@ -1,4 +1,4 @@
-"""Chooses how candidates are searched for: by a tree, a self-join or plain tiles."""
+"""Chooses how candidates are searched for: by a tree, a compiled join or plain tiles."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -8,7 +8,7 @@ import numpy as np
 from leaveout._data.arrays import on_device
 from leaveout._engines.neighbors.coordinates import Coordinates
 from leaveout._engines.neighbors.tiles import Candidates, Skipped, Tiles
-from leaveout._types import Array, Ints
+from leaveout._types import Array
 
 if TYPE_CHECKING:
     from leaveout._engines.neighbors.compiled.join import Join
@@ -45,11 +45,11 @@ class Search:
             if n_points < 4 * _LEAST_SAMPLE:
                 return False
             step = min(8 + n_columns // 32, n_points // _LEAST_SAMPLE)
-            probe = Tree(self.points.dense[::step].copy(), self.power, 1)
+            probe = Tree(self.points[::step], self.power, 1)
             if probe.leaves_visited() > 0.6 * probe.n_leaves:
                 return False
         # Nanoseconds for each query.
-        per_column = 0.04 if self.power == 1 else 0.012 if self._has_integers else 0.024
+        per_column = 0.04 if self.power == 1 else 0.008 if self._has_integers else 0.024
         join = n_points / 2 * (0.15 + n_columns * per_column)
         return self._tree.leaves_visited() * (10 + 3 * n_columns) < join + 500
 
@@ -59,49 +59,34 @@ class Search:
         if self.by_tree:
             return range(SINGLE, DOUBLE)
         first = INTEGERS if self._has_integers else SINGLE
-        exact = self._compiled and self._join(first).points.exact
+        exact = self._compiled and self._join(first).rounded.exact
         return range(first, (first if exact else DIFFERENCES) + 1)
 
     def nearest(self, queries: Coordinates, width: int, labels: Skipped, care: int) -> Candidates:
-        if self._takes_tree(width, care):
-            return self._tree.nearest(queries.dense, width, labels)
-        if self._keeps_lists(width) and care <= SINGLE:
-            return self._join(care).nearest(queries, width, labels)
+        """If the `queries` are the very `points`, a pair may be visited once for both."""
+        return self._searcher(width, care).nearest(queries, width, labels)
+
+    def _searcher(self, width: int, care: int) -> "Tree | Join | Tiles":
+        # The kernels insert into sorted lists, which for long ones costs more than selecting.
+        short = 1.5 * width * (width - 100) < len(self.points) * self._per_pair
+        if care <= SINGLE and self._compiled and short:
+            return self._tree if self.by_tree else self._join(care)
+        if care > SINGLE and (self.by_tree or (self._compiled and self.power == 1)):
+            return self._tree
+        if care >= DIFFERENCES and self.large and self.points.sparse is None:
+            return self._tree
         single = care <= SINGLE and self.points.sparse is None
         if on_device(self.like):
             single = single and self._tiles_of(np.float32).is_accurate()
         else:
             single = single and self.power == 2
-        tiles = self._tiles_of(np.float32 if single else np.float64)
-        return tiles.nearest(queries, width, labels)
-
-    def among_themselves(self, width: int, labels: Ints, care: int) -> Candidates:
-        """With every point as a query, which lets each pair be visited once."""
-        if self._takes_tree(width, care):
-            return self._tree.among_themselves(width, labels)
-        if self._keeps_lists(width) and care <= SINGLE:
-            return self._join(care).among_themselves(width, labels)
-        return self.nearest(self.points, width, (labels, labels), care)
+        return self._tiles_of(np.float32 if single else np.float64)
 
     @cached_property
     def _tree(self) -> "Tree":
         from leaveout._engines.neighbors.compiled.tree import Tree
 
-        return Tree(self.points.dense, self.power, self.threads)
-
-    def _keeps_lists(self, width: int) -> bool:
-        """The kernels insert into sorted lists, which for long ones costs more than selecting."""
-        return self._compiled and 1.5 * width * (width - 100) < len(self.points) * self._per_pair
-
-    def _takes_tree(self, width: int, care: int) -> bool:
-        # Manhattan has no products to make float64 tiles quick.
-        if (
-            care > (DOUBLE if self.power == 2 or not self._compiled else SINGLE)
-            and self.large
-            and self.points.sparse is None
-        ):
-            return True
-        return self.by_tree and (care > SINGLE or self._keeps_lists(width))
+        return Tree(self.points, self.power, self.threads)
 
     @cached_property
     def _has_integers(self) -> bool:

@@ -23,7 +23,7 @@ _PADDING = LARGEST_GROUP
 _HOST_SCORES = 2**18
 _DEVICE_SCORES = 2**28
 _DEVICE_QUERIES = 2**15
-_SAMPLE_ROWS = 63
+_SAMPLE_ROWS = 31
 _MOST_DROPPED = 4
 
 # Labels of the queries and of the points. A query skips the points with its own, unless that is -1.
@@ -58,7 +58,7 @@ class Tiles:
     ) -> None:
         self.points, self.power, self.dtype = points, power, dtype
         self.like, self.threads = like, threads
-        sample = points.dense[:: max(1, len(points) // _SAMPLE_ROWS, min(len(points) // 15, 8))]
+        sample = points.dense[:: max(1, len(points) // _SAMPLE_ROWS)]
         self.center = np.sort(sample, axis=0)[len(sample) // 2]
         self.unit = 1.0
         if points.sparse is None:
@@ -73,26 +73,18 @@ class Tiles:
         self.largest = float(np.sqrt(self.far / (16 * terms)))
 
     @cached_property
-    def references(self) -> Array:
-        """The padded points: x for Manhattan, else (x, |x|², 1). Padding scores as `far`."""
+    def _references(self) -> Array:
+        """The padded points, beside `like`: x for Manhattan, else (x, |x|², 1)."""
         n_points, n_dense = self.points.dense.shape
         padded = -(-n_points // _PADDING) * _PADDING
         rows = np.zeros((padded, n_dense + 2 * (self.power == 2)), self.dtype)
-        rows[n_points:, -self.power :][:, :1] = self.far
+        rows[n_points:, -self.power :][:, :1] = self.far  # The score of the padding.
 
         def fill(part: slice) -> None:
             rows[part] = self._rounded(self.points[part])
 
         list(spread(fill, slices(n_points, batch_size(n_dense)), self.threads))
-        return rows
-
-    def as_queries(self, rows: Array) -> Array:
-        """From (x, |x|², 1) to (-2x, 1, |x|²), so that one product gives the scores."""
-        if self.power == 1:
-            return rows
-        queries = rows * self.dtype(-2)
-        queries[:, -2:] = rows[:, :-3:-1]
-        return queries
+        return beside(rows, self.like)
 
     def bounds(self, scores: Array, exact: bool = False) -> Floats:
         """The distances that the (queries, width) host `scores` prove, or are if `exact`."""
@@ -104,7 +96,7 @@ class Tiles:
         return bounds
 
     def nearest(self, queries: Coordinates, width: int, labels: Skipped) -> Candidates:
-        references, n_points = self._resident, len(self.references)
+        references, n_points = self._references, self._references.shape[0]
         # Dropping a few skipped points afterwards costs less than masking every tile.
         own, theirs = np.where(labels[0] < 0, -2, labels[0])[:, None], labels[1]
         skipped = np.bincount(theirs + 1)[1:].max(initial=0) * (own >= 0).any()
@@ -122,7 +114,11 @@ class Tiles:
 
         def search(part: slice) -> None:
             some, xp = queries[part], namespace(references)
-            rows = beside(self.as_queries(self._rounded(some)), references)
+            rows = self._rounded(some)
+            if self.power == 2:  # As (-2x, 1, |x|²), so that one product gives the scores.
+                rows[:, :-2] *= -2
+                rows[:, -1], rows[:, -2] = rows[:, -2], 1
+            rows = beside(rows, references)
             best, own_there = [], beside(own[part], references)
             for tile in slices(len(some), size):
                 scores = self._dense_scores(rows[tile, :], references)
@@ -149,10 +145,6 @@ class Tiles:
         rows: Array = np.full((_PADDING * 4, _PADDING), 1 + 2.0**-13, self.dtype)
         product = to_host(beside(rows, self.like) @ beside(rows.T, self.like))
         return bool(np.abs(product / _PADDING - (1 + 2.0**-13) ** 2).max() < 2.0**-16)
-
-    @cached_property
-    def _resident(self) -> Array:
-        return beside(self.references, self.like)
 
     @cached_property
     def _by_column(self) -> tuple[Array, Floats]:

@@ -25,18 +25,12 @@ class Join:
         self.tiles, self.integers = tiles, integers
         # Sorted rows would keep displacing each other's neighbours.
         self.order = np.random.default_rng(0).permutation(len(tiles.points))
-        self.points = Rounded.of(tiles.points.dense, self.order, tiles, integers)
+        self.rounded = Rounded.of(tiles.points.dense, self.order, tiles, integers)
 
-    def nearest(self, queries: Coordinates, width: int, labels: Skipped) -> Candidates:
-        order = np.arange(len(queries))
-        rounded = Rounded.of(queries.dense, order, self.tiles, self.integers)
-        return self._search(rounded, order, width, labels)
-
-    def among_themselves(self, width: int, labels: Ints) -> Candidates:
-        return self._search(self.points, self.order, width, (labels, labels))
-
-    def _search(self, queries: Rounded, order: Ints, width: int, labels: Skipped) -> Candidates:
-        tiles, points, mutual = self.tiles, self.points, queries is self.points
+    def nearest(self, asked: Coordinates, width: int, labels: Skipped) -> Candidates:
+        tiles, points, mutual = self.tiles, self.rounded, asked is self.tiles.points
+        order = self.order if mutual else np.arange(len(asked))
+        queries = points if mutual else Rounded.of(asked.dense, order, tiles, self.integers)
         exact, absolute = queries.exact and points.exact, tiles.power == 1
         # A score is lowered by this share of its two points' norms, and so is a lower bound.
         error = 0.0 if exact else 2 * tiles.error + 1.01 * (queries.error + points.error)

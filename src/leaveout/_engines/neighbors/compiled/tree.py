@@ -5,6 +5,7 @@ import numpy as np
 from leaveout._data.blocks import slices
 from leaveout._engines.neighbors.compiled import simd
 from leaveout._engines.neighbors.compiled.simd import LANES, Arrays, address, kernel
+from leaveout._engines.neighbors.coordinates import Coordinates
 from leaveout._engines.neighbors.tiles import Candidates, Skipped
 from leaveout._threads import spread
 from leaveout._types import Floats, Ints
@@ -18,8 +19,9 @@ _PROBE_WIDTH = 16
 class Tree:
     """Finds the nearest of `points`. Its bounds are the distances, summed from differences."""
 
-    def __init__(self, points: Floats, power: int, threads: int) -> None:
-        self.points, self.absolute, self.threads = points, power == 1, threads
+    def __init__(self, among: Coordinates, power: int, threads: int) -> None:
+        self.points, self.absolute, self.threads = among, power == 1, threads
+        points = np.ascontiguousarray(among.dense)
         self.order = np.arange(len(points))
         # For each node: its first child (-1 for a leaf), its range in `order`, its cut's column.
         nodes, cuts = np.empty((2 * len(points), 4), np.intp), np.empty(2 * len(points))
@@ -30,16 +32,16 @@ class Tree:
         self.boxes = np.empty((count, points.shape[1], 2))
         _pack(points, self.order, self.nodes, self.leaves, self.boxes)
 
-    def nearest(self, queries: Floats, width: int, labels: Skipped) -> Candidates:
-        return self._search(queries, *self._grouped(queries), width, labels)[0]
-
-    def among_themselves(self, width: int, labels: Ints) -> Candidates:
-        starts = np.sort(self.nodes[self.nodes[:, 0] < 0, 1])
-        return self._search(self.points, self.order, starts, width, (labels, labels))[0]
+    def nearest(self, queries: Coordinates, width: int, labels: Skipped) -> Candidates:
+        if queries is self.points:
+            groups = self.order, np.sort(self.nodes[self.nodes[:, 0] < 0, 1])
+        else:
+            groups = self._grouped(queries.dense)
+        return self._search(queries.dense, *groups, width, labels)[0]
 
     def leaves_visited(self) -> float:
         """How many leaves a typical query measures."""
-        queries = self.points[:: max(1, len(self.points) // _PROBE_QUERIES)].copy()
+        queries = self.points.dense[:: max(1, len(self.points) // _PROBE_QUERIES)].copy()
         none = np.full(len(queries), -1), self.order
         return self._search(queries, *self._grouped(queries), _PROBE_WIDTH, none)[1] / len(queries)
 
