@@ -127,3 +127,18 @@ def test_a_model_chosen_with_the_true_risk_in_hand_seldom_beats_the_bound(name):
         start = np.linalg.lstsq(np.c_[np.ones(300), X], y)[0]
         misses += minimize(margin, start, method="Nelder-Mead", options={"maxfev": 30}).fun < 0
     assert misses <= 1
+
+
+def test_a_wide_pilot_gives_the_same_bet_from_its_rows_as_from_their_products():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 61)) + rng.normal(size=(200, 61)) / 10
+    table[:10, :3], table[:, -1] = 0, 1 / (1 + np.exp(table[:, 5]))
+    rows, coef = PilotRows.of(table[:10], np.ones(10, bool)), rng.normal(size=60) / 1000
+    # Each row twice in the probe changes no mean, but hides that it holds the whole pilot.
+    doubled = PilotRows(rows.size, rows.mean, rows.scatter, np.repeat(rows.probe, 2, axis=0))
+    totals = []
+    for pilot in (rows, doubled):
+        ledger = Pilot(pilot, 190, 3.0).ledger(coef, 0.5, two_sided=True)
+        costs = [wager.cost(ledger.shift) for wager in ledger.wagers]
+        totals.append(np.r_[ledger.charge(table[10:, :-1], table[10:, -1]), costs])
+    assert totals[0] == pytest.approx(totals[1], rel=1e-6)

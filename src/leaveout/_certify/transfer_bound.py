@@ -200,16 +200,27 @@ def _principal_axes(rows: PilotRows) -> tuple[Floats, Floats, Floats, Floats]:
 
     The variances come twice: as if each constant column had a 1 in one row, and as they are.
     """
-    mean, covariance = rows.mean[:-1], rows.scatter[:-1, :-1] / rows.size
-    variance = np.diag(covariance)
+    mean, variance = rows.mean[:-1], rows.scatter.diagonal()[:-1] / rows.size
     constant = variance <= (1e-12 * mean) ** 2
     # Indicators keep their units, so that levels seen once and never are treated alike.
     indicator = np.isclose(variance, mean * (1 - mean), rtol=1e-9, atol=0)
     scale = np.where(constant | indicator, 1.0, np.sqrt(variance))
     imagined = constant / rows.size
-    spectrum, rotation = np.linalg.eigh(covariance / scale / scale[:, None] + np.diag(imagined))
+    if len(rows.probe) == rows.size and 2 * (rows.size + constant.sum()) < len(mean):
+        # Few rows span few axes, and those are far quicker to find from the rows themselves.
+        ones = np.flatnonzero(constant)[:, None] == np.arange(len(mean))
+        _, lengths, axes = np.linalg.svd(np.vstack([(rows.probe[:, :-1] - mean) / scale, ones]))
+        spectrum, rotation = np.pad(lengths**2 / rows.size, (0, len(mean) - len(lengths))), axes.T
+    else:
+        covariance = rows.scatter[:-1, :-1] / rows.size / scale / scale[:, None]
+        spectrum, rotation = np.linalg.eigh(covariance + np.diag(imagined))
     spectrum = np.where(spectrum > 1e-11, spectrum, 0)
-    return scale, rotation, spectrum, np.maximum(spectrum - imagined @ rotation**2, 0)
+    return (
+        scale,
+        rotation,
+        spectrum,
+        np.maximum(spectrum - imagined[constant] @ rotation[constant] ** 2, 0),
+    )
 
 
 def _tune_penalty(
