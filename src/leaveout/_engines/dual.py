@@ -14,7 +14,7 @@ import numpy as np
 from leaveout._data.arrays import beside, namespace, on_device, take_rows, to_host
 from leaveout._data.blocks import Block, batch_size, slices
 from leaveout._data.row_sets import RowSets
-from leaveout._engines.base import Engine, Pass, stored_pass
+from leaveout._engines.base import Engine, HeldOut, Pass, stored_pass
 from leaveout._engines.linalg.cholesky import inverse_factor
 from leaveout._engines.linalg.small_systems import guarded_inverse
 from leaveout._types import EPS, Array, Floats, Ints, Mask
@@ -206,6 +206,19 @@ class Smoother:
         fitted = self.y - np.where(self._idle[:, None], applied, shrink * applied)
         outputs = self.y - _quotient(applied, diagonal[:, None])
         return stored_pass("exact", candidate, outputs, leverage=leverage, fitted=fitted)
+
+    def each_out(self, candidates: Sequence[int], alphas: Sequence[float]) -> Pass:
+        """`one_out` for several alphas, in two products."""
+        vectors, gains = self._vectors, np.array([self.spectrum.gains(alpha) for alpha in alphas])
+        amounts = (gains.T[..., None] * self._loadings[:, None]).reshape(gains.shape[1], -1)
+        applied = to_host(vectors @ beside(amounts, vectors)).reshape(len(self.y), len(gains), -1)
+        applied = applied.swapaxes(0, 1) * self._inverse_roots[:, None]
+        applied += self._idle[:, None] * (self.y - self._mean)
+        diagonals = np.where(self._idle, 1, to_host(beside(gains, vectors) @ self._squares.T))
+        outputs = self.y - _quotient(applied, diagonals[..., None])
+        return Pass(
+            "exact", candidates, lambda block: HeldOut(outputs[:, block.rows]), amounts.shape[1]
+        )
 
     def two_out(self, removed: Ints, alpha: float) -> Callable[[Block], Floats]:
         """The engines' quick `pairs`."""

@@ -71,7 +71,10 @@ class RidgeEngine(Engine):
         return self._frame(self.design.steps.gaps)
 
     def _frame(self, gaps: Ints) -> Frame:
-        y_pivot = typical(self.design.head.y) * self.spec.intercept
+        y = self.design.head.y
+        y_pivot = typical(y) * self.spec.intercept
+        # Many targets that lie round 0 anyway are not worth a copy.
+        y_pivot *= y.shape[1] == 1 or (abs(y_pivot) > 8 * y.std(axis=0)).any()
         return Frame(self.spec.intercept, self.design.pivot, y_pivot, gaps)
 
     def without(self, row_sets: RowSets, candidate: int) -> "RidgeModels":

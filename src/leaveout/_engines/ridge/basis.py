@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import issparse
 
 from leaveout._data.arrays import beside, namespace
-from leaveout._data.blocks import slices
 from leaveout._engines.ridge.thin import thin_forms
 from leaveout._types import Array, Floats
 
-_STRIP_COLUMNS = 32
-_MOST_STRIPS = 8
+# BLAS works on this many columns at a time.
+_TILE = 12
+_LEAST_TILES, _STRIPS = 3, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +88,9 @@ class Triangle:
 
     def __init__(self, lifted: Floats, more: Floats) -> None:
         constant, slopes, rank = lifted[0], lifted[1:], lifted.shape[1]
-        width = max(_STRIP_COLUMNS, rank // _MOST_STRIPS)
-        *strips, last = (slopes[: part.stop, part] for part in slices(rank, width))
+        width = _TILE * max(_LEAST_TILES, round(rank / _STRIPS / _TILE))
+        edges = [*range(0, max(1, rank - width // 2), width), rank]
+        *strips, last = (slopes[:stop, start:stop] for start, stop in pairwise(edges))
         strips.append(np.column_stack([2 * slopes @ constant, more, last]))
         self._strips = [np.array(strip.T, order="C") for strip in strips]
         self._first, self._square = 1 + more.shape[1], float(constant @ constant)

@@ -26,12 +26,15 @@ def block_gram(frame: Frame, block: Block) -> Floats:
         return _with_targets(rows[:, : frame.n_inputs], rows[:, frame.n_inputs :])
     # The parts are multiplied where they lie, since joining them would copy X.
     X, xp = less_pivot(dense_unless_thin(block.X), frame.pivot), namespace(block.y)
-    ones, targets = xp.ones_like(block.y[:, :1]), block.y - beside(frame.y_pivot, X)
+    ones, targets = xp.ones_like(block.y[:, :1]), less_pivot(block.y, frame.y_pivot)
     if block.weight is not None:
         ones = xp.sqrt(block.weight)[:, None]
         X, targets = X * ones, targets * ones
     total = np.empty((frame.width, frame.n_inputs))
-    total[1 : frame.n_inputs, 1:] = thin_gram(X) if issparse(X) else sum_over_rows(X, X)
+    if isinstance(X, np.ndarray) and X.shape[1] > 32:  # In place, as a large one is slow to copy.
+        np.matmul(X.T, X, out=total[1 : frame.n_inputs, 1:])
+    else:
+        total[1 : frame.n_inputs, 1:] = thin_gram(X) if issparse(X) else sum_over_rows(X, X)
     total[frame.n_inputs :, 1:] = sum_over_rows(targets, X)
     total[:, 0] = np.concatenate([sum_over_rows(ones, part)[0] for part in (ones, X, targets)])
     total[0] = total[: frame.n_inputs, 0]

@@ -159,7 +159,8 @@ class PairPass:
 
     def __init__(self, frame: Frame, basis: Whitening, removed: Block) -> None:
         self.frame, self.basis = frame, basis
-        whitened, errors, margin, weight = self._parts(removed)
+        self._removed = removed.positions
+        whitened, errors, margin, weight = self._own = self._parts(removed)
         self._others = whitened * np.sqrt(weight / margin)[:, None]
         self._pulls = np.sqrt(weight * margin)[:, None] * errors
         self._least = np.fmin.reduce(margin)
@@ -174,9 +175,9 @@ class PairPass:
         return whitened, errors / margin[:, None], margin, weight
 
     def __call__(self, block: Block) -> Floats:
-        whitened, errors, margin, weight = self._parts(block)
-        whitened /= margin[:, None]
-        coupling = self._others @ whitened.T
+        same = np.array_equal(block.positions, self._removed)
+        whitened, errors, margin, weight = self._own if same else self._parts(block)
+        coupling = self._others @ (whitened / margin[:, None]).T
         outputs = coupling[..., None] * self._pulls[:, None]
         outputs += errors
         # One minus the squared correlation of the two residuals.

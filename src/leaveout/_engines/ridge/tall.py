@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from operator import add
+from operator import add, iadd
 
 import numpy as np
 from scipy.sparse import issparse
@@ -66,7 +66,7 @@ class TallRidge(RidgeEngine):
             gram = design.survey(partial(moments_and_gram, frame), self._width(frame))
         if frame is None or not np.array_equal(design.steps.gaps, frame.gaps):
             frame = self._frame(design.steps.gaps)
-            gram = design.reduce(partial(block_gram, frame), add, self._width(frame))
+            gram = design.reduce(partial(block_gram, frame), iadd, self._width(frame))
         if not gram.diagonal().max() < LARGEST**2:
             design.check_finite()
             if not np.isfinite(gram).all():
@@ -95,16 +95,9 @@ class TallRidge(RidgeEngine):
             models.put(left, again)
         return models
 
-    @cached_property
+    @property
     def _most_condition(self) -> float:
-        if self._work < _SMALL_WORK:
-            return 1e4
-        # A level seen once has a leverage near 1. Without spare digits, each would cost a refit.
-        frame, gram = self._summed
-        inputs, one_row = slice(1, frame.marks.start), gram[0, 0] / self.design.n_rows
-        sums, squares = gram[0, inputs], gram.diagonal()[inputs]
-        lone = np.isclose(sums, squares, atol=0) & (sums > 0) & (sums < 1.5 * one_row)
-        return 1e4 if lone.sum() > 3 else 1e7
+        return 1e4 if self._work < _SMALL_WORK else 1e7
 
     def _least_margin(self, condition: float) -> float:
         """The margin that keeps a held-out residual's error under about 1e-8 of its size."""

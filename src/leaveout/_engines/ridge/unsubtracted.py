@@ -86,6 +86,7 @@ class Unsubtracted:
         weakest = solved(np.tile(random, (len(kept), 1, 1)), np.array(_UNLUCKY**2))
         growth, targets = norm(weakest, axis=2), self.rows[:, frame.n_inputs :].T
         solution = np.tile(self.factor.solution.T, (len(kept), 1, 1))
+        solution[np.isnan(growth[:, 0])] = np.nan
         for _ in range(_MOST_ROUNDS):
             allowed = _TOLERANCE * norm(solution, axis=2)
             step = solved(-gradient(solution, targets), _UNLUCKY * allowed / growth)

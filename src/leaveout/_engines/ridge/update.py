@@ -75,7 +75,8 @@ class Update:
         tail = xp.reshape(tail, (*shape, tail.shape[1]))
         marks, targets = tail[..., : len(frame.gaps)], tail[..., len(frame.gaps) :]
         weight = None if weight is None else xp.reshape(weight, (*shape, 1))
-        inverse, margin = _downdated_inverse(whitened if weight is None else whitened * weight**0.5)
+        rooted = whitened if weight is None else whitened * weight**0.5
+        inverse, margin = _downdated_inverse(rooted, len(frame.y_pivot))
         safe = margin > self.basis.least_margin
         start = beside(self.basis.solution.T, rows)
 
@@ -194,7 +195,7 @@ def _series(rows: Floats, vectors: Floats) -> Floats:
     return total
 
 
-def _downdated_inverse(rows: Array) -> tuple[Callable[[Array], Array], Array]:
+def _downdated_inverse(rows: Array, n_targets: int) -> tuple[Callable[[Array], Array], Array]:
     """Multiplication by (I - rowsᵀ rows)⁻¹, and about its least eigenvalue, for each set."""
     xp, (_, size, rank) = namespace(rows), rows.shape
     if size == 1:
@@ -202,7 +203,7 @@ def _downdated_inverse(rows: Array) -> tuple[Callable[[Array], Array], Array]:
         scaled = 1 / xp.clip(margin, 1e-12, None)
         return lambda v: v + _combined(rows, _along(rows, v) * scaled), margin[:, 0, 0]
     flat = rows.reshape(len(rows), size * rank)
-    if size > 2 and (trace := np.vecdot(flat, flat)).max() < _MOST_SERIES_TRACE:
+    if size > 2 * n_targets and (trace := np.vecdot(flat, flat)).max() < _MOST_SERIES_TRACE:
         return partial(_series, rows), 1 - trace
     if size <= rank:
         inverse, margin = guarded_inverse(np.eye(size) - _along(rows, rows))

@@ -10,8 +10,8 @@ from scipy import sparse
 from scipy.linalg.lapack import dgejsv
 
 from leaveout._data.arrays import as_float64, beside, less_pivot, namespace, take_rows, to_host
-from leaveout._data.blocks import Block
-from leaveout._data.memory import may_keep, require_memory
+from leaveout._data.blocks import Block, slices
+from leaveout._data.memory import at_once, may_keep, require_memory
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._engines.base import Pass
 from leaveout._engines.dual import (
@@ -201,9 +201,13 @@ class WideRidge(RidgeEngine):
         )
 
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
-        if folds is None and (smoother := self._closed_form) is not None:
-            return (smoother.one_out(candidate, self.values[candidate]) for candidate in candidates)
-        return super().passes(folds, candidates)
+        if folds is not None or (smoother := self._closed_form) is None:
+            yield from super().passes(folds, candidates)
+        elif len(set(alphas := [self.values[c] for c in candidates])) == 1:
+            yield from map(smoother.one_out, candidates, alphas)
+        else:
+            for part in slices(len(alphas), at_once(smoother.y.size)):
+                yield smoother.each_out(candidates[part], alphas[part])
 
     def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
         smoother = self._smoother
