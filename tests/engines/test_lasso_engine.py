@@ -1,5 +1,7 @@
 """The lasso engine against scikit-learn's converged refits."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from approximations import Case, check_limits, check_sets
@@ -116,3 +118,16 @@ def test_threads_change_nothing():
     one, two = (Case(ElasticNet(0.01), X, y, threads=threads).quick() for threads in (1, 2))
     np.testing.assert_array_equal(one.outputs, two.outputs)
     np.testing.assert_array_equal(one.low, two.low)
+
+
+def test_gaps_in_thousands_of_columns_take_little_memory():
+    X, y = sample(n=30, d=1500)
+    X[np.random.default_rng(0).random(X.shape) < 0.05] = np.nan
+    case = Case(Lasso(0.3, **CONVERGED), X, y, steps=("mean", "standard"))
+    case.engine.fit(0)
+    tracemalloc.start()
+    found = case.converged()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3e7
+    np.testing.assert_allclose(found[3], case.refit([3], [3])[0], atol=1e-7)

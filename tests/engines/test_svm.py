@@ -159,3 +159,15 @@ def test_a_selector_whose_every_state_is_in_doubt_hands_over_to_refits():
     model, sets = pipe(SelectKBest(k=1), SVC(**TIGHT)), RowSets.singles(np.arange(1))
     outputs = Study.of(model, tied, Y, method="exact").held_out(sets, 0)
     assert_close(outputs[:, 1], fit_without(model, tied, Y, [0]).decision_function(tied[:1]), 1e-5)
+
+
+def test_many_more_free_rows_than_columns_need_no_refit():
+    rng = np.random.default_rng(0)
+    X = abs(rng.normal(size=(900, 100))) * (rng.random((900, 100)) < 0.03)
+    y = X @ rng.normal(size=100) + 0.1 * rng.normal(size=900) > 0
+    model = pipe(StandardScaler(with_mean=False), SVC(kernel="linear", **TIGHT))
+    engine, _ = Study.of(model, X, y).engine(0)
+    found = engine.without(RowSets.uniform(np.arange(900).reshape(30, 30)), 0).held_out()
+    assert np.isfinite(found).all()
+    expected = model.fit(X[30:], y[30:]).decision_function(X[:30])
+    np.testing.assert_allclose(found[:30, 1], expected, atol=1e-3)

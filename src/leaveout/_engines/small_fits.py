@@ -7,20 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from leaveout._data.row_sets import RowSets, kept_rows
+from leaveout._data.row_sets import kept_rows
 from leaveout._engines.discriminant import Spread
 from leaveout._engines.glm import LogisticSpec
 from leaveout._engines.linalg.small_systems import guarded_inverse
 from leaveout._engines.neighbors.ranking import Neighbours
 from leaveout._engines.neighbors.votes import Ballot
+from leaveout._engines.penalised.newton import LogisticStack, with_constant
 from leaveout._engines.ridge import RidgeSpec
 from leaveout._steps.design import Design
 from leaveout._types import Floats, Ints, Mask
 
 _LEAST_MARGIN = 1e-7
-_MOST_NEWTON_STEPS = 40
-# Newton's method keeps a Hessian until some row's score has drifted this far.
-_MOST_DRIFT = 0.5
+_WEAK_PENALTY = 1e-3
 _TIE = 1e-9
 # For more points than this, a fit with its own search tree is quicker than all distances.
 MOST_QUERIES = 100
@@ -50,11 +49,8 @@ class FoldFeatures:
     def kept(self) -> Mask:
         return kept_rows(self.table, self.design.n_rows)
 
-    def with_constant(self, value: float) -> tuple[Floats, Floats]:
-        if not value:
-            return self.rows, self.points
-        pad = partial(np.pad, constant_values=value)
-        return pad(self.rows, [(0, 0), (0, 1), (0, 0)]), pad(self.points, [(0, 0), (0, 0), (0, 1)])
+    def with_constant(self, value: float | None) -> tuple[Floats, Floats]:
+        return with_constant(self.rows, value), with_constant(self.points.mT, value).mT
 
 
 # From a model's spec and value, the (sets, points, outputs) outputs.
@@ -75,47 +71,18 @@ def ridge(folds: FoldFeatures, spec: Any, alpha: float) -> Floats:
 
 
 def logistic(folds: FoldFeatures, spec: Any, strength: float) -> Floats:
-    response, sets = spec.response(folds.design), RowSets.uniform(folds.table)
-    family, weight = response.family, folds.kept * response.weight
-    if response.balanced:
-        weight *= response.rebalance(sets)[:, response.kind]
-    rows, points = folds.with_constant(spec.intercept * (spec.intercept_scaling or 1.0))
-    (n_sets, width, n_rows), n_scores = rows.shape, family.n_scores
-    penalty = np.full(width, strength * response.unit)
-    penalty[-1] *= not spec.intercept or spec.intercept_scaling is not None
-
-    def newton(coef: Floats, todo: Ints) -> Floats:
-        inverse, drift = np.empty((n_sets, *[n_scores * width] * 2)), np.full(n_sets, np.inf)
-        for _ in range(_MOST_NEWTON_STEPS):
-            own = rows if len(todo) == n_sets else rows[todo]
-            found, stale = coef[todo] @ own, drift[todo] > _MOST_DRIFT
-            if stale.any():
-                inverse[todo[stale]] = _inverse(hessian(found[stale], todo[stale]))
-                drift[todo[stale]] = 0
-            slope = (family.slope(found, response.y) * weight[todo, None]) @ own.mT
-            step = np.matvec(inverse[todo], (slope + penalty * coef[todo]).reshape(len(todo), -1))
-            step = step.reshape(-1, n_scores, width)
-            moved, reach = abs(step @ own).max(axis=(1, 2)), abs(found).max(axis=(1, 2), initial=4)
-            coef[todo] -= step / np.maximum(1, moved / reach)[:, None, None]
-            # The error that is left is at most about this move times the drift.
-            drift[todo] += moved
-            if not len(todo := todo[moved * drift[todo] > 1e-9]):
-                break
-        coef[todo] = np.nan
-        return coef
-
-    def hessian(found: Floats, sets: Ints) -> Floats:
-        own, bends = rows[sets], family.curvature(found.swapaxes(0, 1).reshape(n_scores, -1))
-        bends = bends.reshape(n_scores, n_scores, -1, 1, n_rows) * weight[sets, None]
-        blocks = [[(own * bend) @ own.mT for bend in line] for line in bends]
-        return np.block(blocks) + np.diag(np.tile(penalty, n_scores))
-
+    response, (rows, points) = spec.response(folds.design), folds.with_constant(spec.constant)
+    weight, penalty = response.weights_without(folds.table), np.zeros(rows.shape[:2])
+    penalty[:, : rows.shape[1] - spec.free_intercept] = strength * response.unit
+    stack = LogisticStack(response.family, response.y, rows, weight, 0 * penalty, penalty)
     # Every fold starts from the first one's fit, projected on its own features.
-    first = np.nan_to_num(newton(np.zeros((n_sets, n_scores, width)), np.arange(1))[0] @ rows[0])
-    start = np.nan_to_num(first @ rows.mT @ _inverse(rows @ rows.mT))
-    found = newton(start, np.arange(n_sets)) @ points.mT
-    found[response.loses_kind(sets)] = np.nan
-    return family.outputs(found)
+    first = stack.only(np.arange(1)).solved(np.zeros((1, response.family.n_scores, rows.shape[1])))
+    start = first[0] @ rows[0] @ rows.mT @ _inverse(rows @ rows.mT)
+    coef = stack.solved(np.nan_to_num(start))
+    if strength < _WEAK_PENALTY:
+        # The model's own engine deals with folds that are separable or undetermined.
+        coef[np.isnan(_inverse(stack.hessian(rows, coef @ rows, penalty))[:, 0, 0])] = np.nan
+    return response.family.outputs(coef @ points.mT)
 
 
 def discriminant(folds: FoldFeatures, spec: Any, shrinkage: Any) -> Floats:
@@ -158,7 +125,7 @@ def linear_fit(spec: Any) -> tuple[Callable[..., Floats] | None, bool]:
         # The fit takes its columns for orthogonal. Others can be nearer to the cut by this much.
         fit, free, spec = ridge, spec.intercept, replace(spec, cut=1e4 * spec.cut)
     elif type(spec) is LogisticSpec:
-        fit, free = logistic, spec.intercept and spec.intercept_scaling is None
+        fit, free = logistic, spec.free_intercept
     else:
         return None, False
 

@@ -47,27 +47,22 @@ class GlmEngine(PathEngine):
     def _response(self) -> Response:
         return self.spec.response(self.design)
 
-    @property
-    def _free_intercept(self) -> bool:
-        return self.spec.intercept and self.spec.intercept_scaling is None
-
     @cached_property
     def features(self) -> Features:
-        constant = (self.spec.intercept_scaling or 1.0) if self.spec.intercept else None
         kind = RowSpanFeatures if self.works_in_row_span else Features
-        return kind(self.design, self._free_intercept, constant, len(self.values) > 1)
+        return kind(self.design, self.spec.free_intercept, self.spec.constant, len(self.values) > 1)
 
     @cached_property
     def works_in_row_span(self) -> bool:
         """Whether the features are replaced by one column a row, and never made dense."""
         least_penalty = min(self.values) * self._response.unit / self._response.weight.max()
-        return RowSpanFeatures.suits(self.design, self._free_intercept, least_penalty)
+        return RowSpanFeatures.suits(self.design, self.spec.free_intercept, least_penalty)
 
     def new_fit(self, value: float, start: GlmFit | None) -> GlmFit:
         response, threads = self._response, self.design.blocks.threads
         data = self.features.values, response.y, response.weight
         problem = Problem(
-            response.family, *data, value * response.unit, self._free_intercept, threads
+            response.family, *data, value * response.unit, self.spec.free_intercept, threads
         )
         self._basis = self._basis or HessianBasis.of(problem)
         # Where only the damping holds the coefficients, they are no start for another fit.

@@ -30,7 +30,7 @@ class Family(ABC):
 
     @abstractmethod
     def loss(self, scores: Floats, y: Array) -> Floats:
-        """The (rows,) losses of (scores, rows) scores, zero for a perfect prediction."""
+        """The (..., rows) losses, zero for a perfect prediction."""
 
     @abstractmethod
     def slope(self, scores: Floats, y: Array) -> Floats:
@@ -38,7 +38,7 @@ class Family(ABC):
 
     @abstractmethod
     def curvature(self, scores: Floats) -> Floats:
-        """The (scores, scores, rows) second derivatives at (scores, rows) scores."""
+        """The (..., scores, scores, rows) second derivatives."""
 
     @abstractmethod
     def outputs(self, scores: Floats, margin: Floats | float = 0.0) -> Floats:
@@ -57,7 +57,7 @@ class Poisson(Family):
     """Counts, with the log link."""
 
     def loss(self, scores: Floats, y: Array) -> Floats:
-        return np.exp(scores[0]) - y * scores[0] + xlogy(y, y) - y
+        return (np.exp(scores) - y * scores)[..., 0, :] + xlogy(y, y) - y
 
     def slope(self, scores: Floats, y: Array) -> Floats:
         slope = np.exp(scores)
@@ -65,7 +65,7 @@ class Poisson(Family):
         return slope
 
     def curvature(self, scores: Floats) -> Floats:
-        return np.exp(scores)[None]
+        return np.exp(scores)[..., None, :]
 
     def outputs(self, scores: Floats, margin: Floats | float = 0.0) -> Floats:
         return np.exp(np.clip(scores + margin, -_LARGEST_SCORE, _LARGEST_LOG_COUNT)).mT
@@ -82,7 +82,7 @@ class Binary(Family):
         self.n_outputs = n_classes
 
     def loss(self, scores: Floats, y: Array) -> Floats:
-        against = scores[0] * (1 - 2 * y)
+        against = scores[..., 0, :] * (1 - 2 * y)
         return np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))
 
     def slope(self, scores: Floats, y: Array) -> Floats:
@@ -95,7 +95,7 @@ class Binary(Family):
 
     def curvature(self, scores: Floats) -> Floats:
         odds = np.exp(-np.abs(scores))
-        return (odds / (1 + odds) ** 2)[None]
+        return (odds / (1 + odds) ** 2)[..., None, :]
 
     def outputs(self, scores: Floats, margin: Floats | float = 0.0) -> Floats:
         odds = scores[..., 0, :]
@@ -109,16 +109,17 @@ class Multinomial(Family):
     """Three or more of `n_classes` class codes; y counts through `codes`.
 
     Adding a number to all logits changes nothing, and the penalty makes them sum to zero. So the
-    scores are orthonormal contrasts of the logits: one fewer, with the same penalty.
+    scores are orthonormal contrasts of the logits: one fewer, with the same penalty. An L1
+    penalty is not the same in those, and needs the `logits` themselves.
     """
 
     bend = float(np.sqrt(2))
 
-    def __init__(self, codes: Ints, n_classes: int) -> None:
+    def __init__(self, codes: Ints, n_classes: int, logits: bool = False) -> None:
         self.codes = codes
         self.n_outputs = n_classes
-        self.n_scores = len(codes) - 1
-        self._contrasts = helmert(len(codes))
+        self._contrasts = np.eye(len(codes)) if logits else helmert(len(codes))
+        self.n_scores = len(self._contrasts)
 
     def _odds(self, scores: Floats) -> Floats:
         """Each class's probability over the largest."""
@@ -128,8 +129,8 @@ class Multinomial(Family):
 
     def loss(self, scores: Floats, y: Array) -> Floats:
         logits = self._contrasts.T @ scores
-        logits -= logits.max(axis=0)
-        return np.log(np.exp(logits).sum(axis=0)) - logits[y, np.arange(len(y))]
+        logits -= logits.max(axis=-2, keepdims=True)
+        return np.log(np.exp(logits).sum(axis=-2)) - logits[..., y, np.arange(len(y))]
 
     def slope(self, scores: Floats, y: Array) -> Floats:
         odds = self._odds(scores)
@@ -143,9 +144,10 @@ class Multinomial(Family):
 
     def curvature(self, scores: Floats) -> Floats:
         odds = self._odds(scores)
-        shares = odds / odds.sum(axis=0)
-        deviations = self._contrasts[:, :, None] - (self._contrasts @ shares)[:, None]
-        return np.einsum("akn,bkn->abn", deviations * shares, deviations)
+        shares = odds / odds.sum(axis=-2, keepdims=True)
+        deviations = self._contrasts[:, :, None] - (self._contrasts @ shares)[..., None, :]
+        weighted = deviations * shares[..., None, :, :]
+        return np.einsum("...akn,...bkn->...abn", weighted, deviations)
 
     def outputs(self, scores: Floats, margin: Floats | float = 0.0) -> Floats:
         own = self._odds(scores)

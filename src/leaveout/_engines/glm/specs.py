@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from leaveout._data.row_sets import RowSets
+from leaveout._data.row_sets import RowSets, kept_rows
 from leaveout._engines.glm.family import Binary, Family, Multinomial, Poisson
 from leaveout._errors import RowsError
 from leaveout._steps.design import Design
@@ -68,22 +68,42 @@ class Response:
         wanted = left.sum(axis=1, keepdims=True) * before / before.sum()
         return np.divide(wanted, left, out=np.ones_like(left), where=left > 0)
 
+    def weights_without(self, table: Ints) -> Floats:
+        """The (sets, rows) weights without each row of a table; NaN if that is another model."""
+        sets, weight = RowSets.uniform(table), kept_rows(table, len(self.y)) * self.weight
+        if self.balanced:
+            weight *= self.rebalance(sets)[:, self.kind]
+        weight[self.loses_kind(sets)] = np.nan
+        return weight
+
 
 @dataclass(frozen=True)
-class LogisticSpec:
+class GlmSpec:
+    """With `intercept_scaling`, the intercept is the penalised coefficient of that constant."""
+
+    intercept: bool = True
+    intercept_scaling: float | None = None
+
+    @property
+    def constant(self) -> float | None:
+        """The value of the intercept's column, if there is one."""
+        return (self.intercept_scaling or 1.0) if self.intercept else None
+
+    @property
+    def free_intercept(self) -> bool:
+        return self.intercept and self.intercept_scaling is None
+
+
+@dataclass(frozen=True)
+class LogisticSpec(GlmSpec):
     """Minimises Σ weight × log loss + value × |coefficients|² / 2.
 
     Attributes
     ----------
-    intercept : bool
-    intercept_scaling : float or None
-        If given, the intercept is the penalised coefficient of a column with this value.
     balanced : bool
     class_weight : tuple of float, one for each class code, or None
     """
 
-    intercept: bool = True
-    intercept_scaling: float | None = None
     balanced: bool = False
     class_weight: tuple[float, ...] | None = None
 
@@ -111,11 +131,8 @@ class LogisticSpec:
 
 
 @dataclass(frozen=True)
-class PoissonSpec:
+class PoissonSpec(GlmSpec):
     """Minimises the weighted mean of half the deviance + value × |coefficients|² / 2."""
-
-    intercept: bool = True
-    intercept_scaling: None = None
 
     def response(self, design: Design) -> Response:
         counts, given = design.whole.y, design.weights()

@@ -8,7 +8,8 @@ coordinates free costs a lasso of size k, and k columns.
 
 import numpy as np
 
-from leaveout._engines.lasso.active_set import compiled, internal, solve
+from leaveout._engines.active_factor import from_compiled, from_python
+from leaveout._engines.lasso.active_set import descend, excess, factorise
 from leaveout._types import Floats, Ints, Mask
 
 _LEAST_BEND = 1e-6
@@ -17,7 +18,7 @@ _LEAST_BEND = 1e-6
 Table = tuple[Floats, Floats, Floats, Floats]
 
 
-@compiled
+@from_python()
 def flip_rows(
     table: Table,
     terms: tuple[Floats, Floats, Floats, Floats, Floats],
@@ -46,8 +47,8 @@ def flip_rows(
         while failing and solved[i]:
             failing = 0
             for k in range(width):
-                excess = (out[k] if positive else abs(out[k])) - bound[k] - slack[k]
-                if (sign[k] * out[k] < 0 or (sign[k] == 0 and excess > 0)) and listed[k] != i:
+                enters = sign[k] == 0 and excess(out[k], bound[k], slack[k], positive) > 0
+                if (sign[k] * out[k] < 0 or enters) and listed[k] != i:
                     free[count], listed[k], changes[count], coef[count] = k, i, 0, 0
                     count, failing = count + 1, 1
             if failing:
@@ -60,7 +61,7 @@ def flip_rows(
     return solved
 
 
-@internal
+@from_compiled()
 def _settle(
     table: Table,
     positive: bool,
@@ -92,7 +93,9 @@ def _settle(
                     target[b] -= ratio * target[a]
                     for c in range(count):
                         gram[b, c] -= ratio * gram[a, c]
-    if not solve(gram, target, limit, rounding, coef[:count], positive):
+    room = np.empty((count, count)), np.empty(count, np.intp), np.empty((2, count))
+    size = factorise(gram, coef[:count], room)
+    if descend(gram, target, limit, rounding, coef[:count], positive, room, size) < 0:
         return False
     bend = 0.0
     for a, k in enumerate(free):

@@ -7,13 +7,12 @@ import numpy as np
 
 from leaveout._data.blocks import batch_size, slices
 from leaveout._data.row_sets import complement
-from leaveout._engines.lasso.gram import LassoGram, products
+from leaveout._engines.lasso.gram import LassoGram, products, slack
 from leaveout._engines.linear.features import Shifts, centre
-from leaveout._types import Array, Floats, Ints, Mask
+from leaveout._types import Floats, Ints, Mask
 
 # Subtracting a fold's rows from a column's sum of squares must leave this share of it.
 _LEAST_SHARE_LEFT = 1e-5
-_ROUNDING = 1e-13
 _SPARE_COLUMNS = 32
 _MOST_WORKING = 10_000
 
@@ -32,10 +31,7 @@ class Objective:
     def slack(self) -> Floats:
         """The rounding error of each feature's correlation with the residuals."""
         squares = self.gram.squares
-        return self.slack_for(squares[: self.gram.n_features], squares[self.target])
-
-    def slack_for(self, squares: Floats, target_squares: Array) -> Floats:
-        return _ROUNDING * (np.sqrt(np.abs(squares * target_squares)) + 100 * self.bound)
+        return slack(squares[: self.gram.n_features], squares[self.target], self.bound)
 
 
 class LassoFolds:
@@ -94,9 +90,10 @@ class LassoFolds:
 
     def correlations(self, coef: Floats) -> Floats:
         """Each feature's weighted product with each fold's residuals."""
-        gram, support = self.gram, np.flatnonzero(coef.any(axis=0))
-        combination = np.column_stack([-coef[:, support], -self.offsets(coef), np.ones(len(coef))])
-        total = gram.times(combination, np.r_[support, gram.masks, self.objective.target])
+        gram = self.gram
+        combination = np.column_stack([-coef, -self.offsets(coef), np.ones(len(coef))])
+        used = np.flatnonzero(combination.any(axis=0))
+        total = gram.times(combination[:, used], np.r_[used[:-1], self.objective.target])
         total -= np.einsum("si,sic->sc", self.weight * self.residuals(coef)[0], self.removed)
         self.shifts.add_transposed(total[:, None, gram.masks], total[:, None, : gram.n_features])
         return total[:, : gram.n_features]
@@ -134,21 +131,23 @@ class LassoFolds:
         return coef, solved
 
     def _solve_on(self, working: Ints, start: Floats) -> tuple[Floats, Mask]:
-        from leaveout._engines.lasso.active_set import solve
+        from leaveout._engines.lasso.active_set import solve_paths
 
-        width, sums = len(working), self._products(working)
+        objective, width, sums = self.objective, len(working), self._products(working)
         grams, targets = sums[:, :width, :width].copy(), sums[:, -1, :width].copy()
-        diagonal = np.einsum("skk->sk", grams)
-        slacks = self.objective.slack_for(diagonal, sums[:, -1:, -1])
-        bounds = self.bounds.take(working, axis=1)
+        diagonal, coef = np.einsum("skk->sk", grams), start[:, None].copy()
+        slacks = slack(diagonal, sums[:, -1:, -1], objective.bound)
         diagonal += self.ridges[:, working]
-        problems = zip(grams, targets, bounds, slacks, start, strict=True)
-        return start, np.array([solve(*problem, self.objective.positive) for problem in problems])
+        path = self.bounds[:, None].take(working, axis=2), np.zeros((len(coef), 1))
+        return coef[:, 0], solve_paths(grams, targets, slacks, *path, coef, objective.positive)
 
     def _products(self, working: Ints) -> Floats:
-        """Each fold's centred products among its own working features, the masks and the target."""
-        gram, width = self.gram, len(working)
-        which = np.r_[working, gram.masks, self.objective.target]
+        """Each fold's centred products of its own working features, their masks and the target."""
+        gram, shifts, width = self.gram, self.shifts, len(working)
+        _, filled, gaps = np.intersect1d(working, shifts.gaps, True, True)
+        which = np.r_[
+            working, gram.masks[gaps], gram.masks[len(shifts.gaps) :], self.objective.target
+        ]
         removed = self.removed[:, :, which]
         mean_term = self.weight[:, None] @ removed * np.sqrt(self.mean_factor)[:, None, None]
         removed = np.concatenate([removed * np.sqrt(self.weight)[:, :, None], mean_term], axis=1)
@@ -158,12 +157,10 @@ class LassoFolds:
         cancelled = np.einsum("skk->sk", sums) < _LEAST_SHARE_LEFT * whole.diagonal()
         for index in np.flatnonzero(cancelled.any(axis=1)).tolist():
             self._recompute(sums[index], index, which, cancelled[index])
-        if len(gram.masks):
-            moves = np.zeros((len(sums), len(gram.masks), gram.n_features))
-            self.shifts.add_transposed(np.eye(len(gram.masks))[None], moves)
-            moves = moves[:, :, working]
-            sums[:, :, :width] += sums[:, :, width:-1] @ moves
-            sums[:, :width] += moves.mT @ sums[:, width:-1]
+        for side in (sums, sums.mT) if len(gram.masks) else ():
+            side[:, filled] += shifts.fill[:, gaps, None] * side[:, width : width + len(gaps)]
+            if shifts.centring.size:
+                side[:, :width] += shifts.centring[:, 0, working, None] * side[:, -2:-1]
         return sums
 
     def _recompute(self, sums: Floats, index: int, which: Ints, cancelled: Mask) -> None:

@@ -9,7 +9,9 @@ from leaveout._data.blocks import batch_size, slices
 from leaveout._data.memory import may_keep
 from leaveout._engines.linear.features import Features, centre
 from leaveout._threads import spread
-from leaveout._types import Floats, Ints
+from leaveout._types import Array, Floats, Ints
+
+_ROUNDING = 1e-13
 
 
 class LassoGram:
@@ -64,3 +66,8 @@ class LassoGram:
 def products(columns: Floats, weight: Floats) -> Floats:
     scaled = columns * np.sqrt(weight)[:, None]
     return scaled.T @ scaled
+
+
+def slack(squares: Floats, target_squares: Array, bound: Array) -> Floats:
+    """The rounding error of correlations near `bound`, from the sums of squares of both sides."""
+    return np.ascontiguousarray(_ROUNDING * (np.sqrt(abs(squares * target_squares)) + 100 * bound))

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from leaveout._engines.choosing.rule import Rule
+from leaveout._engines.lasso.active_set import solve_paths
+from leaveout._engines.lasso.gram import slack
 from leaveout._engines.linear.stack import FoldStack
-from leaveout._engines.penalised.paths import solve_paths
 from leaveout._engines.stacked import SelfCheckingEngine
 from leaveout._types import Floats, Ints
 
@@ -40,12 +41,15 @@ class _Squares:
         weighted = centred * shares[:, None]
         self.gram = weighted @ centred.mT
         self.target = np.vecdot(weighted, (y - self.mean)[:, None])
+        squares = np.vecdot(shares, (y - self.mean) ** 2)[:, None]
+        self.slack = slack(np.einsum("skk->sk", self.gram), squares, 0)
 
     def predictions(self, alphas: Floats, l1_ratio: Floats, points: Floats) -> Floats:
         """(sets, alphas, points) predictions along descending (sets, alphas)."""
         coef = np.zeros((*alphas.shape, self.target.shape[1]))
         bounds, ridges = coef + (alphas * l1_ratio)[..., None], alphas * (1 - l1_ratio)
-        solve_paths(self.gram.copy(), self.target, bounds, ridges, coef, self.positive)
+        problems = self.gram.copy(), self.target, self.slack
+        coef[~solve_paths(*problems, bounds, ridges, coef, self.positive)] = np.nan
         return coef @ (points - self.center) + self.mean[..., None]
 
 

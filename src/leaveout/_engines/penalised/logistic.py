@@ -9,8 +9,10 @@ import numpy as np
 
 from leaveout._engines.choosing.rule import Rule
 from leaveout._engines.glm import LogisticSpec
+from leaveout._engines.glm.family import Family, Multinomial
+from leaveout._engines.glm.specs import Response
 from leaveout._engines.linear.stack import FoldStack
-from leaveout._engines.penalised.newton import LogisticStack, probabilities
+from leaveout._engines.penalised.newton import LogisticStack, with_constant
 from leaveout._engines.stacked import SelfCheckingEngine
 from leaveout._types import Floats, Ints
 
@@ -38,7 +40,7 @@ class ElasticLogisticEngine(SelfCheckingEngine):
 
     def outputs(self, table: Ints, X: Floats, values: Sequence[Any]) -> Floats:
         spec, folds = self.spec, FoldStack(self.design, table)
-        features, weight = self._lifted(folds.features), self._weights(folds)
+        features, weight = self._lifted(folds.features), self._response.weights_without(table)
         points, found = self._lifted(folds.encoded(X)), []
         for value in values:
             if spec.rule is None:
@@ -47,7 +49,7 @@ class ElasticLogisticEngine(SelfCheckingEngine):
             else:
                 penalties, start = self._chosen(folds, features, weight, spec.rule)
             coef = self._solved(features, weight, penalties, start)
-            found.append(probabilities(coef @ points).mT)
+            found.append(self._family.outputs(coef @ points))
         return np.array(found)
 
     def _chosen(
@@ -68,7 +70,7 @@ class ElasticLogisticEngine(SelfCheckingEngine):
                 np.copyto(scores[:, slot], coef @ features, where=(codes == fold)[:, None])
                 means[:, slot] += coef / rule.splitter.n_splits
         each = rule.fold_scores(
-            y, probabilities(scores).mT, codes[:, None], folds.weight[:, None, None]
+            y, self._family.outputs(scores), codes[:, None], folds.weight[:, None, None]
         )
         best = each.cumsum(axis=2)[..., -1].argmax(axis=1)
         start = means[np.arange(count), best]
@@ -77,56 +79,46 @@ class ElasticLogisticEngine(SelfCheckingEngine):
 
     def _solved(self, features: Floats, weight: Floats, penalties: Floats, start: Floats) -> Floats:
         """NaN for a set that lacks a class, and so has another model."""
-        penalised = np.ones(features.shape[1])
-        penalised[-1] = not self._free_intercept
-        strength, ratio = penalised / penalties[:, :1], penalties[:, 1:]
-        targets = self._classes[1:] if len(self._classes) == 2 else self._classes
-        stack = LogisticStack(features, targets, weight, strength * ratio, strength * (1 - ratio))
-        whole = (weight @ self._classes.T).min(axis=1) > 0
-        return stack.solved(np.where(whole[:, None, None], start, np.nan))
+        response, penalised = self._response, np.ones(features.shape[1])
+        penalised[-1] = not self.spec.base.free_intercept
+        strength, ratio = response.unit * penalised / penalties[:, :1], penalties[:, 1:]
+        terms = weight, strength * ratio, strength * (1 - ratio)
+        whole = (weight @ np.eye(self.n_outputs)[response.kind]).min(axis=1) > 0
+        start = np.where(whole[:, None, None], start, np.nan)
+        return LogisticStack(self._family, response.y, features, *terms).solved(start)
 
     def _lifted(self, features: Floats) -> Floats:
-        """With the intercept's column. A free intercept lets the others be centred."""
-        base = self.spec.base
-        if not base.intercept:
-            return features
-        lifted = np.empty((len(features), features.shape[1] + 1, features.shape[2]))
-        np.subtract(features, self._center, out=lifted[:, :-1])
-        lifted[:, -1] = base.intercept_scaling or 1.0
-        return lifted
-
-    def _weights(self, folds: FoldStack) -> Floats:
-        base, weight = self.spec.base, folds.weight
-        if base.balanced:
-            totals = weight @ self._classes.T
-            return weight * (totals.mean(axis=1, keepdims=True) / totals)[:, folds.y]
-        return weight if base.class_weight is None else weight * np.take(base.class_weight, folds.y)
+        return with_constant(features - self._center, self.spec.base.constant)
 
     @cached_property
-    def _all_rows(self) -> FoldStack:
-        return FoldStack(self.design, np.empty((1, 0), np.intp))
+    def _response(self) -> Response:
+        return self.spec.base.response(self.design)
 
-    @property
-    def _free_intercept(self) -> bool:
-        return self.spec.base.intercept and self.spec.base.intercept_scaling is None
+    @cached_property
+    def _family(self) -> Family:
+        if self.n_outputs > 2 and any(ratio for _, ratio in self.spec.penalties):
+            return Multinomial(np.arange(self.n_outputs), self.n_outputs, logits=True)
+        return self._response.family
+
+    @cached_property
+    def _all_rows(self) -> Floats:
+        return FoldStack(self.design, np.empty((1, 0), np.intp)).features
 
     @cached_property
     def _center(self) -> Floats:
-        return self._free_intercept * np.median(self._all_rows.features[0], axis=1, keepdims=True)
-
-    @cached_property
-    def _classes(self) -> Floats:
-        return (self.design.whole.y == np.arange(self.n_outputs)[:, None]).astype(float)
+        """A free intercept lets the columns be centred."""
+        return self.spec.base.free_intercept * np.median(self._all_rows[0], axis=1, keepdims=True)
 
     @cached_property
     def _zeros(self) -> Floats:
-        n_scores = 1 if self.n_outputs == 2 else self.n_outputs
-        return np.zeros((1, n_scores, self.design.n_columns + self.spec.base.intercept))
+        return np.zeros(
+            (1, self._family.n_scores, self.design.n_columns + self.spec.base.intercept)
+        )
 
     @cached_property
     def _starts(self) -> dict[float, Floats]:
         """Each candidate's coefficients on all rows."""
-        features, weight = self._lifted(self._all_rows.features), self._weights(self._all_rows)
+        features, weight = self._lifted(self._all_rows), self._response.weight[None]
         starts, coef = {}, self._zeros
         for value in sorted(set(self.values)):
             penalty = np.array([[value, self.spec.penalties[0][1]]])
@@ -138,7 +130,8 @@ class ElasticLogisticEngine(SelfCheckingEngine):
         return columns * max(self.design.n_rows, points)
 
     def set_cost(self, size: int) -> float:
-        n_rows, (_, n_scores, width) = self.design.n_rows, self._zeros.shape
+        n_rows, width = self.design.n_rows, self.design.n_columns + 1
+        n_scores = 1 if self.n_outputs == 2 else self.n_outputs
         fits = 1 if self.spec.rule is None else 8 * len(self.spec.penalties)
         working = n_scores * min(width, n_rows // 2)
         return fits * (1e-5 + n_rows * (1e-7 + 1.5e-8 * width + 3e-10 * working**2))

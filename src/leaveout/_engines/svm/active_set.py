@@ -10,7 +10,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uintp
 
-from leaveout._engines.svm.kernel_rows import KernelRows, compiled, entry_point, load, subtract_rows
+from leaveout._engines.active_factor import (
+    backward,
+    compiled,
+    dot,
+    drop,
+    extend,
+    forward,
+    from_python,
+)
+from leaveout._engines.svm.kernel_rows import KernelRows, load, subtract_rows
 from leaveout._types import Floats, Ints
 
 # A row that depends on the free ones gets this pivot, so its step runs on to the nearest bound.
@@ -52,7 +61,7 @@ class Dual(NamedTuple):
     positions: Ints
 
 
-@entry_point
+@from_python(_nrt=False)
 def optimal_intercept(dual: Dual) -> float:
     """NaN unless the coefficients are optimal. As in libsvm, it is the middle of its range."""
     coef, total, mass, reach = dual.coef, 0.0, 0.0, 0.0
@@ -77,13 +86,15 @@ def optimal_intercept(dual: Dual) -> float:
     return (least + most) / 2 if least <= most and abs(total) <= tiny / 2 else np.nan
 
 
-@entry_point
+@from_python(_nrt=False)
 def solve(dual: Dual, kernel: KernelRows, count: int) -> tuple[float, int]:
     """The intercept, or NaN, and the new `count` of free rows. `rise` and `fall` must be fresh."""
     for _ in range(100 + 5 * len(dual.coef)):
         excess = mass = 0.0
         for value in dual.coef:
             excess, mass = excess + value, mass + abs(value)
+        if not np.isfinite(mass):
+            break
         excess *= dual.tie > 0 and abs(excess) > _ROUNDED_SUM / 4 * mass
         if dual.tie and not count:
             # So far out, only rows that can take up the excess are violators.
@@ -120,12 +131,8 @@ def _admit(dual: Dual, kernel: KernelRows, count: int, level: float, most: int) 
         column = dual.work[0, :count]
         for b in range(count):
             column[b] = kernel.matrix[row, dual.free[b]] + dual.tie
-        _forward(dual.factor, column)
-        pivot = entry = kernel.matrix[row, row] + dual.ridge[row] + dual.tie
-        for b in range(count):
-            dual.factor[b, count] = column[b]
-            pivot -= column[b] * column[b]
-        dual.factor[count, count] = _root(pivot, entry)
+        entry = kernel.matrix[row, row] + dual.ridge[row] + dual.tie
+        dual.factor[count, count] = _root(entry - extend(dual.factor, column), entry)
         count += 1
     return count
 
@@ -144,15 +151,16 @@ def _descend(dual: Dual, kernel: KernelRows, count: int, excess: float) -> tuple
         step, ones = dual.work[0, :count], dual.work[1, :count]
         for a in range(count):
             step[a], ones[a] = gradient[free[a]], 1.0
-        _forward(factor, step)
+        forward(factor, step)
         shift = drift = 0.0
         if dual.tie:
-            _forward(factor, ones)
+            forward(factor, ones)
             shift = (dot(ones, step) + excess) / dot(ones, ones)
             drift = excess
-        for a in range(count - 1, -1, -1):
-            rest = dot(factor[a, a + 1 : count], step[a + 1 :])
-            step[a] = (step[a] - shift * ones[a] - rest) / factor[a, a]
+        for a in range(count):
+            step[a] -= shift * ones[a]
+        backward(factor, step)
+        for a in range(count):
             drift += step[a]
         shift, share, blocker, stop = shift - dual.tie * excess, 1.0, -1, 0.0
         for a in range(count):
@@ -181,20 +189,10 @@ def _descend(dual: Dual, kernel: KernelRows, count: int, excess: float) -> tuple
 
 @compiled
 def hold(dual: Dual, count: int, slot: int) -> int:
-    """Take a free row out of the factor by rotations, and list it just after the free ones."""
-    factor, row, spare = dual.factor, dual.free[slot], dual.work[2]
-    one = uintp(1)
-    for t in range(uintp(slot), uintp(count)):
-        spare[t] = factor[slot, t]
-    for a in range(slot):
-        for t in range(uintp(slot), uintp(count - 1)):
-            factor[a, t] = factor[a, t + one]
+    """Take a free row out of the factor, and list it just after the free ones."""
+    row = dual.free[slot]
+    drop(dual.factor, count, slot, dual.work[2])
     for a in range(slot, count - 1):
-        length = np.sqrt(spare[a + 1] ** 2 + factor[a + 1, a + 1] ** 2)
-        cos, sin = factor[a + 1, a + 1] / length, spare[a + 1] / length
-        for t in range(uintp(a + 1), uintp(count)):
-            below, carried = factor[a + 1, t], spare[t]
-            factor[a, t - one], spare[t] = cos * below + sin * carried, cos * carried - sin * below
         dual.free[a] = dual.free[a + 1]
     dual.free[count - 1], dual.side[row] = row, 0.0
     return count - 1
@@ -219,21 +217,5 @@ def factorise(dual: Dual, kernel: KernelRows, count: int) -> None:
 
 @compiled
 def _root(pivot: float, entry: float) -> float:
-    return np.sqrt(max(pivot, _LEAST_PIVOT * entry, 1e-100))
-
-
-@compiled
-def _forward(factor: Floats, values: Floats) -> None:
-    """Solve R'x = values in place."""
-    for a in range(len(values)):
-        values[a] = value = values[a] / factor[a, a]
-        for t in range(uintp(a + 1), uintp(len(values))):
-            values[t] -= value * factor[a, t]
-
-
-@compiled
-def dot(first: Floats, second: Floats) -> float:
-    total = 0.0
-    for t in range(len(first)):
-        total += first[t] * second[t]
-    return total
+    # A pivot below 0 shows the size of the rounding, which any smaller pivot would blow up.
+    return np.sqrt(max(abs(pivot), _LEAST_PIVOT * entry, 1e-100))

@@ -1,21 +1,14 @@
-"""Rows of one fold's kernel matrix, made only when they are needed.
+"""Rows of one fold's kernel matrix, made only when they are needed."""
 
-Loops count in unsigned integers, since a test for negative indices would keep them from SIMD.
-"""
-
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import uintp
 
+from leaveout._engines.active_factor import compiled
 from leaveout._engines.compilation import compiler
 from leaveout._types import Floats, Ints, Mask
 
-# Nothing here allocates, so no call has to count references.
-_OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc"}, "_nrt": False}
-entry_point = compiler(no_cfunc_wrapper=True, **_OPTIONS)
-# Only compiled code may call these, which halves the time to compile them.
-compiled = compiler(cached=False, no_cfunc_wrapper=True, no_cpython_wrapper=True, **_OPTIONS)
 RBF = -1
 TILE_ROWS = 12
 # Past this, gamma |x|² leaves the expanded square of a distance with too few digits.
@@ -78,9 +71,8 @@ def fill_tile(kernel: KernelRows, table: Floats, which: Ints) -> None:
         row, square = table[which[a]], 0.0
         if width:
             for c in range(width):
-                left[a, c] = z = ((fit[0, c] if np.isnan(row[c]) else row[c]) - fit[1, c]) * fit[
-                    2, c
-                ]
+                value = fit[0, c] if np.isnan(row[c]) else row[c]
+                left[a, c] = z = (value - fit[1, c]) * fit[2, c]
                 square += z * z
             left[a, width], left[a, width + 1] = -0.5 * square, 1.0
         elif size == len(row):

@@ -5,12 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uintp
 
-from leaveout._engines.svm.active_set import Dual, dot, factorise, hold, optimal_intercept, solve
+from leaveout._engines.active_factor import compiled, dot, from_python
+from leaveout._engines.svm.active_set import Dual, factorise, hold, optimal_intercept, solve
 from leaveout._engines.svm.kernel_rows import (
     TILE_ROWS,
     KernelRows,
-    compiled,
-    entry_point,
     fill_tile,
     keep,
     place,
@@ -48,7 +47,7 @@ class Removals(NamedTuple):
     gammas: Floats
 
 
-@entry_point
+@from_python(_nrt=False)
 def resume(
     dual: Dual,
     kernel: KernelRows,
