@@ -84,6 +84,9 @@ def test_a_class_too_rare_to_tune_on_is_named_by_its_lines(file, capsys):
     assert main(["data.csv", "--target", "y"]) == 2
     assert "lines 12, 13. Tuning holds out two at a time" in capsys.readouterr().err
     assert main(["data.csv", "--target", "y", "--param", "C=1"]) == 0
+    file.write_text(file.read_text().replace("b", "a", 1))
+    assert main(["data.csv", "--target", "y"]) == 2
+    assert "line 13. A model needs at least two rows" in capsys.readouterr().err
 
 
 def test_a_link_that_loops_is_refused(file, capsys):

@@ -288,3 +288,14 @@ def test_the_names_in_an_unnamed_index_identify_the_rows(tmp_path):
     (tmp_path / "t.csv").write_text(",x,y\nFiat,5,1\nVolvo,3,2\nMazda,4,7\n")
     (names,) = read_table(tmp_path / "t.csv", "y", identifiers=True).identifiers.values()
     assert names.to_pylist() == ["Fiat", "Volvo", "Mazda"]
+
+
+@pytest.mark.parametrize("form", ["%Y-%m", "%m/%Y", "%b %Y", "%B %Y", "%YQ%q", "Q%q %Y", "%Y-Q%q"])
+def test_months_and_quarters_can_give_the_time(read, form):
+    quarters = pd.period_range("2011Q1", periods=9, freq="Q")[::-1]
+    cells = quarters.asfreq("M" if "q" not in form else "Q", "start").strftime(form).tolist()
+    np.testing.assert_array_equal(read({"when": cells}, time="when").times, quarters.start_time)
+    with pytest.raises(ValueError, match='"when" has no value on line 3'):
+        read({"when": [cells[0], "", *cells]}, time="when")
+    with pytest.raises(ValueError, match="must hold numbers, or dates"):
+        read({"when": [*cells, "2012-13"]}, time="when")

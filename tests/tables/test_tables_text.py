@@ -295,3 +295,19 @@ def test_a_bad_byte_far_down_is_named_by_its_line(read):
     content = b"x,price\n" + b"1.5,2\n" * 5_000 + b"\xff,3\n"
     with pytest.raises(ValueError, match="Line 5002 is not valid utf-8"):
         read(content, encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("labels", "n_data"),
+    [
+        ("Al Bo Cy Di Mean SD Min Max", 4),
+        ("Al Bo Cy Di N std. Median:", 4),
+        ("Al Bo Cy Di Max", 5),
+        ("Al Bo Cy Max Mean SD", 4),
+        ("NO RU N SD SE", 5),
+        ("Good Average Poor Minimum Average", 5),
+    ],
+)
+def test_a_closing_run_of_statistics_is_no_data(read, labels, n_data):
+    rows = [f"{label},{7 * i % 5}.5,{9 + i * i % 7}\n" for i, label in enumerate(labels.split())]
+    assert len(read("who,x,y\n" + "".join(rows), "y").y) == n_data

@@ -174,13 +174,15 @@ def _explained(table: Table, model: Model | None = None) -> Iterator[None]:
         yield
     except RowsError as error:
         rest = np.unique(np.delete(table.y, error.rows))
-        if model and model.grid and table.task == CLASSIFICATION and len(rest) == 1:
-            error = RowsError(
-                f'Only the class "{rest[0]}" is left without ',
-                error.rows,
-                ". Tuning holds out two at a time, so it needs three rows (or groups, or folds) "
-                f"of another class. Add some, or fix {' and '.join(model.grid)} with --param.",
-            )
+        if model and table.task == CLASSIFICATION and len(rest) == 1:
+            advice = ". A model needs at least two rows (or groups, or folds) of another class."
+            if model.grid and (table.y != rest[0]).sum() > 1:
+                advice = (
+                    ". Tuning holds out two at a time, so it needs three rows (or groups, or "
+                    f"folds) of another class. Add some, or fix {' and '.join(model.grid)} with "
+                    "--param."
+                )
+            error = RowsError(f'Only the class "{rest[0]}" is left without ', error.rows, advice)
         raise ValueError(lead + error.worded(table.place, table.lines.item)) from error
     except ValueError as error:
         raise ValueError(f"{lead}{error}") from error

@@ -1,5 +1,6 @@
 """One run of the command, from the parsed arguments to what is printed and written."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import BinaryIO
 
@@ -18,7 +19,7 @@ def run(arguments: Arguments) -> None:
     names = {flag: name for flag, name in given.items() if name is not None}
     check_outputs(names, arguments.file, arguments.predict)
     analysis = analyse(arguments)
-    write = {
+    write: dict[str, Callable[[Analysis, BinaryIO], None]] = {
         "--out": partial(write_predictions, arguments.out),
         "--rows": partial(write_rows, arguments.rows),
         "--report": _write_report,

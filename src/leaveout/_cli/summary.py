@@ -1,13 +1,12 @@
 """The answer, for a terminal."""
 
 import sys
-from collections.abc import Iterator
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from leaveout._report.content import CONFIDENCE_LEVEL, ROLES, Analysis, has_little_to_tell
+from leaveout._report.content import CONFIDENCE_LEVEL, Analysis
 from leaveout._report.doubts import sorted_doubts
 from leaveout._report.findings import sections
 from leaveout._report.headline import headline
@@ -59,8 +58,9 @@ def as_summary(analysis: Analysis, written: list[str]) -> str:
     say()
     say(f"How {analysis.file_name} was read", "bold")
     say(f"{analysis.n_rows:,} used. {analysis.dropped_rows_sentence}", indent=_label("rows"))
-    for role, text in _columns(analysis):
-        say(text, indent=_label(role))
+    for role, columns in analysis.columns(_MOST_NAMES).items():
+        entries = [f"{c.name} ({c.detail})" if c.detail else c.name for c in columns]
+        say(listing(entries, _MOST_NAMES), indent=_label(role))
     for remark in analysis.remarks:
         say(remark, indent=_label("also"))
     section("Predictions", analysis.predicted.sentences if analysis.predicted else [])
@@ -87,13 +87,3 @@ def _models(analysis: Analysis) -> Table:
         cells = (run.name, *analysis.standing(run), run.result.method, run.settings)
         table.add_row(*(Text(printable(cell)) for cell in cells))
     return table
-
-
-def _columns(analysis: Analysis) -> Iterator[tuple[str, str]]:
-    for role in ROLES:
-        columns = [column for column in analysis.table.columns if column.role == role]
-        if len(columns) > _MOST_NAMES:
-            columns.sort(key=has_little_to_tell)
-        entries = [f"{c.name} ({c.detail})" if c.detail else c.name for c in columns]
-        if entries:
-            yield role, listing(entries, _MOST_NAMES)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import defaultdict
 from dataclasses import dataclass
 
 import matplotlib.style
@@ -48,15 +49,14 @@ class Chart:
 def charts(analysis: Analysis) -> dict[str, list[Chart]]:
     """The drawings, by the section of the page that shows them."""
     scale = _scale(analysis)
-    found = {"models": [], "predictions": _predictions(analysis), "tuning": [], "stability": []}
-    found |= _questions(analysis, scale)
+    found = defaultdict(list, _questions(analysis, scale), predictions=_predictions(analysis))
     if analysis.comparison is not None:
         caption = (
             "The best is at the top. Intervals may overlap although one model is clearly better: "
             "the table compares them row by row."
         )
         height = 0.9 + 0.36 * len(analysis.ranked)
-        ranked = RiskScale(_capital(analysis.ranking_measure)) if analysis.score else scale
+        ranked = RiskScale(capital(analysis.ranking_measure)) if analysis.score else scale
         image = _image(analysis.comparison._panels()[0], height, scale=ranked)
         found["models"].append(Chart("On new data", caption, image))
     for run in analysis.ranked:
@@ -80,7 +80,7 @@ def charts(analysis: Analysis) -> dict[str, list[Chart]]:
 
 def _questions(analysis: Analysis, scale: RiskScale) -> dict[str, list[Chart]]:
     found, on_scale = analysis.follow_ups, np.vectorize(scale.of, otypes=[float])
-    drawn: dict[str, list[Chart]] = {"importance": [], "more_rows": [], "chance": []}
+    drawn = {}
     if answer := found.get("importance"):
         frame, unit = rises(analysis, answer.result)
         ranked = {name: ends for name, *ends, _ in frame.itertuples()}
@@ -88,14 +88,14 @@ def _questions(analysis: Analysis, scale: RiskScale) -> dict[str, list[Chart]]:
         height = 1 + 0.28 * min(len(ranked), MOST_RANKED)
         image = _image(answer.result._panels()[0], height, {"xlabel": label}, ranked=ranked)
         caption = "A bar that crosses the dashed line may be chance. This shows use, not cause."
-        drawn["importance"].append(Chart("Without each column", caption, image))
+        drawn["importance"] = [Chart("Without each column", caption, image)]
     if (answer := found.get("more_rows")) and len((result := answer.result).rows) > 1:
         curve = np.array([result.rows, *on_scale([result.risks, result.low, result.high])])
         label = scale.label + f" ({scale.suffix})" * bool(scale.suffix)
         changes = {"curve": curve, "guess": scale.of(result.extrapolated_risk)}
         image = _image(result._panels()[0], 2.8, {"ylabel": label}, **changes)
         caption = "The held-out error on random parts of the file, and a guess at twice its rows."
-        drawn["more_rows"].append(Chart("The error against the rows", caption, image))
+        drawn["more_rows"] = [Chart("The error against the rows", caption, image)]
     return drawn
 
 
@@ -109,18 +109,22 @@ def _predictions(analysis: Analysis) -> list[Chart]:
     if analysis.best.result.classes is not None:
         pairs = zip(_CLASS_CHARTS.items(), panels, strict=False)
         return [Chart(*words, _image(panel, 3.4)) for words, panel in pairs] + over_time
-    marks = "Each dot is a row" if analysis.n_rows <= MOST_DOTS else "Darker cells hold more rows"
+    marks = (
+        "Each dot is a row"
+        if len(analysis.best.result.rows) <= MOST_DOTS
+        else "Darker cells hold more rows"
+    )
     caption = f"{marks}. A perfect model would put them all on the dashed line."
     image = _image(panels[0], 3.4, name=analysis.table.target)
     return [Chart("Predicted against observed", caption, image), *over_time]
 
 
-def _capital(text: str) -> str:
+def capital(text: str) -> str:
     return text[0].upper() + text[1:]
 
 
 def _scale(analysis: Analysis) -> RiskScale:
-    label = _capital(analysis.measure)
+    label = capital(analysis.measure)
     if analysis.loss == "zero_one":
         return RiskScale(label, lambda risk: 100 * risk, "%")
     return RiskScale(label, analysis.on_scale)

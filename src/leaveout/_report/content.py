@@ -15,7 +15,7 @@ from leaveout._tables.names import counted
 
 CONFIDENCE_LEVEL = 0.95
 LAST = "last_known"
-ROLES = ("target", "groups", "number", "category", "date", "dropped")
+_ROLES = ("target", "groups", "number", "category", "date", "dropped")
 
 # The name of the figure that is shown, and what the baseline predicts.
 LOSS_WORDS = {
@@ -28,7 +28,7 @@ LOSS_WORDS = {
 }
 _DROPPED_ROWS = {
     "no target": "with no value for the target",
-    "totals": "of totals or averages",
+    "totals": "of totals or other statistics",
     "repeated header": "repeating the header",
     "notes": "of notes below the table",
 }
@@ -258,6 +258,14 @@ class Analysis:
             f"{' and '.join(corrected)} is corrected for this."
         )
 
+    def columns(self, most: int) -> dict[str, list[ColumnUse]]:
+        """The columns by their use. Past `most` of one use, those with most to tell come first."""
+        found = {role: [c for c in self.table.columns if c.role == role] for role in _ROLES}
+        for columns in found.values():
+            if len(columns) > most:
+                columns.sort(key=lambda column: not column.detail or "--features" in column.detail)
+        return {role: columns for role, columns in found.items() if columns}
+
     @property
     def dropped_rows_sentence(self) -> str:
         parts = [
@@ -294,8 +302,3 @@ class Analysis:
 
     def differs(self, run: ModelRun) -> bool:
         return bool(self.pvalue(run) < 1 - self.comparison.confidence_level)
-
-
-def has_little_to_tell(column: ColumnUse) -> bool:
-    """Whether a list of columns that must be cut short can best spare this one."""
-    return column.role not in ROLES[:2] and (not column.detail or "--features" in column.detail)

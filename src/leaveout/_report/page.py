@@ -1,6 +1,5 @@
 """An analysis as one HTML page, which loads nothing and runs nothing."""
 
-from collections import Counter
 from importlib.metadata import version
 from typing import Any
 
@@ -8,17 +7,14 @@ import jinja2
 import numpy as np
 
 from leaveout._plots.labels import shortened
-from leaveout._report import content
-from leaveout._report.charts import charts
-from leaveout._report.content import Analysis, ModelRun
+from leaveout._report.charts import capital, charts
+from leaveout._report.content import CONFIDENCE_LEVEL, Analysis, ModelRun
 from leaveout._report.doubts import sorted_doubts
 from leaveout._report.findings import sections
 from leaveout._report.headline import headline
 from leaveout._report.scores import SCORE_NAMES, plain_number
-from leaveout._tables import ColumnUse
 
 _MOST_ROWS = 10
-_MOST_COLUMNS = 200
 
 
 def render(analysis: Analysis) -> str:
@@ -32,12 +28,11 @@ def render(analysis: Analysis) -> str:
     # Escaping keeps markup out. This also spells out control characters, and bounds the length.
     environment.filters["text"] = lambda value, most=2000: shortened(value, most)
     warnings, details = sorted_doubts(analysis)
-    columns, more_columns = _listed_columns(analysis)
     return environment.get_template("page.html").render(
         a=analysis,
         best=analysis.best,
-        confidence_level=content.CONFIDENCE_LEVEL,
-        sentence=lambda text: text[:1].upper() + text[1:],
+        confidence_level=CONFIDENCE_LEVEL,
+        sentence=capital,
         charts=charts(analysis),
         headline=headline(analysis),
         warnings=warnings,
@@ -47,8 +42,6 @@ def render(analysis: Analysis) -> str:
         verdicts={run.name: _verdict(analysis, run) for run in analysis.ranked},
         influential_rows=_influential_rows(analysis),
         moving_rows=_moving_rows(analysis),
-        columns=columns,
-        more_columns=more_columns,
         version=version("leaveout"),
     )
 
@@ -96,15 +89,6 @@ def _known(analysis: Analysis, rows: Any) -> dict[str, list[Any]]:
     table = analysis.table
     observed = [_cell(analysis, value) for value in table.y[rows]]
     return {table.place.capitalize(): list(table.lines[rows]), "Observed": observed}
-
-
-def _listed_columns(analysis: Analysis) -> tuple[list[ColumnUse], dict[str, int]]:
-    """The columns to list, by role, and how many more of each role there are."""
-    telling = sorted(analysis.table.columns, key=content.has_little_to_tell)
-    listed = set(telling[:_MOST_COLUMNS])
-    columns = [column for column in analysis.table.columns if column in listed]
-    columns.sort(key=lambda column: content.ROLES.index(column.role))
-    return columns, Counter(column.role for column in telling[_MOST_COLUMNS:])
 
 
 def _cell(analysis: Analysis, value: Any) -> str:

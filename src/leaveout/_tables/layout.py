@@ -50,7 +50,10 @@ def find_layout(head: Sequence[Row], options: Options, place: str) -> Head:
     at = _header_position(rows, options, place)
     header, body = rows[at], rows[at + 1 :]
     if not body:
-        raise ValueError(f"There are no rows below the header on {place} {header.line}.")
+        raise ValueError(
+            f"There are no rows below the header on {place} {header.line}. The table needs its "
+            "names across the top, and then one row for each case."
+        )
     remarks, units = [], {}
     if at:
         remarks.append(f"The header is on {place} {header.line}; what stands above it was skipped.")

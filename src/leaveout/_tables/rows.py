@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from leaveout._tables import numbers
 from leaveout._tables.blocks import RawRows, TableFile
 from leaveout._tables.cells import Gaps, as_mask, distinct, is_text, matches, standard
-from leaveout._types import Floats, Mask
+from leaveout._types import Floats, Ints, Mask
 
 NO_TARGET = "no target"
 _EMPTY = "empty"
@@ -18,6 +18,12 @@ _SUMMARY_WORDS = (
     r"(sub-?|grand )?totals?|totale|totaal|sum|summe|suma|gesamt|average|avg|mean|median"
 )
 _SUMMARY_LABEL = rf"(?i)^\s*({_SUMMARY_WORDS})\b|\s(total|average)\s*:?\s*$"
+# A block of statistics opens with one of the first, and may go on with the others.
+_OPENING = rf"{_SUMMARY_WORDS}|n|count|min(imum)?"
+_FURTHER = (
+    r"max(imum)?|range|iqr|q[13]|(25|50|75)%|var(iance)?|cv|s\.?[de]\.?m?|"
+    r"(std?|standard)\.? ?(dev(iation)?|err(or)?)?"
+)
 _LABEL_COLUMNS = 3
 _FOOTER_ROWS = 5
 _NOTE_ROWS = 50
@@ -101,6 +107,7 @@ def _totals(block: RawRows, values: Floats, candidates: Mask) -> Mask:
         return totals
     footer = np.flatnonzero(candidates)[-_FOOTER_ROWS:]
     for cells in filter(is_text, list(block.cells.values())[:_LABEL_COLUMNS]):
+        totals[_statistics(cells, candidates)] = True
         labelled = candidates & matches(cells, _SUMMARY_LABEL)
         rows = np.flatnonzero(labelled)
         if not len(rows):
@@ -119,6 +126,21 @@ def _totals(block: RawRows, values: Floats, candidates: Mask) -> Mask:
     if np.count_nonzero(above) >= 8 and values[last] > 2 * np.abs(above).max():
         totals[last] |= bool(np.isclose(values[last], above.sum(), rtol=1e-4, atol=0))
     return totals
+
+
+def _statistics(cells: pa.Array, candidates: Mask) -> Ints:
+    """Find a closing block such as Mean, SD, Max. A label that also stands elsewhere is data."""
+
+    def labelled(rows: Ints, words: str) -> Mask:
+        return matches(cells.take(rows), rf"(?i)^\s*({words})[\s.:]*$")
+
+    rows = np.flatnonzero(candidates)[-_NOTE_ROWS:]
+    rows = rows[np.logical_and.accumulate(labelled(rows, f"{_OPENING}|{_FURTHER}")[::-1])[::-1]]
+    rows = rows[np.logical_or.accumulate(labelled(rows, _OPENING))]
+    if len(rows) < 2 or not labelled(rows, "mean|median|average|avg").any():
+        return rows[:0]
+    labels = pc.unique(cells.take(rows))
+    return rows if pc.is_in(cells, labels).true_count == len(labels) else rows[:0]
 
 
 def _adds_up(values: Floats, rows: np.ndarray, data: Mask) -> Mask:

@@ -237,6 +237,9 @@ def _read(path: str | os.PathLike[str], options: Options) -> Table:
 
     uses = {at: (DROPPED, why) for at, why in selection.left_out.items()}
     uses |= {at: (form.role, form.detail) for at, form in forms.items()}
+    for at in selection.placing & uses.keys():
+        if uses[at][0] == DROPPED:
+            uses[at] = (DROPPED, "it only places the rows")
     uses[selection.target] = ("target", target.detail)
     if grouping:
         uses[grouping.column] = ("groups", grouping.detail)
