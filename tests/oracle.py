@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pytest
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import Pipeline
@@ -10,10 +11,12 @@ from sklearn.utils.validation import has_fit_parameter
 
 from leaveout._data.stream import Part, Stream
 from leaveout._dispatch.steps.scalers import RangeScaler
+from leaveout._dispatch.versions import BEFORE_1_9
 from leaveout._steps.columns import Column
 from leaveout._steps.statistics import Imputer, Standardizer
 from leaveout._types import EPS
 
+needs_1_9 = pytest.mark.skipif(BEFORE_1_9, reason="scikit-learn 1.8 lacks what this is about")
 SCALERS = {
     None: None,
     "standard": Standardizer(True, True),

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from oracle import assert_close, in_batches, refit_predictions, regression
+from oracle import assert_close, in_batches, needs_1_9, refit_predictions, regression
 from scipy.sparse import csr_array
 from sklearn import config_context
 from sklearn.compose import make_column_transformer as by_column
@@ -16,6 +16,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline as pipe
 from sklearn.preprocessing import (
     Binarizer,
+    FunctionTransformer,
     MaxAbsScaler,
     MinMaxScaler,
     Normalizer,
@@ -71,7 +72,9 @@ def test_thresholds_are_compared_in_the_type_of_x(container, threshold):
     ids=["threshold", "marker", "levels"],
 )
 def test_comparisons_after_another_step_in_float32_are_refitted(first, second):
-    check(pipe(first, second, Ridge()), CONTAINERS["frame"](TENTHS), method="refit")
+    # Two fits in float32 differ by their rounding if X lies differently in memory.
+    widened = FunctionTransformer(np.float64)
+    check(pipe(first, second, widened, Ridge()), CONTAINERS["frame"](TENTHS), method="refit")
 
 
 def test_markers_and_given_levels_in_float32():
@@ -98,7 +101,7 @@ def test_polars_nulls_are_none(dtype, marker):
     check(model, pl.DataFrame({"x": X[:, 0], "k": words}))
 
 
-@pytest.mark.parametrize("output", ["pandas", "polars"])
+@pytest.mark.parametrize("output", ["pandas", pytest.param("polars", marks=needs_1_9)])
 def test_a_refitted_row_takes_any_output_container(output):
     gappy = X.copy()
     gappy[3, 0] = np.nan
@@ -150,6 +153,7 @@ def test_routing_to_a_scaler_alone_or_left_unsaid():
         assert lo.loo(Ridge(), X, Y, sample_weight=weight).method == "exact"
 
 
+@needs_1_9
 def test_refitted_steps_train_on_what_a_pipeline_would():
     levels = np.arange(N)[:, None] // 2
     model = pipe(TargetEncoder(cv=KFold(5, shuffle=True, random_state=0)), Ridge())

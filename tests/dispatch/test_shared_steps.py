@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import assert_close, classification, regression, uneven_weights
+from oracle import assert_close, classification, needs_1_9, regression, uneven_weights
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import KNNImputer
@@ -48,7 +48,13 @@ def sizes():
     ("model", "grid", "X", "y"),
     [
         (pipe(KNNImputer(n_neighbors=2), Ridge()), ALPHAS, GAPPY, Y),
-        (pipe(TargetEncoder(cv=KFold(3)), Ridge()), ALPHAS, np.arange(N)[:, None] % 4, Y),
+        pytest.param(
+            pipe(TargetEncoder(cv=KFold(3)), Ridge()),
+            ALPHAS,
+            np.arange(N)[:, None] % 4,
+            Y,
+            marks=needs_1_9,
+        ),
         (pipe(Centre(), Ridge()), ALPHAS | {"ridge__fit_intercept": [True, False]}, X, Y),
         (pipe(Centre(), NuSVR()), {"nusvr__C": [1, 5], "centre__power": [1, 2]}, X, Y),
         (

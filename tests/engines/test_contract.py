@@ -62,9 +62,9 @@ def refitting(row, split):
     """Assert that the block refits no more folds than the row allows."""
     counts = []
 
-    def counting(description, total):
+    def counting(description, total, *more):
         counts.append(total * description.startswith("Refitting"))
-        return progress(description, total)
+        return progress(description, total, *more)
 
     engine_of(row)  # Engines are imported on first use.
     with pytest.MonkeyPatch.context() as patch:

@@ -9,6 +9,7 @@ from oracle import (
     assert_close,
     fit_without,
     mixed_table,
+    needs_1_9,
     refit_predictions,
     regression,
     uneven_weights,
@@ -109,6 +110,7 @@ def test_hard_designs(kind, scaled):
     np.testing.assert_allclose(tuned.risks, risks, rtol=1e-7)
 
 
+@needs_1_9
 def test_the_cut_of_linear_regression_is_followed_and_noted():
     X, y = regression(40, 4)
     X[:, 0] *= 1e8

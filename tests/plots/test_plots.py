@@ -33,6 +33,7 @@ def drawn(result, ax=None):
     """The result's axes, rendered without a warning."""
     with warnings.catch_warnings():
         warnings.simplefilter("error")
+        warnings.filterwarnings("ignore", "Glyph")  # Which scripts it can draw is up to the fonts.
         ax = result.plot(ax)
         ax.figure.savefig(io.BytesIO(), format="png", dpi=40)
     return ax

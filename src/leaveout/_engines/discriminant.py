@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import iadd
 from typing import Any
@@ -65,6 +65,7 @@ class DiscriminantSpec:
     priors: tuple[float, ...] | None
     tolerance: float
     fit: Callable[..., Predict]
+    unbiased: bool
 
     def probabilities(self, classes: Sequence[Spread], points: Floats, value: Any) -> Floats:
         """(sets, points, classes), and NaN where scikit-learn's own fit must decide."""
@@ -74,6 +75,10 @@ class DiscriminantSpec:
         if len(classes) < 2 or len(self.priors or classes) != len(classes):
             return np.full((*points.shape[:2], len(classes)), np.nan)
         priors = shares if self.priors is None else np.broadcast_to(self.priors, shares.shape)
+        if self.unbiased:
+            freedom = counts - 1 if self.quadratic else counts - len(classes) * shares
+            gains = zip(classes, (counts / freedom).T[..., None, None], strict=True)
+            classes = [replace(own, scatter=own.scatter * gain) for own, gain in gains]
         if self.quadratic:
             scores = np.dstack([self._density(own, points, value) for own in classes])
         else:

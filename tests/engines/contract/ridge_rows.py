@@ -18,6 +18,7 @@ from sklearn.preprocessing import (
 )
 
 from contract import IMPUTED, SCALED, Row, classes, columns, gappy, table, tall, targets, thin, wide
+from leaveout._dispatch.versions import BEFORE_1_9
 
 
 def whole_numbers():
@@ -44,8 +45,6 @@ ROWS = {
     "ols": Row(LinearRegression(), tall),
     "ols no intercept": Row(LinearRegression(fit_intercept=False), targets),
     "ols wide": Row(LinearRegression(), wide),
-    "ols cut": Row(LinearRegression(tol=0.45), tall, refits=(24, 24, 7, 9)),
-    "ols wide cut": Row(LinearRegression(tol=0.45), wide, refits=(24, 24, 7, 9)),
     "scaler ridge": Row(pipe(SCALED, Ridge(5)), targets),
     "scaler ridge no intercept": Row(
         pipe(SCALED, Ridge(5, fit_intercept=False)), tall, refits=(0, 0, 2, 0)
@@ -95,3 +94,6 @@ ROWS = {
     ),
     "ridge classifier wide": Row(RidgeClassifier(), classes(3, 40)),
 }
+if not BEFORE_1_9:
+    ROWS["ols cut"] = Row(LinearRegression(tol=0.45), tall, refits=(24, 24, 7, 9))
+    ROWS["ols wide cut"] = Row(LinearRegression(tol=0.45), wide, refits=(24, 24, 7, 9))

@@ -9,6 +9,7 @@ from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as Quadr
 from leaveout._data.splits import Splits
 from leaveout._dispatch.delegation import EstimatorFit, dense_unweighted
 from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, number, shares
+from leaveout._dispatch.versions import UNBIASED_DISCRIMINANTS
 from leaveout._engines.discriminant import DiscriminantEngine, DiscriminantSpec
 from leaveout._steps.design import Design
 
@@ -23,7 +24,8 @@ def _read(estimator: type, params: Params) -> Reading:
         raise Unsupported('solver="svd" takes no shrinkage')
     value = params[key] if params[key] in (None, "auto") else number(params, key, high=1)
     fit = EstimatorFit(estimator, key, params)
-    spec = DiscriminantSpec(quadratic, by_svd, shares(params, "priors"), number(params, "tol"), fit)
+    priors, unbiased = shares(params, "priors"), by_svd and UNBIASED_DISCRIMINANTS
+    spec = DiscriminantSpec(quadratic, by_svd, priors, number(params, "tol"), fit, unbiased)
 
     def check(spec: DiscriminantSpec, design: Design, is_sparse: bool) -> DiscriminantSpec:
         n_classes, width = design.n_classes or 0, design.n_columns

@@ -14,6 +14,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from leaveout._data.memory import may_keep
 from leaveout._data.splits import Splits
 from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, class_weight_by_code
+from leaveout._dispatch.versions import require_1_9
 from leaveout._engines.forest.engine import ForestEngine
 from leaveout._engines.forest.trees import CRITERIA, ForestSpec, Training, tree_outputs
 from leaveout._steps.design import Design
@@ -30,8 +31,12 @@ def _check(spec: ForestSpec, design: Design, is_sparse: bool) -> ForestSpec:
             raise Unsupported(
                 'criterion="poisson" needs y to be positive or zero, and not all zero'
             )
+    if design.head.weight is not None or "max_samples" in spec.fractions:
+        require_1_9("a forest with sample_weight, or with a share as max_samples,")
     if spec.class_weight == "balanced_subsample":
         return spec
+    if spec.class_weight is not None:
+        require_1_9("a forest with class_weight")
     return replace(spec, class_weight=class_weight_by_code(spec.class_weight, design))
 
 

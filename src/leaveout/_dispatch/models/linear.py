@@ -4,16 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import sklearn
 from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
 
 from leaveout._dispatch.reader import Reader, Reading, class_weight_by_code, number
+from leaveout._dispatch.versions import BEFORE_1_9
 from leaveout._engines.ridge import RidgeSpec, ridge_engine
 from leaveout._engines.ridge.classifier import ClassifierSpec, RidgeClassifierEngine
 from leaveout._steps.design import Design
-
-# On dense X, that version's LinearRegression cuts singular values at the size of rounding.
-_IGNORES_TOL = sklearn.__version__.startswith("1.8.")
 
 
 def ridge_reading(spec: RidgeSpec, alpha: float) -> Reading:
@@ -40,10 +37,11 @@ def _ridge(params: dict[str, Any]) -> Reading:
 
 def _least_squares(params: dict[str, Any]) -> Reading:
     reading = ridge_reading(RidgeSpec(bool(params["fit_intercept"]), number(params, "tol")), 0.0)
-    return replace(reading, check=_cut_by_shape) if _IGNORES_TOL else reading
+    return replace(reading, check=_cut_by_shape) if BEFORE_1_9 else reading
 
 
 def _cut_by_shape(spec: RidgeSpec, design: Design, is_sparse: bool) -> RidgeSpec:
+    """Singular values were cut at the size of rounding, whatever `tol` said."""
     eps = np.finfo(np.float32 if design.head.X.dtype == np.float32 else float).eps
     cut = max(design.n_rows, design.n_columns) * float(eps)
     return _check(replace(spec, cut=cut), design, is_sparse)

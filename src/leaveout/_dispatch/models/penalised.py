@@ -22,6 +22,7 @@ from leaveout._dispatch.reader import (
     whole_number,
 )
 from leaveout._dispatch.searches import inner_splitter, scoring_rule
+from leaveout._dispatch.versions import require_1_9
 from leaveout._engines.choosing.rule import Rule
 from leaveout._engines.penalised.logistic import ElasticLogisticEngine, ElasticLogisticSpec
 from leaveout._steps.design import Design
@@ -96,6 +97,8 @@ def _tuned_lasso(estimator: type, params: Params) -> Reading:
     if relative := isinstance(params["alphas"], Integral):
         if not all(ratios) or not number(params, "eps", high=1) > 0:
             raise Unsupported("a grid of alphas needs l1_ratio and eps above 0")
+        if params["positive"]:
+            require_1_9("a grid of alphas for positive coefficients")
         alphas = np.geomspace(1, params["eps"], whole_number(params, "alphas"))
     else:
         alphas = np.sort(_listed(params, "alphas", positive))[::-1]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import issparse
 
 from leaveout._data.arrays import (
     as_float64,
@@ -76,7 +77,10 @@ class Frame:
 
     def weighted_rows(self, block: Block) -> Array:
         rows = self.rows(block)
-        return rows if block.weight is None else rows * namespace(rows).sqrt(block.weight)[:, None]
+        if block.weight is None:
+            return rows
+        rows = rows * namespace(rows).sqrt(block.weight)[:, None]
+        return rows.tocsr() if issparse(rows) else rows
 
     def features(self, rows: Floats, fit: Affine) -> Floats:
         """The (..., parameters) features under `fit`, from (..., width) augmented host rows."""
