@@ -14,12 +14,12 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from leaveout._data.memory import may_keep
 from leaveout._data.splits import Splits
 from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, class_weight_by_code
-from leaveout._dispatch.versions import require_1_9
+from leaveout._dispatch.versions import BEFORE_1_9, require_1_9
 from leaveout._engines.forest.engine import ForestEngine
 from leaveout._engines.forest.trees import CRITERIA, ForestSpec, Training, tree_outputs
 from leaveout._steps.design import Design
 
-_SETTINGS = {field.name for field in fields(ForestSpec)} - {"splitter", "fractions"}
+_SETTINGS = {field.name for field in fields(ForestSpec)} - {"splitter", "fractions", "rounds_draws"}
 
 
 def _check(spec: ForestSpec, design: Design, is_sparse: bool) -> ForestSpec:
@@ -31,8 +31,8 @@ def _check(spec: ForestSpec, design: Design, is_sparse: bool) -> ForestSpec:
             raise Unsupported(
                 'criterion="poisson" needs y to be positive or zero, and not all zero'
             )
-    if design.head.weight is not None or "max_samples" in spec.fractions:
-        require_1_9("a forest with sample_weight, or with a share as max_samples,")
+    if design.head.weight is not None:
+        require_1_9("a forest with sample_weight")
     if spec.class_weight == "balanced_subsample":
         return spec
     if spec.class_weight is not None:
@@ -90,7 +90,7 @@ def _read(forest: Any, splitter: str, params: Params) -> Reading:
     if isinstance(state := settings["random_state"], np.random.RandomState):
         settings["random_state"] = int(deepcopy(state).randint(2**31))
     fractions = frozenset(name for name in settings if not isinstance(settings[name], _WHOLE))
-    spec = ForestSpec(splitter, fractions, **settings)
+    spec = ForestSpec(splitter, fractions, **settings, rounds_draws=BEFORE_1_9)
     return Reading(
         "forest",
         ForestEngine,

@@ -48,6 +48,7 @@ class ForestSpec:
     max_samples: Any
     random_state: int | None
     class_weight: Any = None
+    rounds_draws: bool = False
 
     def n_features(self, width: int) -> int:
         """How many of `width` columns a split looks at."""
@@ -59,7 +60,8 @@ class ForestSpec:
     def n_draws(self, n_rows: Any, weight: Any) -> Any:
         """The size of a bag, from so many rows with so much weight."""
         if "max_samples" in self.fractions:
-            return np.maximum(np.floor(self.max_samples * weight), 1)
+            whole = np.round if self.rounds_draws else np.floor
+            return np.maximum(whole(self.max_samples * weight), 1)
         return n_rows if self.max_samples is None else self.max_samples + 0 * n_rows
 
     def grow(self, rows: Training, X: Array, bag: Floats, random: Any) -> Any:
