@@ -46,7 +46,7 @@ class Spectrum:
             if found := inverse_factor(kernel, size + alpha, np.inf if alpha else 0.01 / EPS):
                 return cls(found[0], None, found[1])
             np.fill_diagonal(kernel, diagonal)
-            values, vectors = np.linalg.eigh(kernel, UPLO="U")
+            values, vectors = np.linalg.eigh(kernel, UPLO="L")
         else:
             values, vectors = namespace(kernel).linalg.eigh(kernel)
         return cls.from_eigenvalues(vectors, to_host(values), 8 * EPS * size, alpha, size)

@@ -11,6 +11,7 @@ from scipy.linalg.lapack import dgejsv
 
 from leaveout._data.arrays import as_float64, beside, less_pivot, namespace, take_rows, to_host
 from leaveout._data.blocks import Block, slices
+from leaveout._data.finite import LARGEST
 from leaveout._data.memory import at_once, may_keep, require_memory
 from leaveout._data.row_sets import RowSets, complement
 from leaveout._engines.base import Pass
@@ -96,8 +97,10 @@ class WideRidge(RidgeEngine):
     @cached_property
     def _training(self) -> Array:
         """The features of the rows that have weight."""
-        X, weight = self.design.resident.X, self.design.weights()
-        X = X if weight.all() else take_rows(X, np.flatnonzero(weight))
+        design, weight = self.design, self.design.weights()
+        # The kernel's diagonal shows any value that is not finite, and spares a pass to check.
+        X = design.blocks.in_memory("Wide ridge").X
+        X = X if weight.all() else take_rows(design.resident.X, np.flatnonzero(weight))
         return _features(self.design, self.spec.intercept, X)
 
     @cached_property
@@ -107,8 +110,11 @@ class WideRidge(RidgeEngine):
         weight = weights[weights > 0]
         require_memory(4 * len(weight) ** 2, f"Ridge on {len(weight):,} rows and more columns")
         training = self._training
-        kernel = as_float64(training @ training.T)
+        with np.errstate(invalid="ignore", over="ignore"):
+            kernel = as_float64(training @ training.T)
         xp, roots = namespace(kernel), np.sqrt(weight)
+        if not float(xp.linalg.trace(kernel)) < LARGEST:
+            design.check_finite()
         shares = beside(weight / weight.sum() * intercept, kernel)
         means = kernel @ shares
         if self.design.head.weight is not None:
@@ -142,7 +148,7 @@ class WideRidge(RidgeEngine):
                 return (as_float64(features) - shares @ training) @ slopes
             return ((as_float64(features @ training.T) - means) * beside(roots, means)) @ vectors
 
-        return Smoother(spectrum, design.resident, weights, intercept, place)
+        return Smoother(spectrum, design.blocks.in_memory("Wide ridge"), weights, intercept, place)
 
     def _is_doubtful(self, spectrum: Spectrum, hidden: float, most: float) -> bool:
         """Whether it is past `most`, near the cut, or has nulls in which `hidden` may matter."""
