@@ -11,13 +11,16 @@ from typing import Any
 import numpy as np
 from scipy.special import xlogy
 
-from leaveout._data.arrays import beside, namespace, on_device, sums_by, to_host
+from leaveout._data.arrays import beside, is_lazy, namespace, on_device, sums_by, to_host
+from leaveout._data.blocks import slices
 from leaveout._data.dataset import Labels
 from leaveout._data.per_row import frozen, rowwise
+from leaveout._threads import spread
 from leaveout._types import EPS, Array, Floats, Ints
 
 # A function of the user's own gets probabilities if its second parameter has one of these names.
 _PROBABILITY_NAMES = ("y_proba", "y_prob", "proba", "probabilities")
+_OUTPUTS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,13 @@ class Loss:
             return self.function(y if on_device(outputs) else to_host(y), outputs)
         return beside(self.function(to_host(y), to_host(outputs)), outputs)
 
-    def of_rows(self, y: Array, outputs: Array) -> Array:
+    def of_rows(self, y: Array, outputs: Array, threads: int = 1) -> Array:
         """The read-only loss of each row, which stays on its worker if the outputs do."""
-        return frozen(rowwise(lambda part, truth: self(truth, part), outputs, y))
+        if is_lazy(outputs) or outputs.size <= _OUTPUTS_AT_ONCE:
+            return frozen(rowwise(lambda part, truth: self(truth, part), outputs, y))
+        runs = slices(len(outputs), _OUTPUTS_AT_ONCE // outputs.shape[1] + 1)
+        parts = spread(lambda run: self(y[run], outputs[run]), runs, threads)
+        return frozen(np.concatenate(list(parts)))
 
     def slack(self, y: Array, losses: Array, low: Array, high: Array) -> Array:
         """How far each of `losses` can move while the outputs stay between `low` and `high`."""

@@ -48,3 +48,10 @@ def test_later_changes_to_the_model_do_not_reach_a_result(fitted):
     model[0].with_std, model[1].alpha[0], model[1].fit_intercept = False, 100, False
     model.steps.pop(0)
     assert result.predictor().predict(X) == pytest.approx(expected)
+
+
+def test_losses_that_are_found_in_runs_keep_their_rows(monkeypatch):
+    monkeypatch.setattr("leaveout._losses._OUTPUTS_AT_ONCE", 8)
+    targets = np.c_[Y, X[:, 1]]
+    result = lo.loo(Ridge(), X, targets, n_jobs=2)
+    assert result.losses == pytest.approx(((result.predictions - targets) ** 2).mean(axis=1))

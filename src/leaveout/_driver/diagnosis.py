@@ -22,9 +22,11 @@ def diagnose(study: Study, result: Evaluation, summary: LossSummary) -> list[Not
     data, splits = study.data, study.data.splits
     design = study.route(result.candidate).encoding.design
     probe = design.probe if design.columns else data.probe
-    together = splits.codes if splits.is_partition else splits.groups
-    folds = probe.positions if together is None else together[probe.positions]
-    found = [doubts.duplicate_rows(with_targets(row_hashes(probe.X), probe.y), folds, data.n_rows)]
+    hashes, found = row_hashes(probe.X), list[Note | None]()
+    if not np.diff(np.sort(hashes)).all():
+        together = splits.codes if splits.is_partition else splits.groups
+        folds = probe.positions if together is None else together[probe.positions]
+        found.append(doubts.duplicate_rows(with_targets(hashes, probe.y), folds, data.n_rows))
     found += diagnose_losses(study, result, summary)
     if splits.is_partition and splits.groups is None:
         found.append(_serial_errors(study, result) or _like_rows(study, design))

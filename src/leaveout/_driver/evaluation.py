@@ -87,7 +87,7 @@ def evaluations(study: Study, candidates: Sequence[int] | Ints) -> Iterator[Eval
 
 def scored_losses(study: Study, outputs: Array) -> tuple[Array, float]:
     """The loss of each entry, and the risk."""
-    losses = study.loss.of_rows(study.labels.y, outputs)
+    losses = study.loss.of_rows(study.labels.y, outputs, study.data.blocks.threads)
     return losses, weighted_mean(losses, study.labels.weight)
 
 

@@ -8,6 +8,7 @@ from scipy.special import gammaln, stdtrit
 from leaveout._inference.summary import LossSummary
 from leaveout._notes import Note
 from leaveout._text import figure
+from leaveout._threads import serial_blas
 from leaveout._types import Array, Floats, Ints, Mask
 
 _LEAST_ROWS = 12
@@ -17,8 +18,6 @@ _MOST_COLUMNS = 200
 
 def duplicate_rows(keys: np.ndarray, folds: Ints, n_rows: int) -> Note | None:
     """`keys` are hashes of the features and target of a random sample of rows."""
-    if np.diff(np.sort(keys)).all():
-        return None
     order = np.lexsort((folds, keys))
     keys, folds = keys[order], folds[order]
     repeats = int(((keys[1:] == keys[:-1]) & (folds[1:] != folds[:-1])).sum())
@@ -192,7 +191,8 @@ def _copies(X: Floats, y: Floats) -> Ints:
     with np.errstate(invalid="ignore", divide="ignore"):
         X /= np.sqrt(np.einsum("ij,ij->j", X, X))
         y /= np.sqrt(np.einsum("ij,ij->j", y, y))
-    return np.flatnonzero((abs(np.einsum("ij,ik->jk", X, y)) > 0.995).any(axis=1))
+    with serial_blas():
+        return np.flatnonzero((abs(X.T @ y) > 0.995).any(axis=1))
 
 
 def _separators(X: Floats, y: Ints) -> Ints:
