@@ -1,7 +1,7 @@
 """One penalty's scores without a row, a group or a pair: by steps, or converged if it matters."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from leaveout._engines.glm.newton import NewtonFit
 from leaveout._engines.glm.specs import Response
 from leaveout._engines.linear.features import Features, Shifts
 from leaveout._engines.linear.path import PathFit
-from leaveout._engines.refinement import refine, worst_rows
+from leaveout._engines.refinement import worst_rows
 from leaveout._types import Floats, Ints
 
 # A pair is solved if its step's error may be this share of the held-out deviance of the other rows.
@@ -75,16 +75,20 @@ class GlmFit(PathFit):
             slack = np.where(radius > 0, np.where(np.isnan(slack), np.inf, slack), 0)
             return slack, losses.sum(where=slack[owner] < np.inf)
 
-        def doubtful() -> Ints:
+        def doubtful(share: float = _UNSTEPPED_SHARE) -> Ints:
             slack, deviance = slack_and_deviance()
-            return worst_rows(slack, _UNSTEPPED_SHARE * deviance)
+            return worst_rows(slack, share * deviance)
 
-        if len(which := doubtful()):
-            limits.narrow(which, doubtful)
-            settle = partial(self.settle, scores, radius, folds=first.sets)
-            slack = slack_and_deviance()[0]
-            refine(slack, lambda: self._losses(scores)[0].sum(where=slack[owner] < np.inf), settle)
+        limits.narrow(doubtful)
+        while len(which := doubtful(1)):
+            self.settle(scores, radius, which, first.sets)
         return scores, radius[owner]
+
+    @cached_property
+    def _alone(self) -> tuple[Floats, Floats, Floats]:
+        """`_losses` of the leave-one-out scores, and how far those are from the fitted ones."""
+        alone = self.estimates[0]
+        return *self._losses(alone), np.linalg.norm(alone - self.fitted, axis=0)
 
     def pairs(self, removed: Ints) -> Callable[[Block], Floats]:
         """One Newton step, and convergence for the few pairs that hold a boundary in place.
@@ -98,7 +102,7 @@ class GlmFit(PathFit):
         # To first order, a large change of the steps is better left out than extrapolated.
         wild = ~(first.drift[removed] < 1)
         rest[wild], offsets[wild] = 0, 0
-        (losses, slope), own = self._losses(alone), np.linalg.norm(alone - self.fitted, axis=0)
+        losses, slope, own = self._alone
         # A row that moves further than one step says also moves the others further.
         stepped = np.linalg.norm(first.scores[removed] - self.fitted.T[removed], axis=1)
         further = np.fmax(own[removed] / (stepped + 1e-3), 1)[:, None]

@@ -42,9 +42,9 @@ class Limits:
         self._scale = first.deviation * first.length + first.drift
         self.scores, self.radius = first.scores.T.copy(), self._worst_case()
 
-    def narrow(self, which: Ints, doubtful: Callable[[], Ints]) -> None:
-        """Do what is cheaper than convergence for some sets, or those that stay `doubtful`."""
-        first = self.first
+    def narrow(self, doubtful: Callable[[], Ints]) -> None:
+        """Do what is cheaper than convergence for the sets that are `doubtful`."""
+        first, which = self.first, doubtful()
         hopeful = first.drift < _MOST_CHANGE * first.room
         if (len(which) - 2 * _SAMPLED_RANKS) * self.fit.problem.gradient_cost > _WORTH_SAMPLING:
             # A step that is exact but for rounding says nothing about the others.
@@ -52,7 +52,8 @@ class Limits:
             if len(order) > 4 * _SAMPLED_RANKS:
                 hopeful[self._calibrate(order[np.argsort(-first.deviation[order])])] = False
                 which = doubtful()
-        self._improve(which[hopeful[which]])
+        if len(which := which[hopeful[which]]):
+            self._improve(which)
 
     def _worst_case(self) -> Floats:
         """Radii that hold however the other rows lie.
@@ -118,7 +119,7 @@ class Limits:
     def _improve(self, which: Ints) -> Floats:
         """Take second steps, keep those that are surer, and say how far each first may be off."""
         first, problem, missed = self.first, self.fit.problem, np.empty(len(self.radius))
-        strain = self._strain if len(which) else missed
+        strain = self._strain
 
         def improve(some: Ints, table: Ints) -> None:
             scores, radius = self._second_step(some, table, strain[some])
