@@ -19,8 +19,10 @@ from scipy.spatial.distance import cdist
 from sklearn.base import clone
 from sklearn.impute import SimpleImputer
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
+import leaveout as lo
 from leaveout._data.arrays import to_host
 from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.dataset import Dataset
@@ -611,3 +613,18 @@ def test_small_inputs_do_not_import_numba():
         "assert 'numba' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("classes", [False, True])
+def test_permutations_share_one_search(classes, monkeypatch):
+    rng = np.random.default_rng(21)
+    X, y = rng.normal(size=(40, 3)), np.arange(40) % 3 if classes else rng.normal(size=(40, 2))
+    last = (KNeighborsClassifier if classes else KNeighborsRegressor)(4, weights="distance")
+    model = make_pipeline(StandardScaler(), last)
+    searches, nearest = [], Index.nearest
+    monkeypatch.setattr(Index, "nearest", lambda *a: searches.append(1) or nearest(*a))
+    lo.permutation_test(model, X, y, n_resamples=199)
+    assert len(searches) < 40
+    quick = lo.permutation_test(model, X, y, n_resamples=3).null_distribution
+    refits = lo.permutation_test(model, X, y, n_resamples=3, method="refit").null_distribution
+    assert_allclose(quick, refits)

@@ -98,7 +98,8 @@ class QuickRisks:
         self._keeps_maps = n_rows < count and may_keep(
             n_rows * study.data.splits.n_entries * len(study.grid)
         )
-        self.batch = _CACHED_FLOATS // n_rows + 1 if self._keeps_maps else at_once(8 * n_rows)
+        most = at_once(n_rows * max(8, study.labels.n_classes or len(study.labels.targets)))
+        self.batch = min(_CACHED_FLOATS // n_rows + 1, most) if self._keeps_maps else most
 
     def __call__(self, donors: Ints) -> Floats:
         """NaN for the permutations that need a study of their own."""
@@ -117,10 +118,10 @@ class QuickRisks:
         study, data = self._study, self._study.data
         if candidate not in self._maps:
             engine, local = study.engine(candidate)
-            if data.labels.classes is not None:
+            if data.labels.classes is not None or not engine.linear_in_y:
                 plain = data.splits.by_row and not len(study.fragile_rows(candidate))
                 return engine.relabelled(targets, local, study.loss.binary) if plain else None
-            if not engine.linear_in_y or engine.method != "exact" or targets.shape[2] > 1:
+            if engine.method != "exact" or targets.shape[2] > 1:
                 return None
             if not self._keeps_maps:
                 return self._as_targets(candidate, targets[..., 0].T.copy())

@@ -232,8 +232,8 @@ class Engine(ABC):
         """Exact leave-one-out without each of the design's `columns`, or nothing if not quick."""
         return iter(())
 
-    def relabelled(self, codes: Ints, candidate: int, classes_only: bool) -> Floats | None:
-        """Leave-one-out outputs for each of some (permutations, rows) class codes, if quick.
+    def relabelled(self, targets: Array, candidate: int, classes_only: bool) -> Floats | None:
+        """Leave-one-out outputs for each of a stack of other `targets`, like y, if quick.
 
         With `classes_only`, they need only give the right class.
         """

@@ -1,7 +1,7 @@
 """The nearest-neighbour engine: ranked neighbours, once for the largest k, and votes on them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -16,7 +16,7 @@ from leaveout._engines.neighbors.models import GridModels, Voters
 from leaveout._engines.neighbors.queries import Removal
 from leaveout._engines.neighbors.ranking import Members, Neighbours, Ranking
 from leaveout._engines.neighbors.votes import Ballot
-from leaveout._types import Floats, Ints
+from leaveout._types import Array, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,7 @@ class NeighborsEngine(Engine):
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         ks, voters = [self.values[candidate] for candidate in candidates], self._voters
         self._check_rows_left(max(ks), 1 if folds is None else folds.sizes.max())
-        if folds is None and not self._steps_vary(1):
-            nearest = voters.among_others(max(ks))
-        else:
-            nearest = voters.outside_fold(folds, max(ks), self._removal)
+        nearest = self._held_out_neighbours(folds, max(ks))
         # A worker cannot ask the full fit about its own block: that needs all the other blocks.
         fits = len(ks) == 1 and (folds is None or not self.design.blocks.resident)
         others = voters.among_others(ks[0]) if fits else None
@@ -65,6 +62,12 @@ class NeighborsEngine(Engine):
             return nearest.rows[:, :k], self._voters.ballot.outputs_without_each(nearest)
 
         return pairs
+
+    def relabelled(self, targets: Array, candidate: int, classes_only: bool) -> Floats:
+        """The neighbours stay, and with them the tags that broke their ties."""
+        k, ballot = self.values[candidate], self._voters.ballot
+        nearest = self._held_out_neighbours(None, k)
+        return np.concatenate([replace(ballot, y=y).outputs(nearest, [k]) for y in targets])
 
     @property
     def pairs_are_exact(self) -> bool:
@@ -86,6 +89,11 @@ class NeighborsEngine(Engine):
     @cached_property
     def _voters(self) -> Voters:
         return Voters(self.design, self.spec.metric, self.spec.by_distance, self.seed)
+
+    def _held_out_neighbours(self, folds: RowSets | None, k: int) -> Neighbours:
+        if folds is None and not self._steps_vary(1):
+            return self._voters.among_others(k)
+        return self._voters.outside_fold(folds, k, self._removal)
 
     def _grid(self, sets: RowSets, scored: RowSets, candidate: int) -> GridModels:
         self._check_rows_left(self.values[candidate], sets.sizes.max(initial=0))

@@ -26,7 +26,7 @@ from leaveout._types import Array, Ints, Mask
 
 _WIDEST = 4096
 _FEW_QUERIES = 16
-_PILOT_QUERIES = 64
+_PILOT_QUERIES, _LEAST_PILOTED = 64, 2304
 _TRIAL_QUERIES = 8
 # In this many terms of distances, NumPy takes as long as an index to set up, or numba to load.
 _FEW_TERMS, _MANY_TERMS = 5e5, 5e7
@@ -84,7 +84,9 @@ class Index:
         else:
             nearest, pending = self._settle(queries, k, width, care, table)
         if len(pending):
-            pending = self._settle_by_set(queries, nearest, pending, self._wider(width))
+            # Where most queries are in doubt, one widening seldom suffices.
+            needed = self._wider(4 * width if 2 * len(pending) > len(queries) else width)
+            pending = self._settle_by_set(queries, nearest, pending, needed)
         # A few doubts are mostly ties or steps, for which width is enough.
         care -= 10 * len(pending) < len(queries)
         few = _FEW_TERMS // (len(self.points) * self.geometry.base.weight.size)
@@ -105,8 +107,8 @@ class Index:
         removal, own, n_points = queries.removal, queries.source is None, len(self.points)
         depth = k if removal.grouped else k + min(max(removal.most - own, 0), k + 2)
         table, deepest, care = self._table
-        widest = min(max(min(24 * (depth + 4), n_points // 4, _WIDEST), depth + 8), n_points)
-        if self._steps_defeat(queries, k, widest):
+        piloted = min(24 * (depth + 4), n_points // 4, _WIDEST) * (len(queries) >= _LEAST_PILOTED)
+        if self._steps_defeat(queries, k, widest := min(max(piloted, depth + 8), n_points)):
             return widest, None, None
         if table is None or deepest < depth or removal.grouped or not own:
             width, care = self._pilot(queries, k, depth)
@@ -141,7 +143,7 @@ class Index:
         tight = search.by_tree and not refitted
         spare = (1 if tight else 4 + depth // 16) + on_device(self.like) * (depth + 8)
         usual = depth + spare
-        if len(queries) < 36 * _PILOT_QUERIES or (tight and n_points == n_rows):
+        if len(queries) < _LEAST_PILOTED or (tight and n_points == n_rows):
             return min(usual + (2 + depth // 8) * refitted, n_points), SINGLE
         for care in (cares := search.cares):
             width, unclear = depth * n_points // n_rows + spare, _sample(queries, _PILOT_QUERIES)
@@ -226,7 +228,7 @@ class Index:
     ) -> Ints:
         """A set that leaves many queries in doubt gets a search that skips it, under its steps.
 
-        The others are returned, to be tried with `width` candidates.
+        The others are returned. They will need about `width` candidates each.
         """
         removal, owners = queries.removal, queries.owners[pending]
         if removal.fits is None and (removal.grouped or removal.most <= 4 * _FEW_QUERIES):
@@ -246,4 +248,4 @@ class Index:
 
 
 def _sample(queries: Queries, count: int) -> Queries:
-    return queries[scrambled(np.arange(count)) % len(queries)]
+    return queries[(scrambled(np.arange(count)) % len(queries)).astype(np.intp)]
