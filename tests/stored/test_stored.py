@@ -21,6 +21,8 @@ y = np.arange(30) % 2
 
 
 def opened(path):
+    if path.parent == HERE:
+        pytest.importorskip("pandas", "2.3", "the fixtures hold frames of pandas 3 as input")
     with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
         return lo.load(path)
 

@@ -142,7 +142,7 @@ OWN_READERS: dict[type, Reader] = {}
 
 
 @lru_cache
-def find_reader(package: ModuleType, kind: type) -> Reader | None:
+def find_reader(package: ModuleType, kind: Any) -> Reader | None:
     """The reader of exactly this type among a package's `ADAPTERS`.
 
     Names only say which adapter to import: loading them all would take most of a second.

@@ -129,7 +129,7 @@ class Refitter:
     def _fit(self, params: Params, kept: Ints) -> "Fitted":
         recipe, labels = self._recipe(params), self.labels
         fitted = Fitted(clone(recipe.model), labels.classes, kept if recipe.pairwise else None)
-        options = {recipe.weights_as: labels.weight[kept]} if recipe.weights_as else {}
+        options = {recipe.weights_as: labels.weights_at(kept)} if recipe.weights_as else {}
         X = self.rows(kept) if len(kept) < len(labels.y) else self.X
         fitted.model.fit(fitted.columns_of(X), labels.decoded(labels.y[kept]), **options)
         return fitted

@@ -71,7 +71,7 @@ class Affine:
     scale: Floats
     lost: Mask
 
-    def __getitem__(self, sets: int | slice | Ints) -> "Affine":
+    def __getitem__(self, sets: int | slice | Ints | tuple[slice, None]) -> "Affine":
         return self._each(lambda part: part[sets])
 
     def only(self, columns: Ints) -> "Affine":
