@@ -252,7 +252,7 @@ def race(trial, patience):
         QUESTIONS[trial.question][0](trial)
 
     ours = seconds(ask, patience)
-    if loop < ours < np.inf:
+    if loop < min(ours, patience):
         ours = min(ours, seconds(ask, patience))
     if loop < min(ours, patience) and trial.question in NEED_MORE:
         trial.options["method"] = "refit"

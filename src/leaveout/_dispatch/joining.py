@@ -13,7 +13,7 @@ def with_last_step(
 ) -> tuple[Hashable, Any, Reading]:
     """The key of the other steps' settings, the model with only those steps, and the reading."""
     steps, final, _ = unpack(model)
-    if reading.ignores_features or not (reader := find_reader(trailing, type(steps[-1]))):
+    if reading.ignores_features or not (reader := find_reader(trailing, steps[-1])):
         return split.key, model, reading
     *others, last = steps
     parts = model.get_params() if split.shared else {}

@@ -156,7 +156,7 @@ def _read(step: Any, flow: Flow) -> Flow:
     if step is None or (isinstance(step, str) and step == "passthrough"):
         return flow
     containers = {Pipeline: PIPELINE, ColumnTransformer: COLUMN_TRANSFORMER}
-    reader = containers.get(type(step)) or find_reader(step_adapters, type(step))
+    reader = containers.get(type(step)) or find_reader(step_adapters, step)
     if reader is None:
         raise Unsupported(f"the step {type(step).__name__} has no closed form without a row")
     return reader.read(step, reader.params(step), flow)

@@ -141,12 +141,17 @@ class Reader:
 OWN_READERS: dict[type, Reader] = {}
 
 
-@lru_cache
-def find_reader(package: ModuleType, kind: Any) -> Reader | None:
+def find_reader(package: ModuleType, estimator: Any) -> Reader | None:
     """The reader of exactly this type among a package's `ADAPTERS`.
 
     Names only say which adapter to import: loading them all would take most of a second.
     """
+    kind: Any = type(estimator)
+    return _reader_of(package, kind)
+
+
+@lru_cache
+def _reader_of(package: ModuleType, kind: Any) -> Reader | None:
     for module, names in package.ADAPTERS.items():
         if kind.__name__ in names:
             for reader in import_module(f"{package.__name__}.{module}").READERS:
@@ -157,7 +162,7 @@ def find_reader(package: ModuleType, kind: Any) -> Reader | None:
 
 def read_model(model: Any, params: Params | None = None) -> Any:
     """The `Reading`, `Wrapping` or `InnerSearch` of a model without steps, perhaps by `params`."""
-    reader = OWN_READERS.get(type(model)) or find_reader(models, type(model))
+    reader = OWN_READERS.get(type(model)) or find_reader(models, model)
     if reader is None:
         raise Unsupported(f"{type(model).__name__} has no closed form without a row")
     return reader.read(reader.params(model, params))
