@@ -87,3 +87,18 @@ def test_a_class_of_one_row_is_refitted_with_a_probability_of_zero():
     result = lo.loo(LogisticRegression(), X, y)
     expected = LogisticRegression(**NEWTON).fit(X[1:], y[1:]).predict_proba(X[:1])[0]
     np.testing.assert_allclose(result.probabilities[0], [*expected, 0], atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("model", "n_classes", "width"),
+    [
+        (LogisticRegression(), 12, 90),
+        (PoissonRegressor(), 4, 600),
+        (LogisticRegression(l1_ratio=1, solver="liblinear"), 2, 190),
+    ],
+)
+def test_few_folds_of_many_coefficients_are_left_to_refits(model, n_classes, width):
+    X, y = np.random.default_rng(0).normal(size=(1000, width)), np.arange(1000) % n_classes
+    assert "few splits" in lo.plan(model, X, y, cv=5).reason
+    assert not lo.plan(model, X, y).refits
+    assert not lo.plan(model, X[:, :5], y, cv=5).refits

@@ -1,19 +1,22 @@
 """Logistic and Poisson regression, the lasso and the elastic net."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from scipy.sparse import issparse
 from sklearn.linear_model import ElasticNet, Lasso, LogisticRegression, PoissonRegressor
 
+from leaveout._data.splits import Splits
+from leaveout._dispatch.few_splits import decline_if_slower
 from leaveout._dispatch.logistic import logistic_base, logistic_penalty
 from leaveout._dispatch.reader import Reader, Reading, Unsupported, flag, number, positive
 from leaveout._engines.glm import GlmEngine, LogisticSpec, PoissonSpec
 from leaveout._engines.lasso import LassoEngine, LassoSpec
 from leaveout._steps.design import Design
 
-GlmSpec = TypeVar("GlmSpec", LogisticSpec, PoissonSpec)
+Spec = TypeVar("Spec", LogisticSpec, PoissonSpec)
 
 MOST_HESSIAN_ROWS = 10_000
 MOST_DENSE_ENTRIES = 2**27
@@ -22,10 +25,21 @@ _LEAST_RATIO_IF_WIDE = 0.01
 _STOPPING = {"max_iter", "tol", "warm_start"}
 
 
-def _reading(
-    name: str, engine: type, spec: Any, value: float, check: Callable[[Any, Design, bool], Any]
-) -> Reading:
-    return Reading(name, engine, spec, value, "approximate", takes_sparse=True, check=check)
+def _glm_reading(name: str, spec: Spec, strength: float, check: Any, solver: str) -> Reading:
+    reading = Reading(
+        name, GlmEngine, spec, strength, "approximate", takes_sparse=True, check=check
+    )
+    # That solver forms Hessians too, for each split.
+    return reading if solver == "newton-cholesky" else replace(reading, check_speed=_check_speed)
+
+
+def _check_speed(reading: Reading, design: Design, splits: Splits) -> None:
+    size = _hessian_size(design)
+    decline_if_slower(5e-10 * design.n_rows * size * max(size, design.n_columns), design, splits)
+
+
+def _hessian_size(design: Design) -> int:
+    return max((design.n_classes or 0) - 1, 1) * min(design.n_rows, design.n_columns)
 
 
 def _read_logistic(params: Mapping[str, Any]) -> Reading:
@@ -39,17 +53,16 @@ def _read_logistic(params: Mapping[str, Any]) -> Reading:
         return _checked_glm(strength, settle(spec, design), design, sparse)
 
     spec, settle = logistic_base(params)
-    return _reading("logistic", GlmEngine, spec, strength, check)
+    return _glm_reading("logistic", spec, strength, check, params["solver"])
 
 
 def _read_poisson(params: Mapping[str, Any]) -> Reading:
     spec, alpha = PoissonSpec(flag(params, "fit_intercept")), number(params, "alpha")
-    return _reading("poisson", GlmEngine, spec, alpha, partial(_checked_glm, alpha))
+    return _glm_reading("poisson", spec, alpha, partial(_checked_glm, alpha), params["solver"])
 
 
-def _checked_glm(strength: float, spec: GlmSpec, design: Design, sparse: bool) -> GlmSpec:
-    size = max((design.n_classes or 0) - 1, 1) * min(design.n_rows, design.n_columns)
-    if size > MOST_HESSIAN_ROWS:
+def _checked_glm(strength: float, spec: Spec, design: Design, sparse: bool) -> Spec:
+    if (size := _hessian_size(design)) > MOST_HESSIAN_ROWS:
         raise Unsupported(
             f"the Hessian would have {size:,} rows, past the limit of {MOST_HESSIAN_ROWS:,}"
         )
@@ -62,7 +75,10 @@ def _checked_glm(strength: float, spec: GlmSpec, design: Design, sparse: bool) -
 def _read_lasso(params: Mapping[str, Any]) -> Reading:
     ratio = number(params, "l1_ratio", high=1) if "l1_ratio" in params else 1.0
     spec = LassoSpec(ratio, flag(params, "fit_intercept"), flag(params, "positive"))
-    return _reading("lasso", LassoEngine, spec, positive(params, "alpha"), _checked_lasso)
+    alpha = positive(params, "alpha")
+    return Reading(
+        "lasso", LassoEngine, spec, alpha, "approximate", takes_sparse=True, check=_checked_lasso
+    )
 
 
 def _checked_lasso(spec: LassoSpec, design: Design, sparse: bool) -> LassoSpec:

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import ElasticNetCV, LassoCV, LogisticRegression, LogisticRegressionCV
 
+from leaveout._data.splits import Splits
 from leaveout._dispatch.delegation import EstimatorFit
+from leaveout._dispatch.few_splits import decline_if_slower
 from leaveout._dispatch.logistic import logistic_base, logistic_penalty
 from leaveout._dispatch.reader import (
     Params,
@@ -59,20 +61,31 @@ def elastic_logistic(params: Params, options: list[Params] | None = None) -> Rea
     penalties = tuple((1 / strength if options else 1.0, ratio) for strength, ratio in pairs)
     estimator, key = (LogisticRegressionCV, "Cs") if options else (LogisticRegression, "C")
 
+    def active(design: Design) -> int:
+        """How many coefficients may be other than zero."""
+        width, n_scores = design.n_columns, 1 if design.n_classes == 2 else design.n_classes or 0
+        sparse = all(ratio == 1 for _, ratio in pairs)
+        return n_scores * (min(width, design.n_rows // 2) if sparse else width)
+
     def check(_: None, design: Design, is_sparse: bool) -> ElasticLogisticSpec:
         settled, own = settle(base, design), params | {"random_state": params["random_state"] or 0}
-        width, n_scores = design.n_columns, 1 if design.n_classes == 2 else design.n_classes or 0
-        if all(ratio == 1 for _, ratio in pairs):
-            width = min(width, design.n_rows // 2)
-        _check_active(n_scores * width, _MOST_ACTIVE_IF_TUNED if options else _MOST_ACTIVE)
+        _check_active(active(design), _MOST_ACTIVE_IF_TUNED if options else _MOST_ACTIVE)
         spec = ElasticLogisticSpec(settled, penalties, EstimatorFit(estimator, key, own))
         if not options:
             return spec
         scoring = None if params["scoring"] == "warn" else params["scoring"]
         return replace(spec, rule=_k_folds(params, True, scoring, design))
 
+    def check_speed(reading: Reading, design: Design, splits: Splits) -> None:
+        size, n_scores = active(design), (design.n_classes or 0) - 1
+        # With inner folds, this and a refit are both for each inner fit, which starts warm.
+        each = 4e-10 * size**2 + 1e-8 * n_scores**3 if options else 3e-9 * size**2
+        decline_if_slower(len(splits) * design.n_rows * each, design, splits)
+
     name = "tuned logistic" if options else "L1 logistic"
-    return Reading(name, ElasticLogisticEngine, None, params[key], "approximate", check=check)
+    reading = Reading(name, ElasticLogisticEngine, None, params[key], "approximate", check=check)
+    quick = params["solver"] in ("lbfgs", "liblinear")
+    return replace(reading, check_speed=check_speed) if quick else reading
 
 
 def _tuned_logistic(params: Params) -> Reading:
