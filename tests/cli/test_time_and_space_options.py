@@ -55,7 +55,9 @@ def test_time_with_a_gap(frame, command, tmp_path, column):
     rows = pd.read_csv(tmp_path / "rows.csv")
     assert rows.line.tolist() == (scored + 2).tolist()
     np.testing.assert_allclose(rows.observed, frame.y[scored])
-    assert "The error over time" in (tmp_path / "r.html").read_text()
+    page = (tmp_path / "r.html").read_text()
+    assert "The error over time" in page
+    assert "--y-range" not in page  # It would be refused.
 
 
 def test_an_identifier_names_the_series_of_a_panel(frame, command):

@@ -24,3 +24,5 @@ def draw_over_time(
     if times.dtype.kind == "M":
         ax.xaxis.set_major_locator(locator := AutoDateLocator(maxticks=7))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    else:  # Years among them, so with no mark for thousands.
+        ax.locator_params("x", nbins=5, steps=[1, 2, 5, 10])
