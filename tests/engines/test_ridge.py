@@ -23,6 +23,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import leaveout as lo
+from leaveout._data.row_sets import RowSets
+from leaveout._driver.study import Study
 from leaveout._engines.ridge import base, solve
 
 to_exact = np.frompyfunc(mpmath.mpf, 1, 1)
@@ -371,3 +373,12 @@ def test_wide_rows_of_very_different_sizes_need_no_refits(wild, monkeypatch):
     found = lo.loo(Ridge(1e-6), X, y).predictions
     np.testing.assert_allclose(found, precise_loo(X, y, 1e-6, np.ones(12), 1, 0), rtol=1e-8)
     assert not calls
+
+
+def test_each_fold_takes_the_least_slopes_under_its_own_scales():
+    """A level that no row has shows how the slopes are shared out among collinear columns."""
+    X, y = regression(40, 2)
+    X = np.c_[X, np.eye(3)[np.arange(40) % 7 // 2 % 3]]
+    model, new = make_pipeline(StandardScaler(), LinearRegression()), np.zeros((1, 5))
+    found = Study.of(model, X, y).without(RowSets.singles(np.arange(40)), 0).predict(new)
+    assert_close(found[..., 0], [fit_without(model, X, y, [i]).predict(new) for i in range(40)])

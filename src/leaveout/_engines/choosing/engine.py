@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,8 @@ from leaveout._data.arrays import sums_by, to_host
 from leaveout._data.blocks import ArrayBlocks, batch_size, slices
 from leaveout._data.memory import at_once
 from leaveout._data.row_sets import RowSets, complement
-from leaveout._engines.base import Engine, Models
-from leaveout._engines.batches import in_batches
+from leaveout._engines.base import Deferred, Engine
+from leaveout._engines.batches import in_batches, in_parts
 from leaveout._engines.choosing.ridge import ridge_risks, signed_squares
 from leaveout._engines.choosing.rule import Rule
 from leaveout._engines.linear.stack import FoldStack
@@ -75,12 +75,37 @@ class ChoosingEngine(Engine):
         for engine, members in zip(self._engines, self._families.values(), strict=True):
             yield from ((option, engine, local) for local, option in enumerate(members))
 
-    def without(self, row_sets: RowSets, candidate: int) -> "_Chosen":
+    def without(self, row_sets: RowSets, candidate: int) -> Deferred:
         choices, parts = self.choices(row_sets), []
         for option, engine, local in self._served():
             if len(which := np.flatnonzero(choices == option)):
-                parts.append((option, which, engine.without(row_sets.select(which), local)))
-        return _Chosen(self, row_sets, parts)
+                parts.append((which, self._sure(engine, local, option, row_sets.select(which))))
+        return in_parts(row_sets, lambda: parts, self.n_outputs)
+
+    def _sure(self, engine: Engine, local: int, option: int, sets: RowSets) -> Deferred:
+        """An option's models, never NaN: the driver's refit would fix the steps in the search."""
+        models, design = engine.without(sets, local), engine.design
+
+        def refitted(index: int, X: Array) -> Floats:
+            fit, rows = design.affine(sets[index][None])[0], complement(sets[index], design.n_rows)
+            own = Design.plain(design.whole.part(rows).mapped(fit.apply), design.classes, 1)
+            return self._built(own, [option]).without(RowSets.nothing(), 0).predict(fit.apply(X))[0]
+
+        def held_out() -> Floats:
+            outputs = models.held_out()
+            for index in np.unique(sets.owners[np.isnan(outputs[:, 0])]):
+                outputs[sets.owners == index] = refitted(index, design.whole.X[sets[index]])
+            self._gather_notes()
+            return outputs
+
+        def predict(X: Array) -> Floats:
+            outputs = models.predict(X)
+            for index in np.flatnonzero(np.isnan(outputs[:, :1, 0]).any(axis=1)):
+                outputs[index] = refitted(index, X)
+            self._gather_notes()
+            return outputs
+
+        return Deferred(held_out, predict)
 
     def choices(self, sets: RowSets) -> Ints:
         """The option that wins without each set. Each method takes the sets that are left."""
@@ -92,14 +117,11 @@ class ChoosingEngine(Engine):
             self.note("undefined_score", _UNDEFINED)
             return np.zeros(len(sets), np.intp)
 
-        def by_ridge(which: Ints, table: Ints) -> Callable[[slice], None]:
-            def work(part: slice) -> None:
-                folds = FoldStack(self.design, table[part])
-                for (_, spec), members in self._families.items():
-                    alphas = [self.spec.options[member].value for member in members]
-                    risks[which[part, None], members] = ridge_risks(folds, spec, alphas, rule)
-
-            return work
+        def by_ridge(which: Ints, table: Ints, part: slice) -> None:
+            folds = FoldStack(self.design, table[part])
+            for (_, spec), members in self._families.items():
+                alphas = [self.spec.options[member].value for member in members]
+                risks[which[part, None], members] = ridge_risks(folds, spec, alphas, rule)
 
         def afresh(part: slice) -> None:
             risks[left[part.start]] = self._risks_afresh(sets[left[part.start]])
@@ -110,8 +132,9 @@ class ChoosingEngine(Engine):
             left = np.flatnonzero(np.isnan(risks).any(axis=1))
             if self._is_ridge and not self._is_large:
                 width = self.design.n_rows * max(self.design.n_columns, risks.shape[1])
+                size = batch_size(width, least=8)
                 for which, slots in (some := sets.select(left)).by_size():
-                    work, size = by_ridge(left[which], some.rows[slots]), batch_size(width, least=8)
+                    work = partial(by_ridge, left[which], some.rows[slots])
                     in_batches("Choosing in each fold", work, len(which), size, threads)
             elif self._is_plain_vote:
                 for which, slots in (some := sets.select(left)).by_size():
@@ -247,21 +270,12 @@ class ChoosingEngine(Engine):
             for candidate, own, rows in zip(given.candidates, outputs, doubtful, strict=True):
                 if rows.any():
                     again = folds.select(np.unique(folds.owners[rows[folds.rows]]))
-                    own[again.rows] = engine.without(again, candidate).held_out()
-                    for fold in np.unique(again.owners[np.isnan(own[again.rows, 0])]):
-                        model = self.refit(engine.design, candidates[candidate], again[fold])
-                        own[again[fold]] = model(whole.X[again[fold]])
+                    models = self._sure(engine, candidate, candidates[candidate], again)
+                    own[again.rows] = models.held_out()
                 found[candidate] = own
         return np.array([found[candidate] for candidate in candidates])
 
-    def refit(self, design: Design, option: int, removed: Ints) -> Callable[[Array], Floats]:
-        """A fit of its own, for a set that the option's engine cannot vouch for."""
-        fit, rows = design.affine(removed[None])[0], complement(removed, design.n_rows)
-        own = Design.plain(design.whole.part(rows).mapped(fit.apply), design.classes, 1)
-        model = self._built(own, [option]).without(RowSets.nothing(), 0)
-        return lambda X: model.predict(fit.apply(X))[0]
-
-    def gather_notes(self) -> None:
+    def _gather_notes(self) -> None:
         for engine in self._engines:
             self.take_notes(engine)
 
@@ -277,37 +291,3 @@ class ChoosingEngine(Engine):
         if size == 1 and self._has_pairs:
             return 1e-8 * n_sets**2 * len(self.spec.options)
         return super().pass_cost(n_sets, size)
-
-
-@dataclass(frozen=True)
-class _Chosen:
-    """`parts` has each winning option, the sets that choose it, and its models without those.
-
-    It never gives NaN: the driver's refit would keep the steps fixed during the search.
-    """
-
-    engine: ChoosingEngine
-    sets: RowSets
-    parts: list[tuple[int, Ints, Models]]
-
-    def held_out(self) -> Floats:
-        found, design = [], self.engine.design
-        for option, which, models in self.parts:
-            outputs, own = models.held_out(), self.sets.select(which)
-            for index in np.unique(own.owners[np.isnan(outputs[:, 0])]):
-                model = self.engine.refit(design, option, own[index])
-                outputs[own.owners == index] = model(design.whole.X[own[index]])
-            found.append(outputs)
-        return self._in_order(found, [self.sets.slots(which) for _, which, _ in self.parts])
-
-    def predict(self, X: Array) -> Floats:
-        found = [models.predict(X) for *_, models in self.parts]
-        for outputs, (option, which, _) in zip(found, self.parts, strict=True):
-            for index in np.flatnonzero(np.isnan(outputs[:, :1, 0]).any(axis=1)):
-                model = self.engine.refit(self.engine.design, option, self.sets[which[index]])
-                outputs[index] = model(X)
-        return self._in_order(found, [which for _, which, _ in self.parts])
-
-    def _in_order(self, found: list[Floats], places: list[Ints]) -> Floats:
-        self.engine.gather_notes()
-        return np.concatenate(found)[np.argsort(np.concatenate(places))]

@@ -94,10 +94,8 @@ class RidgeEngine(Engine):
         models = self.coefficients(first)
         for candidate in others:
             own, found = candidates == candidate, self.coefficients(candidate)
-            models.at_pivot[:, own], models.slopes[:, own] = (
-                found.at_pivot[:, own],
-                found.slopes[:, own],
-            )
+            models.at_pivot[:, own] = found.at_pivot[:, own]
+            models.slopes[:, own] = found.slopes[:, own]
         return models
 
     def first_outputs(self, row_sets: RowSets, candidate: int) -> Floats:

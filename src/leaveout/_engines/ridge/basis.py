@@ -32,6 +32,8 @@ class Whitening:
         The penalty's eigenvalues, if the basis diagonalises it.
     triangular : bool
         Whether this comes from a well-conditioned Cholesky factor, and X has no gaps.
+    unseen : (parameters, k) or None
+        The directions that neither data nor penalty see, if the folds' scales differ.
     """
 
     alpha: float
@@ -41,12 +43,13 @@ class Whitening:
     least_margin: float
     penalty: Floats | None = None
     triangular: bool = False
+    unseen: Floats | None = None
 
     def diagonalised(self, scale: Floats) -> "Whitening":
         penalised = scale[:, None] * self.whiten[len(self.whiten) - len(scale) :]
         values, turn = np.linalg.eigh(penalised.T @ penalised)
-        turned = (self.whiten @ turn, self.lifted @ turn, turn.T @ self.solution)
-        return Whitening(self.alpha, *turned, self.least_margin, np.maximum(values, 0))
+        turned = {"whiten": self.whiten @ turn, "lifted": self.lifted @ turn, "triangular": False}
+        return replace(self, solution=turn.T @ self.solution, penalty=values.clip(0), **turned)
 
     def gains(self, alphas: Floats) -> Floats:
         """The (alphas, rank) diagonals of the inverse of the penalised Gram matrix."""

@@ -8,10 +8,11 @@ import numpy as np
 
 from leaveout._data.blocks import ArrayBlocks, Block
 from leaveout._data.row_sets import RowSets
-from leaveout._engines.base import Engine, HeldOut, Pass
+from leaveout._engines.base import Deferred, Engine, HeldOut, Models, Pass
+from leaveout._engines.batches import in_parts
 from leaveout._engines.ridge import RidgeEngine, RidgeSpec, ridge_engine
 from leaveout._steps.design import Design
-from leaveout._types import Array, Floats, Ints
+from leaveout._types import Array, Ints
 
 # The score of a class that a fold has never seen.
 _ABSENT = -1e300
@@ -55,8 +56,23 @@ class RidgeClassifierEngine(Engine):
             self._ridges[key] = ridge_engine(signed, self.spec.ridge, self.values, self.seed)
         return self._ridges[key]
 
-    def without(self, row_sets: RowSets, candidate: int) -> "_Classifiers":
-        return _Classifiers(self, row_sets, candidate)
+    def without(self, row_sets: RowSets, candidate: int) -> Deferred:
+        count, classes = len(row_sets), len(self.counts)
+        cells = row_sets.owners * classes + self.codes[row_sets.rows]
+        removed = np.bincount(cells, minlength=count * classes).reshape(-1, classes)
+        absent, patterns, kinds = removed == self.counts, removed[:1], np.zeros(count, np.intp)
+        if self.spec.class_weight == "balanced":
+            patterns, kinds = np.unique(removed, axis=0, return_inverse=True)
+
+        def parts() -> Iterator[tuple[Ints, Models]]:
+            for pattern, which in zip(patterns, RowSets.partition(kinds.ravel()), strict=True):
+                yield which, self.ridge(pattern).without(row_sets.select(which), candidate)
+
+        models = in_parts(row_sets, parts, classes)
+        return Deferred(
+            lambda: np.where(absent[row_sets.owners], _ABSENT, models.held_out()),
+            lambda X: np.where(absent[:, None], _ABSENT, models.predict(X)),
+        )
 
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         if folds is not None or self.spec.class_weight == "balanced":
@@ -88,28 +104,3 @@ class RidgeClassifierEngine(Engine):
 
     def set_cost(self, size: int) -> float:
         return self.ridge().set_cost(size)
-
-
-class _Classifiers:
-    def __init__(self, engine: RidgeClassifierEngine, sets: RowSets, candidate: int) -> None:
-        self._sets, classes = sets, len(engine.counts)
-        cells = sets.owners * classes + engine.codes[sets.rows]
-        removed = np.bincount(cells, minlength=len(sets) * classes).reshape(-1, classes)
-        self._absent = removed == engine.counts
-        patterns, kinds = removed[:1], np.zeros(len(sets), np.intp)
-        if engine.spec.class_weight == "balanced":
-            patterns, kinds = np.unique(removed, axis=0, return_inverse=True)
-        self._groups = list(zip(patterns, RowSets.partition(kinds.ravel()), strict=True))
-        self._models = lambda gone, some: engine.ridge(gone).without(sets.select(some), candidate)
-
-    def held_out(self) -> Floats:
-        outputs = np.empty((len(self._sets.rows), self._absent.shape[1]))
-        for pattern, which in self._groups:
-            outputs[self._sets.slots(which)] = self._models(pattern, which).held_out()
-        return np.where(self._absent[self._sets.owners], _ABSENT, outputs)
-
-    def predict(self, X: Array) -> Floats:
-        outputs = np.empty((len(self._sets), X.shape[0], self._absent.shape[1]))
-        for pattern, which in self._groups:
-            outputs[which] = self._models(pattern, which).predict(X)
-        return np.where(self._absent[:, None], _ABSENT, outputs)

@@ -47,10 +47,8 @@ def without_each_column(update: Update, whole: Block, columns: Ints) -> Iterator
         changes *= basis.alpha
         solved = np.empty((len(ways), len(far)))
         for slot, row in enumerate(far):
-            u, system = (
-                whitened[:, row],
-                np.eye(len(solution)) + penalised.T * changes[:, row] @ penalised,
-            )
+            u = whitened[:, row]
+            system = np.eye(len(solution)) + penalised.T * changes[:, row] @ penalised
             inverse = np.linalg.inv(system - weight[row] * np.outer(u, u))
             own, turned = solution - weight[row] * u * (y[row] - frame.y_pivot), ways @ inverse
             lost = (turned @ u) * (turned @ own) / np.vecdot(turned, ways)

@@ -58,13 +58,10 @@ class AlphaGrid:
         return Triangle(self.basis.lifted, self._to_fitted[1:, : 0 if self._many else None])
 
     def _errors(self, rows: Array) -> Array:
-        size, shape = (
-            self.frame.n_inputs,
-            (len(self.alphas), len(self.frame.y_pivot), rows.shape[0]),
-        )
+        size = self.frame.n_inputs
         inputs, to_fitted, xp = rows[:, :size], beside(self._to_fitted, rows), namespace(rows)
         errors = (inputs @ to_fitted).T if self._many else to_fitted.T @ inputs.T
-        errors = xp.reshape(errors, shape)
+        errors = xp.reshape(errors, (len(self.alphas), len(self.frame.y_pivot), rows.shape[0]))
         errors -= as_float64(rows[:, size:]).T
         return errors
 

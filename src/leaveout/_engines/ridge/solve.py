@@ -129,6 +129,15 @@ def unseen_directions(frame: Frame, ones: Floats, whiten: Floats, scale: Floats)
     return np.vstack([-ones[1:] @ slopes / ones[0], slopes]) if first else slopes
 
 
+def shortest(frame: Frame, unseen: Floats, scale: Floats) -> Floats:
+    """The (sets, k, parameters) map to the amounts of `unseen` to take off a solution.
+
+    No row sees those directions, so each set's (1, columns) `scale` decides which slopes are least.
+    """
+    weighted = unseen.T * np.pad(scale**2, [(0, 0), (0, 0), (int(frame.intercept), 0)])
+    return np.asarray(np.linalg.solve(weighted @ unseen, weighted))
+
+
 def cut_margin(frame: Frame, system: Floats, whiten: Floats, scale: Floats, cut: float) -> float:
     """A fold that keeps this share of each direction of `system` has nothing under the cut."""
     if frame.intercept:

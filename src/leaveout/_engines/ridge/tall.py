@@ -129,16 +129,17 @@ class TallRidge(RidgeEngine):
         if self._root is None:
             self._root = root(self.design.blocks, frame, np.empty(0, np.intp), gram)
         found = factor(frame, self._root, steps.full, alpha)
-        whiten, solution = found.whiten, found.solution
-        lifted = frame.lift(whiten.T, steps.full).T
-        unseen = len(whiten) - whiten.shape[1]
-        if unseen and alpha and steps.refitted:
+        whiten, solution, unseen = found.whiten, found.solution, None
+        lifted, margin = frame.lift(whiten.T, steps.full).T, self._least_margin(found.condition)
+        if (count := len(whiten) - whiten.shape[1]) and steps.refitted:
             # A fold's own scale shares the slopes out differently among collinear columns.
             ones = frame.features(gram[0], steps.full)
-            slopes = unseen_directions(frame, ones, whiten, steps.full.scale) / np.sqrt(alpha)
-            whiten, lifted = np.hstack([whiten, slopes]), np.pad(lifted, ((0, 0), (0, unseen)))
-            solution = np.pad(solution, ((0, unseen), (0, 0)))
-        return Whitening(alpha, whiten, lifted, solution, self._least_margin(found.condition))
+            unseen = unseen_directions(frame, ones, whiten, steps.full.scale)
+            if alpha:
+                whiten, unseen = np.hstack([whiten, unseen / np.sqrt(alpha)]), None
+                lifted = np.pad(lifted, ((0, 0), (0, count)))
+                solution = np.pad(solution, ((0, count), (0, 0)))
+        return Whitening(alpha, whiten, lifted, solution, margin, unseen=unseen)
 
     @cached_property
     def _bands(self) -> dict[float, Whitening]:

@@ -12,7 +12,7 @@ from leaveout._data.row_sets import RowSets
 from leaveout._engines.linalg.conjugate import conjugate_gradients
 from leaveout._engines.linalg.small_systems import stack_times
 from leaveout._engines.linear.frame import Frame
-from leaveout._engines.ridge.solve import cut_margin, factor, unseen_directions
+from leaveout._engines.ridge.solve import cut_margin, factor, shortest, unseen_directions
 from leaveout._steps.columns import Affine, Steps
 from leaveout._types import EPS, Floats, Mask
 
@@ -31,8 +31,9 @@ class Unsubtracted:
         self.frame, self.full, self.alpha = frame, steps.full, alpha
         self.core, self.rows = core, np.vstack([rows, core])
         self.factor = factor(frame, self.rows, steps.full, alpha)
-        self.features = frame.features(self.rows, steps.full)
-        system, whiten = self.features.T @ self.features, self.factor.whiten
+        features, whiten = frame.features(self.rows, steps.full), self.factor.whiten
+        system = features.T @ features
+        self.squares = system.diagonal()[int(frame.intercept) :]
         self.cut_margin = cut_margin(frame, system, whiten, steps.full.scale, cut)
         self.unseen = unseen_directions(frame, system[0], whiten, steps.full.scale)
         if not steps.refitted:
@@ -58,13 +59,10 @@ class Unsubtracted:
         # the set took away keeps the system well conditioned.
         emptied = frame.emptied(stack_times(kept * 1.0, (inputs != 0) * 1.0), fits)
         scale = np.where(emptied, self.full.scale, fits.scale)
-        pins = emptied * (self.features[:, first:] ** 2).sum(axis=0)
-        metric, penalty = (
-            np.pad(part, [(0, 0), (0, 0), (first, 0)])
-            for part in (scale**2, self.alpha * scale**2 + pins)
+        penalty = np.pad(
+            self.alpha * scale**2 + emptied * self.squares, [(0, 0), (0, 0), (first, 0)]
         )
-        # Along directions that no row sees, the fold's own scales decide which slopes are least.
-        shares = np.linalg.solve((unseen.T * metric) @ unseen, unseen.T * metric)
+        shares = shortest(frame, unseen, scale)
 
         def parameters_of(solution: Floats) -> Floats:
             parameters = stack_times(solution, whiten.T)

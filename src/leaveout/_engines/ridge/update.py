@@ -17,6 +17,7 @@ from leaveout._engines.linalg.small_systems import guarded_inverse, stack_times
 from leaveout._engines.linear.frame import Frame, LinearModels
 from leaveout._engines.ridge.base import Batch
 from leaveout._engines.ridge.basis import Whitening
+from leaveout._engines.ridge.solve import shortest
 from leaveout._steps.columns import Affine, Steps
 from leaveout._types import Array, Floats
 
@@ -60,7 +61,11 @@ class Update:
 
     def models(self, batch: Batch) -> LinearModels:
         solution = self.solve(batch, batch.fits.only(self.steps.active))[0]
-        return self.frame.models(stack_times(solution, self.basis.whiten.T), batch.fits)
+        parameters, unseen = stack_times(solution, self.basis.whiten.T), self.basis.unseen
+        if unseen is not None:
+            shares = shortest(self.frame, unseen, batch.fits.scale[:, None])
+            parameters -= parameters @ shares.mT @ unseen.T
+        return self.frame.models(parameters, batch.fits)
 
     @np.errstate(over="ignore", invalid="ignore")  # Sets that diverge are marked unsafe.
     def solve(self, batch: Batch, fits: Affine) -> tuple[Array, Array, Array, Array]:
