@@ -181,9 +181,10 @@ class RidgeEngine(Engine):
     ) -> LinearModels:
         """For each set and its steps, the fit on `core` and the weighted `rows` outside the set."""
         roots, found, cut = _roots(core, rows, np.arange(len(rows)), list(sets)), [], self.spec.cut
+        alpha, truncated = self.values[candidate], False
         with progress("Refitting a few folds", len(sets)) as advance:
             for index, root in enumerate(roots):
-                own, truncated = refit(self.frame, root, fits[index], self.values[candidate], cut)
+                own, truncated = refit(self.frame, root, fits[index], alpha, cut, truncated)
                 if truncated:
                     self.note("singular_value_cut", _CUT.format(cut))
                 found.append(own)

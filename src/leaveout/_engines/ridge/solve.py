@@ -33,11 +33,14 @@ class Factor:
     condition: float
 
 
-def refit(frame: Frame, root: Floats, fit: Affine, alpha: float, cut: float) -> tuple[Floats, bool]:
+def refit(
+    frame: Frame, root: Floats, fit: Affine, alpha: float, cut: float, like_truncated: bool
+) -> tuple[Floats, bool]:
     """The (targets, parameters) solution under the steps `fit`, by the quickest safe solver.
 
     Singular values below `cut` times the largest are dropped, as LinearRegression drops them. The
-    second result says whether that dropped a direction that the data do see.
+    second result says whether that dropped a direction that the data do see. If it did so in
+    a `like_truncated` problem, no time is lost on a solver that cannot.
     """
     features, centred, noise = _centred(frame, root, fit)
     real, targets = norm(centred, axis=0) > noise, root[:, frame.n_inputs :]
@@ -45,7 +48,9 @@ def refit(frame: Frame, root: Floats, fit: Affine, alpha: float, cut: float) -> 
     # Columns that a scaler has centred leave the mean of y alone, as an intercept does.
     unit *= frame.intercept or (abs(unit.T @ centred) <= noise).all()
     right, truncated = targets - unit @ (unit.T @ targets), False
-    found = _by_cholesky(columns, unit, right, alpha, cut) if real.any() else right[:0]
+    found = None if real.any() else right[:0]
+    if found is None and not like_truncated:
+        found = _by_cholesky(columns, unit, right, alpha, cut)
     if found is None and cut:
         found, _, rank, values = np.linalg.lstsq(columns, right, rcond=cut)
         # A column may be so small that it is lost in the rounding of the others.

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.linalg import norm
 from scipy import sparse
-from scipy.linalg.lapack import dgejsv
+from scipy.linalg import block_diag
 
 from leaveout._data.arrays import as_float64, beside, less_pivot, namespace, take_rows, to_host
 from leaveout._data.blocks import Block, slices
@@ -26,13 +26,13 @@ from leaveout._engines.linear.frame import LinearModels
 from leaveout._engines.ridge.base import RidgeEngine, RidgeModels
 from leaveout._engines.ridge.basis import squared_lengths
 from leaveout._engines.ridge.wide_steps import WideUpdate
+from leaveout._engines.ridge.wide_svd import by_svd, is_doubtful
 from leaveout._steps.design import Design
 from leaveout._threads import SERIAL_SIZE, serial_blas_if
-from leaveout._types import EPS, Array, Floats, Ints
+from leaveout._types import Array, Floats, Ints
 
-# Of the kernel matrix: past the first an SVD replaces it, and past the second, Jacobi's SVD.
-_MOST_KERNEL_CONDITION, _MOST_SVD_CONDITION = 1e6, 1e12
-_MOST_JACOBI_ERROR = 1e-9
+# Of the kernel matrix. Past this an SVD replaces it.
+_MOST_CONDITION = 1e6
 
 
 def _features(design: Design, intercept: bool, X: Array) -> Array:
@@ -47,47 +47,6 @@ def _features(design: Design, intercept: bool, X: Array) -> Array:
         X -= beside((design.pivot - full.center) / full.scale * intercept, X)
         return X
     return less_pivot(X, design.pivot) if intercept else as_float64(X)
-
-
-def _contrasts(weight: Floats, sizes: Floats) -> Floats:
-    """Helmert's (rows, rows - 1) basis of the weighted rows that have a mean of 0.
-
-    Each row is set against the smaller ones, so that a huge row does not swamp their digits.
-    """
-    order = np.argsort(sizes, kind="stable")
-    roots, mass = np.sqrt(weight[order]), weight[order].cumsum()
-    basis = -np.triu(np.outer(roots, roots[1:] / mass[:-1])) + np.eye(len(roots), k=-1)[:, :-1]
-    return (basis * np.sqrt(mass[:-1] / mass[1:]))[np.argsort(order)]
-
-
-@np.errstate(all="ignore")
-def _by_jacobi(
-    rows: Floats, basis: Floats, roots: Floats, alpha: float
-) -> tuple[Floats, Floats, Floats] | None:
-    """The SVD of the weighted rows in `basis`, by a method that keeps tiny singular values.
-
-    It does so for most rows and columns of very different size, but not all. So it runs twice, with
-    the last digits changed, and is None unless both runs give the same held-out errors and slopes.
-    """
-    rng, answers = np.random.default_rng(0), []
-    probe = basis.T @ (rng.normal(size=len(rows)) * roots)
-    for nudge in (4 * EPS * rng.normal(size=rows.shape), 0):
-        nudged = (basis.T * roots) @ (rows + rows * nudge)
-        values, right, left, work, _, failed = dgejsv(nudged.T, joba=2)
-        values *= np.nan if failed else work[0] / work[1]
-        vectors, gains = basis @ left, 1 / (values**2 + alpha)
-        amounts = gains * (probe @ left)
-        answers.append(
-            (vectors @ amounts / (vectors**2 @ gains) / roots, right @ (amounts * values))
-        )
-    (errors, slopes), (again, other) = answers
-    agree = (abs(errors - again) < _MOST_JACOBI_ERROR * (1 + abs(again))).all()
-    agree &= norm(slopes - other) < _MOST_JACOBI_ERROR * norm(other)
-    return (left, values, right) if agree else None
-
-
-def _spread(sizes: Floats) -> float:
-    return float(sizes.max(initial=0) / sizes[sizes > 0].min(initial=np.inf))
 
 
 class WideRidge(RidgeEngine):
@@ -131,7 +90,7 @@ class WideRidge(RidgeEngine):
         spectrum: Spectrum | None
         with serial_blas_if(len(weight) <= SERIAL_SIZE):
             spectrum = Spectrum.of(kernel, self.values, size)
-            if self._is_doubtful(spectrum, size, _MOST_KERNEL_CONDITION):
+            if is_doubtful(spectrum, min(self.values), self.spec.cut, size, _MOST_CONDITION):
                 spectrum = self._by_svd(spectrum, weight)
         if spectrum is None:
             return None
@@ -150,34 +109,13 @@ class WideRidge(RidgeEngine):
 
         return Smoother(spectrum, design.blocks.in_memory("Wide ridge"), weights, intercept, place)
 
-    def _is_doubtful(self, spectrum: Spectrum, hidden: float, most: float) -> bool:
-        """Whether it is past `most`, near the cut, or has nulls in which `hidden` may matter."""
-        hides = spectrum.null.any() and min(self.values) * most < hidden
-        return hides or spectrum.condition * self.spec.cut**2 > 0.1 or spectrum.condition > most
-
     def _by_svd(self, rough: Spectrum, weight: Floats) -> Spectrum | None:
         if sparse.issparse(self._training) and not may_keep(2 * np.prod(self._training.shape)):
             note_conditioning(self, rough)
             return rough
-        rows, roots, alpha = to_host(self._training), np.sqrt(weight), min(self.values)
-        basis = _contrasts(weight, norm(rows, axis=1)) if self.spec.intercept else np.eye(len(rows))
-        given, rows = rows, (basis.T * roots) @ rows
-        # Large columns go first, or their rounding would swamp the rest.
-        order = np.argsort(-(norms := norm(rows, axis=0)), kind="stable")
-        orthogonal, triangle = np.linalg.qr(rows[:, order].T)
-        left, values, turn = np.linalg.svd(triangle.T)
-        right, size = (orthogonal @ turn.T)[np.argsort(order)], values[0] ** 2
-        noise = (8 * EPS) ** 2 * len(values) * size
-        spectrum = Spectrum.from_eigenvalues(basis @ left, values**2, noise, alpha, size)
-        # Among columns or rows of very different size, a tiny singular value may be real.
-        lengths = norm(rows, axis=1)
-        spread = _spread(norms) * max(_spread(roots), _spread(lengths[lengths**2 > noise]))
-        if self._is_doubtful(spectrum, size * (spread > 1e6), _MOST_SVD_CONDITION):
-            if self.spec.cut or not (found := _by_jacobi(given, basis, roots, alpha)):
-                return None
-            left, values, right = found
-            spectrum = Spectrum.from_eigenvalues(basis @ left, values**2, 0, alpha, size)
-        self._slopes = beside(right * values * ~spectrum.null, self._training)
+        if not (found := by_svd(to_host(self._training), weight, self.spec, min(self.values))):
+            return None
+        spectrum, self._slopes = found[0], beside(found[1], self._training)
         return replace(spectrum, vectors=beside(spectrum.vectors, self._training))
 
     @property
@@ -227,26 +165,22 @@ class WideRidge(RidgeEngine):
         rows, weight = frame.weighted_rows(design.whole), design.weights()
         roots = np.sqrt(spectrum.gains(alpha))
         # A row of no weight is a null direction of its own.
-        root = np.zeros((len(weight), len(roots) + np.count_nonzero(weight == 0)))
-        root[weight > 0, : len(roots)] = to_host(spectrum.vectors) * roots
-        root[weight == 0, len(roots) :] = np.eye(root.shape[1] - len(roots))
-        null = np.r_[spectrum.null, np.ones(root.shape[1] - len(roots), bool)]
+        idle = np.count_nonzero(weight == 0)
+        root = block_diag(to_host(spectrum.vectors) * roots, np.eye(idle))
+        root = root[np.argsort(np.argsort(weight == 0, kind="stable"))]
+        null = np.r_[spectrum.null, np.ones(idle, bool)]
         extra = to_host(rows[:, np.r_[0, frame.marks]])
         # Copies of a row have the same gaps, so mostly no fold sees the null space either.
         sizes, extra = np.outer(norm(root, axis=0), norm(extra, axis=0)), root.T @ extra
         extra[null[:, None] & (abs(extra) < 1e-11 * sizes)] = 0
+        training, along = self._training, (root.T * np.sqrt(weight))[:, weight > 0] * ~null[:, None]
         factors: tuple[Array, ...]
         if self._slopes is not None:
-            padding = [(0, len(null) - len(roots)), (0, 0)]
-            factors = (np.pad((to_host(self._slopes) * roots).T, padding),)
-        elif sparse.issparse(self._training):
-            factors = (
-                (root.T * np.sqrt(weight))[:, weight > 0] * ~null[:, None],
-                self._training.tocsr(),
-            )
+            factors = (np.pad(to_host(self._slopes) * roots, [(0, 0), (0, idle)]).T,)
+        elif sparse.issparse(training):
+            factors = (along, training.tocsr())
         else:
-            weighted = (root.T * np.sqrt(weight))[:, weight > 0] * ~null[:, None]
-            factors = (weighted @ to_host(self._training),)
+            factors = (along @ to_host(training),)
         return WideUpdate(frame, rows, design.steps.full, root, null, factors, extra)
 
     def root_without(self, rows: Ints) -> Floats:
