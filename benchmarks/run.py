@@ -7,7 +7,11 @@
 
 Each case runs in a process of its own, on all cores, after a warm-up. A time is the least of
 several runs, or one run if that takes seconds. leaveout's time includes its input checks.
-The last lines say which kernels each BLAS used.
+The last lines say which kernels each BLAS used. To hold every contender to AVX2, set:
+
+    OPENBLAS_CORETYPE=Haswell FAISS_SIMD_LEVEL=AVX2
+    NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma,+bmi,+bmi2
+    NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR"
 """
 
 import argparse

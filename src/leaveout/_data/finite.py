@@ -17,15 +17,20 @@ LARGEST = 1e150
 def check_finite(names: Sequence[str], imputed: Mask, block: Block) -> None:
     """Raise at the first infinite or huge value, or NaN outside the `imputed` columns."""
     values = block.X.data if issparse(block.X) else block.X
+    if not is_usable(values):
+        reject_unusable("X", to_host(block.X), block.positions, names, imputed)
+
+
+def is_usable(values: Array) -> bool:
+    """Whether all `values` are finite and within the limit."""
     if 0 in values.shape:
-        return
+        return True
     if isinstance(values, np.ndarray) and values.dtype == np.float64 and values.flags.forc:
         flat = values.ravel(order="K")
         if np.einsum("i,i", flat, flat) < LARGEST**2:  # One sweep, where the extremes take two.
-            return
+            return True
     xp = namespace(values)
-    if not (float(xp.min(values)) > -LARGEST and float(xp.max(values)) < LARGEST):
-        reject_unusable("X", to_host(block.X), block.positions, names, imputed)
+    return float(xp.min(values)) > -LARGEST and float(xp.max(values)) < LARGEST
 
 
 def reject_unusable(

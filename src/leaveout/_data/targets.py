@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from leaveout._data.arrays import is_lazy
-from leaveout._data.finite import LARGEST, reject_unusable
+from leaveout._data.finite import LARGEST, is_usable, reject_unusable
 from leaveout._data.per_row import by_chunk, rows_where, rowwise
 from leaveout._errors import RowsError
 from leaveout._types import Array, Ints, Mask
@@ -96,9 +96,7 @@ def _reject_missing(what: str, values: Array) -> None:
 
 def _finite_numbers(what: str, values: Array) -> Array:
     values = rowwise(partial(_floats, what), values)
-    if not all(
-        by_chunk(lambda part: max(part.max(initial=0), -part.min(initial=0)) < LARGEST, values)
-    ):
+    if not all(by_chunk(is_usable, values)):
         rows = rows_where(lambda part: ~(np.abs(part) < LARGEST).all(axis=1), values)[:1]
         names = None if values.shape[1] == 1 else [str(j) for j in range(values.shape[1])]
         bad = values[rows]

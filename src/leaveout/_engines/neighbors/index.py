@@ -107,6 +107,9 @@ class Index:
         removal, own, n_points = queries.removal, queries.source is None, len(self.points)
         depth = k if removal.grouped else k + min(max(removal.most - own, 0), k + 2)
         table, deepest, care = self._table
+        terms = len(queries) * n_points * (self.geometry.base.weight.size + 32)
+        if len(queries) <= 4 and terms < _FEW_TERMS:  # Less work than preparing any search.
+            return n_points, SINGLE, None
         piloted = min(24 * (depth + 4), n_points // 4, _WIDEST) * (len(queries) >= _LEAST_PILOTED)
         if self._steps_defeat(queries, k, widest := min(max(piloted, depth + 8), n_points)):
             return widest, None, None
@@ -161,7 +164,8 @@ class Index:
     ) -> tuple[Neighbours, Ints]:
         """The neighbours among `width` candidates a query, and the queries left in doubt."""
         n_columns = self.geometry.base.weight.size
-        compiled = self._search.large or len(queries) * width * n_columns > _MANY_TERMS
+        terms = len(queries) * width * n_columns
+        compiled = terms > _MANY_TERMS or (terms > _FEW_TERMS / 8 and self._search.large)
         numbers = width * (1 + min(n_columns, 512) // 64) if compiled else width * n_columns // 2
         numbers += n_columns * (queries.removal.fits is not None)
         size = batch_size(numbers, least=64 if compiled and width <= _WIDEST else 1)
