@@ -7,6 +7,7 @@ from oracle import assert_close, classification, fit_without, refit_predictions,
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV, LeaveOneOut, cross_val_predict
 from sklearn.naive_bayes import CategoricalNB
@@ -139,3 +140,11 @@ def test_a_fold_that_cannot_be_fitted_says_why(model, message):
     X[5, 0] = 7
     with pytest.raises(ValueError, match=message):
         lo.loo(model, X, y)
+
+
+def test_a_column_that_is_left_with_one_value_and_gaps_needs_no_refit():
+    X, y = regression(20, 4)
+    X[:, 0] = np.arange(20) == 3
+    X[[5, 9], 0] = np.nan
+    model = make_pipeline(SimpleImputer(strategy="median"), PLSRegression(2, scale=False))
+    assert_close(unaided(model, X, y).predictions, refit_predictions(model, X, y))

@@ -25,7 +25,7 @@ class Scatter:
         self.mean = self.rows.mean(axis=0)
         self.rows -= self.mean
         self.squares = np.einsum("ij,ij->j", self.rows, self.rows)
-        self.unusual = (self.pivot != X).sum(axis=0)
+        self.unusual, self.missing = (self.pivot != X).sum(axis=0), np.isnan(X).sum(axis=0)
 
     def lifted(self, X: Floats) -> Floats:
         X = X - self.pivot
@@ -88,7 +88,10 @@ class FoldScatter:
         self.extra = np.concatenate([self.shift, lifted - self.shift], axis=1)
         self.signs = np.column_stack([np.full(len(gone), n_rows), -gone])
         self._offset = self.lowered(self.shift + whole.mean)
-        at_pivot = np.vecmat(gone, removed != whole.pivot) == whole.unusual
+        unusual = whole.unusual - np.vecmat(gone, removed != whole.pivot)
+        if len(gaps):
+            unusual -= (whole.missing - np.vecmat(gone, np.isnan(removed))) * (fill == whole.pivot)
+        at_pivot = unusual == 0
         self._offset[:, 0][at_pivot] = 0
         self.mean = whole.pivot + self._offset[:, 0]
         before = np.tile(whole.squares[:width], (len(gone), 1))
