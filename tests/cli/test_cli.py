@@ -1,6 +1,7 @@
 """The command's answers, against literal refits of the pipelines that it documents."""
 
 import contextlib
+import importlib.metadata
 import io
 import json
 import subprocess
@@ -354,3 +355,7 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert "--target" in done.stdout
+
+
+def test_the_version_is_the_installed_one():
+    assert output("--version").strip() == importlib.metadata.version("leaveout")

@@ -35,7 +35,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         name="leaveout",
         usage="Usage: leaveout FILE --target COLUMN [OPTIONS]",
         help_format="plaintext",
-        version=_version,
         default_command=_leaveout,
     )
     try:
@@ -77,9 +76,3 @@ def _fail(message: str, status: int = BAD_INPUT) -> int:
     if sys.stderr is not None:  # Or else `print` would take standard output.
         print("leaveout:", "\n".join(map(printable, message.splitlines())), file=sys.stderr)
     return status
-
-
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("leaveout")

@@ -11,7 +11,7 @@ from leaveout._cli.catalogue import BASELINE, CATALOGUE, CLASSIFICATION, REGRESS
 from leaveout._cli.checks import check_target
 from leaveout._cli.cluster import why_workers_cannot_read
 from leaveout._cli.models import Model
-from leaveout._cli.recipe import Call, Function, Named, Script, without_home
+from leaveout._cli.recipe import Call, Named, Script, without_home
 from leaveout._data.memory import require_memory
 from leaveout._report.content import ModelRun
 from leaveout._tables import Table, read_table
@@ -33,6 +33,8 @@ class Job:
 
     def __init__(self, arguments: Arguments, client: Any) -> None:
         self.arguments, self.script = arguments, Script()
+        if arguments.log_target:
+            self.script.add("import numpy as np", "")
         self.remarks: list[str] = []
         self.savings: list[str] = []
         asked = models.model_names(arguments.model)
@@ -66,7 +68,7 @@ class Job:
             return model.estimator
         last_step = last_step or model.estimator
         if self.arguments.log_target:
-            both_ways = {"func": Function("numpy.log"), "inverse_func": Function("numpy.exp")}
+            both_ways = {"func": Named("np.log", np.log), "inverse_func": Named("np.exp", np.exp)}
             last_step = Call("sklearn.compose.TransformedTargetRegressor", last_step, **both_ways)
         return Call("sklearn.pipeline.Pipeline", [("prepare", self._prepare), (_STEP, last_step)])
 

@@ -7,7 +7,6 @@ import importlib
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,10 +38,6 @@ class Call:
         self.args, self.kwargs = args, kwargs
 
 
-class Function(Call):
-    """The function at a dotted path, as a value."""
-
-
 def without_home(file: str) -> str:
     """Return a path with ~ for the home folder: a report need not show the user's account."""
     home = f"{Path.home()}{os.sep}"
@@ -53,8 +48,6 @@ def make(recipe: Any) -> Any:
     """Return the object that a recipe describes."""
     if isinstance(recipe, Call):
         function = getattr(importlib.import_module(recipe.module), recipe.name)
-        if isinstance(recipe, Function):
-            return function
         return function(*make(recipe.args), **make(recipe.kwargs))
     if isinstance(recipe, Named):
         return recipe.value
@@ -80,7 +73,7 @@ def write(recipe: Any, lead: str = "", depth: int = 0) -> str:
 
 
 def _parts(recipe: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
-    if isinstance(recipe, Call) and not isinstance(recipe, Function):
+    if isinstance(recipe, Call):
         items = [("", value) for value in recipe.args]
         items += [(f"{key}=", value) for key, value in recipe.kwargs.items()]
         return f"{'lo.' * (recipe.module == 'leaveout')}{recipe.name}(", items, ")"
@@ -98,20 +91,13 @@ def _one_line(recipe: Any) -> str:
         lone = "," if isinstance(recipe, tuple) and len(items) == 1 else ""
         body = ", ".join(label + _one_line(item) for label, item in items)
         return opening + body + lone + closing
-    if isinstance(recipe, Named | Function):
+    if isinstance(recipe, Named):
         return recipe.name
     if isinstance(recipe, float) and not math.isfinite(recipe):
         return f'float("{recipe}")'
     if isinstance(recipe, str) and not {'"', "'"} & set(recipe):
         return f'"{repr(recipe)[1:-1]}"'
     return repr(recipe)
-
-
-def _calls(recipe: Any) -> Iterator[Call]:
-    if isinstance(recipe, Call):
-        yield recipe
-    for _, item in (_parts(recipe) or ("", [], ""))[1]:
-        yield from _calls(item)
 
 
 class Script:
@@ -122,8 +108,7 @@ class Script:
         self._imports: defaultdict[str, set[str]] = defaultdict(set)
 
     def assign(self, name: str, recipe: Any) -> Named:
-        for call in _calls(recipe):
-            self._imports[call.module].add(call.name)
+        self._import(recipe)
         value = make(recipe)
         self._lines.append(write(recipe, f"{name} = "))
         return Named(name, value)
@@ -132,10 +117,15 @@ class Script:
         """Add lines that compute nothing: blank ones, comments and printing."""
         self._lines.extend(lines)
 
+    def _import(self, recipe: Any) -> None:
+        if isinstance(recipe, Call) and recipe.module != "leaveout":
+            self._imports[recipe.module].add(recipe.name)
+        for _, item in (_parts(recipe) or ("", [], ""))[1]:
+            self._import(item)
+
     def __str__(self) -> str:
         imports = [
             f"from {module} import {', '.join(sorted(names))}"
             for module, names in sorted(self._imports.items())
-            if module != "leaveout"
         ]
         return "\n".join(["import leaveout as lo", *imports, "", *self._lines, ""])

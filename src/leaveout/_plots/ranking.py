@@ -16,37 +16,27 @@ def draw_comparison(
     ax: Axes, ranked: Mapping[str, Sequence[float]], confidence_level: float, scale: RiskScale
 ) -> None:
     """`ranked` gives each model's risk and the two ends of its interval, the best first."""
-    shown = list(ranked)[:MOST_RANKED]
-    values = np.array([[*map(scale.of, ranked[name])] for name in shown])
-    risks, ends = values[:, 0], values[:, 1:]
-    draw_ranking(ax, shown, risks, scale, len(ranked))
-    known = np.r_[risks, ends[np.isfinite(ends)]]
-    margin = 0.06 * (np.ptp(known) or abs(known[0]) or 1)
-    limits = (known.min() - margin, known.max() + margin)
-    rows = np.arange(len(shown))
-    lows, highs = ends.clip(*limits).T
-    ax.hlines(rows, lows, highs, _colours(len(shown)), linewidth=2.5, alpha=0.45)
-    for side, arrow in enumerate("<>"):
-        open_ended = rows[np.isinf(ends[:, side])]
-        edge = np.full(len(open_ended), limits[side])
-        ax.plot(edge, open_ended, arrow, color=ACCENT, clip_on=False, in_layout=False)
-    ax.set_xlim(limits)
+    values = np.array([[*map(scale.of, figures)] for figures in ranked.values()])
+    draw_ranking(ax, list(ranked), values, scale)
     ax.set_xlabel(f"{scale.label}\nwith {100 * confidence_level:g}% intervals")
 
 
-def draw_ranking(
-    ax: Axes, names: Sequence[object], risks: Floats, scale: RiskScale, n_ranked: int
-) -> None:
-    """Draw the first few of `n_ranked` risks, the best at the top."""
-    rows = np.arange(len(names))
-    ax.scatter(risks, rows, 42, _colours(len(names)), linewidths=0, zorder=3)
-    ax.set_yticks(rows, distinct_labels(names, 32))
+def draw_ranking(ax: Axes, names: Sequence[object], values: Floats, scale: RiskScale) -> None:
+    """Draw the first few rows of `values`, each a risk and the ends of its bar, from the top."""
+    shown = values[:MOST_RANKED]
+    rows, colours = np.arange(len(shown)), [HIGHLIGHT] + [ACCENT] * (len(shown) - 1)
+    ax.scatter(shown[:, 0], rows, 42, colours, linewidths=0, zorder=3)
+    known = shown[finite] if (finite := np.isfinite(shown)).any() else np.zeros(1)
+    margin = 0.06 * (np.ptp(known) or abs(known[0]) or 1)
+    limits = (known.min() - margin, known.max() + margin)
+    lows, highs = shown[:, 1:].clip(*limits).T
+    ax.hlines(rows, lows, highs, colours, linewidth=2.5, alpha=0.45)
+    for limit, ends, arrow in zip(limits, shown[:, 1:].T, "<>", strict=True):
+        edge = np.full(np.isinf(ends).sum(), limit)
+        ax.plot(edge, rows[np.isinf(ends)], arrow, color=ACCENT, clip_on=False, in_layout=False)
+    ax.set(xlim=limits, ylim=(len(shown) - 0.4, -0.6))
+    ax.set_yticks(rows, distinct_labels(names[:MOST_RANKED], 32))
     keep_literal(*ax.get_yticklabels())
-    ax.set_ylim(len(names) - 0.4, -0.6)
-    remark = f"The best {len(names)} of {n_ranked:,}" * (n_ranked > len(names))
+    remark = f"The best {len(shown)} of {len(names):,}" * (len(names) > len(shown))
     dress(ax, scale.label, "", grid="x", suffix=scale.suffix, remark=remark)
     ax.spines["left"].set_visible(False)
-
-
-def _colours(count: int) -> list[str]:
-    return [HIGHLIGHT] + [ACCENT] * (count - 1)

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from leaveout._plots.labels import shortened
-from leaveout._plots.ranking import MOST_RANKED, draw_ranking
+from leaveout._plots.ranking import draw_ranking
 from leaveout._plots.style import HIGHLIGHT, SERIES, RiskScale, dress, number_ticks
 from leaveout._types import Floats, Mask
 
@@ -40,11 +40,10 @@ def draw_tuning(
     risks, lows, highs = np.vectorize(lambda v: scale.of(v) if np.isfinite(v) else np.nan)(ends)
     along = _numeric_setting(candidates)
     if along is None:
-        shown = ranked[:MOST_RANKED]
         settings = list(dict.fromkeys(name for each in candidates for name in each))
-        names = [", ".join(_value(candidates[at].get(n, "–")) for n in settings) for at in shown]
-        draw_ranking(ax, [name or "as given" for name in names], risks[shown], scale, len(risks))
-        ax.hlines(np.arange(len(shown)), lows[shown], highs[shown], SERIES[0], alpha=0.45)
+        names = [", ".join(_value(candidates[at].get(n, "–")) for n in settings) for at in ranked]
+        values = np.c_[risks, lows, highs][ranked]
+        draw_ranking(ax, [name or "as given" for name in names], values, scale)
         ax.set_ylabel(shortened(", ".join(settings), 44))
         return
     x = np.array([each.pop(along) for each in candidates], dtype=float)

@@ -133,8 +133,7 @@ class Scan:
 
     def column(self, at: int) -> pa.Array:
         """Return a column's cells in all the rows of data."""
-        chunks = [block.cells[at] for block in self._again([at])]
-        return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+        return RawRows.join(list(self._again([at]))).cells[at]
 
     def numbers(self, forms: Mapping[int, ColumnForm]) -> Iterator[tuple[int, Floats, Ints]]:
         """Read columns of numbers again. Yield a position, some values, and their lines."""
