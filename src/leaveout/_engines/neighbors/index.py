@@ -173,7 +173,7 @@ class Index:
 
         def rank(part: slice) -> None:
             own = slice(chunk.start + part.start, chunk.start + part.stop)
-            some = found.select(places[part], width if table else None)
+            some = found.select(places[part], width if table else found.points.shape[1])
             nearest[own], clear[own] = self._rank(queries[own], k, some, compiled)
 
         for chunk in slices(len(queries), 2 * at_once(width)):

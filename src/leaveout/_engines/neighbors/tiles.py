@@ -42,12 +42,9 @@ class Candidates:
     bounds: Floats
     tight: bool = False
 
-    def select(self, queries: Ints, width: int | None) -> "Candidates":
-        if width and 2 * width < self.points.shape[1]:
-            points, bounds = self.points[queries, :width], self.bounds[queries, :width]
-        else:
-            points, bounds = self.points.take(queries, axis=0), self.bounds.take(queries, axis=0)
-        return Candidates(points[:, :width].astype(np.intp), bounds[:, :width], self.tight)
+    def select(self, queries: Ints, width: int) -> "Candidates":
+        points = self.points[queries, :width].astype(np.intp, copy=False)
+        return Candidates(points, self.bounds[queries, :width], self.tight)
 
 
 class Tiles:
