@@ -382,3 +382,14 @@ def test_each_fold_takes_the_least_slopes_under_its_own_scales():
     model, new = make_pipeline(StandardScaler(), LinearRegression()), np.zeros((1, 5))
     found = Study.of(model, X, y).without(RowSets.singles(np.arange(40)), 0).predict(new)
     assert_close(found[..., 0], [fit_without(model, X, y, [i]).predict(new) for i in range(40)])
+
+
+@pytest.mark.parametrize("sizes", [[1, 2, 3], [20, 23, 21]])
+def test_the_first_row_of_each_set_takes_one_solve_for_all_targets(sizes, monkeypatch):
+    monkeypatch.setattr("leaveout._engines.ridge.update.Update.solve", None)
+    (X, y), weight = regression(300, 4, targets=5), uneven_weights(300)
+    sets = [np.random.default_rng(size).permutation(300)[:size] for size in sizes]
+    firsts = RowSets.singles(np.array([rows[0] for rows in sets]))
+    found = Study.of(Ridge(), X, y, sample_weight=weight).held_out(RowSets.of(sets), 0, firsts)
+    expected = [fit_without(Ridge(), X, y, rows, weight).predict(X[rows[:1]])[0] for rows in sets]
+    assert_close(found, expected)

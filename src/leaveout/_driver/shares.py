@@ -10,12 +10,14 @@ from math import hypot
 import numpy as np
 
 from leaveout._data.arrays import sums_by
+from leaveout._data.blocks import slices
 from leaveout._data.per_row import at, weighted_mean
 from leaveout._data.row_sets import RowSets
 from leaveout._driver.evaluation import Evaluation, fitted_outputs, scored_losses
 from leaveout._driver.study import Study
 from leaveout._driver.two_out import QuickTwoOut, two_out
 from leaveout._inference.sampling import estimated_total, proportional_sample
+from leaveout._threads import spread
 from leaveout._types import Floats, Ints
 
 _PILOT_SPLITS, _QUICK_PILOT_SPLITS, _LEAST_SPLITS, _MOST_DRAWS = 24, 256, 400, 8
@@ -25,6 +27,7 @@ _EFFECT_SECONDS = 2e-6
 # A shift of less than this many standard errors of the risk is not worth a second figure.
 _LEAST_SHIFT = 0.2
 _MOST_SHARE_DROPPED = 0.25
+_ROWS_AT_ONCE = 8_192
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,13 +146,20 @@ class _Rebalancer:
         sizes = np.ones(len(pool))
         if self._study.loss.binary and size < len(pool):
             entries = self._splits.entries_of(pool)
-            scores = np.sort(self._study.loss.view(at(self._result.outputs, entries.rows)))
-            margins = np.minimum.reduceat(scores[:, -1] - scores[:, -2], entries.bounds[:-1])
-            sizes[np.lexsort((self._rng.random(len(pool)), margins))] = (
-                1 / sizes.cumsum() + 4 / len(pool)
-            )
+            runs = (entries.rows[run] for run in slices(len(entries.rows), _ROWS_AT_ONCE))
+            leads = np.concatenate(list(spread(self._leads, runs, self._study.data.blocks.threads)))
+            margins = np.minimum.reduceat(leads, entries.bounds[:-1])
+            order, chance = np.argsort(margins), self._rng.random(len(pool))
+            if not np.diff(margins[order]).all():
+                order = np.lexsort((chance, margins))
+            sizes[order] = 1 / sizes.cumsum() + 4 / len(pool)
         drawn, chances = proportional_sample(sizes, size, self._rng)
         return pool[drawn], chances * (len(pool) / len(self._splits))
+
+    def _leads(self, entries: Ints) -> Floats:
+        """By how much the call at each entry beats the runner-up."""
+        scores = np.sort(self._study.loss.view(at(self._result.outputs, entries)))
+        return scores[:, -1] - scores[:, -2]
 
     def _terms(self, entries: RowSets, changes: Floats) -> Floats:
         """What each split's changes add to the risk."""
@@ -241,5 +251,5 @@ def _surplus(totals: Ints, removed: Ints, most: Ints) -> Ints:
 
 def _t_statistic(terms: Floats) -> float:
     """How far the splits' changes go one way: 1 for a single change among many splits."""
-    spread = np.sqrt(len(terms)) * terms.std(ddof=1) if len(terms) > 1 else np.inf
-    return float(abs(terms.sum()) / max(spread, 1e-300))
+    noise = np.sqrt(len(terms)) * terms.std(ddof=1) if len(terms) > 1 else np.inf
+    return float(abs(terms.sum()) / max(noise, 1e-300))

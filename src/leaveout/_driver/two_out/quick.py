@@ -18,7 +18,7 @@ from leaveout._threads import serial_blas
 from leaveout._types import Array, Floats, Ints
 
 _OUTER_ROWS_AT_ONCE = 256
-# With many targets, fewer rows are sampled, so that pairs times targets stay near the first.
+# With many outputs, fewer rows are sampled, so that pairs times outputs stay near the first.
 _SAMPLED_OUTPUTS, _LEAST_SAMPLED_ROWS = 400_000, 64
 # Pairs of rows times candidates: all are done up to the first, and otherwise about the second.
 _MOST_PAIRS, _SAMPLED_PAIRS = 10**9, 3 * 10**7
@@ -42,7 +42,7 @@ class QuickTwoOut(TwoOut):
 
     def _sample(self, result: Evaluation) -> Pairs:
         probe = self.study.engine(result.candidate)[0].design.probe
-        affordable = max(isqrt(_SAMPLED_OUTPUTS // probe.y[0].size), _LEAST_SAMPLED_ROWS)
+        affordable = max(isqrt(_SAMPLED_OUTPUTS // result.outputs.shape[1]), _LEAST_SAMPLED_ROWS)
         block = probe.part(slice(0, min(self.sampled_rows, affordable, len(probe))))
         rows = block.positions
         outputs = self.table(result.candidate, rows, block)

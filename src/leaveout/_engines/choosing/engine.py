@@ -86,7 +86,7 @@ class ChoosingEngine(Engine):
         """An option's models, never NaN: the driver's refit would fix the steps in the search."""
         models, design = engine.without(sets, local), engine.design
 
-        def refitted(index: int, X: Array) -> Floats:
+        def refitted(index: int | np.integer, X: Array) -> Floats:
             fit, rows = design.affine(sets[index][None])[0], complement(sets[index], design.n_rows)
             own = Design.plain(design.whole.part(rows).mapped(fit.apply), design.classes, 1)
             return self._built(own, [option]).without(RowSets.nothing(), 0).predict(fit.apply(X))[0]

@@ -7,7 +7,7 @@ import numpy as np
 from leaveout._engines.choosing.rule import Rule
 from leaveout._engines.linear.stack import FoldStack
 from leaveout._engines.ridge import RidgeSpec
-from leaveout._engines.ridge.classifier import ClassifierSpec
+from leaveout._engines.ridge.classifier import ClassifierSpec, signs
 from leaveout._types import EPS, Floats, Ints
 
 _LARGEST_ERROR = 1e-7
@@ -15,11 +15,7 @@ _LARGEST_ERROR = 1e-7
 
 def signed_squares(codes: Ints, scores: Floats) -> Floats:
     """The loss of RidgeClassifierCV: the squared distance from +1 for the class, -1 for others."""
-    return ((scores - _signs(codes, scores.shape[-1])) ** 2).sum(axis=-1)
-
-
-def _signs(codes: Ints, n_classes: int) -> Floats:
-    return np.where(codes[:, None] == np.arange(n_classes), 1.0, -1.0)
+    return ((scores - signs(codes, scores.shape[-1])) ** 2).sum(axis=-1)
 
 
 @np.errstate(all="ignore")
@@ -37,7 +33,7 @@ def ridge_risks(
         weight = weight * np.broadcast_to(factors, counts.shape)[:, y]
         # Two classes mirror each other, and a class that a fold lacks has no column there.
         first = int(folds.n_classes == 2)
-        targets = _signs(y, folds.n_classes).T[first:] * (counts > 0)[:, first:, None]
+        targets = signs(y, folds.n_classes).T[first:] * (counts > 0)[:, first:, None]
         errors, _ = _errors(folds.features, targets, weight, alphas, spec.ridge.intercept)
         return np.nan_to_num(np.vecdot((errors**2).sum(axis=2), weight[:, None]), nan=np.inf)
     errors, doubt = _errors(folds.features, y.T, weight, alphas, spec.intercept)

@@ -12,7 +12,7 @@ from leaveout._engines.base import Deferred, Engine, HeldOut, Models, Pass
 from leaveout._engines.batches import in_parts
 from leaveout._engines.ridge import RidgeEngine, RidgeSpec, ridge_engine
 from leaveout._steps.design import Design
-from leaveout._types import Array, Ints
+from leaveout._types import Array, Floats, Ints
 
 # The score of a class that a fold has never seen.
 _ABSENT = -1e300
@@ -25,6 +25,11 @@ class ClassifierSpec:
 
     ridge: RidgeSpec
     class_weight: str | tuple[float, ...] | None
+
+
+def signs(codes: Ints, n_classes: int) -> Floats:
+    """The (rows, classes) targets."""
+    return (2 * np.eye(n_classes) - 1).take(codes, axis=0)
 
 
 class RidgeClassifierEngine(Engine):
@@ -46,8 +51,7 @@ class RidgeClassifierEngine(Engine):
         if class_weight == "balanced":
             class_weight = left.sum() / np.count_nonzero(left) / np.maximum(left, 1)
         if (key := np.array(class_weight, float).tobytes()) not in self._ridges:
-            signs = np.where(self.codes[:, None] == np.arange(len(left)), 1.0, -1.0)
-            whole = replace(design.whole, y=signs)
+            whole = replace(design.whole, y=signs(self.codes, len(left)))
             if class_weight is not None:
                 whole = replace(whole, weight=design.weights() * np.array(class_weight)[self.codes])
             blocks, head = ArrayBlocks(whole, design.blocks.threads), whole.part(design.head.rows)
@@ -73,6 +77,14 @@ class RidgeClassifierEngine(Engine):
             lambda: np.where(absent[row_sets.owners], _ABSENT, models.held_out()),
             lambda X: np.where(absent[:, None], _ABSENT, models.predict(X)),
         )
+
+    def outputs_at(self, row_sets: RowSets, scored: RowSets, candidate: int) -> Floats:
+        if (
+            self.spec.class_weight == "balanced"
+            or row_sets.sizes.max(initial=0) >= self.counts.min()
+        ):
+            return super().outputs_at(row_sets, scored, candidate)
+        return self.ridge().outputs_at(row_sets, scored, candidate)
 
     def passes(self, folds: RowSets | None, candidates: Sequence[int]) -> Iterator[Pass]:
         if folds is not None or self.spec.class_weight == "balanced":

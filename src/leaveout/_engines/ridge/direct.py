@@ -18,7 +18,7 @@ from leaveout._steps.columns import Affine
 from leaveout._steps.design import Design, typical
 from leaveout._steps.running import first_known, split_steps
 from leaveout._threads import serial_blas
-from leaveout._types import Floats, Ints
+from leaveout._types import Array, Floats, Ints
 
 # The share of its diagonal by which rounding may have moved a Gram matrix. Adding as much makes a
 # singular one solvable.
@@ -138,5 +138,5 @@ class _Systems:
         return np.matvec(slopes[self._owners], self._points) + frame.y_pivot
 
 
-def _lengths(vectors: Floats, weights: Floats) -> Floats:
+def _lengths(vectors: Array, weights: Floats) -> Floats:
     return np.sqrt(np.vecdot(vectors**2, weights))

@@ -261,6 +261,17 @@ class TallRidge(RidgeEngine):
         models = [self._folds.models(self, candidate, table, stable) for candidate in candidates]
         return CondensedModels(self._folds.codes, table, LinearModels.joined(models))
 
+    def outputs_at(self, row_sets: RowSets, scored: RowSets, candidate: int) -> Floats:
+        """The correction for class shares scores just the first row of each set."""
+        firsts = row_sets.sizes.all() and RowSets.singles(row_sets.rows[row_sets.bounds[:-1]])
+        if self.n_outputs > 2 and not self.design.steps.refitted and scored.equals(firsts):
+            outputs, ask = np.empty((len(scored), self.n_outputs)), self.updater(candidate)
+            for which, _, found in self.by_batch(row_sets, ask.first_outputs):
+                outputs[which] = found
+            if not np.isnan(outputs).any():
+                return outputs
+        return super().outputs_at(row_sets, scored, candidate)
+
     def updater(self, candidate: int) -> Update:
         return Update(self.frame, self._basis_of(candidate), self.design.steps, self._summed[1])
 

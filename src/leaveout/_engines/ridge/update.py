@@ -59,6 +59,18 @@ class Update:
     def own_outputs(self, batch: Batch) -> Floats:
         return self.solve(batch, batch.fits.only(self.steps.active))[1]
 
+    def first_outputs(self, batch: Batch) -> Floats:
+        """The (sets, targets) outputs at each set's first row, under fixed steps, by one solve."""
+        rows = batch.augmented.reshape(*batch.rows.shape, self.frame.width)
+        whitened = stack_times(rows[..., : self.frame.n_inputs], self.basis.lifted)
+        point, targets = whitened[:, :1].copy(), rows[..., self.frame.n_inputs :]
+        roots = 1.0 if batch.weight is None else batch.weight.reshape(*rows.shape[:2], 1) ** 0.5
+        whitened *= roots
+        inverse, margin = _downdated_inverse(whitened, 1)
+        point = np.where(margin[:, None, None] > self.basis.least_margin, inverse(point), np.nan)
+        removed = (_along(whitened, point) * roots).mT @ targets
+        return point[:, 0] @ self.basis.solution - removed[:, 0] + self.frame.y_pivot
+
     def models(self, batch: Batch) -> LinearModels:
         solution = self.solve(batch, batch.fits.only(self.steps.active))[0]
         parameters, unseen = stack_times(solution, self.basis.whiten.T), self.basis.unseen

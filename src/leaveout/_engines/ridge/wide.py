@@ -165,7 +165,7 @@ class WideRidge(RidgeEngine):
         rows, weight = frame.weighted_rows(design.whole), design.weights()
         roots = np.sqrt(spectrum.gains(alpha))
         # A row of no weight is a null direction of its own.
-        idle = np.count_nonzero(weight == 0)
+        idle = int(np.count_nonzero(weight == 0))
         root = block_diag(to_host(spectrum.vectors) * roots, np.eye(idle))
         root = root[np.argsort(np.argsort(weight == 0, kind="stable"))]
         null = np.r_[spectrum.null, np.ones(idle, bool)]
