@@ -44,7 +44,7 @@ import leaveout as lo
 from leaveout._data.stream import Stream
 
 CHECKED_SPLITS = 6
-DECLINED = ("that tie", "constant column", "another kernel")
+DECLINED = ("that tie", "constant column", "another kernel", "rounds to float32")
 SIZES = {12: 0.2, 30: 0.4, 90: 0.25, 700: 0.12, 6000: 0.03}
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 # A program that trusts such a name could not open what is written.
-_OTHER_FORMATS = ".xls .xlsm .xlsb .ods .parquet .tsv .json .gz .bz2 .xz .pdf .doc .docx .png"
+_OTHER_FORMATS = {".xls", ".xlsm", ".xlsb", ".ods", ".parquet", ".tsv", ".json"}
+_OTHER_FORMATS |= {".gz", ".bz2", ".xz", ".pdf", ".doc", ".docx", ".png"}
 
 
 def check_outputs(outputs: Mapping[str, str], *sources: str | None) -> None:
@@ -21,10 +22,10 @@ def check_outputs(outputs: Mapping[str, str], *sources: str | None) -> None:
     for option, path in paths.items():
         if any(_is_input(path, source) for source in sources if source):
             raise ValueError(f"{option} {outputs[option]} would write over the input.")
-        form = "HTML" if option == "--report" else "CSV or xlsx"
-        if Path(outputs[option]).suffix.lower() in _OTHER_FORMATS.split() + [".csv", ".xlsx"] * (
-            form == "HTML"
-        ):
+        form, refused = "CSV or xlsx", _OTHER_FORMATS
+        if option == "--report":
+            form, refused = "HTML", refused | {".csv", ".xlsx"}
+        if Path(outputs[option]).suffix.lower() in refused:
             raise ValueError(f"{option} writes {form}, so it cannot be named {outputs[option]}.")
         if path.is_dir():
             raise ValueError(f"{option} {outputs[option]} is a folder; give a file's name.")
