@@ -71,20 +71,46 @@ def encoding_model(each):
     return Race(lambda: lo.RidgeLOO(alphas, alpha_per_target=each).fit(X, y), peers)
 
 
-def smooth_spectra(n, d, folds=20):
-    rng, at = np.random.default_rng(0), np.linspace(0, 1, d)
-    peaks = np.exp(-(((at - rng.random((12, 1))) / rng.uniform(0.03, 0.2, (12, 1))) ** 2))
-    amounts = rng.lognormal(0, 0.3, (n, len(peaks)))
-    X, y = amounts @ peaks + rng.normal(0, 1e-4, (n, d)), rng.normal(amounts[:, 0], 0.05)
-    model = make_pipeline(StandardScaler(), Ridge(0.001))
-
+def against_refits(model, X, y, folds=20):
     # Such small fits are quicker on one thread.
     @threadpool_limits.wrap(1)
     def refits():
         for row in range(folds):
-            model.fit(np.delete(X, row, 0), np.delete(y, row)).predict(X[[row]])
+            kept = np.arange(len(y)) != row
+            model.fit(X[kept], y[kept]).predict(X[[row]])
 
-    return Race(lambda: lo.loo(model, X, y), {"refits": refits}, scale=n / folds)
+    return Race(lambda: lo.loo(model, X, y), {"refits": refits}, scale=len(y) / folds)
+
+
+def rare_levels(n, levels):
+    X, y = regression(n, 3)
+    X = np.c_[X, np.eye(levels)[np.random.default_rng(0).integers(levels, size=n)]]
+    return against_refits(LinearRegression(), X, y)
+
+
+def wild_rows(n, d):
+    X, y = regression(n, d)
+    X[: d // 2] *= 1e6
+    return against_refits(Ridge(1e-6), X, y)
+
+
+def repeated_rows(n, d):
+    X, y = regression(n, d)
+    X[: n // 8] = X[-(n // 8) :]
+    return against_refits(make_pipeline(StandardScaler(), Ridge(1e-6)), X, y)
+
+
+def wide_and_sparse(n, d):
+    X, y = regression(n, d)
+    return against_refits(make_pipeline(StandardScaler(with_mean=False), Ridge()), thin(X), y)
+
+
+def smooth_spectra(n, d):
+    rng, at = np.random.default_rng(0), np.linspace(0, 1, d)
+    peaks = np.exp(-(((at - rng.random((12, 1))) / rng.uniform(0.03, 0.2, (12, 1))) ** 2))
+    amounts = rng.lognormal(0, 0.3, (n, len(peaks)))
+    X, y = amounts @ peaks + rng.normal(0, 1e-4, (n, d)), rng.normal(amounts[:, 0], 0.05)
+    return against_refits(make_pipeline(StandardScaler(), Ridge(0.001)), X, y)
 
 
 def least_squares(n, d):
@@ -172,3 +198,10 @@ add(
     600,
     at_least={"refits": 10},
 )
+for name, make, *shape in [
+    ("least squares, 600 rows of 500 levels", rare_levels, 600, 500),
+    ("alpha 1e-6, 150 wild rows, 900 × 300", wild_rows, 900, 300),
+    ("scaler, alpha 1e-6, repeated rows, 150 × 600", repeated_rows, 150, 600),
+    ("scaler, sparse, 200 × 5,000", wide_and_sparse, 200, 5_000),
+]:
+    add("Ridge on hard data", name, make, *shape, at_least={"refits": 1})

@@ -11,6 +11,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV, LeaveOneOut, cross_val_predict
 from sklearn.naive_bayes import CategoricalNB
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -148,3 +149,12 @@ def test_a_column_that_is_left_with_one_value_and_gaps_needs_no_refit():
     X[[5, 9], 0] = np.nan
     model = make_pipeline(SimpleImputer(strategy="median"), PLSRegression(2, scale=False))
     assert_close(unaided(model, X, y).predictions, refit_predictions(model, X, y))
+
+
+def test_copies_of_a_row_tie_after_pca_without_a_refit():
+    X, y = regression(12, 4)
+    X, y = np.repeat(X, 3, axis=0), np.arange(36.0)
+    found = unaided(make_pipeline(PCA(2), KNeighborsRegressor(1)), X, y).predictions
+    assert (found // 3 == y // 3).all()
+    assert (found != y).all()
+    assert np.isin(found, y).all()

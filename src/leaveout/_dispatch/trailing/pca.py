@@ -5,6 +5,7 @@ from numbers import Integral
 
 from sklearn.decomposition import PCA
 
+from leaveout._data.splits import Splits
 from leaveout._dispatch.delegation import dense_unweighted
 from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported, number, whole_number
 from leaveout._engines import small_fits
@@ -59,7 +60,13 @@ def _read(params: Params, model: Reading) -> Reading:
         return replace(spec, inner=inner.checked(design, False).spec)
 
     spec = PcaSpec(whiten, PCA, fit, model.engine, model.spec, ignores)
-    return Reading(f"PCA, {model.name}", PcaEngine, spec, (size, model.value), check=check)
+    reading = Reading(f"PCA, {model.name}", PcaEngine, spec, (size, model.value), check=check)
+    return replace(reading, check_speed=_few_queries) if fit is small_fits.neighbours else reading
+
+
+def _few_queries(reading: Reading, design: Design, splits: Splits) -> None:
+    if splits.n_entries > small_fits.MOST_QUERIES * len(splits):
+        raise Unsupported("for neighbours after PCA in such large folds, refits are quicker")
 
 
 READERS = [
