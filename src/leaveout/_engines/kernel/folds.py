@@ -123,9 +123,8 @@ class KernelModels:
                 kernel.fill(np.nan)
         amounts = np.full((len(self._alphas), len(rows), *system.targets.T.shape), np.nan)
         if iterated:
-            amounts[iterated] = self._iterated(
-                kernels, weights, rows, np.take(self._alphas, iterated)
-            )
+            alphas = np.take(self._alphas, iterated)
+            amounts[iterated] = self._iterated(kernels, weights, rows, alphas)
         for at, fold in np.argwhere(np.isnan(amounts).any(axis=(2, 3))):
             amounts[at, fold] = self._factorised(kernels[fold], weights[fold], self._alphas[at])
         return amounts, kernels[each, rows] @ amounts.mT
@@ -143,9 +142,8 @@ class KernelModels:
         def times(vectors: Floats) -> tuple[Floats, Floats]:
             by_fold = vectors.swapaxes(0, 1)
             images = by_fold.reshape(len(kernels), -1, len(system.y)) @ kernels
-            return images.reshape(by_fold.shape).swapaxes(
-                0, 1
-            ) * kept + penalties * vectors, vectors
+            images = images.reshape(by_fold.shape).swapaxes(0, 1)
+            return images * kept + penalties * vectors, vectors
 
         def precondition(vectors: Floats) -> Floats:
             return np.array([f(part) for f, part in zip(inverses, vectors, strict=True)]) * kept

@@ -47,11 +47,8 @@ class Slopes:
         # A direction costs more than solving a few folds, such as the two that end a range.
         used = np.count_nonzero(moves, axis=0) > 2
         self.smooth = (abs(moves) <= _LARGEST_MOVE * used).all(axis=1)
-        self.columns, self.moves, self.directions = (
-            columns[used],
-            moves[:, used],
-            directions.T[used],
-        )
+        self.columns, self.moves = columns[used], moves[:, used]
+        self.directions = directions.T[used]
         self.sizes = np.linalg.norm(self.moves, axis=1)
         if not (self.smooth * self.sizes * system.weight).any():
             # The errors of a series are measured at rows that have weight.

@@ -57,9 +57,8 @@ class LassoFolds:
         self._stretch = shifts.stretch[:, : self.gram.n_features]
 
     def __getitem__(self, which: Ints) -> "LassoFolds":
-        return (
-            self if len(which) == len(self.rows) else type(self)(self.objective, self.shifts[which])
-        )
+        every = len(which) == len(self.rows)
+        return self if every else LassoFolds(self.objective, self.shifts[which])
 
     @cached_property
     def bounds(self) -> Floats:
@@ -75,11 +74,9 @@ class LassoFolds:
 
     def residuals(self, coef: Floats) -> tuple[Floats, Floats]:
         """The (sets, size) errors at the rows left out, and the change of each fold's intercept."""
-        gram, removed = self.gram, self.removed
-        errors = removed[..., self.objective.target] - np.matvec(
-            removed[..., : coef.shape[1]], coef
-        )
-        errors -= np.matvec(removed[..., gram.masks], self.offsets(coef))
+        errors = self.removed[..., self.objective.target]
+        errors = errors - np.matvec(self.removed[..., : coef.shape[1]], coef)
+        errors -= np.matvec(self.removed[..., self.gram.masks], self.offsets(coef))
         shift = -(self.weight * errors).sum(axis=1) * self.mean_factor
         return errors - shift[:, None], shift
 

@@ -162,7 +162,6 @@ class Tableau:
         if len(self.gram.masks):
             coef = np.broadcast_to(coef, drift.shape)
             unmoved = replace(shifts, fill=0 * shifts.fill, centring=0 * shifts.centring)
-            drift += folds.correlations(coef) - LassoFolds(self.objective, unmoved).correlations(
-                coef
-            )
+            drift += folds.correlations(coef)
+            drift -= LassoFolds(self.objective, unmoved).correlations(coef)
         return drift.take(self.working, axis=1)

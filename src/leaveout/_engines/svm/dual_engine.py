@@ -92,15 +92,9 @@ class _Solver:
     def blank(self) -> Dual:
         size = len(self._target)
         low, high, ridge, coef, residual, side, rise, fall = np.zeros((8, size))
-        state: tuple[Any, ...] = (
-            coef,
-            residual,
-            side,
-            np.empty(size, np.intp),
-            np.empty((size, size)),
-        )
-        scratch: tuple[Any, ...] = rise, fall, np.empty((3, size)), np.arange(size)
-        return Dual(*self._settings, low, high, ridge, *state, *scratch)
+        free, factor = np.empty(size, np.intp), np.empty((size, size))
+        state: tuple[Any, ...] = coef, residual, side, free, factor, rise, fall
+        return Dual(*self._settings, low, high, ridge, *state, np.empty((3, size)), np.arange(size))
 
     def fitted(self, C: float) -> Optimum | None:
         """None if the solver does not converge."""

@@ -10,7 +10,6 @@ from leaveout._engines.compilation import compiler
 from leaveout._types import Floats, Ints, Mask
 
 RBF = -1
-TILE_ROWS = 12
 # Past this, gamma |x|² leaves the expanded square of a distance with too few digits.
 MOST_EXPANDED = 1e4
 

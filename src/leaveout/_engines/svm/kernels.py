@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from leaveout._data.arrays import to_host
-from leaveout._engines.svm.kernel_rows import MOST_EXPANDED, RBF, TILE_ROWS, KernelRows
+from leaveout._engines.svm.kernel_rows import MOST_EXPANDED, RBF, KernelRows
 from leaveout._engines.svm.spec import SvmSpec
 from leaveout._steps.columns import Affine
 from leaveout._steps.design import Design, typical
@@ -14,6 +14,7 @@ from leaveout._types import Floats, Ints
 
 # Subtracting all but this share of a sum of squares still leaves ten digits.
 _LEAST_SHARE_LEFT = 1e-6
+_TILE_ROWS = 12
 
 
 def folds_share_kernel(design: Design, spec: SvmSpec) -> bool:
@@ -97,9 +98,9 @@ class FoldKernels:
             np.array([gamma]),
             offset,
             degree,
-            np.empty((TILE_ROWS, len(values) + 2)),
+            np.empty((_TILE_ROWS, len(values) + 2)),
             np.empty((len(values) + 2, size)),
-            np.empty((TILE_ROWS, size)),
+            np.empty((_TILE_ROWS, size)),
             np.empty((size, size)),
             np.zeros(size, bool),
         )

@@ -7,14 +7,7 @@ from numpy import uintp
 
 from leaveout._engines.active_factor import compiled, dot, from_python
 from leaveout._engines.svm.active_set import Dual, factorise, hold, optimal_intercept, solve
-from leaveout._engines.svm.kernel_rows import (
-    TILE_ROWS,
-    KernelRows,
-    fill_tile,
-    keep,
-    place,
-    subtract_rows,
-)
+from leaveout._engines.svm.kernel_rows import KernelRows, fill_tile, keep, place, subtract_rows
 from leaveout._types import Floats, Ints
 
 # Rotating more rows than this out of a factor costs more than a new one.
@@ -73,8 +66,8 @@ def resume(
             same = shared and (ratios[0] == ratios[1] == 1 or not full.ridge[0])
             count = _free_rows(dual, kernel, full, same and len(removed) <= _MOST_ROTATED)
             intercept = solve(dual, kernel, count)[0]
-        for first in range(0, points.shape[1], TILE_ROWS):
-            which = points[index, first : first + TILE_ROWS]
+        for first in range(0, points.shape[1], len(kernel.tile)):
+            which = points[index, first : first + len(kernel.tile)]
             fill_tile(kernel, table, which)
             for a in range(len(which)):
                 out[index, first + a] = dot(kernel.tile[a], dual.coef) + intercept
@@ -105,8 +98,8 @@ def _start(
         own[count], weights[count] = kernel.rows[t], coef[t]
         count += coef[t] != 0 or dual.side[t] != 0
     t = 0
-    for first in range(0, count, TILE_ROWS):
-        which = own[first : min(first + TILE_ROWS, count)]
+    for first in range(0, count, len(kernel.tile)):
+        which = own[first : min(first + len(kernel.tile), count)]
         fill_tile(kernel, kernel.table, which)
         slots = dual.positions[: len(which)]
         subtract_rows(residual, kernel.tile, slots, weights[first:], np.intp(0))
