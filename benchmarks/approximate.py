@@ -20,7 +20,7 @@ def limits(count=350):
     print("| Model | Problems | Largest error of the risk | Within `approximation_error` |")
     print("|---|---|---|---|")
     for family in FAMILIES:
-        sizes = (100, 200) if family == "kernel" else (30, 100, 300, 600)
+        sizes = (100, 200) if family == "kernel" else (30, 100, 300, 600, 2000)
         report(family, [random_problem(family, seed, sizes).errors() for seed in range(count)])
     for family in "logistic", "poisson":
         found = [grouped_problem(family, seed).errors() for seed in range(count)]

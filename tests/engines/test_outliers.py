@@ -13,6 +13,7 @@ import leaveout as lo
 from leaveout._data.row_sets import RowSets
 from leaveout._driver.study import Study
 from leaveout._engines.glm.folds import GlmFolds
+from leaveout._engines.glm.limits import Limits
 
 SIZES = dict.fromkeys(FAMILIES, (30, 100, 300)) | {"kernel": (100, 200)}
 # Problems that fool limits which go by the Hessian on all rows, or by a sample of ordinary rows.
@@ -40,6 +41,32 @@ def test_the_risk_by_groups_is_within_its_stated_error(family):
     errors, stated = np.transpose(found)
     assert (errors <= stated + 1e-7).all()
     assert 0 < stated.max() <= 1e-3
+
+
+@pytest.mark.parametrize("family", ["logistic", "poisson"])
+def test_limits_from_a_sample_hold_too(family, monkeypatch):
+    monkeypatch.setattr("leaveout._engines.glm.limits._WORTH_SAMPLING", 0)
+    for seed in {*range(len(FLAWS)), *TRAPS[family]}:
+        error, stated = random_problem(family, seed, SIZES[family]).errors()
+        assert error <= stated + 1e-7, seed
+
+
+def test_rows_of_no_slope_do_not_spoil_the_sample(monkeypatch):
+    rng, stepped, improve = np.random.default_rng(0), [], Limits._improve
+
+    def counting(limits, which):
+        stepped.append(len(which))
+        return improve(limits, which)
+
+    monkeypatch.setattr(Limits, "_improve", counting)
+    X = rng.normal(size=(4000, 150))
+    y = X.sum(axis=1) / 6 + rng.normal(size=4000) > 0
+    engine, _ = Study.of(LogisticRegression(), X, y).engine(0)
+    found = next(engine.passes(None, [0])).on(engine.design.whole)
+    assert len(stepped) == 2
+    assert sum(stepped) < 400
+    exact = engine.without(RowSets.singles(np.arange(200)), 0).held_out()
+    assert ((found.low[0, :200] - 1e-8 <= exact) & (exact <= found.high[0, :200] + 1e-8)).all()
 
 
 @pytest.fixture
@@ -109,6 +136,11 @@ def test_a_wild_cell_after_a_scaler_gives_the_risk_of_refits():
     expected = log_loss(y, refit_predictions(model, X, y, method="predict_proba"))
     assert expected == pytest.approx(0.7525, abs=1e-4)
     assert lo.loo(model, X, y, loss="log").risk == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_wild_cell_in_one_of_two_complementary_dummies():
+    error, stated = random_problem("elastic net", 85, (30, 100, 300, 600, 2000)).errors()
+    assert error <= stated + 1e-7
 
 
 def test_an_ordinary_row_that_loosens_the_hold_of_a_far_out_one():

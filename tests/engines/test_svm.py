@@ -45,6 +45,12 @@ CASES = {
         Y,
         None,
     ),
+    "clusters far apart": (
+        pipe(SimpleImputer(), SVR(gamma=0.5, **TIGHT)),
+        np.c_[GAPPY, 1e3 * (np.arange(30) % 2)],
+        YR,
+        None,
+    ),
     "degree 4": (pipe(StandardScaler(), SVR(kernel="poly", degree=4, **TIGHT)), XR, YR, None),
     "sparse": (SVC(**TIGHT), sparse.csr_matrix(X * (X > 0)), Y, None),
     "hinge": (LinearSVC(loss="hinge", intercept_scaling=3, **LIBLINEAR), X, Y, None),

@@ -20,6 +20,7 @@ _SAMPLED_RANKS = 24
 _WATCHED_ROWS = 8
 _FAR_OUT = 2.0
 _SAFETY = 3.0
+_TRIED_MOVES = np.r_[0, np.geomspace(1e-3, 1e2, 36)]
 # Past this relative change of the Hessian, or of one step to the next, no radius is given.
 _MOST_CHANGE = 0.5
 _LEAST_TELLING = 1e3 * TOLERANCE
@@ -39,7 +40,7 @@ class Limits:
         # How far each set's scores move, at most, for each unit of relative change.
         self._reach = first.deviation * first.length / first.room
         # The relative change of the Hessian along a step is about in proportion to this.
-        self._scale = first.deviation * first.length + first.drift
+        self._scale = first.deviation * first.length + np.minimum(first.drift, 1)
         self.scores, self.radius = first.scores.T.copy(), self._worst_case()
 
     def narrow(self, doubtful: Callable[[], Ints]) -> None:
@@ -66,7 +67,7 @@ class Limits:
         order = np.argsort(-singles.deviation)
         shares = np.diff(np.minimum(np.cumsum(singles.leverage[order]), 1), prepend=0)
         rates = self.bend * singles.deviation[order][shares > 0]
-        lengths = np.r_[0, np.geomspace(1e-3, 1e2, 36) / max(rates.max(initial=0), 1e-30)]
+        lengths = _TRIED_MOVES / max(rates.max(initial=0), 1e-30)
         changes = np.expm1(lengths[:, None] * rates) @ shares[shares > 0]
         # The change is convex in the length, so the chords lie above it.
         change = np.interp(first.length, lengths, changes, right=np.inf)
@@ -121,6 +122,7 @@ class Limits:
         first, problem, missed = self.first, self.fit.problem, np.empty(len(self.radius))
         strain = self._strain
 
+        @np.errstate(over="ignore", invalid="ignore")
         def improve(some: Ints, table: Ints) -> None:
             scores, radius = self._second_step(some, table, strain[some])
             missed[some] = np.linalg.norm(scores - first.scores[table], axis=(1, 2)) + radius
@@ -131,7 +133,6 @@ class Limits:
         first.by_size("Refining", improve, which, problem.sets_at_once, threads)
         return missed[which]
 
-    @np.errstate(over="ignore", invalid="ignore")
     def _second_step(self, which: Ints, table: Ints, strain: Floats) -> tuple[Floats, Floats]:
         """A step on the fold's true gradient. A third would shrink by as much again."""
         first, inverse, shape = self.first, self.fit.inverse, (*table.shape, -1)

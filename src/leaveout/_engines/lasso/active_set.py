@@ -31,7 +31,7 @@ def solve_paths(
     """Solve several problems along paths of penalties, and say which were solved throughout.
 
     `bounds` and `coef` are (problems, steps, columns), and a path starts from its first `coef`. The
-    (problems, steps) `ridges` are added to the diagonals of `grams`, and the last stays there.
+    (problems, steps) `ridges` are added to the diagonals of `grams` meanwhile.
     """
     width, solved = targets.shape[1], np.empty(len(grams), np.bool_)
     room = np.empty((width, width)), np.empty(width, np.intp), np.empty((2, width))
@@ -50,6 +50,8 @@ def solve_paths(
             if size < 0:
                 break
         solved[problem] = size >= 0
+        for k in range(width):
+            gram[k, k] = diagonal[k]
     return solved
 
 

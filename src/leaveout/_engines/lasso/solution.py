@@ -148,8 +148,8 @@ class Tableau:
         """About the largest relative change of the Hessian that each fold's drift makes."""
         gram, ridge, size = self.gram, self.objective.ridge, np.zeros(len(variances))
         if ridge:
-            change = np.abs(folds.ridges.take(self.working, axis=1) - ridge)
-            size += np.minimum(change.max(axis=1) / ridge, np.vecdot(change, variances))
+            # The variances are no guide here: between collinear columns, only the ridge decides.
+            size += np.abs(folds.ridges.take(self.working, axis=1) / ridge - 1).max(axis=1)
         if len(gram.masks):
             deviations = np.zeros(folds.shifts.stretch.shape)
             deviations[:, self.working] = np.sqrt(variances)

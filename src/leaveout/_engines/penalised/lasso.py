@@ -48,7 +48,7 @@ class _Squares:
         """(sets, alphas, points) predictions along descending (sets, alphas)."""
         coef = np.zeros((*alphas.shape, self.target.shape[1]))
         bounds, ridges = coef + (alphas * l1_ratio)[..., None], alphas * (1 - l1_ratio)
-        problems = self.gram.copy(), self.target, self.slack
+        problems = self.gram, self.target, self.slack
         coef[~solve_paths(*problems, bounds, ridges, coef, self.positive)] = np.nan
         return coef @ (points - self.center) + self.mean[..., None]
 

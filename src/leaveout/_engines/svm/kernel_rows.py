@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uintp
 
-from leaveout._engines.active_factor import compiled
+from leaveout._engines.active_factor import compiled, dot
 from leaveout._engines.compilation import compiler
 from leaveout._types import Floats, Ints, Mask
 
@@ -46,7 +46,7 @@ class KernelRows(NamedTuple):
 
 @compiled
 def place(kernel: KernelRows) -> bool:
-    """Apply the fold's steps to the machine's rows, and say whether enough digits are left."""
+    """Apply the fold's steps to the machine's rows, and say whether the result is finite."""
     values, right, rbf = kernel.values, kernel.right, 1.0 * (kernel.degree == RBF)
     width, size = values.shape
     for t in range(size):
@@ -56,10 +56,7 @@ def place(kernel: KernelRows) -> bool:
         for t in range(size):
             right[c, t] = z = ((fill if np.isnan(values[c, t]) else values[c, t]) - center) * unit
             right[width + 1, t] -= 0.5 * rbf * z * z
-    far = 0
-    for t in range(size):
-        far += not -right[width + 1, t] * kernel.gamma[0] < MOST_EXPANDED
-    return far == 0
+    return np.isfinite(dot(right[width + 1], right[width + 1]))
 
 
 @compiled
@@ -85,6 +82,8 @@ def fill_tile(kernel: KernelRows, table: Floats, which: Ints) -> None:
     gamma, offset = kernel.gamma[0], kernel.offset
     for a in range(len(which)):
         if kernel.degree == RBF:
+            if width and -gamma * left[a, width] > MOST_EXPANDED:
+                _from_differences(left[a, :width], kernel.right, tile[a])
             for t in range(size):
                 tile[a, t] = _exp(2 * gamma * tile[a, t])
         elif kernel.degree <= 3:
@@ -96,6 +95,16 @@ def fill_tile(kernel: KernelRows, table: Floats, which: Ints) -> None:
         else:
             for t in range(size):
                 tile[a, t] = (gamma * tile[a, t] + offset) ** kernel.degree
+
+
+@compiled
+def _from_differences(point: Floats, columns: Floats, out: Floats) -> None:
+    """-|x - y|² / 2 for a point x so far out that the expanded square would lose its digits."""
+    for t in range(len(out)):
+        out[t] = 0.0
+    for c in range(len(point)):
+        for t in range(len(out)):
+            out[t] -= 0.5 * (point[c] - columns[c, t]) ** 2
 
 
 @compiler(_nrt=True)
