@@ -61,6 +61,13 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+@cache
+def has_small_products() -> bool:
+    """Whether BLAS has kernels of their own for small matrices, as OpenBLAS has with AVX-512."""
+    kernels = {library.get("architecture") for library in _blas().info()}
+    return not kernels.isdisjoint({"SkylakeX", "Cooperlake", "SapphireRapids"})
+
+
 def _blas_threads() -> int:
     counts = [library.num_threads for library in _blas().lib_controllers]
     return max(counts) if counts else joblib.cpu_count()

@@ -25,6 +25,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import leaveout as lo
 from leaveout._data.row_sets import RowSets
 from leaveout._driver.study import Study
+from leaveout._engines.linalg import products
 from leaveout._engines.ridge import base, solve
 
 to_exact = np.frompyfunc(mpmath.mpf, 1, 1)
@@ -393,3 +394,12 @@ def test_the_first_row_of_each_set_takes_one_solve_for_all_targets(sizes, monkey
     found = Study.of(Ridge(), X, y, sample_weight=weight).held_out(RowSets.of(sets), 0, firsts)
     expected = [fit_without(Ridge(), X, y, rows, weight).predict(X[rows[:1]])[0] for rows in sets]
     assert_close(found, expected)
+
+
+@pytest.mark.parametrize("width", [7, 60, 131])
+@pytest.mark.parametrize("small_products", [False, True])
+def test_products_in_runs_or_whole_match_refits(small_products, width, monkeypatch):
+    monkeypatch.setattr(products, "has_small_products", lambda: small_products)
+    X, y = regression(2500, width, targets=9)
+    expected = [fit_without(Ridge(), X, y, [i]).predict(X[[i]])[0] for i in (0, 2499)]
+    assert_close(lo.loo(Ridge(), X, y).predictions[[0, 2499]], expected, 1e-11)

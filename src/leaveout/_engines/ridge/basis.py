@@ -7,13 +7,15 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import issparse
 
-from leaveout._data.arrays import beside, namespace
+from leaveout._data.arrays import beside, by_column, namespace
+from leaveout._engines.linalg.products import times
 from leaveout._engines.ridge.thin import thin_forms
+from leaveout._threads import has_small_products
 from leaveout._types import Array, Floats
 
 # BLAS works on this many columns at a time.
 _TILE = 12
-_LEAST_TILES, _STRIPS = 3, 10
+_STRIPS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,11 +93,11 @@ class Triangle:
 
     def __init__(self, lifted: Floats, more: Floats) -> None:
         constant, slopes, rank = lifted[0], lifted[1:], lifted.shape[1]
-        width = _TILE * max(_LEAST_TILES, round(rank / _STRIPS / _TILE))
+        width = _TILE * max(4 if has_small_products() else 3, round(rank / _STRIPS / _TILE))
         edges = [*range(0, max(1, rank - width // 2), width), rank]
         *strips, last = (slopes[:stop, start:stop] for start, stop in pairwise(edges))
         strips.append(np.column_stack([2 * slopes @ constant, more, last]))
-        self._strips = [np.array(strip.T, order="C") for strip in strips]
+        self._strips = [np.array(strip, order="C") for strip in strips]
         self._first, self._square = 1 + more.shape[1], float(constant @ constant)
         self._slopes = slopes
 
@@ -104,18 +106,19 @@ class Triangle:
         return self._slopes @ self._slopes.T
 
     def __call__(self, shifted: Array) -> tuple[Array, Array]:
-        """|U|² and the (k, rows) products with `more`, for rows of X less the pivot."""
+        """|U|² and the (rows, k) products with `more`, for rows of X less the pivot."""
         if issparse(shifted):
-            products = self._strips[-1][: self._first] @ shifted.T
-            return thin_forms(shifted, self._inverse) + products[0] + self._square, products[1:]
-        products = beside(self._strips[-1], shifted) @ shifted.T
-        norms = squared_lengths(products[self._first :, :].T) + products[0, :]
-        for strip in self._strips[:-1]:
-            norms += squared_lengths((beside(strip, shifted) @ shifted[:, : strip.shape[1]].T).T)
-        return norms + self._square, products[1 : self._first, :]
+            products = shifted @ self._strips[-1][:, : self._first]
+            norms = thin_forms(shifted, self._inverse)
+        else:
+            products = times(shifted, self._strips[-1])
+            norms = squared_lengths(products[:, self._first :])
+            for strip in self._strips[:-1]:
+                norms += squared_lengths(times(shifted[:, : len(strip)], strip))
+        return norms + products[:, 0] + self._square, products[:, 1 : self._first]
 
 
 def squared_lengths(rows: Array) -> Array:
     if (xp := namespace(rows)) is np:
-        return np.einsum("ij,ij->i", rows, rows)
+        return np.einsum("ij,ij->i", rows, rows) if by_column(rows) else np.vecdot(rows, rows)
     return xp.linalg.vector_norm(rows, axis=1) ** 2

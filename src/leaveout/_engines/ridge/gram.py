@@ -12,6 +12,7 @@ from scipy.sparse import issparse
 
 from leaveout._data.arrays import beside, less_pivot, namespace, sum_over_rows
 from leaveout._data.blocks import Block, Blocks
+from leaveout._engines.linalg.products import crossed, write_gram
 from leaveout._engines.linear.frame import Frame
 from leaveout._engines.ridge.thin import dense_unless_thin, thin_gram
 from leaveout._steps.moments import ColumnMoments
@@ -31,11 +32,11 @@ def block_gram(frame: Frame, block: Block) -> Floats:
         ones = xp.sqrt(block.weight)[:, None]
         X, targets = X * ones, targets * ones
     total = np.empty((frame.width, frame.n_inputs))
-    if isinstance(X, np.ndarray) and X.shape[1] > 32:  # In place, as a large one is slow to copy.
-        np.matmul(X.T, X, out=total[1 : frame.n_inputs, 1:])
+    if issparse(X):
+        total[1 : frame.n_inputs, 1:] = thin_gram(X)
     else:
-        total[1 : frame.n_inputs, 1:] = thin_gram(X) if issparse(X) else sum_over_rows(X, X)
-    total[frame.n_inputs :, 1:] = sum_over_rows(targets, X)
+        write_gram(X, total[1 : frame.n_inputs, 1:])
+    total[frame.n_inputs :, 1:] = crossed(targets, X)
     total[:, 0] = np.concatenate([sum_over_rows(ones, part)[0] for part in (ones, X, targets)])
     total[0] = total[: frame.n_inputs, 0]
     return total

@@ -15,6 +15,7 @@ from leaveout._data.arrays import (
 )
 from leaveout._data.blocks import Block, slices
 from leaveout._engines.base import HeldOut
+from leaveout._engines.linalg.products import times
 from leaveout._engines.linear.frame import Frame
 from leaveout._engines.ridge.basis import Triangle, Whitening, squared_lengths
 from leaveout._engines.ridge.thin import dense_unless_thin
@@ -75,8 +76,11 @@ class AlphaGrid:
             return self._errors(rows), self.basis.norms(rows, weights)
         shifted = less_pivot(dense_unless_thin(block.X), self.frame.pivot)
         norms, fitted = self._triangle(shifted)
-        errors = shifted @ beside(self._to_fitted[1:], norms) if self._many else fitted.T
-        errors -= block.y
+        if self._many:
+            errors = times(shifted, self._to_fitted[1:], by_row=True)
+            errors -= block.y
+        else:
+            errors = fitted - block.y
         errors += beside(self._to_fitted[0] + self.frame.y_pivot, errors)
         return errors.T[None, ...], norms[None, :]
 
