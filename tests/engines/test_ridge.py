@@ -403,3 +403,9 @@ def test_products_in_runs_or_whole_match_refits(small_products, width, monkeypat
     X, y = regression(2500, width, targets=9)
     expected = [fit_without(Ridge(), X, y, [i]).predict(X[[i]])[0] for i in (0, 2499)]
     assert_close(lo.loo(Ridge(), X, y).predictions[[0, 2499]], expected, 1e-11)
+
+
+def test_wide_rows_whose_kernel_cannot_be_squared():
+    X, y = regression(9, 20)
+    found = lo.loo(Ridge(1e200), 1e100 * X, y).predictions
+    assert_close(found, refit_predictions(Ridge(), X, y))

@@ -78,10 +78,12 @@ class WideRidge(RidgeEngine):
         means = kernel @ shares
         if self.design.head.weight is not None:
             kernel *= beside(np.outer(roots, roots), kernel)
-        size = float(xp.sum(squared_lengths(kernel))) ** 0.5 or 1.0
+        trace = float(xp.linalg.trace(kernel))
+        with np.errstate(over="ignore"):
+            size = min(float(xp.sum(squared_lengths(kernel))) ** 0.5, trace) or 1.0
         unit = roots / np.linalg.norm(roots) * self.spec.intercept
         # The direction of the intercept gets a middling eigenvalue, and is projected out later.
-        middling = float(xp.linalg.trace(kernel)) / len(weight) or 1.0
+        middling = trace / len(weight) or 1.0
         if self.spec.intercept:
             pull = to_host(kernel @ beside(unit, kernel))
             pull -= unit * (unit @ pull + middling) / 2
