@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from awkward import FAMILIES, FLAWS, grouped_problem, random_problem
 from oracle import refit_predictions
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import ElasticNet, LogisticRegression, PoissonRegressor
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
@@ -141,6 +142,21 @@ def test_a_wild_cell_after_a_scaler_gives_the_risk_of_refits():
 def test_a_wild_cell_in_one_of_two_complementary_dummies():
     error, stated = random_problem("elastic net", 85, (30, 100, 300, 600, 2000)).errors()
     assert error <= stated + 1e-7
+
+
+@pytest.mark.parametrize("wild", [1e4, 1e8, 1e11])
+@pytest.mark.parametrize("step", [SimpleImputer(), StandardScaler(with_std=False)])
+@pytest.mark.parametrize(
+    "model", [PoissonRegressor(solver="newton-cholesky", tol=1e-12), ElasticNet(0.02, tol=1e-13)]
+)
+def test_the_fold_without_a_wild_cell_that_set_a_fill_or_centre(model, step, wild):
+    X, y = classes(np.random.default_rng(0), 90)
+    X[0, 0], fills = wild, isinstance(step, SimpleImputer)
+    X[1 : 40 * fills, 0] = np.nan
+    model, y, out = make_pipeline(step, model.set_params(fit_intercept=fills)), 3 * y, [0, 30, 60]
+    found = lo.loo(model, X, y, groups=np.arange(90) % 30).predictions[out[1:]]
+    expected = model.fit(np.delete(X, out, 0), np.delete(y, out)).predict(X[out[1:]])
+    np.testing.assert_allclose(found, expected, atol=1e-7)
 
 
 def test_an_ordinary_row_that_loosens_the_hold_of_a_far_out_one():

@@ -5,6 +5,7 @@ penalty on each coefficient, and its own fills and centres shift the entries tha
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from leaveout._types import Floats, Ints, Mask
 
 # A column that shrinks more than this in a fold has too few digits left in the shared features.
 _LEAST_STRETCH = 1e-4
+# So has one that is nearly all fill or centre, as when a wild cell sets its mean.
+_MOST_SHIFTED = 0.95
 _TYPICAL_ROWS = 65
 
 
@@ -141,7 +144,26 @@ class Features:
                 center = np.where(fold.lost, 0.0, fold.center)
                 centring[which, 0, columns] = (full.center - center) / full.scale
         unsure = ~(stretch.min(axis=1) > _LEAST_STRETCH)
+        if self.masks.size:
+            unsure |= self._cancelled(sets, fill, centring)
         return Shifts(sets, share, stretch, gaps, fill, centring, unsure)
+
+    def _cancelled(self, sets: RowSets, fill: Floats, centring: Floats) -> Mask:
+        """The folds whose shifts are about as long as what they keep of some feature."""
+        root, cancelled = np.sqrt(len(self.values)), np.zeros(len(sets), bool)
+        moved = root * abs(centring).sum(axis=1)
+        moved[:, self.design.steps.gaps] += abs(fill) * self._lengths[1][: fill.shape[1]]
+        # A shift of less than a unit leaves too little rounding error to matter to a penalty.
+        far = np.flatnonzero((moved > root).any(axis=1))
+        for which, slots in self._runs(others := sets.select(far)):
+            kept = self._lengths[0] ** 2 - (self.values[others.rows[slots]] ** 2).sum(axis=1)
+            most = np.maximum(_MOST_SHIFTED * np.sqrt(abs(kept)), root)
+            cancelled[far[which]] = (moved[far[which]] > most).any(axis=1)
+        return cancelled
+
+    @cached_property
+    def _lengths(self) -> list[Floats]:
+        return [np.linalg.norm(table, axis=0) for table in (self.values, self.masks)]
 
     def _runs(self, sets: RowSets) -> list[tuple[Ints, Ints]]:
         """What `RowSets.by_size` gives, in runs that stay in cache."""

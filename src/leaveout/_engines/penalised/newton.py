@@ -1,6 +1,6 @@
 """Proximal Newton steps for many logistic regressions with elastic-net penalties."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -64,8 +64,8 @@ class LogisticStack:
         if len(sets) == len(self.weight):
             return self
         features = self.features if len(self.features) == 1 else self.features[sets]
-        own = {"weight": self.weight[sets], "bound": self.bound[sets], "ridge": self.ridge[sets]}
-        return replace(self, features=features, **own)
+        own = self.weight[sets], self.bound[sets], self.ridge[sets]
+        return LogisticStack(self.family, self.y, features, *own)
 
     def _step(self, coef: Floats, scores: Floats) -> tuple[Floats, Mask]:
         """The step to the quadratic model's minimum, and whether all columns had their chance."""
@@ -74,7 +74,7 @@ class LogisticStack:
         gradient = slopes @ self.features.mT + self.ridge[:, None] * coef
         if not self.bound.any():
             hessian = self.hessian(self.features, scores, self.ridge)
-            step = np.linalg.solve(hessian, -gradient.reshape(count, -1, 1))
+            step: Floats = np.linalg.solve(hessian, -gradient.reshape(count, -1, 1))
             return step.reshape(coef.shape), np.ones(count, bool)
         from leaveout._engines.lasso.active_set import solve_paths
 

@@ -1,7 +1,6 @@
 """Machines with any kernel, solved in the dual."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -92,8 +91,7 @@ class _Solver:
     def blank(self) -> Dual:
         size = len(self._target)
         low, high, ridge, coef, residual, side, rise, fall = np.zeros((8, size))
-        free, factor = np.empty(size, np.intp), np.empty((size, size))
-        state: tuple[Any, ...] = coef, residual, side, free, factor, rise, fall
+        state = coef, residual, side, np.empty(size, np.intp), np.empty((size, size)), rise, fall
         return Dual(*self._settings, low, high, ridge, *state, np.empty((3, size)), np.arange(size))
 
     def fitted(self, C: float) -> Optimum | None:
