@@ -62,14 +62,13 @@ class PathFit(ABC):
 
     def settle(
         self, scores: Floats, radius: Floats, which: Ints, folds: RowSets | None = None
-    ) -> Ints:
-        """Put converged values in the held-out `scores` of some folds or rows, and return those."""
+    ) -> None:
+        """Put converged values in the held-out `scores` of some folds or rows."""
         for part in slices(len(which), at_once(self.features.width)) if len(which) else []:
             sets = RowSets.singles(which[part]) if folds is None else folds.select(which[part])
             shifts = self.features.shifts(sets)
             scores[:, sets.rows] = self.features.own_scores(self.converged(shifts), shifts).T
         radius[which] = 0
-        return which
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,6 +193,11 @@ class PathEngine(Engine):
 
 def _dominant(table: Floats, least: Array) -> list[tuple[float, int]]:
     """The share and row of each entry, above `least` in size, that makes up much of its column."""
-    sizes, squares = np.maximum(table.max(0), -table.min(0)), np.einsum("ij,ij->j", table, table)
-    columns = np.flatnonzero((sizes**2 > _WILD_SHARE * squares) & (sizes > least))
-    return [(sizes[j] ** 2 / squares[j], int(abs(table[:, j]).argmax())) for j in columns]
+    # Sums over parts of the rows rule out most columns, in a third of the time of a maximum.
+    parts = np.array([np.einsum("ij,ij->j", part, part) for part in np.array_split(table, 8)])
+    squares = parts.sum(axis=0)
+    columns = np.flatnonzero(parts.max(axis=0) > _WILD_SHARE * squares)
+    sizes = abs(table[:, columns])
+    shares, rows = sizes.max(axis=0) ** 2 / squares[columns], sizes.argmax(axis=0)
+    large = sizes.max(axis=0) > np.broadcast_to(least, len(squares))[columns]
+    return [(shares[j], int(rows[j])) for j in np.flatnonzero(large & (shares > _WILD_SHARE))]
