@@ -90,7 +90,9 @@ class ColumnMoments:
     def minus(self, removed: Floats) -> "ColumnMoments":
         """The moments without each of (sets, size, columns) rows; `squares` is NaN if unsure."""
         size = removed.shape[1]
-        add_up = itemgetter(np.s_[:, 0]) if size == 1 else partial(np.sum, axis=1)
+        add_up = (
+            itemgetter(np.s_[:, 0]) if size == 1 else partial(np.einsum, "sic->sc", dtype=float)
+        )
         rest = self.less(size, *self._shares(removed, size, add_up))
         if self.stored is not None:
             emptied = np.count_nonzero(removed, axis=1) == self.stored

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from leaveout._data.arrays import beside, namespace
+from leaveout._data.arrays import beside, by_column, namespace
 from leaveout._types import Array, Floats
 
 
 def stack_times(stack: Array, matrix: Floats) -> Array:
     """A stack of row vectors times a host matrix, as one product: several times as fast as `@`."""
     xp, (sets, size, width) = namespace(stack), stack.shape
+    if xp is np and size == 1 and by_column(stack[:, 0]):
+        return (matrix.T @ stack[:, 0].T).T[:, None]
     product = xp.reshape(stack, (sets * size, width)) @ beside(matrix, stack)
     return xp.reshape(product, (sets, size, matrix.shape[1]))
 

@@ -88,6 +88,9 @@ class Update:
         frame, rows, shape, weight = self.frame, batch.augmented, batch.rows.shape, batch.weight
         xp, whitened = namespace(rows), self.basis.whitened(rows)
         whitened = xp.reshape(whitened, (*shape, whitened.shape[1]))
+        if shape[1] == 2 and len(frame.y_pivot) == 1:
+            # Nesting asks for very many pairs. With the sets innermost, NumPy's loops are long.
+            whitened = np.asfortranarray(whitened)
         tail = as_float64(rows[:, frame.marks.start :])
         tail = xp.reshape(tail, (*shape, tail.shape[1]))
         marks, targets = tail[..., : len(frame.gaps)], tail[..., len(frame.gaps) :]
@@ -155,6 +158,7 @@ class _Change:
         large = np.flatnonzero(lengths > _MOST_PENALTY_LOST)
         self.size[large[changes[large].min(axis=1, initial=0) < -_MOST_PENALTY_LOST]] = np.nan
         changes *= -update.basis.alpha
+        changes = np.asfortranarray(changes) if marks.shape[1] == 2 else changes
         self._penalty, self._fills = beside(changes[:, None], marks), beside(fills[:, None], marks)
 
     def features(self, whitened: Array, rows: Array) -> Array:
@@ -198,6 +202,8 @@ def _along(features: Array, solution: Array) -> Array:
 
 def _combined(features: Array, amounts: Array) -> Array:
     """(sets, targets, rank) sums of each set's features, by (sets, size, targets) amounts."""
+    if features.shape[1] == 2 and amounts.shape[2] == 1:
+        return np.einsum("sir,sit->str", features, np.asfortranarray(amounts))
     amounts = namespace(features).matrix_transpose(amounts)
     return amounts * features if features.shape[1] == 1 else amounts @ features
 
@@ -224,6 +230,6 @@ def _downdated_inverse(rows: Array, n_targets: int) -> tuple[Callable[[Array], A
         return partial(_series, rows), 1 - trace
     if size <= rank:
         inverse, margin = guarded_inverse(np.eye(size) - _along(rows, rows))
-        return lambda v: v + _combined(rows, inverse @ _along(rows, v)), margin
+        return lambda v: v + _combined(rows, _along(inverse, _along(rows, v).mT)), margin
     inverse, margin = guarded_inverse(np.eye(rank) - rows.swapaxes(1, 2) @ rows)
     return lambda v: v @ inverse, margin
