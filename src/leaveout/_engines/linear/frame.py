@@ -84,7 +84,7 @@ class Frame:
 
     def features(self, rows: Floats, fit: Affine) -> Floats:
         """The (..., parameters) features under `fit`, from (..., width) augmented host rows."""
-        features = rows[..., : self.marks.start].copy()
+        features = rows[..., : self.marks.start].copy(order="K")
         if len(self.gaps):
             features[..., 1 + self.gaps] += rows[..., self.marks] * self._fills(fit)
         if self.intercept:
