@@ -74,7 +74,7 @@ class LogisticStack:
         gradient = slopes @ self.features.mT + self.ridge[:, None] * coef
         if not self.bound.any():
             hessian = self.hessian(self.features, scores, self.ridge)
-            step: Floats = np.linalg.solve(hessian, -gradient.reshape(count, -1, 1))
+            step = np.asarray(np.linalg.solve(hessian, -gradient.reshape(count, -1, 1)), float)
             return step.reshape(coef.shape), np.ones(count, bool)
         from leaveout._engines.lasso.active_set import solve_paths
 

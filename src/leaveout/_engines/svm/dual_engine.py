@@ -1,6 +1,7 @@
 """Machines with any kernel, solved in the dual."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -91,8 +92,10 @@ class _Solver:
     def blank(self) -> Dual:
         size = len(self._target)
         low, high, ridge, coef, residual, side, rise, fall = np.zeros((8, size))
-        state = coef, residual, side, np.empty(size, np.intp), np.empty((size, size)), rise, fall
-        return Dual(*self._settings, low, high, ridge, *state, np.empty((3, size)), np.arange(size))
+        free, factor = np.empty(size, np.intp), np.empty((size, size))
+        state: tuple[Any, ...] = coef, residual, side, free, factor, rise, fall
+        scratch: tuple[Any, ...] = np.empty((3, size)), np.arange(size)
+        return Dual(*self._settings, low, high, ridge, *state, *scratch)
 
     def fitted(self, C: float) -> Optimum | None:
         """None if the solver does not converge."""
