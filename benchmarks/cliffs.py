@@ -14,6 +14,8 @@ import sys
 import time
 import warnings
 from collections import defaultdict
+from contextlib import suppress
+from itertools import count, islice
 from math import comb
 from pathlib import Path
 
@@ -262,13 +264,10 @@ def race(trial, patience):
 
 def load(name):
     """Compile and import outside the clock."""
-    for seed in range(10**6, 10**6 + 400):
-        trial = Trial(seed, name, "loo")
-        if trial.X.shape[0] * trial.X.shape[1] < 500 and trial.splits == "rows":
-            try:
-                return trial.ask(lo.loo)
-            except ValueError:
-                continue
+    trials = (Trial(seed, name, "loo", "rows") for seed in count())
+    for trial in islice((one for one in trials if np.prod(one.X.shape) < 2_000), 6):
+        with suppress(ValueError):
+            trial.ask(lo.loo)
 
 
 def main():

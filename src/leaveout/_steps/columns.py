@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from leaveout._steps.moments import ColumnMoments
 from leaveout._steps.order import ColumnOrder
 from leaveout._steps.statistics import Imputer, Remainder, Scaler
 from leaveout._types import Array, Floats, Ints, Mask
+
+Step = TypeVar("Step", Imputer, Scaler)
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,27 @@ class Steps:
     order: ColumnOrder | None
 
     def where(self, test: Callable[[Column], bool]) -> Mask:
-        return np.array([test(column) for column in self.columns], dtype=bool)
+        """Which columns pass a `test` of anything but the name."""
+        examples, kinds = self._kinds
+        return np.array([test(column) for column in examples], dtype=bool)[kinds]
+
+    @cached_property
+    def _kinds(self) -> tuple[list[Column], Ints]:
+        """One column of each kind, and each column's kind. A wide table has few kinds."""
+        keys = ((id(c.imputer), id(c.scaler), c.level, c.new_gaps) for c in self.columns)
+        members, kinds = positions_by(keys).values(), np.empty(len(self.columns), np.intp)
+        for kind, positions in enumerate(members):
+            kinds[positions] = kind
+        return [self.columns[positions[0]] for positions in members], kinds
+
+    def _columns_of(self, step_of: Callable[[Column], Step | None]) -> dict[Step, Ints]:
+        examples, kinds = self._kinds
+        found = positions_by(map(step_of, examples)).items()
+        return {
+            step: np.flatnonzero(np.equal.outer(own, kinds).any(axis=0))
+            for step, own in found
+            if step
+        }
 
     @cached_property
     def gaps(self) -> Ints:
@@ -221,13 +244,15 @@ class Steps:
     @cached_property
     def _imputers(self) -> dict[Imputer, Ints]:
         """The imputers that have gaps to fill, and not with the mean."""
-        found = positions_by(self.columns[j].imputer for j in self.gaps).items()
-        return {one: self.gaps[at] for one, at in found if one and one.fraction is not None}
+        found = self._columns_of(lambda column: column.imputer).items()
+        gappy = (
+            (one, np.intersect1d(at, self.gaps)) for one, at in found if one.fraction is not None
+        )
+        return {one: at for one, at in gappy if len(at)}
 
     @cached_property
     def _scalers(self) -> dict[Scaler, Ints]:
-        found = positions_by(column.scaler for column in self.columns).items()
-        return {scaler: np.array(at) for scaler, at in found if scaler is not None}
+        return self._columns_of(lambda column: column.scaler)
 
     @cached_property
     def reads_moments(self) -> Mask:

@@ -51,7 +51,10 @@ def _impute(step: Any, params: Params, flow: Flow) -> Flow:
     if by_fold:
         # The median costs a sort, so only columns with gaps pay for it.
         pairs = zip(flow.columns, filled | (strategy == "mean"), strict=True)
-        columns = tuple(replace(c, imputer=learnt) if needed else c for c, needed in pairs)
+        columns = tuple(
+            Column(c.name, learnt, None, c.level, c.new_gaps) if needed else c
+            for c, needed in pairs
+        )
     else:
         columns = tuple(replace(c, new_gaps=False) if c.new_gaps else c for c in flow.columns)
         if strategy == "most_frequent":
