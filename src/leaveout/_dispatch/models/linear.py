@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
 
-from leaveout._dispatch.reader import Reader, Reading, class_weight_by_code, number
+from leaveout._data.blocks import ArrayBlocks
+from leaveout._data.splits import Splits
+from leaveout._dispatch.reader import Reader, Reading, Unsupported, class_weight_by_code, number
 from leaveout._dispatch.versions import BEFORE_1_9
 from leaveout._engines.ridge import RidgeSpec, ridge_engine
 from leaveout._engines.ridge.classifier import ClassifierSpec, RidgeClassifierEngine
 from leaveout._steps.design import Design
+
+_FEW_SPLITS, _UNNOTICED_PRODUCTS = 6, 1e8
 
 
 def ridge_reading(spec: RidgeSpec, alpha: float) -> Reading:
@@ -23,12 +27,21 @@ def ridge_reading(spec: RidgeSpec, alpha: float) -> Reading:
         streams=True,
         whole_grid=True,
         check=_check,
+        check_speed=_check_speed,
     )
 
 
 def _check(spec: RidgeSpec, design: Design, is_sparse: bool) -> RidgeSpec:
     # On sparse input LinearRegression iterates, and cuts nothing.
     return replace(spec, cut=0.0) if is_sparse else spec
+
+
+def _check_speed(reading: Reading, design: Design, splits: Splits) -> None:
+    rows, columns, blocks = design.n_rows, design.n_columns, design.blocks
+    wide = reading.value and columns >= rows and rows**2 * columns > _UNNOTICED_PRODUCTS
+    in_memory = isinstance(blocks, ArrayBlocks) and type(blocks.whole.X) is np.ndarray
+    if wide and in_memory and len(splits) <= _FEW_SPLITS and design.steps.refitted:
+        raise Unsupported("each of these few folds has a kernel of its own, so refits are quicker")
 
 
 def _ridge(params: dict[str, Any]) -> Reading:

@@ -49,6 +49,11 @@ class Batch:
     weight: Array | None
     fits: Affine
 
+    def outputs(self, frame: Frame, parameters: Floats) -> Floats:
+        """Each set's (size, targets) outputs at its rows, by its (targets, parameters) model."""
+        rows = self.augmented.reshape(*self.rows.shape, frame.width)[..., : frame.n_inputs]
+        return rows @ frame.lift(parameters, self.fits[:, None]).mT + frame.y_pivot
+
 
 class Updater(Protocol):
     """Closed-form answers without each set of a batch, NaN where they would be unsafe."""

@@ -21,6 +21,7 @@ from leaveout._engines.ridge.base import RidgeEngine, RidgeSpec
 from leaveout._engines.ridge.basis import Whitening
 from leaveout._engines.ridge.condensed import Condensed, CondensedModels, worth_condensing
 from leaveout._engines.ridge.gram import block_gram, moments_and_gram, root
+from leaveout._engines.ridge.large_sets import normal_equations, penalise
 from leaveout._engines.ridge.narrow import without_each_column
 from leaveout._engines.ridge.passes import AlphaGrid, PairPass
 from leaveout._engines.ridge.refitted import DriftedSteps, RefittedSteps
@@ -106,13 +107,12 @@ class TallRidge(RidgeEngine):
 
     def _basis(self, alpha: float) -> Whitening:
         (frame, gram), full = self._summed, self.design.steps.full
-        products = frame.features(gram, full)
-        system = frame.features(products[: frame.n_inputs].T, full)
-        slopes, unpenalised = np.arange(int(frame.intercept), len(system)), system.diagonal().copy()
-        system[slopes, slopes] += alpha * full.scale**2
+        system, right = normal_equations(frame, gram, full)
+        unpenalised = system.diagonal().copy()
+        penalise(system, frame, full, alpha)
         if found := scaled_inverse_factor(system, self._most_condition):
             whiten, margin = found[0], self._least_margin(found[1])
-            lifted, solution = frame.lift(whiten.T, full).T, whiten.T @ products[frame.n_inputs :].T
+            lifted, solution = frame.lift(whiten.T, full).T, whiten.T @ right
             basis = Whitening(alpha, whiten, lifted, solution, margin, None, not len(frame.gaps))
         else:
             basis = self._stable_basis(alpha)
@@ -273,7 +273,10 @@ class TallRidge(RidgeEngine):
         return super().outputs_at(row_sets, scored, candidate)
 
     def updater(self, candidate: int) -> Update:
-        return Update(self.frame, self._basis_of(candidate), self.design.steps, self._summed[1])
+        # A set's own factorisation would not show whether the cut drops anything.
+        condition = 0.0 if self.spec.cut else self._most_condition
+        basis, gram = self._basis_of(candidate), self._summed[1]
+        return Update(self.frame, basis, self.design.steps, gram, condition)
 
     def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
         basis = self._basis_of(candidate)

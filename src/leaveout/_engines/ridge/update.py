@@ -17,6 +17,7 @@ from leaveout._engines.linalg.small_systems import guarded_inverse, stack_times
 from leaveout._engines.linear.frame import Frame, LinearModels
 from leaveout._engines.ridge.base import Batch
 from leaveout._engines.ridge.basis import Whitening
+from leaveout._engines.ridge.large_sets import own_parameters
 from leaveout._engines.ridge.solve import shortest
 from leaveout._steps.columns import Affine, Steps
 from leaveout._types import Array, Floats
@@ -43,8 +44,12 @@ class Update:
         A bound on the active columns' part of the penalty, as a share of the whole system.
     """
 
-    def __init__(self, frame: Frame, basis: Whitening, steps: Steps, gram: Floats) -> None:
+    def __init__(
+        self, frame: Frame, basis: Whitening, steps: Steps, gram: Floats, most_condition: float = 0
+    ) -> None:
+        """Up to `most_condition`, a large set gets a factorisation of its own."""
         self.frame, self.basis, self.steps, self.gram = frame, basis, steps, gram
+        self._most_condition = most_condition
         if not steps.refitted:
             return
         centred = not frame.intercept and any(column.shifted for column in steps.columns)
@@ -57,7 +62,14 @@ class Update:
         self.penalty_share = min(1.0, basis.alpha * float((self.penalised**2).sum()))
 
     def own_outputs(self, batch: Batch) -> Floats:
-        return self.solve(batch, batch.fits.only(self.steps.active))[1]
+        if (parameters := self._of_large_sets(batch)) is None:
+            return self.solve(batch, batch.fits.only(self.steps.active))[1]
+        return batch.outputs(self.frame, parameters)
+
+    def _of_large_sets(self, batch: Batch) -> Floats | None:
+        if not self._most_condition:
+            return None
+        return own_parameters(self.frame, self.gram, batch, self.basis.alpha, self._most_condition)
 
     def first_outputs(self, batch: Batch) -> Floats:
         """The (sets, targets) outputs at each set's first row, under fixed steps, by one solve."""
@@ -72,6 +84,8 @@ class Update:
         return point[:, 0] @ self.basis.solution - removed[:, 0] + self.frame.y_pivot
 
     def models(self, batch: Batch) -> LinearModels:
+        if (parameters := self._of_large_sets(batch)) is not None:
+            return self.frame.models(parameters, batch.fits)
         solution = self.solve(batch, batch.fits.only(self.steps.active))[0]
         parameters, unseen = stack_times(solution, self.basis.whiten.T), self.basis.unseen
         if unseen is not None:

@@ -56,9 +56,7 @@ class WideUpdate:
     extra: Floats
 
     def own_outputs(self, batch: Batch) -> Floats:
-        rows = batch.augmented.reshape(*batch.rows.shape, self.frame.width)
-        lifted = self.frame.lift(self._parameters(batch), batch.fits[:, None])
-        return rows[..., : self.frame.n_inputs] @ lifted.mT + self.frame.y_pivot
+        return batch.outputs(self.frame, self._parameters(batch))
 
     def models(self, batch: Batch) -> LinearModels:
         return self.frame.models(self._parameters(batch), batch.fits)
