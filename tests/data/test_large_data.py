@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import threading
 import time
 import tracemalloc
 from dataclasses import replace
@@ -163,16 +162,18 @@ def test_nested_tuning_on_the_folds_of_a_stream(max_folds, no_fetching):
 
 def test_many_cores_do_not_hold_many_batches():
     X, y = regression(4000, 10)
-    threads = set()
+    decoding, at_once = [], []
 
     def decode(batch):
-        threads.add(threading.current_thread().name.rpartition("_")[2])
+        decoding.append(None)
+        at_once.append(len(decoding))
         time.sleep(0.002)
+        decoding.pop()
         return batch
 
     stream = Stream([Part(len(X), lambda: iter(np.split(X, 40)), decode)])
     assert_same(lo.loo(Ridge(), stream, y, n_jobs=16), lo.loo(Ridge(), X, y))
-    assert 1 < len(threads) <= 3
+    assert 1 < max(at_once) <= 3
 
 
 def test_a_stream_refuses_what_needs_all_rows():
