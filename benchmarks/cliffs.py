@@ -230,7 +230,10 @@ def seconds(work, most):
 def loop_seconds(trial):
     folds = trial.folds()
     train, test = folds[len(folds) // 2]
-    model = trial.model if len(trial.model) > 1 else trial.final
+    model = clone(trial.model)
+    if getattr(trial.final, "max_iter", None) == -1:  # No signal stops libsvm.
+        model[-1].set_params(max_iter=1_000_000)
+    model = model if len(model) > 1 else model[0]
 
     def refit():
         clone(model).fit(trial.X[train], trial.y[train]).predict(trial.X[test])

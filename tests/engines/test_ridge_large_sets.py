@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from oracle import assert_close, refit_predictions, regression, uneven_weights
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.pipeline import make_pipeline as pipe
 from sklearn.preprocessing import RobustScaler, StandardScaler
 
@@ -41,3 +41,8 @@ def test_a_few_folds_of_a_large_wide_table_are_refitted():
     X, y = regression(250, 2_000)
     model = pipe(StandardScaler(), Ridge())
     assert [lo.plan(model, X, y, cv=cv).method for cv in (5, 10)] == ["refit", "exact"]
+
+
+def test_so_are_those_of_a_large_ridge_that_tunes_itself():
+    X, y = regression(1_200, 100)
+    assert [lo.plan(RidgeCV(), X, y, cv=cv).method for cv in (5, 50)] == ["refit", "exact"]

@@ -1,5 +1,6 @@
 """GridSearchCV, RidgeCV and RidgeClassifierCV."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -11,11 +12,14 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
+from leaveout._data.splits import Splits
 from leaveout._dispatch.reader import Params, Reader, Reading, Unsupported
 from leaveout._dispatch.searches import InnerSearch, grid_search_rule, loss_rule, scoring_rule
 from leaveout._engines.choosing.ridge import signed_squares
 from leaveout._engines.choosing.rule import Rule
 from leaveout._steps.design import Design
+
+_FEW_SPLITS, _UNNOTICED_PRODUCTS = 16, 1e7
 
 
 def _grid_search(params: Params) -> Reading | InnerSearch:
@@ -28,11 +32,20 @@ def _grid_search(params: Params) -> Reading | InnerSearch:
     return search if isinstance(model, Pipeline) else search.reading()
 
 
-def _alphas(params: Params) -> list[dict[str, Any]]:
+def _over_alphas(model: Any, params: Params, rule: Callable[[Design], Rule]) -> Reading:
     alphas = np.ravel(params["alphas"]).tolist()
     if params["cv"] is None and 0 in alphas:
         raise Unsupported("an alpha is 0")
-    return [{"alpha": alpha} for alpha in alphas]
+    reading = InnerSearch(model, [{"alpha": alpha} for alpha in alphas], rule).reading()
+    return replace(reading, check_speed=_check_speed) if params["cv"] is None else reading
+
+
+def _check_speed(reading: Reading, design: Design, splits: Splits) -> None:
+    """scikit-learn too scores all alphas by one factorisation, and such splits share none."""
+    rows, columns = design.n_rows, design.n_columns
+    unshared = splits.is_forward or len(splits) <= _FEW_SPLITS
+    if unshared and rows * columns * min(rows, columns) > _UNNOTICED_PRODUCTS:
+        raise Unsupported("each of these splits needs a factorisation, so refits are quicker")
 
 
 def _ridge(params: Params) -> Reading:
@@ -46,7 +59,7 @@ def _ridge(params: Params) -> Reading:
         # All rows are scored together, so R² and a root rank as the mean does.
         return replace(scoring_rule(scoring, None, design), form="mean")
 
-    return InnerSearch(model, _alphas(params), rule).reading()
+    return _over_alphas(model, params, rule)
 
 
 def _ridge_classifier(params: Params) -> Reading:
@@ -59,7 +72,7 @@ def _ridge_classifier(params: Params) -> Reading:
             raise Unsupported("RidgeClassifierCV has scoring without cv, or cv with class_weight")
         return replace(loss_rule(None, design), loss=signed_squares)
 
-    return InnerSearch(model, _alphas(params), rule).reading()
+    return _over_alphas(model, params, rule)
 
 
 _RIDGE = {"alphas", "fit_intercept", "scoring", "cv"}
