@@ -62,6 +62,7 @@ def refits(n, d):
     peers = {
         "cross_val_predict": lambda: cross_val_predict(NuSVR(), X, y, cv=LeaveOneOut(), n_jobs=-1)
     }
+    peers["cross_val_predict"]()  # Its workers are then running.
     return Race(lambda: lo.loo(NuSVR(), X, y), peers, traced=False)
 
 
