@@ -2,6 +2,7 @@
 
 import threading
 import time
+import weakref
 
 import pytest
 
@@ -71,3 +72,15 @@ def test_nothing_is_drawn_after_closing():
     assert next(results) == 0
     results.close()
     assert next(items) <= 6
+
+
+def test_no_helper_keeps_finished_work_alive():
+    for _ in range(300):
+
+        def work(item):
+            return item
+
+        alive = weakref.ref(work)
+        assert list(spread(work, range(2), 3)) == [0, 1]
+        del work
+        assert alive() is None

@@ -145,7 +145,9 @@ def spread(work: Callable[[Item], Result], items: Iterable[Item], threads: int) 
             raise
         return True
 
-    help_out = with_config(lambda: all(iter(step, False)))
+    # A cancelled helper stays in the pool's queue for a while, and must not keep the work alive.
+    lent = [step]
+    help_out = with_config(lambda: all(iter(lent[0], False)))
     helpers: list[Future[bool]] = []
     with serial_blas():
         try:
@@ -164,3 +166,4 @@ def spread(work: Callable[[Item], Result], items: Iterable[Item], threads: int) 
         finally:
             stopped.set()
             wait([helper for helper in helpers if not helper.cancel()])
+            lent.clear()
