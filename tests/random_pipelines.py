@@ -369,11 +369,16 @@ class Trial:
         model[-1].set_params(**self.entry.converged)
         if noise and hasattr(self.final, "selection"):  # A lasso may have many solutions.
             model[-1].set_params(selection="random", random_state=self.rng.integers(2**31))
-        if "zeros" in self.traits and isinstance(self.final, lm.LinearRegression):
+        if uncut := "zeros" in self.traits and isinstance(self.final, lm.LinearRegression):
             # On sparse X it cuts no singular values, and rounding decides the smallest.
             model[-1].set_params(tol=1e-15 * 1e-6 ** self.rng.random() if noise else 1e-15)
         weight = None if weight is None else weight[order]
-        model = fit_without(model, X[order], y[order], order.argsort()[removed], weight)
+        rows = X[order], y[order], order.argsort()[removed], weight
+        model = fit_without(model, *rows)
+        if uncut:  # In other units the dense solver may keep a direction that it lost.
+            *steps, last = model.named_steps.values()
+            rescaled = fit_without(make_pipeline(*steps, pre.MaxAbsScaler(), last), *rows)
+            model = rescaled if rescaled[-1].rank_ > model[-1].rank_ else model
         final, new = model[-1], model[:-1].transform(new) if len(model) > 1 else new
         if hasattr(final, "predict_proba"):
             outputs = np.zeros((len(new), y.max() + 1))
