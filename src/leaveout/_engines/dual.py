@@ -249,6 +249,13 @@ class Smoother:
                 outputs[which] -= pulls[sets.rows[slots]].mT @ residuals[slots]
         return outputs
 
+    def from_first(self, X: Array, seen: Ints) -> Floats:
+        """The output at each point of the fit on the first `seen` rows, with no intercept.
+
+        The spectrum must be a Cholesky factor, whose leading block is that of the leading rows.
+        """
+        return (self._place(X) * (self._fitted_rows < seen[:, None])) @ self._loadings
+
     def amounts(self, alpha: float) -> Floats:
         """The (vectors, targets) amounts of each placed coordinate in the full fit."""
         return (self.spectrum.gains(alpha) * ~self.spectrum.null)[:, None] * self._loadings

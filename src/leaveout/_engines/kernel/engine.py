@@ -6,10 +6,12 @@ import numpy as np
 
 from leaveout._data.blocks import Block
 from leaveout._data.row_sets import RowSets
+from leaveout._data.splits import Splits
 from leaveout._engines.base import HeldOut, Pass, stored_pass
 from leaveout._engines.dual import smoother_set_cost
 from leaveout._engines.kernel.estimates import estimate
 from leaveout._engines.kernel.folds import KernelModels, iterates
+from leaveout._engines.kernel.forward import forward_outputs, shares_factor
 from leaveout._engines.kernel.system import KernelSpec, KernelSystem
 from leaveout._steps.design import Design
 from leaveout._types import Array, Floats, Ints
@@ -65,6 +67,15 @@ class KernelEngine(KernelSystem):
             outputs = KernelModels(self, sets, alphas).by_alpha()[:, np.argsort(sets.rows)]
             for candidate, own in zip(candidates, outputs, strict=True):
                 yield stored_pass("exact", candidate, own)
+
+    def under(self, splits: Splits, candidates: Sequence[int]) -> Floats | None:
+        alphas = [self.values[candidate] for candidate in candidates]
+        return forward_outputs(self, splits, alphas) if shares_factor(self, splits) else None
+
+    def under_cost(self, splits: Splits) -> float:
+        if not shares_factor(self, splits):
+            return super().under_cost(splits)
+        return len(self.values) * 3 * _fold_seconds(self.spec, self.design, self.design.n_rows)
 
     def pairs(self, removed: Ints, candidate: int) -> Callable[[Block], Array] | None:
         alpha, targets = self.values[candidate], self.targets
