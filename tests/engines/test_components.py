@@ -106,16 +106,32 @@ def test_an_eigenvalue_that_the_search_misses_is_noticed():
 
 
 @pytest.mark.parametrize(
-    "model", [LinearDiscriminantAnalysis(), LinearDiscriminantAnalysis("lsqr", "auto")]
+    "model",
+    [
+        LinearDiscriminantAnalysis(),
+        LinearDiscriminantAnalysis("lsqr", "auto"),
+        LinearDiscriminantAnalysis("eigen", 0.3),
+        make_pipeline(StandardScaler(), QuadraticDiscriminantAnalysis(reg_param=0.1)),
+        make_pipeline(PCA(2), LinearDiscriminantAnalysis()),
+    ],
 )
-def test_the_only_row_of_a_class_is_refitted(model):
+def test_a_fold_may_lack_a_whole_class(model):
+    (X, y), groups = classification(60, 3, classes=3), np.arange(60) // 5
+    y[y > 0] += 1
+    y[groups == 3] = 1
+    found = unaided(model, X, y, groups=groups).probabilities
+    for group in range(12):
+        fit, expected = fit_without(model, X, y, np.flatnonzero(groups == group)), np.zeros((5, 4))
+        expected[:, fit.classes_] = fit.predict_proba(X[groups == group])
+        assert_close(found[groups == group], expected)
+    assert not found[groups == 3, 1].any()
+
+
+def test_priors_for_a_class_that_a_fold_lacks_fail_as_a_refit_does():
     X, y = classification(15, 2)
     y[3] = 2
-    with pytest.warns(UserWarning, match="one sample") if model.shrinkage else np.errstate():
-        result, expected = lo.loo(model, X, y), refit_predictions(model, X, y)
-    assert result.method == "exact"
-    assert result.probabilities[3, 2] == 0
-    assert (result.predictions == expected).all()
+    with pytest.raises(ValueError, match="without row 3"):
+        lo.loo(LinearDiscriminantAnalysis(priors=[0.4, 0.4, 0.2]), X, y)
 
 
 def test_a_column_that_only_the_held_out_row_has_gets_no_slope():

@@ -31,6 +31,17 @@ class Spread:
     scatter: Floats
     fourth: Callable[[Floats], Floats]
 
+    def or_standard(self) -> "Spread":
+        """Finite figures where a fold has none of the class, which then has no weight."""
+        if not (absent := self.count == 0).any():
+            return self
+        return Spread(
+            self.count + absent,
+            np.where(absent[:, None], 0, self.mean),
+            np.where(absent[:, None, None], np.eye(self.mean.shape[1]), self.scatter),
+            lambda weights: np.where(absent, 0, self.fourth(weights)),
+        )
+
     def covariance(
         self, shrinkage: float | str | None, toward_one: bool, weight: Array = 1.0
     ) -> Floats:
@@ -71,18 +82,22 @@ class DiscriminantSpec:
         """(sets, points, classes), and NaN where scikit-learn's own fit must decide."""
         counts = np.column_stack([own.count for own in classes])
         shares = counts / counts.sum(axis=1, keepdims=True)
-        usable = (counts > 0).all(axis=1) & (counts.sum(axis=1) > len(classes))
+        n_seen = np.count_nonzero(counts, axis=1)
+        # Given priors must match the classes that a fold has.
+        usable = (n_seen >= (2 if self.priors is None else len(classes))) & (counts.sum(1) > n_seen)
         if len(classes) < 2 or len(self.priors or classes) != len(classes):
             return np.full((*points.shape[:2], len(classes)), np.nan)
         priors = shares if self.priors is None else np.broadcast_to(self.priors, shares.shape)
         if self.unbiased:
-            freedom = counts - 1 if self.quadratic else counts - len(classes) * shares
+            freedom = counts - 1 if self.quadratic else counts - n_seen[:, None] * shares
             gains = zip(classes, (counts / freedom).T[..., None, None], strict=True)
             classes = [replace(own, scatter=own.scatter * gain) for own, gain in gains]
+        classes = [own.or_standard() for own in classes]
         if self.quadratic:
             scores = np.dstack([self._density(own, points, value) for own in classes])
         else:
             scores = self._linear(classes, points, value, shares if self.by_svd else priors, priors)
+        scores = np.where(counts[:, None] > 0, scores, 0)
         scores[~usable] = np.nan
         return softmax(scores + np.log(priors)[:, None], axis=2)
 
