@@ -48,6 +48,8 @@ class KernelModels:
             self._changed = np.hstack(moves).any(axis=1)
         self._removed = np.zeros((len(sets), system.targets.shape[1]))
         np.add.at(self._removed, sets.owners, system.targets[sets.rows])
+        # Once `predict` has solved the folds: their dual coefficients, and held-out outputs.
+        self._solved: tuple[Floats, Floats] | None = None
 
     @cached_property
     def _closed_forms(self) -> list[SmootherModels]:
@@ -84,13 +86,7 @@ class KernelModels:
         return system.with_means(outputs, self._removed[sets.owners])
 
     def held_out(self) -> Floats:
-        return self.by_alpha()[0]
-
-    @cached_property
-    def _amounts(self) -> Floats:
-        amounts = np.empty((len(self._sets), *self._system.targets.T.shape))
-        self.by_alpha(amounts)
-        return amounts
+        return self.by_alpha()[0] if self._solved is None else self._solved[1].copy()
 
     def predict(self, X: Array) -> Floats:
         system, changed = self._system, np.flatnonzero(self._changed)
@@ -98,7 +94,10 @@ class KernelModels:
         if self._closed_forms:
             outputs[~self._changed] = self._closed_forms[0].predict(X)
         if len(changed):
-            amounts, X = self._amounts, as_float64(to_host(X))
+            if self._solved is None:
+                amounts = np.empty((len(self._sets), *system.targets.T.shape))
+                self._solved = amounts, self.by_alpha(amounts)[0]
+            amounts, X = self._solved[0], as_float64(to_host(X))
 
         def predict(part: slice) -> None:
             if not np.isnan(amounts[index := changed[part.start]]).any():

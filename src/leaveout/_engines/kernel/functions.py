@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist, squareform
 
 from leaveout._data.arrays import as_float64, beside, dots, namespace, on_device, take_rows, to_host
 from leaveout._data.blocks import batch_size, slices
@@ -68,6 +68,8 @@ class NamedKernel(Kernel):
             X, Y = as_float64(X), None if Y is None else as_float64(Y)
             if self.metric == "rbf":
                 return _rbf(X, X if Y is None else Y, self._gamma(X.shape[1]))
+            if self.metric == "laplacian" and Y is None and not on_device(X):
+                return np.exp(-self._gamma(X.shape[1]) * squareform(pdist(X, "cityblock")))
             if self.metric in ("poly", "polynomial", "sigmoid"):
                 inner = (self._gamma(X.shape[1]) * X) @ (X if Y is None else Y).T
                 inner += params["coef0"]
