@@ -117,7 +117,7 @@ QUESTIONS = {
     ),
 }
 BY_ROW = ("stability", "certify")
-NEED_MORE = ("error bar", "predictor", "auc", "nested", "learning curve", "importance")
+NEED_MORE = QUESTIONS.keys() - {"loo", "tune", "intervals", *BY_ROW}
 
 
 def log_uniform(rng, ends):

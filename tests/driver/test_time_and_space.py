@@ -6,10 +6,21 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from oracle import assert_close, classification, fit_without, mixed_table, regression, rows_of
+from oracle import (
+    assert_close,
+    classification,
+    fit_without,
+    mixed_table,
+    regression,
+    rows_of,
+    uneven_weights,
+)
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.feature_selection import VarianceThreshold
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
@@ -19,9 +30,11 @@ from sklearn.model_selection import TimeSeriesSplit, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline as pipe
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, RobustScaler, StandardScaler
+from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeRegressor
 
 import leaveout as lo
+from leaveout._driver import any_splits
 from leaveout._driver.study import Study
 
 N = 48
@@ -136,12 +149,50 @@ def test_buffered_ridge_is_solved_directly(name):
     assert np.isfinite(study.engine(0)[0].under(study.data.splits, [0])).all()
 
 
-def test_a_wide_forward_model_is_refitted_unless_the_engine_is_demanded():
-    X, y = classification(100, 90)
-    model, cv = LogisticRegression(solver="newton-cholesky", tol=1e-12), lo.Forward(start=97)
+@pytest.mark.parametrize(
+    "model",
+    [
+        KernelRidge(kernel="rbf", gamma=0.2, alpha=0.1),
+        KernelRidge(kernel="laplacian"),
+        GaussianProcessRegressor(Matern(2.0) + WhiteKernel(0.1), optimizer=None),
+        GaussianProcessRegressor(Matern(2.0), alpha=0.1, optimizer=None, normalize_y=True),
+    ],
+    ids=repr,
+)
+def test_one_factor_of_a_kernel_serves_all_forward_splits(model, monkeypatch):
+    (X, y), cv = numbers(), lo.Forward(TIMES, gap=2, start=20)
+    weight = uneven_weights(N) if isinstance(model, KernelRidge) else None
+    monkeypatch.delattr(any_splits, "_afresh")
+    monkeypatch.delattr(Study, "scored")
+    result = lo.loo(model, X, y, cv=cv, sample_weight=weight)
+    expected = refits(model, X, y, result.rows, lambda i: TIMES[i] - TIMES <= 2, weight)
+    assert_close(result.predictions, expected)
+    tuned = lo.tune(model, {"alpha": [5.0, model.alpha]}, X, y, cv=cv, sample_weight=weight)
+    assert tuned.risks[1] == pytest.approx(result.risk, rel=1e-9)
+    X[TIMES > 28], y[TIMES > 28], early = 1e9, 1e12, TIMES[result.rows] <= 28
+    wild = lo.loo(model, X, y, cv=cv, sample_weight=weight)
+    assert_close(wild.predictions[early], expected[early])
+
+
+@pytest.mark.filterwarnings("ignore:Singular matrix")
+def test_an_indefinite_kernel_is_solved_for_each_forward_split():
+    (X, y), model = regression(N, 3), KernelRidge(kernel="sigmoid", gamma=0.5, alpha=0.01)
+    result = lo.loo(model, X, y, cv=lo.Forward(TIMES, start=20))
+    expected = refits(model, X, y, result.rows, lambda i: TIMES[i] <= TIMES, None)
+    assert_close(result.predictions, expected, 1e-8)
+
+
+NEWTON = LogisticRegression(solver="newton-cholesky", tol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("model", "classes"), [(NEWTON, 2), (pipe(PCA(2), NEWTON), 2), (SVC(tol=1e-9), 4)], ids=repr
+)
+def test_a_costly_forward_model_is_refitted_unless_the_engine_is_demanded(model, classes):
+    (X, y), cv = classification(100, 90, classes=classes), lo.Forward(start=97)
     quick, demanded = (lo.loo(model, X, y, cv=cv, method=how) for how in ("auto", "exact"))
     assert (quick.method, demanded.method) == ("refit", "exact")
-    assert_close(quick.probabilities, demanded.probabilities, 1e-8)
+    assert_close(outputs(quick), outputs(demanded), 1e-8)
 
 
 def test_a_running_median():

@@ -134,8 +134,8 @@ class _Router:
         if encoding.varying is None:
             reading = check(encoding.design)
             return (key, reading.engine, reading.spec), Route(base, reading, encoding)
-        unshared = self._weighs_speed and splits.is_forward
-        if reading.inverts and (unshared or encoding.varying.novelty() == 1):
+        unshared = splits.is_forward or encoding.varying.novelty() == 1
+        if self._weighs_speed and reading.inverts and unshared:
             raise Unsupported("the steps give each fold other columns, and so another kernel")
         state, design = self._once((key, "state"), lambda: _usual_state(encoding))
         from leaveout._engines.small_fits import linear_fit

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import issparse
 
+from leaveout._data.arrays import as_float64
 from leaveout._data.blocks import slices
 from leaveout._data.memory import at_once
 from leaveout._data.row_sets import RowSets
@@ -76,13 +77,17 @@ def _afresh(study: Study, candidates: Sequence[int], timeline: Timeline) -> Floa
     batches = split_steps(design, timeline, _STEPS_AT_ONCE)
     fits = (batch[slot] for batch in batches for slot in range(len(batch.scale)))
     found: list[tuple[int, Ints, Floats]] = []
+    in_order = bool((np.diff(timeline.order) > 0).all())
     with progress("Fitting forward in time", len(splits), _later_start) as advance, serial_blas():
         for split, fit in enumerate(fits):
             entries = splits.entries_of(np.array([split])).rows
-            train = design.whole.part(np.sort(timeline.order[: timeline.seen[split]]))
-            points = fit.apply(design.whole.X[splits.row_of(entries)])
+            seen, features = timeline.seen[split], fit.apply if design.needs_survey else as_float64
+            train = design.whole.part(
+                slice(0, seen) if in_order else np.sort(timeline.order[:seen])
+            )
+            points = features(design.whole.X[splits.row_of(entries)])
             with suppress(ValueError):  # The refit that follows will say why.
-                own = Design.plain(replace(train, X=fit.apply(train.X)), design.classes, 1)
+                own = Design.plain(replace(train, X=features(train.X)), design.classes, 1)
                 fresh = route.reading.engine(own, route.reading.spec, values, study.data.seed)
                 for slot in range(len(values) * np.isfinite(fit.scale).all()):
                     found.append(

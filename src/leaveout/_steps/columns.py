@@ -99,7 +99,10 @@ class Affine:
             for part in (self.fill, self.center, np.where(self.lost, np.inf, self.scale))
         )
         xp = namespace(X)
-        return (xp.where(xp.isnan(X), fill, X) - center) / scale
+        features = xp.where(xp.isnan(X), fill, X)
+        features -= center
+        features /= scale
+        return features
 
 
 @dataclass(frozen=True, eq=False)

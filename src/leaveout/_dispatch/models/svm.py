@@ -35,7 +35,7 @@ MOST_KERNEL_ROWS = 8_000
 _ROUNDED_EIGENVALUE = 1e-9
 _NEARLY_BOTH_MARGINS = 2.2
 # The fit on all rows costs up to one of libsvm's for each so many rows.
-_ROWS_PER_REFIT = 250
+_ROWS_PER_REFIT, _MOST_FORWARD_CLASSES = 250, 3
 _LEAST_DENSITY = 0.02
 _BOTH = (False, True)
 
@@ -58,6 +58,7 @@ def _reading(spec: SvmSpec, params: Params) -> Reading:
         positive(params, "C"),
         counts_columns=isinstance(spec.gamma, str) or spec.kernel != "linear",
         takes_sparse=True,
+        inverts=not spec.against_rest,
         check=partial(_checked, params["C"], params.get("class_weight")),
         check_speed=_check_speed,
     )
@@ -129,6 +130,8 @@ def _worth_densifying(spec: SvmSpec, design: Design) -> bool:
 
 def _check_speed(reading: Reading, design: Design, splits: Splits) -> None:
     # A growing window shares no fit among its splits.
+    if splits.is_forward and (design.n_classes or 0) > _MOST_FORWARD_CLASSES:
+        raise Unsupported("each forward split sets up all its machines, so refits are quicker")
     sharing = 2 if splits.is_forward else len(splits)
     if design.n_rows > _ROWS_PER_REFIT * sharing and not _in_primal(design, reading.spec):
         raise Unsupported("for these splits libsvm is quicker than a kernel matrix of all rows")

@@ -26,6 +26,7 @@ _SMALL_FITS: dict[type, small_fits.SmallFit] = {
 _MOST_IF_TRUNCATED, _MOST_AXES = 300, 2_000
 # Past this many coefficients of three or more classes, so is a refit's L-BFGS than Newton's method.
 _MOST_COEFFICIENTS = 150
+_MOST_FORWARD_AXES = 80
 
 
 def _size(params: Params) -> Size:
@@ -60,12 +61,15 @@ def _read(params: Params, model: Reading) -> Reading:
         return replace(spec, inner=inner.checked(design, False).spec)
 
     spec = PcaSpec(whiten, PCA, fit, model.engine, model.spec, ignores)
-    reading = Reading(f"PCA, {model.name}", PcaEngine, spec, (size, model.value), check=check)
-    return replace(reading, check_speed=_few_queries) if fit is small_fits.neighbours else reading
+    name, value = f"PCA, {model.name}", (size, model.value)
+    return Reading(name, PcaEngine, spec, value, check=check, check_speed=_check_speed)
 
 
-def _few_queries(reading: Reading, design: Design, splits: Splits) -> None:
-    if splits.n_entries > small_fits.MOST_QUERIES * len(splits):
+def _check_speed(reading: Reading, design: Design, splits: Splits) -> None:
+    if splits.is_forward and min(design.n_rows, design.n_columns) > _MOST_FORWARD_AXES:
+        raise Unsupported("each forward split finds its axes anew, so refits are as quick")
+    many_queries = splits.n_entries > small_fits.MOST_QUERIES * len(splits)
+    if many_queries and reading.spec.small_fit is small_fits.neighbours:
         raise Unsupported("for neighbours after PCA in such large folds, refits are quicker")
 
 

@@ -77,7 +77,7 @@ class _Solver:
     ) -> None:
         self.side_weights, self._spec = side_weights, kernels.spec
         self._regression = kernels.design.classes is None
-        self.middle = float(np.median(machine.target)) * self._regression
+        self.middle = float(np.median(machine.target)) if self._regression else 0.0
         self._target = machine.target - self.middle
         self._weight = weight * side_weights[(self._target > 0).astype(int)]
         self.kernel = kernels.rows(machine.rows, False)
@@ -85,7 +85,9 @@ class _Solver:
         self.positions[machine.rows] = np.arange(len(machine.rows))
         self.optima: dict[float, Optimum | None] = {}
         diagonal = _diagonal(self.kernel)
-        tie = 0.0 if self._spec.against_rest else float(np.median(diagonal)) or 1.0
+        tie = (
+            0.0 if self._spec.against_rest else float(np.sort(diagonal)[len(diagonal) // 2]) or 1.0
+        )
         tolerance = _TOLERANCE * float(abs(self._target).max())
         self._settings = self._spec.tube, tie, tolerance, np.sqrt(diagonal)
 

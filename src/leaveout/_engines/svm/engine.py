@@ -48,7 +48,9 @@ class SvmEngine(Engine):
         one_each = spec.against_rest and len(codes) > 2
         self.machines = []
         for sides in [(-1, code) for code in codes] if one_each else combinations(codes, 2):
-            rows = every if one_each else np.flatnonzero(np.isin(self.y, sides))
+            rows = (
+                every if one_each else np.flatnonzero((self.y == sides[0]) | (self.y == sides[1]))
+            )
             self.machines.append(Machine(sides, rows, np.where(self.y[rows] == sides[1], 1.0, -1)))
 
     @abstractmethod
