@@ -71,12 +71,17 @@ class _ClassMoments:
 
 def _sums(X: Floats, weight: Floats) -> Floats:
     """For each column's known values: their weight, their mean, and the squares about it."""
-    weights = np.where(np.isnan(X), 0.0, weight[:, None])
-    known, values = weights.sum(axis=0), np.nan_to_num(X)
-    shares = weights / np.where(known > 0, known, 1)
-    mean = (shares * values).sum(axis=0)
-    mean += (shares * (values - mean)).sum(axis=0)
-    return np.array([known, mean, (weights * (values - mean) ** 2).sum(axis=0)])
+    gaps, mean = np.nonzero(np.isnan(X)), np.zeros(X.shape[1])
+    known = weight @ ~np.isnan(X) if len(gaps[0]) else np.full(X.shape[1], weight.sum())
+
+    def deviations() -> Floats:
+        table = X - mean
+        table[gaps] = 0
+        return table
+
+    for _ in range(2):
+        mean += weight @ deviations() / np.where(known > 0, known, 1)
+    return np.array([known, mean, weight @ deviations() ** 2])
 
 
 @dataclass(frozen=True, eq=False)
