@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numba  # noqa: F401  (as in a process whose searches have repaid its loading)
 import numpy as np
 from scipy.spatial import cKDTree
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor

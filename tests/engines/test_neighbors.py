@@ -112,6 +112,11 @@ def assert_matches_refits(engine, folds=None, most=40):
         assert_allclose(outputs[:, rows], expected, rtol=1e-9, atol=1e-10)
 
 
+@pytest.fixture(autouse=True)
+def compiled_whatever_ran_before(monkeypatch):
+    monkeypatch.setattr(search, "_LOADING", 0)
+
+
 @pytest.fixture(params=["numpy", "tree", "join"])
 def method(request, monkeypatch):
     """Each way of searching, whatever the size of the data."""
@@ -602,6 +607,19 @@ def test_kernels_compile_where_nothing_can_be_cached():
     from leaveout._engines.neighbors.compiled.simd import kernel
 
     assert kernel(eval("lambda x: x + 1"))(1) == 2
+
+
+def test_numba_is_loaded_once_the_searches_repay_it():
+    code = """
+import sys, numpy as np, leaveout as lo
+from sklearn.neighbors import KNeighborsRegressor
+X, found = np.random.default_rng(0).normal(size=(8_000, 4)), []
+for call in range(6):
+    found.append(lo.loo(KNeighborsRegressor(), X[:, 1:], X[:, 0]).predictions)
+    assert ("numba" in sys.modules) == (call >= 4), call
+assert np.array_equal(found[0], found[-1])
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_small_inputs_do_not_import_numba():

@@ -165,7 +165,7 @@ class Index:
         """The neighbours among `width` candidates a query, and the queries left in doubt."""
         n_columns = self.geometry.base.weight.size
         terms = len(queries) * width * n_columns
-        compiled = terms > _MANY_TERMS or (terms > _FEW_TERMS / 8 and self._search.large)
+        compiled = terms > _MANY_TERMS or (terms > _FEW_TERMS / 8 and self._search.worth_compiling)
         numbers = width * (1 + min(n_columns, 512) // 64) if compiled else width * n_columns // 2
         numbers += n_columns * (queries.removal.fits is not None)
         size = batch_size(numbers, least=64 if compiled and width <= _WIDEST else 1)
@@ -240,7 +240,7 @@ class Index:
         many = np.clip(len(queries) // 200, 4 * _FEW_QUERIES, 32 * _FEW_QUERIES)
         if removal.fits is not None:
             embedding = _FEW_TERMS / self.geometry.base.weight.size + 4 * len(self.points)
-            many = min(many, embedding * (4 if self._search.large else 1) / width)
+            many = min(many, embedding * (4 if self._search.worth_compiling else 1) / width)
         troubled = np.bincount(owners) > many
         for index in np.argwhere(troubled):
             own, some = self, pending[owners == index]

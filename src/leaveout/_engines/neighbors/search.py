@@ -1,5 +1,6 @@
 """Chooses how candidates are searched for: by a tree, a compiled join or plain tiles."""
 
+import sys
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -16,9 +17,17 @@ if TYPE_CHECKING:
 
 # Degrees of care: products of 16-bit integers, of float32 or of float64; float64 differences.
 INTEGERS, SINGLE, DOUBLE, DIFFERENCES = range(4)
-# Below this many nanoseconds for all pairs, NumPy does the work and numba is never imported.
-_SMALL = 4e6
+# In NumPy's nanoseconds for all pairs: a search that gains nothing from numba, and numba's loading.
+_SMALL, _LOADING = 4e6, 3e8
 _LEAST_SAMPLE = 512
+_spent = 0.0
+
+
+def _repays_loading(nanoseconds: float) -> bool:
+    """NumPy serves until the searches of this process add up to the time that numba would take."""
+    global _spent
+    _spent += nanoseconds
+    return _spent > _LOADING or "numba" in sys.modules
 
 
 class Search:
@@ -27,8 +36,9 @@ class Search:
     def __init__(self, points: Coordinates, power: int, like: Array, threads: int) -> None:
         self.points, self.power, self.like, self.threads = points, power, like, threads
         self._per_pair = 1 + points.dense.shape[1] * (1.0 if power == 1 else 0.02)
-        self.large = len(points) ** 2 * self._per_pair > _SMALL
-        self._compiled = self.large and points.sparse is None and not on_device(like)
+        self.large = (nanoseconds := len(points) ** 2 * self._per_pair) > _SMALL
+        self.worth_compiling = self.large and _repays_loading(nanoseconds)
+        self._compiled = self.worth_compiling and points.sparse is None and not on_device(like)
         self._tiles: dict[type, Tiles] = {}
         self._joins: dict[bool, Join] = {}
 
