@@ -6,7 +6,7 @@ import leaveout as lo
 from cases.data import classification, regression
 from cases.registry import Race, add
 
-GROUP = "Other models"
+GROUP = "Forests"
 
 
 def by_row(model, make_data, n, d, shown):
