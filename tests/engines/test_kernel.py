@@ -157,6 +157,17 @@ def test_ordinary_folds_need_no_factorisation(name, monkeypatch):
     assert lo.loo(model, *make(110), sample_weight=weights_for(name, 110)).method == "exact"
 
 
+@pytest.mark.parametrize(("n_targets", "unused"), [(3, "_factorised"), (12, "_iterated")])
+def test_many_targets_share_one_factorisation(n_targets, unused, monkeypatch):
+    model = pipe(StandardScaler(), KernelRidge(kernel="rbf"))
+    X, y = np.hsplit(np.random.default_rng(0).normal(size=(110, 4 + n_targets)), [4])
+    monkeypatch.delattr(folds.KernelModels, unused)
+    result = lo.loo(model, X, y)
+    assert_close(result.predictions, refit_predictions(model, X, y))
+    assert result.method == "exact"
+    assert "refitted_rows" not in [note.code for note in result.notes]
+
+
 @pytest.mark.usefixtures("estimated")
 @pytest.mark.parametrize("name", [name for name in CASES if name != "indefinite"])
 def test_estimates_keep_to_their_limits(name):

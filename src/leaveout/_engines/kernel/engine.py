@@ -37,7 +37,7 @@ def _all_folds_differ(spec: KernelSpec, design: Design) -> bool:
 def _fold_seconds(spec: KernelSpec, design: Design, size: int) -> float:
     """About how long a fold of `size` rows takes with a kernel of its own, for one alpha."""
     rows, columns, other = design.n_rows, design.n_columns, spec.kernel.rbf_gamma(1) is None
-    solving = 2.5e-9 if iterates(rows, size) else 5e-9 + 5e-12 * rows
+    solving = 2.5e-9 if iterates(rows, size, design.head.y.shape[1]) else 5e-9 + 5e-12 * rows
     building = 3e-9 + 1e-11 * columns + other * (5e-9 + 2e-10 * columns)
     return 1.5e-4 + other * 3e-4 + rows**2 * (building + solving)
 

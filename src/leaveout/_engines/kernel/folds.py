@@ -28,8 +28,10 @@ _MOST_STEPS = 25
 _TOLERANCE = 1e-11
 
 
-def iterates(n_rows: int, size: int) -> bool:
-    return n_rows >= _LEAST_ITERATED_ROWS and size <= _MOST_ITERATED_SHARE * n_rows
+def iterates(n_rows: int, size: int, n_targets: int) -> bool:
+    # Each target takes steps of its own, whereas one factorisation serves them all.
+    few_targets = n_targets <= 3 + n_rows / 100
+    return few_targets and n_rows >= _LEAST_ITERATED_ROWS and size <= _MOST_ITERATED_SHARE * n_rows
 
 
 class KernelModels:
@@ -76,7 +78,7 @@ class KernelModels:
 
         for which, slots in sets.by_size():
             if (changed := self._changed[which]).any():
-                near = worthwhile and iterates(n_rows, slots.shape[1])
+                near = worthwhile and iterates(n_rows, slots.shape[1], outputs.shape[2])
                 iterated = [at for at, a in enumerate(alphas) if near and system.is_definite(a)]
                 size = at_once(2 * n_rows * max(n_rows, len(alphas) * outputs.shape[2]))
                 # A factorisation has the threads of BLAS.
